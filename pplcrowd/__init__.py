@@ -1,0 +1,42 @@
+"""Learning from crowds: clean labels, a model for new items, and each annotator's reliability.
+
+Names are imported on first use, because importing Pyro takes seconds.
+"""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "Aggregator": "estimators",
+    "Annotations": "data",
+    "CrowdClassifier": "estimators",
+    "CrowdError": "errors",
+    "CrowdRegressor": "estimators",
+    "CrowdTagger": "estimators",
+    "CrowdWarning": "errors",
+    "InputError": "errors",
+    "TrainingError": "errors",
+    "compare": "estimators",
+    "load": "estimators",
+    "read_annotations": "data",
+    "read_features": "data",
+    "read_gold": "data",
+    "suggest": "analysis",
+}
+_PACKAGES = ("analysis", "data", "inference", "models")
+
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    if name in _PACKAGES:
+        return import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_PACKAGES, "__version__"]
