@@ -1,0 +1,104 @@
+"""Spans in tag sequences: reading them, the rules of BIO, and precision, recall and F1."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+import pandas as pd
+
+from pplcrowd.errors import InputError
+
+OUTSIDE = "O"
+# BIO, BIOES and BILOU.
+PREFIXES = "BIESLU"
+OPENING, CLOSING = "BSU", "ESLU"
+
+
+def split_tag(tag: str) -> tuple[str, str] | None:
+    """("B", "PER") for B-PER, ("B", "") for B, ("O", "") for O, and None for a tag of no span scheme."""
+    if tag == OUTSIDE or (len(tag) == 1 and tag in "BI"):
+        return tag, ""
+    if len(tag) > 2 and tag[0] in PREFIXES and tag[1] == "-":
+        return tag[0], tag[2:]
+    return None
+
+
+def marks_spans(tags: Iterable[str]) -> bool:
+    """Whether these tags mark spans, unlike parts of speech for example."""
+    return all(split_tag(tag) is not None for tag in tags)
+
+
+def join_tag(prefix: str, kind: str) -> str:
+    return f"{prefix}-{kind}" if kind else prefix
+
+
+def bio_tags(tags: Iterable[str]) -> list[str]:
+    """The whole BIO tag set for the kinds of span that these tags mention: O, then B and I of each."""
+    kinds = {parts[1] for tag in tags if tag != OUTSIDE and (parts := split_tag(tag))}
+    return [OUTSIDE] + [join_tag(prefix, kind) for kind in sorted(kinds) for prefix in "BI"]
+
+
+def allowed_steps(tags: Sequence[str]) -> np.ndarray:
+    """Boolean (C + 1, C): whether a tag may follow another. The last row is the start of a sentence.
+
+    Under BIO, I-X follows only B-X or I-X. Tags that do not mark spans may follow anything.
+    """
+    allowed = np.ones((len(tags) + 1, len(tags)), dtype=bool)
+    if marks_spans(tags):
+        for column, tag in enumerate(tags):
+            if tag[0] == "I":
+                allowed[:, column] = [before in (tag, "B" + tag[1:]) for before in tags] + [False]
+    return allowed
+
+
+def spans(tags: Sequence[str]) -> Iterator[tuple[str, int, int]]:
+    """(kind, start, stop) of each span of one sentence.
+
+    As in the CoNLL evaluation script, an I that continues nothing opens a span.
+    """
+    kind, start = None, 0
+    for position, tag in enumerate(tags):
+        parts = split_tag(tag)
+        if parts is None:
+            raise InputError(f"{tag!r} is not a span tag such as B-PER, I-PER or O.")
+        prefix, name = parts
+        if kind is not None and (prefix in OUTSIDE + OPENING or name != kind):
+            yield kind, start, position
+            kind = None
+        if kind is None and prefix != OUTSIDE:
+            kind, start = name, position
+        if prefix in CLOSING:
+            yield name, start, position + 1
+            kind = None
+    if kind is not None:
+        yield kind, start, len(tags)
+
+
+def span_scores(true: Sequence[Sequence[str]], predicted: Sequence[Sequence[str]]) -> pd.DataFrame:
+    """Precision, recall, F1 and the number of true spans, for each kind of span and then for "all".
+
+    Both arguments hold one list of tags per sentence. A span is right when its kind and both its ends
+    are. The figures equal those of seqeval's default mode, with "all" its micro average.
+    """
+    if len(true) != len(predicted):
+        raise InputError(f"There are {len(true)} true sentences but {len(predicted)} predicted ones.")
+    wanted, found, right = Counter[str](), Counter[str](), Counter[str]()
+    for number, (truth, guess) in enumerate(zip(true, predicted, strict=True), start=1):
+        if isinstance(truth, str) or isinstance(guess, str):
+            raise InputError("Give one list of tags per sentence, not one flat list of tags.")
+        if len(truth) != len(guess):
+            raise InputError(f"Sentence {number} has {len(truth)} true tags but {len(guess)} predicted ones.")
+        real, claimed = set(spans(truth)), set(spans(guess))
+        for counter, group in ((wanted, real), (found, claimed), (right, real & claimed)):
+            counter.update(kind for kind, _, _ in group)
+    kinds = sorted(wanted | found)
+    hits, claims, support = (
+        np.array([*(counter[kind] for kind in kinds), counter.total()]) for counter in (right, found, wanted)
+    )
+    columns = {
+        "precision": hits / np.maximum(claims, 1),
+        "recall": hits / np.maximum(support, 1),
+        "f1": 2 * hits / np.maximum(claims + support, 1),
+        "support": support,
+    }
+    return pd.DataFrame(columns, index=pd.Index([*kinds, "all"], name="kind"))
