@@ -1,0 +1,61 @@
+"""Annotations, features, file readers, platform importers and crowd simulators.
+
+Names are imported on first use, so that reading a label file does not import torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pplcrowd.data.annotations import Annotations
+    from pplcrowd.data.batch import Batch, CrowdData
+    from pplcrowd.data.conll import read_conll
+    from pplcrowd.data.features import Images, Texts, read_features, read_texts
+    from pplcrowd.data.gold import read_gold
+    from pplcrowd.data.label_files import read_annotations
+    from pplcrowd.data.sequences import TaggedSentences
+    from pplcrowd.data.simulate import simulate_clustering, simulate_pair_flips, simulate_uniform
+
+_HOMES = {
+    "Annotations": "annotations",
+    "Batch": "batch",
+    "CrowdData": "batch",
+    "Images": "features",
+    "TaggedSentences": "sequences",
+    "Texts": "features",
+    "read_annotations": "label_files",
+    "read_conll": "conll",
+    "read_features": "features",
+    "read_gold": "gold",
+    "read_texts": "features",
+    "simulate_clustering": "simulate",
+    "simulate_pair_flips": "simulate",
+    "simulate_uniform": "simulate",
+}
+
+__all__ = [
+    "Annotations",
+    "Batch",
+    "CrowdData",
+    "Images",
+    "TaggedSentences",
+    "Texts",
+    "read_annotations",
+    "read_conll",
+    "read_features",
+    "read_gold",
+    "read_texts",
+    "simulate_clustering",
+    "simulate_pair_flips",
+    "simulate_uniform",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

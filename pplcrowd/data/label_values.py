@@ -1,0 +1,330 @@
+"""From the values in a label column to classes or numbers: what is missing, merged or refused."""
+
+import ast
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pplcrowd.data import limits
+from pplcrowd.data.ids import (
+    as_text,
+    class_array,
+    class_key,
+    class_order,
+    factorize,
+    is_text,
+    match_classes,
+    plain_index,
+    recode,
+    spell_class,
+)
+from pplcrowd.data.notes import Where, count, warn
+from pplcrowd.data.numerals import NULL_WORDS, parse_number, parse_numbers
+from pplcrowd.errors import InputError, some
+
+_NEVER_A_CLASS = frozenset({"nan", "#n/a", "<na>", "\\n"})  # only programs write these, for no value
+_OFTEN_A_CLASS = frozenset({"none", "-1", "-", "?", "."})
+_SPREADSHEET_ERRORS = frozenset({"#ref!", "#value!", "#name?", "#div/0!", "#num!", "#null!", "#spill!"})
+_NOT_CLASSES = "Name the right column with --label-column, or use --task regression for ratings."
+
+
+@dataclass(frozen=True)
+class LabelRules:
+    """What the user said about the labels."""
+
+    task: str = "classification"
+    classes: Iterable[Any] | None = None
+    missing: Any = None
+    exact: bool = False
+
+    def __post_init__(self) -> None:
+        if self.task not in ("classification", "regression"):
+            raise InputError(f"task must be 'classification' or 'regression' here, not {self.task!r}.")
+        if self.task == "regression" and self.classes is not None:
+            raise InputError("Regression has no classes: leave out --classes, or --task regression.")
+
+    @property
+    def missing_values(self) -> list[Any]:
+        values = self.missing if pd.api.types.is_list_like(self.missing) else [self.missing]
+        return [value for value in values if not pd.isna(value)]
+
+    @property
+    def settled(self) -> bool:
+        """Whether the user has said what is missing, so that nothing more is."""
+        return self.missing is not None and (
+            not pd.api.types.is_list_like(self.missing) or len(self.missing) > 0
+        )
+
+
+@dataclass
+class LabelColumn:
+    """Raw labels, and what is known of their origin."""
+
+    values: pd.Series
+    where: Where
+    mark: Callable[[], str | None] = lambda: None  # the file's decimal mark
+    full_grid: bool = False  # from a wide table with no empty cell, where some value may stand for one
+    notes: list[str] = field(default_factory=list)
+
+
+def multi_label_error(place: str, answer: Any) -> InputError:
+    return InputError(
+        f"{place}: {str(answer)[:80]!r} holds several answers, and multi-label data is not supported. "
+        "Ask one yes/no question per class, or keep one answer."
+    )
+
+
+def encode_labels(column: LabelColumn, rules: LabelRules) -> tuple[np.ndarray, np.ndarray | None]:
+    """Class indices (-1 where missing) and the classes; for regression, numbers (NaN where missing) and None."""
+    try:
+        codes, names = factorize(column.values)
+    except (TypeError, NotImplementedError):  # lists, as from tick boxes
+        cells = [_only_answer(cell, column.where, at) for at, cell in enumerate(column.values)]
+        codes, names = factorize(pd.Series(cells, dtype=object))
+    found = _Distinct(codes, names, column)
+    if rules.task == "regression":
+        return _numbers(found, rules), None
+    limits.check_classes(len(names), f"{column.where(0)}: the label column", _NOT_CLASSES)
+    return _classes(found, rules)
+
+
+class _Distinct:
+    """The distinct values of a label column. All the work is done on these, not on the rows."""
+
+    def __init__(self, codes: np.ndarray, names: pd.Index, column: LabelColumn) -> None:
+        self.codes, self.names, self.column = codes, names, column
+        self.counts = np.bincount(codes + 1, minlength=len(names) + 1)[1:]
+        self.kept = np.ones(len(names), dtype=bool)
+
+    def where(self, at: int) -> str:
+        return self.column.where(int(np.argmax(self.codes == at)))
+
+    def amount(self, chosen: np.ndarray) -> str:
+        return (
+            f"{some(sorted(map(as_text, self.names[chosen])))} ({count(self.counts[chosen].sum(), 'cell')})"
+        )
+
+    def leave_out(self, chosen: np.ndarray, reason: str) -> None:
+        chosen = chosen & self.kept
+        if chosen.any():
+            self.column.notes.append(f"Read {self.amount(chosen)} as missing, {reason}.")
+            self.kept &= ~chosen
+
+
+def _only_answer(cell: Any, where: Where, at: int) -> Any:
+    if isinstance(cell, dict) and set(cell) == {"choices"}:
+        cell = cell["choices"]
+    if isinstance(cell, dict):
+        raise InputError(f"{where(at)}: {str(cell)[:80]!r} is not a single label. {_NOT_CLASSES}")
+    if not pd.api.types.is_list_like(cell):
+        return cell
+    answers = list(cell)
+    if len(answers) > 1:
+        raise multi_label_error(where(at), answers)
+    return _only_answer(answers[0], where, at) if answers else None
+
+
+def _unwrap(text: str, where: Where, at: int) -> str:
+    """The answer inside a cell such as ["cat"] or "cat" with its quotes."""
+    text = text.strip()
+    if text[:1] + text[-1:] not in ("[]", "{}", '""') or len(text) > 10_000:
+        return text
+    try:
+        cell = ast.literal_eval(text)
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return text
+    answer = _only_answer(cell, where, at)
+    return "" if answer is None else as_text(answer).strip()
+
+
+def _numbers(found: _Distinct, rules: LabelRules) -> np.ndarray:
+    names, column = found.names, found.column
+    if rules.missing_values:
+        found.leave_out(match_classes(names, rules.missing_values) >= 0, "as asked")
+    if is_text(names):
+        found.leave_out(
+            np.asarray(names.str.strip().str.lower().isin(NULL_WORDS)), "because labels are numbers"
+        )
+        advice = "Regression needs numbers: pass --missing if it stands for no answer, or use --task classification."
+        text = pd.Series(names).where(found.kept, "")
+        numbers = np.asarray(parse_numbers(text, found.where, column.mark, advice=advice))
+    elif names.dtype.kind in "biuf" or not len(names):
+        numbers = np.where(found.kept, names.to_numpy(float), np.nan)
+    else:
+        raise InputError(f"{found.where(0)}: {names[0]} is not a number, which regression needs.")
+    if np.isinf(numbers).any():
+        raise InputError(f"{found.where(int(np.argmax(np.isinf(numbers))))}: a label cannot be infinite.")
+    negative = numbers < 0
+    if not rules.settled and negative.any() and (numbers[negative] == -1).all() and (numbers > 0).any():
+        _keep_doubtful(found, negative, "number")
+    return np.append(numbers, np.nan)[found.codes]
+
+
+def _keep_doubtful(found: _Distinct, doubtful: np.ndarray, kind: str, filler: bool = False) -> None:
+    """Keep values such as NA, and say so; or stop, where they may well be what fills a wide table."""
+    at = int(np.argmax(np.where(doubtful, found.counts, 0)))
+    name = as_text(found.names[at])
+    if found.column.full_grid and (filler or found.counts[doubtful].sum() > found.counts.sum() / 2):
+        raise InputError(
+            f"{found.where(at)}: the table has no empty cell, so {found.amount(doubtful)} could be a {kind} or "
+            f"could mean no answer. Pass --missing={name} (missing={name!r}) if it means no answer, "
+            f"or --missing='' if it is a {kind}."
+        )
+    warn(
+        found.column.notes,
+        f"Kept {found.amount(doubtful)} as a {kind}. If it means no answer, pass --missing={name}.",
+    )
+
+
+def _settle_missing(found: _Distinct, keys: list[str], rules: LabelRules) -> None:
+    """Decide whether NA, None, -1 and the like are classes."""
+    doubtful = found.kept & np.array([key in NULL_WORDS or key == "-1" for key in keys], dtype=bool)
+    if rules.settled or not doubtful.any():
+        return
+    if rules.classes is not None:
+        unlisted = match_classes(found.names, rules.classes, rules.exact) < 0
+        found.leave_out(doubtful & unlisted, "because it is not among the classes given")
+        return
+    others = [parse_number(key, ".") for key, use in zip(keys, found.kept & ~doubtful, strict=True) if use]
+    numbers = {number for number in others if number is not None}
+    minus_one = np.array([key == "-1" for key in keys])
+    found.leave_out(np.isin(keys, list(_NEVER_A_CLASS)), "because programs write it for an empty cell")
+    if others and None not in others:
+        found.leave_out(doubtful & ~minus_one, "because the other labels are numbers")
+        if min(numbers) < 0 or numbers == {1}:  # a scale such as -2..2, or -1 and +1
+            doubtful &= ~minus_one
+        elif found.column.full_grid and max(numbers) > 1 and not (doubtful & ~minus_one).any():
+            found.leave_out(minus_one, "because it fills a table of class numbers that has no empty cell")
+    if "+" in keys:
+        doubtful &= np.array(keys) != "-"
+    doubtful &= found.kept
+    if doubtful.any():
+        _keep_doubtful(found, doubtful, "class", not np.isin(keys, list(_OFTEN_A_CLASS))[doubtful].all())
+
+
+def _classes(found: _Distinct, rules: LabelRules) -> tuple[np.ndarray, np.ndarray]:
+    column = found.column
+    if is_text(found.names):
+        texts = [
+            name.strip() if rules.exact else _unwrap(name, found.where, at)
+            for at, name in enumerate(found.names)
+        ]
+        decimal = [re.fullmatch(r"[+-]?[0-9]+,[0-9]+", text) is not None for text in texts]
+        if not rules.exact and any(decimal) and _has_decimal_commas(texts, decimal, column):
+            texts = [
+                text.replace(",", ".") if comma else text for text, comma in zip(texts, decimal, strict=True)
+            ]
+        found.names = pd.Index(texts, dtype=str)
+        found.kept &= np.asarray(found.names != "")
+    if rules.missing_values:
+        found.leave_out(match_classes(found.names, rules.missing_values, rules.exact) >= 0, "as asked")
+    keys = [class_key(name) for name in found.names]
+    _settle_missing(found, keys, rules)
+    kept = np.flatnonzero(found.kept)
+
+    if rules.classes is not None:
+        classes = _given_classes(rules)
+        position = np.where(found.kept, match_classes(found.names, classes, rules.exact), -1)
+        unknown = found.kept & (position < 0)
+        if unknown.any():
+            raise InputError(
+                f"{found.where(int(np.argmax(unknown)))}: {found.amount(unknown)} is not among the classes "
+                f"given ({some(classes, 12)}). Add it to --classes, or pass --missing if it means no answer."
+            )
+        _report_merges(found, position, classes)
+        return recode(found.codes, position), class_array(classes)
+
+    spelt = (
+        list(found.names)
+        if rules.exact or not is_text(found.names)
+        else [spell_class(n) for n in found.names]
+    )
+    groups: dict[Any, dict[Any, int]] = {}
+    for at in kept:
+        spellings = groups.setdefault(spelt[at] if rules.exact else keys[at], {})
+        spellings[spelt[at]] = spellings.get(spelt[at], 0) + found.counts[at]
+    # The commonest spelling names a class; of equally common ones, the last in sorted order (lower case).
+    best = {
+        key: max(spellings, key=lambda name: (spellings[name], name)) for key, spellings in groups.items()
+    }
+    classes = plain_index(best.values())
+    order = class_order(classes)
+    rank = dict(zip(np.array(list(best), dtype=object)[order], range(len(order)), strict=True))
+    position = np.full(len(keys), -1)
+    position[kept] = [rank[spelt[at] if rules.exact else keys[at]] for at in kept]
+    classes = classes[order]
+    _refuse_other_answers(found, keys, len(classes), rules)
+    _report_merges(found, position, classes)
+    return recode(found.codes, position), class_array(classes)
+
+
+def _has_decimal_commas(texts: list[str], decimal: list[bool], column: LabelColumn) -> bool:
+    """Whether "1,5" is one and a half, and not two ticked answers."""
+    parts = {
+        part for text, comma in zip(texts, decimal, strict=True) if comma for part in text.split(",")[1:]
+    }
+    return column.mark() == "," and (parts <= {"0", "00", "5", "50"} or not parts <= set(texts))
+
+
+def _given_classes(rules: LabelRules) -> pd.Index:
+    if not pd.api.types.is_list_like(rules.classes):
+        raise InputError(f"classes must be a list of class names, not {rules.classes!r}.")
+    classes = plain_index(list(rules.classes or ()) if not hasattr(rules.classes, "shape") else rules.classes)  # type: ignore[arg-type]
+    limits.check_classes(len(classes), "The list of classes")
+    if classes.has_duplicates:
+        raise InputError(f"The classes given name {some(classes[classes.duplicated()])} twice.")
+    return classes
+
+
+def _report_merges(found: _Distinct, position: np.ndarray, classes: pd.Index) -> None:
+    merged = sorted(
+        {
+            f"{as_text(found.names[at])!r} as {as_text(classes[position[at]])!r}"
+            for at in np.flatnonzero(position >= 0)
+            if spell_class(found.names[at]) != spell_class(classes[position[at]])
+        }
+    )
+    if merged:
+        listed = ", ".join(merged[:8]) + (", ..." if len(merged) > 8 else "")
+        warn(
+            found.column.notes,
+            f"Merged labels that differ only in letter case or sign: read {listed}. --exact-labels keeps them apart.",
+        )
+
+
+def _refuse_other_answers(found: _Distinct, keys: list[str], n_classes: int, rules: LabelRules) -> None:
+    """Refuse ticked lists, measurements and free text. Listing the classes, or exact labels, overrides this."""
+    kept = np.flatnonzero(found.kept)
+    if rules.exact or not len(kept):
+        return
+    known = {keys[at] for at in kept}
+    for at in kept:
+        if keys[at] in _SPREADSHEET_ERRORS or keys[at] in ("inf", "-inf"):
+            raise InputError(f"{found.where(at)}: {found.names[at]!r} is a failed calculation, not a label.")
+        for separator in "|;,\n":
+            parts = [class_key(part) for part in as_text(found.names[at]).split(separator)]
+            alone = [part in known for part in parts]
+            if len(parts) > 1 and (all(alone) or (separator != "," and any(alone))):
+                raise multi_label_error(found.where(at), found.names[at])
+
+    n_labels = found.counts[kept].sum()
+    numbers = [parse_number(key, ".") for key in known]
+    fractions = sum(number is not None and number % 1 != 0 for number in numbers)
+    words = np.mean([len(key.split()) for key in known])
+    scattered = n_classes > 0.6 * n_labels
+    if fractions > n_classes / 2 and (n_classes > 20 or (scattered and n_classes > 6)):
+        kind = "continuous numbers"
+    elif (scattered and n_classes > (8 if words > 3 else 50)) or (
+        words > 3 and n_classes > 50 and (found.counts[kept] == 1).mean() > 0.5
+    ):
+        kind = "free text or ids" if None in numbers else "measurements or ids"
+    else:
+        return
+    raise InputError(
+        f"{found.where(kept[0])}: {n_classes:,} different values in {n_labels:,} labels ({some(found.names[kept], 3)}) "
+        f"look like {kind}, not classes. {_NOT_CLASSES} If they are classes, pass --exact-labels."
+    )

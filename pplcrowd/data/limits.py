@@ -1,0 +1,30 @@
+"""Limits on the size of the input. They are checked before the memory is allocated."""
+
+from pplcrowd.errors import InputError
+
+MAX_CLASSES = 5_000
+MAX_LABELS = 100_000_000
+MAX_PARAMETER_BYTES = 2 * 2**30
+MAX_FILE_BYTES = 8 * 2**30
+
+
+def check_labels(n_labels: int, source: str, unit: str = "labels") -> None:
+    if n_labels > MAX_LABELS:
+        raise InputError(f"{source} has more {unit} than the limit of {MAX_LABELS:,}. Split it by item.")
+
+
+def check_classes(n_classes: int, what: str, advice: str = "") -> None:
+    if n_classes > MAX_CLASSES:
+        raise InputError(
+            f"{what} has {n_classes:,} different values, and the limit is {MAX_CLASSES:,} classes. {advice}".strip()
+        )
+
+
+def check_parameters(n_values: int, what: str, advice: str = "") -> None:
+    """Refuse `n_values` four-byte numbers, described by `what`, if they pass the memory limit."""
+    size = 4 * int(n_values)
+    if size > MAX_PARAMETER_BYTES:
+        raise InputError(
+            f"{what} would take {size / 2**30:,.1f} GiB ({int(n_values):,} numbers), and the limit on "
+            f"parameter memory is {MAX_PARAMETER_BYTES / 2**30:g} GiB. {advice}".strip()
+        )

@@ -1,0 +1,134 @@
+"""Numbers as people and spreadsheets spell them: 0,5 and 1 234.5 and 50% and (3)."""
+
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pplcrowd.data.ids import to_arrow
+from pplcrowd.data.notes import Where, where_in
+from pplcrowd.errors import InputError
+
+NULL_WORDS = frozenset(
+    {"na", "n/a", "n.a.", "nan", "null", "none", "#n/a", "<na>", "\\n", "?", "-", "–", "—", "."}
+)
+
+_SIGNS = str.maketrans({"−": "-", "–": "-", "\u00a0": " ", "\u202f": " ", "\u2009": " ", "’": " ", "'": " "})
+_DRESSED = re.compile(
+    r"(\(?)([+-]?) ?[$€£¥]? ?([+-]?)([0-9.,][0-9., ]*?)([eE][+-]?[0-9]+)? ?([%$€£¥]?)(\)?)(-?)"
+)
+_DIGITS = {
+    mark: re.compile(
+        rf"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{group} ][0-9]{{3}})+|[1-9][0-9]?(?:[{group}][0-9]{{2}})+[{group}][0-9]{{3}})"
+        rf"(?:[{mark}][0-9]*)?|[{mark}][0-9]+"
+    )
+    for mark, group in ((".", ","), (",", "."))
+}
+_EITHER = r"^[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}$"  # a decimal mark, or a thousands mark
+
+
+def parse_number(text: str, mark: str) -> float | None:
+    """The number that `text` spells when `mark` is the decimal mark, or None."""
+    text = text.translate(_SIGNS).strip()
+    match = _DRESSED.fullmatch(text) if len(text) < 400 else None
+    if match is None:
+        return float(text) if re.fullmatch(r"[+-]?inf(inity)?", text, re.IGNORECASE | re.ASCII) else None
+    opened, sign, late_sign, digits, exponent, unit, closed, last_sign = match.groups()
+    signs = opened + sign + late_sign + last_sign
+    if bool(opened) != bool(closed) or len(signs) > 1 or not _DIGITS[mark].fullmatch(digits):
+        return None
+    value = float(re.sub(rf"[^0-9{mark}]", "", digits).replace(",", ".") + (exponent or ""))
+    value = float(f"{value / 100:.15g}") if unit == "%" else value
+    return -value if signs in ("-", "(") else value
+
+
+def marks_in(texts: Iterable[str]) -> set[str]:
+    """The decimal marks that some of these texts can only be read with."""
+    marks = set()
+    for text in texts:
+        if "." in text or "," in text:
+            fits = [mark for mark in ".," if parse_number(text, mark) is not None]
+            if len(fits) == 1:
+                marks.add(fits[0])
+    return marks
+
+
+def decimal_mark(table: pd.DataFrame) -> str | None:
+    """The decimal mark that a table's first rows prove, else the one that its dialect implies, else None."""
+    marks = marks_in(set(map(str, table.iloc[:200, :200].to_numpy(object).ravel())))
+    if len(marks) == 1:
+        return marks.pop()
+    return "," if table.attrs.get("separator") == ";" and not marks else None
+
+
+def parse_numbers(
+    text: pd.Series, where: Where, mark: Callable[[], str | None], required: bool = True, advice: str = ""
+) -> np.ndarray | None:
+    """Text as numbers, NaN where empty or a word such as NA. `mark` is asked only if the text leaves it open."""
+    cells = to_arrow(text)
+    try:
+        values = pc.cast(pc.if_else(pc.equal(cells, ""), None, cells), pa.float64())
+    except pa.ArrowInvalid:
+        pass
+    else:
+        grouped = pc.match_substring_regex(cells[:2000], _EITHER)
+        dotted = pc.match_substring(cells[:2000], ".")
+        if not (pc.any(grouped).as_py() and grouped.equals(dotted) and mark() == ","):
+            return np.array(values.to_numpy(zero_copy_only=False))
+
+    codes, distinct = pd.factorize(text.fillna(""))
+    words = [word.strip() for word in distinct]
+    blank = np.array([not word or word.casefold() in NULL_WORDS for word in words], dtype=bool)
+    readings = {m: np.array([parse_number(word, m) for word in words], dtype=float) for m in ".,"}
+    fits = {m: ~np.isnan(reading) for m, reading in readings.items()}
+
+    def first(flags: np.ndarray) -> str:
+        at = int(np.argmax(flags))
+        return f"{where(int(np.argmax(codes == at)))}: {words[at][:60]!r}"
+
+    wrong = ~(blank | fits["."] | fits[","])
+    if wrong.any():
+        n_numbers = (~blank & ~wrong).sum()
+        if not required and (n_numbers < 5 or n_numbers < 4 * wrong.sum()):
+            return None
+        raise InputError(
+            f"{first(wrong)} is not a number. {advice or 'Correct it, or leave the cell empty.'}"
+        )
+    only = {".": fits["."] & ~fits[","], ",": fits[","] & ~fits["."]}
+    if only["."].any() and only[","].any():
+        raise InputError(
+            f"{first(only[','])} has a decimal comma, but {first(only['.'])} has a decimal point. Use one of them."
+        )
+    chosen = "." if only["."].any() else "," if only[","].any() else None
+    either = fits["."] & fits[","] & (readings["."] != readings[","])
+    if chosen is None and either.any():
+        chosen = mark()
+        commas = any("," in words[at] for at in np.flatnonzero(either))
+        if (chosen is None and commas) or (chosen == "," and not commas):
+            at = int(np.argmax(either))
+            raise InputError(
+                f"{first(either)} could be {readings['.'][at]:g} or {readings[','][at]:g}. "
+                "Save the numbers with a decimal point and no thousands separator."
+            )
+    return readings[chosen or "."][codes]
+
+
+def to_numbers(column: Any, table: pd.DataFrame, *, required: bool = True) -> Any:
+    """A column of `read_table` (its name, or the Series) as a float64 array, NaN where empty or NA.
+
+    A cell that is no number is an error that names its row. With `required=False`, a column of
+    words gives None; a column of numbers with a few words among them is still an error.
+    """
+    text = column if isinstance(column, pd.Series) else table[column]
+    text.attrs = table.attrs
+
+    def mark() -> str | None:
+        if "decimal" not in table.attrs:
+            table.attrs["decimal"] = decimal_mark(table)
+        return table.attrs["decimal"]
+
+    return parse_numbers(text, where_in(text, text.name), mark, required)
