@@ -20,6 +20,7 @@ from pplcrowd.data.ids import (
     match_classes,
     match_ids,
     plain_index,
+    refuse_rounded_ids,
     spell_class,
 )
 from pplcrowd.data.label_values import LabelColumn, LabelRules, encode_labels
@@ -283,7 +284,8 @@ def _frame(matrix: Any, vector: bool = False) -> pd.DataFrame:
             "Labels must be Annotations, a long DataFrame or an items × annotators matrix, "
             f"not {type(matrix).__name__} of shape {array.shape}."
         )
-    return pd.DataFrame(array.astype(np.float32) if array.dtype == np.float16 else array)
+    rows = pd.RangeIndex(len(array), name="row")  # the name says that these are positions, not the user's ids
+    return pd.DataFrame(array.astype(np.float32) if array.dtype == np.float16 else array, index=rows)
 
 
 def _for_other_task(labels: Annotations, rules: LabelRules) -> Annotations:
@@ -336,6 +338,10 @@ def build(answers: Answers, rules: LabelRules) -> Annotations:
         annotator, annotator_ids = np.zeros_like(item), pd.Index([ONLY_ANNOTATOR], name="annotator")
     else:
         annotator, annotator_ids = encode_ids(answers.annotator, "annotator", where)
+
+    if answers.from_file:
+        refuse_rounded_ids(item, item_ids, where)
+        refuse_rounded_ids(annotator, annotator_ids, where)
 
     keep = ~np.isnan(label) if classes is None else label >= 0
     if not keep.any():

@@ -179,3 +179,16 @@ def class_order(names: pd.Index) -> np.ndarray:
 def class_array(names: pd.Index) -> np.ndarray:
     """Class names as scikit-learn holds them: numbers in their own type, text as objects."""
     return names.to_numpy(object if is_text(names) else None, copy=True)
+
+
+def refuse_rounded_ids(codes: np.ndarray, ids: pd.Index, where: Where) -> None:
+    """Refuse ids such as 1.23457E+17: a spreadsheet has rounded them, so different ones may look alike."""
+    if is_text(ids):
+        rounded = pc.index(
+            pc.match_substring_regex(to_arrow(ids), r"^[0-9]([.,][0-9]+)?[eE]\+[0-9]{2}$"), True
+        ).as_py()
+        if rounded >= 0:
+            raise InputError(
+                f"{where(int(np.argmax(codes == rounded)))}: the {ids.name} id {ids[rounded]!r} is a long number that a "
+                "spreadsheet has rounded. Export it again with the id column formatted as text."
+            )

@@ -83,7 +83,7 @@ def encode_labels(column: LabelColumn, rules: LabelRules) -> tuple[np.ndarray, n
     try:
         codes, names = factorize(column.values)
     except (TypeError, NotImplementedError):  # lists, as from tick boxes
-        cells = [_only_answer(cell, column.where, at) for at, cell in enumerate(column.values)]
+        cells = [_from_list(cell, column.where, at) for at, cell in enumerate(column.values)]
         codes, names = factorize(pd.Series(cells, dtype=object))
     found = _Distinct(codes, names, column)
     if rules.task == "regression":
@@ -115,7 +115,7 @@ class _Distinct:
             self.kept &= ~chosen
 
 
-def _only_answer(cell: Any, where: Where, at: int) -> Any:
+def _from_list(cell: Any, where: Where, at: int) -> Any:
     if isinstance(cell, dict) and set(cell) == {"choices"}:
         cell = cell["choices"]
     if isinstance(cell, dict):
@@ -125,10 +125,10 @@ def _only_answer(cell: Any, where: Where, at: int) -> Any:
     answers = list(cell)
     if len(answers) > 1:
         raise multi_label_error(where(at), answers)
-    return _only_answer(answers[0], where, at) if answers else None
+    return _from_list(answers[0], where, at) if answers else None
 
 
-def _unwrap(text: str, where: Where, at: int) -> str:
+def only_answer(text: str, where: Where, at: int) -> str:
     """The answer inside a cell such as ["cat"] or "cat" with its quotes."""
     text = text.strip()
     if text[:1] + text[-1:] not in ("[]", "{}", '""') or len(text) > 10_000:
@@ -137,7 +137,7 @@ def _unwrap(text: str, where: Where, at: int) -> str:
         cell = ast.literal_eval(text)
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         return text
-    answer = _only_answer(cell, where, at)
+    answer = _from_list(cell, where, at)
     return "" if answer is None else as_text(answer).strip()
 
 
@@ -210,7 +210,7 @@ def _classes(found: _Distinct, rules: LabelRules) -> tuple[np.ndarray, np.ndarra
     column = found.column
     if is_text(found.names):
         texts = [
-            name.strip() if rules.exact else _unwrap(name, found.where, at)
+            name.strip() if rules.exact else only_answer(name, found.where, at)
             for at, name in enumerate(found.names)
         ]
         decimal = [re.fullmatch(r"[+-]?[0-9]+,[0-9]+", text) is not None for text in texts]

@@ -1,6 +1,5 @@
 """Long and wide tables, brought to one form: a row for each answer."""
 
-import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -34,6 +33,9 @@ class Answers:
     gold: pd.Series | None = None
     content: pd.Series | None = None
     row_ids: pd.Index | None = None
+    numbered_rows: bool = False  # a wide file with no item column
+    named_by_file: bool = False  # the platform writes one file per annotator
+    from_file: bool = False
 
     @property
     def notes(self) -> list[str]:
@@ -210,6 +212,7 @@ def _from_wide_table(table: pd.DataFrame, choices: Choices) -> Answers:
     answers = from_grid(grid, rows)
     answers.label.notes[:0] = [*table.attrs.get("notes", ()), *notes]
     answers.content = _content(table, rows.to_series(), left_out)
+    answers.numbered_rows = in_file and item is None
     return answers
 
 
@@ -312,8 +315,3 @@ def note_single_annotator(answers: Answers, n_items: int, n_labels: int) -> None
         )
     else:
         answers.notes.append(note)
-
-
-def is_summary(name: str) -> bool:
-    """Whether an item id names a spreadsheet's closing row."""
-    return re.sub(r"^grand|s$", "", header_key(name)) in ("total", "sum", "mean", "average", "count")

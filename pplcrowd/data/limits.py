@@ -28,3 +28,10 @@ def check_parameters(n_values: int, what: str, advice: str = "") -> None:
             f"{what} would take {size / 2**30:,.1f} GiB ({int(n_values):,} numbers), and the limit on "
             f"parameter memory is {MAX_PARAMETER_BYTES / 2**30:g} GiB. {advice}".strip()
         )
+
+
+def check_bytes(size: int, source: str) -> None:
+    if size > MAX_FILE_BYTES:
+        raise InputError(
+            f"{source} holds more than {MAX_FILE_BYTES / 2**30:g} GiB, the limit for one table file."
+        )

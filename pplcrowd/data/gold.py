@@ -1,0 +1,138 @@
+"""Known true labels, from a file or from memory, as a Series indexed by item."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pplcrowd.data.columns import GOLD_HEADERS, find_column, header_key, is_nameless
+from pplcrowd.data.ids import class_key, encode_ids, plain_index, refuse_rounded_ids, spell_class
+from pplcrowd.data.label_values import LabelColumn, LabelRules, encode_labels, only_answer
+from pplcrowd.data.notes import Where, source_of, where_in
+from pplcrowd.data.numerals import NULL_WORDS, decimal_mark, parse_number
+from pplcrowd.data.tables import read_table
+from pplcrowd.errors import InputError, some
+
+
+def read_gold(path: str | os.PathLike[str], task: str = "classification") -> pd.Series:
+    """Read an `item,label` table: text ids to text classes or, for regression, to numbers.
+
+    Other columns are ignored, and rows with no label are left out. `attrs["notes"]` says what was assumed.
+    """
+    return _from_table(read_table(path), task)
+
+
+def as_gold(gold: Any, task: str = "classification") -> pd.Series:
+    """Gold from a Series or dict by item, an item/label DataFrame, a path, or a vector by row number."""
+    if isinstance(gold, str | os.PathLike):
+        return read_gold(gold, task)
+    if isinstance(gold, pd.DataFrame):
+        return _from_table(gold, task)
+    if isinstance(gold, Mapping):
+        gold = pd.Series(list(gold.values()), index=pd.Index(list(gold), tupleize_cols=False), dtype=object)
+    elif not isinstance(gold, pd.Series):
+        values = gold.detach().cpu().numpy() if hasattr(gold, "detach") else gold
+        values = np.asarray(values) if hasattr(values, "__array__") else np.array(values, dtype=object)
+        if values.ndim != 1:
+            raise InputError(
+                "gold must be a Series or dict by item, a DataFrame with the columns item and label, or a vector "
+                f"with one entry per row, not {type(gold).__name__} of shape {values.shape}."
+            )
+        gold = pd.Series(values)
+    items = gold.index.to_flat_index()
+    return clean_gold(items.to_series(), LabelColumn(gold, lambda at: f"gold, item {str(items[at])!r}"), task)
+
+
+def _from_table(table: pd.DataFrame, task: str) -> pd.Series:
+    source, rename = source_of(table), "Call the two that you mean 'item' and 'label'."
+    if table.columns.has_duplicates:
+        raise InputError(f"{source} has a column twice. {rename}")
+    item = find_column(table, "item", advice=rename)
+    truths = [name for name in table.columns if header_key(name) in GOLD_HEADERS]
+    label = truths[0] if len(truths) == 1 else find_column(table, "label", taken=[item], advice=rename)
+    notes = list(table.attrs.get("notes", ()))
+    if len(truths) == 1 and len(table.columns) > 2:
+        notes.append(f"Took column {str(label)!r} of {source} for the true label.")
+    spare = [name for name in table.columns if name not in (item, label)]
+    named = [name for name in spare if not is_nameless(name)]
+    if (
+        label is None
+        and (item is not None or "source" not in table.attrs or len(spare) == 2)
+        and len(named) == 1
+    ):
+        label = named[0]
+    elif item is None and label is not None and len(named or spare) == 1:
+        item = (named or spare)[0] if "source" in table.attrs or table.index.name is None else None
+    if item is None and "source" in table.attrs and spare and is_nameless(spare[0]) and len(named) <= 1:
+        item = spare[0]
+    by_index = "source" not in table.attrs and (table.index.name is not None or len(table.columns) == 1)
+    if label is None or (item is None and not by_index):
+        raise InputError(
+            f"{source} needs a header row with the columns 'item' and 'label'. Its columns are {some(table.columns, 12)}."
+        )
+    column = LabelColumn(table[label], where_in(table, label), lambda: decimal_mark(table), notes=notes)
+    return clean_gold(
+        table.index.to_series() if item is None else table[item], column, task, "source" in table.attrs
+    )
+
+
+def clean_gold(items: pd.Series, column: LabelColumn, task: str, from_file: bool = False) -> pd.Series:
+    """One label for each item that has one, sorted by item."""
+    rules, where = LabelRules(task), column.where
+    if task == "regression":
+        numbers, _ = encode_labels(column, LabelRules(task, missing=""))
+        labels, known = pd.Index(numbers), ~np.isnan(numbers)
+    else:
+        labels, known = _classes(column, rules, from_file)
+    codes, ids = encode_ids(items, "item", where)
+    if from_file:
+        refuse_rounded_ids(codes, ids, where)
+    if (known & (codes < 0)).any():
+        raise InputError(f"{where(int(np.argmax(known & (codes < 0))))}: this label has no item id.")
+    rows = np.flatnonzero(known)
+    rows = rows[np.argsort(codes[rows], kind="stable")]
+    again = np.flatnonzero(codes[rows][1:] == codes[rows][:-1]) + 1
+    _refuse_conflicts(labels, rows[again - 1], rows[again], items, where)
+    rows = np.delete(rows, again)
+    gold = pd.Series(labels[rows], index=ids[codes[rows]], name="label")
+    gold.attrs["notes"] = tuple(column.notes)
+    return gold
+
+
+def _classes(column: LabelColumn, rules: LabelRules, from_file: bool) -> tuple[pd.Index, np.ndarray]:
+    """Each row's class, and whether it has one. Spellings are not merged: `match_classes` sees to that."""
+    codes, names = encode_labels(column, LabelRules(rules.task, missing="", exact=True))
+    assert names is not None
+    keys = [class_key(name) for name in names]
+    doubtful = np.array([key in NULL_WORDS for key in keys], dtype=bool)
+    numeric = all(parse_number(key, ".") is not None for key in keys if key not in NULL_WORDS)
+    unknown = doubtful & (np.isin(keys, ["nan", "#n/a", "<na>"]) | (numeric and not doubtful.all()))
+    if unknown.any():
+        column.notes.append(f"Read the gold label {some(names[unknown])} as unknown.")
+    known = ~np.append(unknown, True)[codes]
+    if from_file:
+        comma = any("," in key for key in keys) and column.mark() == ","
+        names = [
+            only_answer(name, column.where, int(np.argmax(codes == at))) for at, name in enumerate(names)
+        ]
+        names = [
+            name.replace(",", ".") if comma and parse_number(name, ",") is not None else name
+            for name in names
+        ]
+        names = [spell_class(name) if parse_number(name, ".") is not None else name for name in names]
+    index = plain_index(names) if len(names) else pd.Index([""])
+    return index[np.maximum(codes, 0)], known
+
+
+def _refuse_conflicts(
+    labels: pd.Index, first: np.ndarray, second: np.ndarray, items: pd.Series, where: Where
+) -> None:
+    for at in np.flatnonzero(np.asarray(labels[first] != labels[second])):
+        one, other = labels[first[at]], labels[second[at]]
+        if class_key(one) != class_key(other):
+            raise InputError(
+                f"{where(second[at])}: the item {str(items.iloc[second[at]])!r} has two true labels, "
+                f"{str(one)!r} and {str(other)!r}. Gold has one label per item."
+            )

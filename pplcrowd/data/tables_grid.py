@@ -1,0 +1,144 @@
+"""From rows of cells to a table: the header is found, and what is not data is skipped."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pplcrowd.data.columns import KNOWN_HEADERS, header_key
+from pplcrowd.data.ids import TEXT
+from pplcrowd.data.notes import count
+from pplcrowd.data.tables_write import unescape_formulas
+from pplcrowd.errors import InputError, some
+
+Column = pa.Array | pa.ChunkedArray
+HEAD_ROWS = 200  # the rows that the dialect and the header are told from
+_SPACES = " \t\r\n\v\f\u00a0\u202f\u2009\u3000\u200b\ufeff"
+
+
+def span(row: Sequence[str]) -> int:
+    """A row's length without its trailing empty cells."""
+    length = len(row)
+    while length and not row[length - 1].strip(_SPACES):
+        length -= 1
+    return length
+
+
+def count_known(row: Sequence[str]) -> int:
+    return sum(len(cell) < 40 and header_key(cell) in KNOWN_HEADERS for cell in row[:100])
+
+
+def find_header(rows: Sequence[Sequence[str]]) -> int | None:
+    """The position of the header among a file's first rows, below any title; None if all are empty."""
+    spans = [span(row) for row in rows]
+    filled = [at for at, length in enumerate(spans) if length]
+    if not filled:
+        return None
+    known = {at: count_known(rows[at]) for at in filled[:30]}
+    for at, below in zip(filled[:30], filled[1:], strict=False):
+        row, width = rows[at], max(spans[at + 1 :])
+        first = row[0].strip()
+        n_cells = sum(bool(cell.strip()) for cell in row)
+        if known[at] >= 2 and not (first.startswith("#") and known.get(below, 0) >= known[at]):
+            return at
+        is_title = (
+            (n_cells == 1 and width > 1 and spans[at] < width)
+            or (spans[at] < width and (below > at + 1 or first.startswith("#") or first.endswith(":")))
+            or (first.startswith("#") and len(first) > 1 and below > at + 1)
+            or (spans[at] < width - 1 and any(n for later, n in known.items() if later > at))
+            or any(
+                n >= 2 and later - at < 8 and spans[later] >= spans[at]
+                for later, n in known.items()
+                if later > at
+            )
+        )
+        if not is_title or (
+            known[at] and n_cells == 1 and not any(n for later, n in known.items() if later > at)
+        ):
+            return at
+    return filled[-1] if len(filled) <= 30 else filled[0]
+
+
+def note_titles(rows: Sequence[Sequence[str]], source: str) -> list[str]:
+    titles = [" ".join(cell.strip() for cell in row if cell.strip()) for row in rows if span(row)]
+    return (
+        [f"Skipped {count(len(titles), 'row')} above the header of {source}: {some(titles, 2)}."]
+        if titles
+        else []
+    )
+
+
+def columns_of(rows: Sequence[Sequence[str]], width: int) -> list[pa.Array]:
+    """Rows of any length as `width` columns."""
+    padded = [row if len(row) == width else [*row[:width], *[""] * (width - len(row))] for row in rows]
+    columns = list(zip(*padded, strict=True)) or [()] * width
+    return [pa.array(column, pa.large_string()) for column in columns]
+
+
+def _flags(values: Column) -> np.ndarray:
+    return np.asarray(values.to_numpy(zero_copy_only=False), dtype=bool)
+
+
+def make_table(
+    header: Sequence[str],
+    columns: list[Column],
+    row_numbers: pd.Index,
+    source: str,
+    notes: list[str],
+    *,
+    spreadsheet: bool = True,
+) -> pd.DataFrame:
+    """The table that `read_table` describes. `columns` is used up, so that a large table is not held twice."""
+    names = [" ".join(name.strip(_SPACES).split()) for name in header]
+    if spreadsheet:
+        names = unescape_formulas(pa.array(names, pa.large_string())).to_pylist()
+    n_filled = np.zeros(len(row_numbers), dtype=np.int32)
+    is_header = np.ones(len(row_numbers), dtype=bool)
+    kept: dict[str, Column] = {}
+    for position, name in enumerate(names):
+        cells = pc.utf8_trim(columns.pop(0).cast(pa.large_string()).fill_null(""), _SPACES)
+        cells = unescape_formulas(cells) if spreadsheet else cells
+        filled = _flags(pc.not_equal(cells, ""))
+        n_filled += filled
+        if is_header.any():
+            is_header &= _flags(pc.equal(cells, name))
+        if name in kept:
+            raise InputError(f"{source} has the column {name!r} twice. Rename or remove one.")
+        if name or filled.any():
+            kept[name or f"Unnamed: {position}"] = cells
+    if not kept:
+        raise InputError(f"{source} is empty.")
+    table = pd.DataFrame({name: pd.array(cells, dtype=TEXT) for name, cells in kept.items()}, copy=False)
+    table.index = row_numbers
+
+    skip = n_filled == 0
+    is_header &= ~skip
+    if spreadsheet and len(kept) > 1:
+        if is_header.any():
+            notes.append(f"Skipped {count(is_header.sum(), 'repeat')} of the header in {source}.")
+        skip |= is_header | _remarks(table, n_filled, source, notes)
+    if skip.any():
+        last = len(skip) - int(np.argmin(skip[::-1])) if not skip.all() else 0
+        table = table[~skip] if skip[:last].any() else table.iloc[:last]
+    table.attrs = {"source": source, "notes": tuple(notes)}
+    return table
+
+
+def _remarks(table: pd.DataFrame, n_filled: np.ndarray, source: str, notes: list[str]) -> np.ndarray:
+    """Rows that hold only a comment, and a closing row of totals."""
+    first = table.iloc[:, 0]
+    remarks = np.zeros(len(table), dtype=bool)
+    lone = np.flatnonzero(n_filled == 1)
+    remarks[lone] = first.iloc[lone].str.match(r"(#|//)\s").to_numpy(bool)
+    for at in np.flatnonzero(n_filled)[:-4:-1]:
+        word = first.iloc[at]
+        if re.fullmatch(r"(grand |sub)?totals?:?", word, re.IGNORECASE) and (first == word).sum() == 1:
+            remarks[at] = True
+    if remarks.any():
+        notes.append(
+            f"Skipped {count(remarks.sum(), 'row')} of comments or totals in {source}: {some(first[remarks], 2)}."
+        )
+    return remarks
