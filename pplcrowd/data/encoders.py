@@ -106,8 +106,9 @@ def _require(module: str) -> Any:
 def _loading(encoder: str, kind: str) -> Iterator[None]:
     """Load quietly, leave the random state alone, and say which encoder failed."""
     logging = _require("transformers").utils.logging
-    verbosity = logging.get_verbosity()
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
+    logging.disable_progress_bar()
     try:
         with torch.random.fork_rng(devices=[]):
             yield
@@ -115,7 +116,9 @@ def _loading(encoder: str, kind: str) -> Iterator[None]:
         reason = (str(error).strip().splitlines() or [type(error).__name__])[0]
         raise InputError(
             f"The {kind} encoder {encoder!r} cannot be loaded: {reason} "
-            f"--encoder (encoder= in Python) takes the Hugging Face name or the folder of a pretrained {kind} model."
+            f"--encoder takes the Hugging Face name or the folder of a pretrained {kind} model."
         ) from error
     finally:
         logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()
