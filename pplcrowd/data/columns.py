@@ -42,6 +42,7 @@ GOLD_HEADERS = frozenset(
     {"gold", "goldlabel", "golden", "truth", "groundtruth", "truelabel", "trueclass", "gt", "correctanswer"}
 )
 CONTENT_HEADERS = frozenset({"text", "sentence", "content", "url", "imageurl", "image", "title", "tweet"})
+REMARK_HEADERS = _with_suffixes("comment note remark feedback", "s") | {"split", "date", "timestamp"}
 KNOWN_HEADERS = frozenset().union(*(group for groups in USUAL.values() for group in groups), GOLD_HEADERS)
 
 

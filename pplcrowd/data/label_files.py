@@ -15,10 +15,10 @@ from pplcrowd.data.gold import clean_gold
 from pplcrowd.data.ids import TEXT, as_text
 from pplcrowd.data.label_values import LabelColumn, LabelRules
 from pplcrowd.data.layouts import Answers, Choices, from_table
-from pplcrowd.data.notes import count
-from pplcrowd.data.platforms import match_uploads, read_export
-from pplcrowd.data.tables import read_file
-from pplcrowd.data.tables_json import records_table
+from pplcrowd.data.notes import count, warn
+from pplcrowd.data.platforms import read_export
+from pplcrowd.data.platforms.label_studio import match_projects
+from pplcrowd.data.tables import read_table
 from pplcrowd.errors import InputError, some
 
 FilePath = str | os.PathLike[str]
@@ -66,6 +66,7 @@ def read_annotations(
     for path in files:
         parts.append(_read_one(path, choices))
         limits.check_labels(sum(len(part.item) for part in parts), "The input")
+    match_projects(parts)
     _name_annotators(parts, files, annotator_per_file)
     answers = _join(parts)
     parts.clear()
@@ -100,13 +101,8 @@ def _files(paths: Any) -> list[FilePath]:
 
 
 def _read_one(path: FilePath, choices: Choices) -> Answers:
-    content = read_file(path)
-    answers = read_export(content, str(path), choices)
-    if answers is not None:
-        return answers
-    return from_table(
-        content if isinstance(content, pd.DataFrame) else records_table(content, str(path)), choices
-    )
+    table = read_table(path)
+    return read_export(table, choices) or from_table(table, choices)
 
 
 def _file_names(files: list[FilePath]) -> list[str]:
@@ -118,33 +114,36 @@ def _file_names(files: list[FilePath]) -> list[str]:
     return [str(path) for path in files]
 
 
+def _people(part: Answers) -> list[str]:
+    return [] if part.annotator is None else sorted(set(part.annotator.unique()) - {""})
+
+
 def _name_annotators(parts: list[Answers], files: list[FilePath], per_file: bool) -> None:
     for part, name in zip(parts, _file_names(files), strict=True):
-        if (
-            per_file
-            and part.annotator is not None
-            and (people := part.annotator[part.annotator != ""]).nunique() > 1
-        ):
-            raise InputError(
-                f"{part.source} holds the work of several annotators ({some(people.unique())}), "
-                "so --annotator-per-file does not fit it."
+        if per_file and len(people := _people(part)) > 1:
+            warn(
+                part.notes,
+                f"Counted the annotators {some(people)} of {part.source} as one, {name!r}, as asked.",
             )
         if per_file or part.named_by_file:
             part.annotator = pd.Series(name, index=part.item.index, dtype=TEXT)
     if per_file or len(parts) == 1:
         return
+    alone: dict[str, Answers] = {}
     for part in parts:
-        if part.annotator is None:
+        if part.annotator is None and len(part.item):
             raise InputError(
                 f"{part.source} has no annotator column. If each file is one person's work, pass "
                 "--annotator-per-file; else name the column with --annotator-column."
             )
-    people = [set(part.annotator.unique()) - {""} for part in parts if part.annotator is not None]
-    if len(set().union(*people)) == 1:
-        raise InputError(
-            f"All {len(parts)} files name the same single annotator, {some(set().union(*people))}. "
-            "If each file is one person's work, pass --annotator-per-file."
-        )
+        if len(people := _people(part)) == 1:
+            earlier = alone.setdefault(people[0], part)
+            if earlier is not part and part.item.isin(earlier.item).any():
+                raise InputError(
+                    f"{earlier.source} and {part.source} label the same items, and both call their only annotator "
+                    f"{people[0]!r}. If each file is one person's work, pass --annotator-per-file. "
+                    "If it is the same person twice, put the labels in one file."
+                )
 
 
 def _text(values: pd.Series) -> pd.Series:
@@ -165,7 +164,6 @@ def _join(parts: list[Answers]) -> Answers:
         raise InputError(
             f"{numbered[0]} has no item column, so its rows cannot be matched with the other files'."
         )
-    match_uploads(parts)
 
     def joined(columns: Iterable[pd.Series | None]) -> pd.Series | None:
         present = [column.astype(TEXT) for column in columns if column is not None]

@@ -7,7 +7,15 @@ import numpy as np
 import pandas as pd
 
 from pplcrowd.data import limits
-from pplcrowd.data.columns import CONTENT_HEADERS, GOLD_HEADERS, find_column, header_key, is_nameless, option
+from pplcrowd.data.columns import (
+    CONTENT_HEADERS,
+    GOLD_HEADERS,
+    REMARK_HEADERS,
+    find_column,
+    header_key,
+    is_nameless,
+    option,
+)
 from pplcrowd.data.ids import class_key, factorize, plain_index
 from pplcrowd.data.label_values import LabelColumn
 from pplcrowd.data.notes import Where, count, source_of, warn, where_in
@@ -15,7 +23,6 @@ from pplcrowd.data.numerals import NULL_WORDS, decimal_mark, parse_number
 from pplcrowd.errors import InputError, some
 
 ONLY_ANNOTATOR = "annotator"
-_REMARKS = frozenset({"comment", "comments", "note", "notes", "remarks", "split", "date", "timestamp"})
 _SUMMARIES = frozenset(
     {"total", "sum", "mean", "average", "majority", "majorityvote", "consensus", "agreement"}
 )
@@ -35,6 +42,7 @@ class Answers:
     row_ids: pd.Index | None = None
     numbered_rows: bool = False  # a wide file with no item column
     named_by_file: bool = False  # the platform writes one file per annotator
+    project_ids: bool = False  # the item ids hold only inside one Label Studio project
     from_file: bool = False
 
     @property
@@ -139,7 +147,9 @@ def _check_single_labels(
 ) -> None:
     """With no annotator column, make sure that the annotators are not there under another name."""
     source = source_of(table)
-    spare = [name for name in spare if header_key(name) not in CONTENT_HEADERS | _REMARKS | GOLD_HEADERS]
+    spare = [
+        name for name in spare if header_key(name) not in CONTENT_HEADERS | REMARK_HEADERS | GOLD_HEADERS
+    ]
     if spare and item.duplicated().any():
         raise InputError(
             f"{source} repeats its items but has no annotator column that is known by its header. "
@@ -200,7 +210,7 @@ def _from_wide_table(table: pd.DataFrame, choices: Choices) -> Answers:
         )
 
     others = [name for name in table.columns if name != item]
-    not_annotators = CONTENT_HEADERS | _REMARKS | _SUMMARIES | GOLD_HEADERS
+    not_annotators = CONTENT_HEADERS | REMARK_HEADERS | _SUMMARIES | GOLD_HEADERS
     left_out = [name for name in others if header_key(name) in not_annotators or is_nameless(name)]
     grid = table[[name for name in others if name not in left_out]]
     if left_out:

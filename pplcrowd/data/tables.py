@@ -8,7 +8,7 @@ import pandas as pd
 from pplcrowd.data.numerals import to_numbers
 from pplcrowd.data.tables_binary import read_parquet, read_workbook
 from pplcrowd.data.tables_csv import read_delimited
-from pplcrowd.data.tables_json import Record, json_records, records_table
+from pplcrowd.data.tables_json import json_records, records_table
 from pplcrowd.data.tables_text import read_bytes, to_utf8
 from pplcrowd.data.tables_write import write_csv
 from pplcrowd.errors import InputError
@@ -35,12 +35,6 @@ def read_table(path: str | os.PathLike[str]) -> pd.DataFrame:
     is called "Unnamed: <position>". `attrs["source"]` is the path, and `attrs["notes"]` says what
     was skipped or assumed.
     """
-    content = read_file(path)
-    return content if isinstance(content, pd.DataFrame) else records_table(content, str(path))
-
-
-def read_file(path: str | os.PathLike[str]) -> pd.DataFrame | list[Record]:
-    """A table or, from a JSON file, its records with their nesting intact."""
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"Expected the path of a file, not {type(path).__name__}.")
     source = str(path)
@@ -54,4 +48,4 @@ def read_file(path: str | os.PathLike[str]) -> pd.DataFrame | list[Record]:
             raise InputError(f"{source} is {kind}. Save the table as CSV, xlsx, Parquet or JSON Lines.")
     data, notes = to_utf8(data, source)
     records = json_records(data, source)
-    return read_delimited(data, source, notes) if records is None else records
+    return read_delimited(data, source, notes) if records is None else records_table(records, source)

@@ -31,6 +31,7 @@ from pplcrowd.data.tables_grid import (
 from pplcrowd.errors import InputError
 
 ARROW_FROM_BYTES = 500_000
+SHORT_ROWS = "had fewer cells than the header"
 _HEAD_BYTES = 2**20
 _SEPARATOR_LINE = re.compile(rb'"?sep=([^\r\n"])"?[,;\t]*(?:\r\n|\r|\n)', re.IGNORECASE)
 _BATCH_CELLS = 1_000_000
@@ -194,7 +195,7 @@ def _read_with_python(
             continue
         if short:
             notes.append(
-                f"{count(len(short), 'row')} of {source}, from row {short[0]}, had fewer cells than the header. "
+                f"{count(len(short), 'row')} of {source}, from row {short[0]}, {SHORT_ROWS}. "
                 "The missing cells count as empty."
             )
         return header, columns

@@ -15,7 +15,7 @@ Record = tuple[int, dict[str, Any]]
 """A record's line (in JSON Lines) or place (in a list), from 1, and its fields."""
 
 # Numbers stay as they are written, so that a long id is not rounded and 1.10 is not 1.1.
-_DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str, strict=False)
+DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str, strict=False)
 _GAP = re.compile(r"[\s,\x1e]*")
 
 
@@ -49,7 +49,7 @@ def _values(text: str, source: str) -> list[tuple[int, Any]]:
     while (position := _GAP.match(text, end).end()) < len(text):  # type: ignore[union-attr]
         line, start = line + text.count("\n", start, position), position
         try:
-            value, end = _DECODER.raw_decode(text, position)
+            value, end = DECODER.raw_decode(text, position)
         except json.JSONDecodeError as error:
             place = f"line {error.lineno}, character {error.colno}"
             raise InputError(f"{source}, {place}: the JSON is broken or cut short ({error.msg}).") from None
