@@ -106,8 +106,8 @@ def _item_column(table: pd.DataFrame) -> str:
     found = next((group for group in (*unique, *groups) if group), [])
     if len(found) != 1:
         raise InputError(
-            f"{source_of(table)} needs a header row and one column called 'item', with the ids that the labels "
-            f"use. Its columns are {some(table.columns, 12)}."
+            f"{source_of(table)} needs a header row and one column called 'item', with the labels' ids. "
+            f"Its columns are {some(table.columns, 12)}."
         )
     return found[0]
 

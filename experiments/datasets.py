@@ -1,0 +1,213 @@
+"""The experiments' data sets, read from a folder, and small generated stand-ins for the quick mode.
+
+Each set is a sub-folder with `gold.csv` (item, label, split) and some of `labels.csv` (item, annotator,
+label), `features.csv`, `features.npz`, `texts.csv` and `images/`. Gold is for scoring, never for fitting.
+
+A name is the sub-folder, and after a colon which features to take where they are not the usual ones:
+
+    labelme  labelme:bovw  labelme:images  labelme:dinov2
+    sentiment (LSA)  sentiment:texts  sentiment:mpnet
+    music  movie_reviews (texts)  cifar10  dogs_vs_cats (images)  dogs_vs_cats:dinov2
+    parkinson  qsar  statlog  waveform
+    bluebird  dog  product  rte  trec  web  zencrowd  emotion  anaesthetists
+"""
+
+import os
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pplcrowd.data import Annotations, Images, Texts, read_features, read_texts
+from pplcrowd.data.containers import Keyed
+from pplcrowd.data.features import item_ids, take
+from pplcrowd.data.simulate import simulate_confusions
+
+CACHE = Path(__file__).resolve().parent / "cache"
+UCI = ("parkinson", "qsar", "statlog", "waveform")
+LABELS_ONLY = ("bluebird", "dog", "product", "rte", "trec", "web", "zencrowd")
+RATINGS = ("movie_reviews", "emotion")
+ENCODERS = {"dinov2": "facebook/dinov2-small", "mpnet": "sentence-transformers/all-mpnet-base-v2"}
+LSA_SIZE = 1200
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Each X has its item ids and is in the order of its gold. `labels` is None where they must be simulated.
+
+    An X is a DataFrame, Texts, Images or, for cifar10, an array with ids; without features it is None.
+    Without features gold may cover only some of the items, and `gold_test` is empty.
+    """
+
+    name: str
+    labels: Annotations | None
+    X_train: Any
+    X_test: Any
+    gold_train: pd.Series
+    gold_test: pd.Series
+
+
+def get(args: Any, name: str, seed: int = 0) -> Dataset:
+    """The named set for an experiment's arguments: from --data, or its stand-in under --quick."""
+    return stand_in(name, seed) if args.quick else load(args.data, name, seed)
+
+
+def load(data_dir: Path | str, name: str, seed: int = 0) -> Dataset:
+    """`seed` matters only for the UCI sets, which are pooled, shuffled and split 90/10."""
+    base, variant = _split_name(name)
+    folder = _folder(Path(data_dir), base)
+    ratings = base in RATINGS
+    gold = _read(folder / "gold.csv", ratings) if (folder / "gold.csv").exists() else _NO_GOLD
+    gold = gold.set_index("item")
+    if base in UCI:
+        gold = gold.iloc[np.random.default_rng(seed).permutation(len(gold))]
+        train = np.arange(len(gold)) < int(0.9 * len(gold))
+    else:
+        train = (gold["split"] == "train").to_numpy()
+    labels = None
+    if (folder / "labels.csv").exists():
+        task = "regression" if ratings else "classification"
+        labels = Annotations.from_long(_read(folder / "labels.csv", ratings), task=task)
+    X = _features(folder, variant)
+    return _assemble(name, labels, X, gold["label"], train)
+
+
+def embed(X: Texts | Images, encoder: str, name: str) -> pd.DataFrame:
+    """What `--encoder` computes from X, kept in the cache under the data set's name."""
+    from pplcrowd.data.encoders import embed_images, embed_texts
+
+    function = embed_texts if isinstance(X, Texts) else embed_images
+    return _cached(f"{name}-{encoder.split('/')[-1]}", X, lambda: function(list(X), encoder, progress=True))
+
+
+def lsa(X: Texts, name: str) -> pd.DataFrame:
+    """Latent semantic analysis of the words of all the texts, as Rodrigues et al. (2013) describe."""
+    from sklearn.decomposition import TruncatedSVD
+    from sklearn.feature_extraction.text import TfidfVectorizer
+
+    def compute() -> np.ndarray:
+        words = TfidfVectorizer(min_df=2, sublinear_tf=True, dtype=np.float32).fit_transform(X)
+        return TruncatedSVD(min(LSA_SIZE, min(words.shape) - 1), random_state=0).fit_transform(words)
+
+    return _cached(f"{name}-lsa{LSA_SIZE}", X, compute)
+
+
+_NO_GOLD = pd.DataFrame(columns=["item", "label", "split"], dtype=str)
+
+
+def _split_name(name: str) -> tuple[str, str]:
+    base, _, variant = name.partition(":")
+    return base.split("/")[-1], variant
+
+
+def _folder(data_dir: Path, base: str) -> Path:
+    for folder in (data_dir / base, data_dir / "uci" / base, data_dir / "labels_only" / base):
+        if folder.is_dir():
+            return folder
+    raise SystemExit(f"There is no data set {base!r} in {data_dir}.")
+
+
+def _read(path: Path, ratings: bool) -> pd.DataFrame:
+    table = pd.read_csv(path, dtype=str, keep_default_na=False)
+    return table.astype({"label": float}) if ratings else table
+
+
+def _features(folder: Path, variant: str) -> Any:
+    variant = variant or ("lsa" if folder.name == "sentiment" else "")
+    if variant == "bovw":
+        return read_features(folder / "features_bovw.npz")
+    if not variant and (files := sorted(folder.glob("features.*"))):
+        return read_features(files[0])
+    if (folder / "texts.csv").exists():
+        media: Any = read_texts(folder / "texts.csv")
+    else:
+        media = Images(folder / "images") if (folder / "images").is_dir() else None
+    if variant in ("", "texts", "images"):
+        return media
+    if media is None or variant not in ("lsa", *ENCODERS):
+        raise SystemExit(f"{folder.name} has no features called {variant!r}.")
+    return lsa(media, folder.name) if variant == "lsa" else embed(media, ENCODERS[variant], folder.name)
+
+
+def _cached(name: str, X: Keyed, compute: Callable[[], np.ndarray]) -> pd.DataFrame:
+    path = CACHE / f"{name}.npz"
+    if not path.exists():
+        CACHE.mkdir(exist_ok=True)
+        partial = path.with_name(f"{name}.{os.getpid()}.npz")
+        np.savez(partial, item=np.array(list(X.ids), dtype=str), X=compute())
+        partial.replace(path)
+    return read_features(path)
+
+
+def _assemble(name: str, labels: Annotations | None, X: Any, gold: pd.Series, train: np.ndarray) -> Dataset:
+    if X is None:
+        return Dataset(name, labels, None, None, gold[train], gold[~train])
+    rows = item_ids(X).get_indexer(gold.index)
+    if (rows < 0).any():
+        raise SystemExit(f"{name} has no features for the item {gold.index[rows.argmin()]!r}.")
+    return Dataset(name, labels, take(X, rows[train]), take(X, rows[~train]), gold[train], gold[~train])
+
+
+# Generated stand-ins
+
+
+def stand_in(name: str, seed: int = 0) -> Dataset:
+    """Generated data of the same kind as the named set."""
+    base, variant = _split_name(name)
+    kinds = {
+        **dict.fromkeys((*LABELS_ONLY, "anaesthetists"), "labels"),
+        **dict.fromkeys(("cifar10", "dogs_vs_cats"), "pixels"),
+        "movie_reviews": "ratings",
+    }
+    kind = {"bovw": "counts", "texts": "texts", "images": "pixels"}.get(variant, kinds.get(base, "table"))
+    kind = "table" if variant in ENCODERS else "ratings" if base in RATINGS else kind
+    n_classes = 2 if base in ("parkinson", "qsar", "sentiment", "dogs_vs_cats") else 3
+    data = generated(kind, zlib.crc32(base.encode()) + (seed if base in UCI else 0), n_classes=n_classes)
+    if base == "emotion":
+        data = replace(data, X_train=None, X_test=None, gold_test=data.gold_test[:0])
+    unlabelled = base in (*UCI, "cifar10", "dogs_vs_cats")
+    return replace(data, name=name, labels=None if unlabelled else data.labels)
+
+
+def generated(kind: str = "table", seed: int = 0, n_items: int = 160, n_classes: int = 3) -> Dataset:
+    """A small learnable set with a simulated crowd; a quarter of its items are the test set.
+
+    `kind` is "table", "counts", "texts", "pixels", "labels" (no features) or "ratings" (texts, regression).
+    """
+    rng = np.random.default_rng(seed)
+    ids = pd.Index([f"i{row:04}" for row in range(n_items)], name="item")
+    truth = rng.permutation(np.arange(n_items) % n_classes)
+    train = np.arange(n_items) < 0.75 * n_items
+    gold = pd.Series([f"c{label}" for label in truth], ids, name="label")
+    counts = rng.poisson(np.where(np.arange(30) % n_classes == truth[:, None], 1.5, 0.4))
+    if kind == "table":
+        X: Any = pd.DataFrame(rng.normal(size=(n_classes, 8))[truth] + rng.normal(size=(n_items, 8)), ids)
+    elif kind == "counts":
+        X = pd.DataFrame(counts, ids)
+    elif kind in ("texts", "ratings"):
+        words = np.array([f"word{number}" for number in range(counts.shape[1])])
+        X = Texts(pd.Series([" ".join(rng.permutation(np.repeat(words, row))) for row in counts], ids))
+    elif kind == "pixels":
+        pixels = rng.uniform(64, 192, (n_classes, 1, 1, 3))[truth] + rng.normal(0, 40, (n_items, 16, 16, 3))
+        X = Keyed(pixels.clip(0, 255).astype(np.uint8), ids)
+    elif kind == "labels":
+        X, train = None, np.ones(n_items, dtype=bool)
+    else:
+        raise ValueError(f"There is no generated data of the kind {kind!r}.")
+
+    if kind == "ratings":
+        gold = pd.Series((truth + rng.uniform(size=n_items)) / n_classes, ids, name="label")
+        wide = gold[train].to_numpy()[:, None] + rng.normal(rng.normal(0, 0.05, 6), 0.1, (train.sum(), 6))
+        hidden = rng.permuted(np.tile(np.arange(6) < 3, (len(wide), 1)), axis=1)
+        long = pd.DataFrame(wide, ids[train]).mask(hidden).melt(var_name="annotator", ignore_index=False)
+        long = long.dropna().reset_index().rename(columns={"value": "label"})
+        labels = Annotations.from_long(long, task="regression")
+    else:
+        accuracy = np.linspace(0.6, 0.9, 6)[:, None, None]
+        confusions = np.where(np.eye(n_classes, dtype=bool), accuracy, (1 - accuracy) / (n_classes - 1))
+        labels = simulate_confusions(gold[train], confusions, 3, random_state=rng)
+    return _assemble(f"generated {kind}", labels, X, gold, train)
