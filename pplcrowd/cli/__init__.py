@@ -1,0 +1,30 @@
+"""The command line. Each command imports its work only when it runs, so that `--help` is quick."""
+
+import sys
+import warnings
+from typing import Any
+
+from pplcrowd.cli.output import say_once
+from pplcrowd.errors import CrowdError, CrowdWarning
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Exits with 0, or with 2 and a plain message when the input or the call is at fault."""
+    from pplcrowd.cli.app import app
+
+    with warnings.catch_warnings(), say_once() as say:
+        show_other = warnings.showwarning
+
+        def show(message: Warning | str, category: type[Warning], *rest: Any, **named: Any) -> None:
+            if issubclass(category, CrowdWarning):
+                say(str(message), "Warning: ")
+            else:
+                show_other(message, category, *rest, **named)
+
+        warnings.simplefilter("always", CrowdWarning)
+        warnings.showwarning = show
+        try:
+            app(arguments, prog_name="pplcrowd")
+        except (CrowdError, OSError) as error:
+            say(str(error), "Error: ")
+            sys.exit(2)

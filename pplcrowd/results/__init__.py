@@ -1,0 +1,1 @@
+"""The one result type, its tables, its ArviZ groups and its folder."""

@@ -1,0 +1,3 @@
+from pplcrowd.cli import main
+
+main()

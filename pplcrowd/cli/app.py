@@ -1,0 +1,168 @@
+"""The commands and their flags."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from pplcrowd import __version__
+from pplcrowd.cli import options as o
+from pplcrowd.cli.inputs import Inputs
+
+app = typer.Typer(
+    help="Learn from labels that several people gave and disagreed on.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+)
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        print(f"pplcrowd {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[bool, typer.Option("--version", help="Print the version.", callback=_version)] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def demo(out: Annotated[Path | None, o.option("Also save the run here.", "RUN")] = None) -> None:
+    """Learn digits from a simulated crowd, and compare with majority vote. Needs no download."""
+    from pplcrowd.cli.demo import run_demo
+
+    run_demo(out)
+
+
+@app.command()
+def fit(
+    labels: o.Labels,
+    out: Annotated[Path, o.option("The run folder to write.", "RUN")],
+    features: o.Features = None,
+    texts: o.Texts = None,
+    images: o.Images = None,
+    encoder: o.Encoder = None,
+    gold: Annotated[Path | None, o.option("Known true labels: item,label.", "FILE", o.ITEMS)] = None,
+    task: o.Task = "classification",
+    method: Annotated[str, o.option("One of `pplcrowd methods`. Default: auto.", "NAME", o.FITTING)] = "auto",
+    inference: Annotated[str | None, o.option("map, svi, em or nuts.", "NAME", o.FITTING)] = None,
+    epochs: o.Epochs = None,
+    item_column: o.ItemColumn = None,
+    annotator_column: o.AnnotatorColumn = None,
+    label_column: o.LabelColumn = None,
+    layout: o.Layout = None,
+    annotator_per_file: o.AnnotatorPerFile = False,
+    missing: o.Missing = None,
+    classes: o.Classes = None,
+    exact_labels: o.ExactLabels = False,
+    exclude_annotator: o.Exclude = None,
+    start_from: Annotated[Path | None, o.option("An earlier run to start from.", "RUN", o.FITTING)] = None,
+    seed: o.Seed = 0,
+    device: o.Device = "auto",
+    mixed_precision: Annotated[bool, o.flag("--mixed-precision", "Train in 16 bits.", o.FITTING)] = False,
+    overwrite: Annotated[bool, o.flag("--overwrite", "Replace the run at --out.")] = False,
+    resume: Annotated[bool, o.flag("--resume", "Go on with a fit that was interrupted.")] = False,
+    quiet: o.Quiet = False,
+) -> None:
+    """Infer true labels and annotator reliability; with features, also a model for new items."""
+    from pplcrowd.cli.fit import run_fit
+
+    arguments = {"method": method, "inference": inference, "epochs": epochs, "random_state": seed}
+    arguments |= {"device": device, "mixed_precision": mixed_precision}
+    run_fit(Inputs.among(locals()), arguments, out, start_from, overwrite, resume, quiet)
+
+
+@app.command()
+def predict(
+    run: o.Run,
+    out: Annotated[Path, o.option("The file to write.", "FILE")],
+    features: o.Features = None,
+    texts: o.Texts = None,
+    images: o.Images = None,
+    tokens: Annotated[Path | None, o.option("For tagging: one token a line.", "FILE", o.ITEMS)] = None,
+    device: o.Device = "auto",
+    quiet: o.Quiet = False,
+) -> None:
+    """Label new items with a run's model."""
+    from pplcrowd.cli.predict import run_predict
+
+    run_predict(run, out, features, texts, images, tokens, device, quiet)
+
+
+@app.command()
+def compare(
+    labels: o.Labels,
+    features: o.Features = None,
+    texts: o.Texts = None,
+    images: o.Images = None,
+    encoder: o.Encoder = None,
+    gold: Annotated[
+        Path | None, o.option("True labels to score on. No fit sees them.", "FILE", o.ITEMS)
+    ] = None,
+    task: o.Task = "classification",
+    methods: Annotated[str | None, o.option("The methods to rank.", "A,B,...", o.FITTING)] = None,
+    epochs: o.Epochs = None,
+    item_column: o.ItemColumn = None,
+    annotator_column: o.AnnotatorColumn = None,
+    label_column: o.LabelColumn = None,
+    layout: o.Layout = None,
+    annotator_per_file: o.AnnotatorPerFile = False,
+    missing: o.Missing = None,
+    classes: o.Classes = None,
+    exact_labels: o.ExactLabels = False,
+    exclude_annotator: o.Exclude = None,
+    seed: o.Seed = 0,
+    device: o.Device = "auto",
+    quiet: o.Quiet = False,
+) -> None:
+    """Rank methods on your data by how well they predict held-out crowd labels."""
+    from pplcrowd.cli.compare import run_compare
+
+    run_compare(
+        Inputs.among(locals()), methods, {"epochs": epochs, "random_state": seed, "device": device}, quiet
+    )
+
+
+@app.command()
+def score(
+    result: Annotated[Path, typer.Argument(help="A run's labels, or predictions.", show_default=False)],
+    gold: Annotated[Path, o.option("The true labels: item,label.", "FILE")],
+) -> None:
+    """Score inferred labels or predictions against gold."""
+    from pplcrowd.cli.score import run_score
+
+    run_score(result, gold)
+
+
+@app.command()
+def suggest(
+    run: o.Run,
+    budget: Annotated[int, o.option("How many labels to ask for.", "N")],
+    out: Annotated[Path, o.option("The file to write: item,annotator,gain.", "FILE")],
+    annotators: Annotated[str | None, o.option("Who is available. Default: everyone.", "A,B,...")] = None,
+    per_annotator: Annotated[int | None, o.option("The most to ask of one annotator.", "N")] = None,
+) -> None:
+    """Choose which items to send to whom next."""
+    from pplcrowd.cli.suggest import run_suggest
+
+    run_suggest(run, budget, annotators, per_annotator, out)
+
+
+@app.command()
+def report(run: o.Run) -> None:
+    """Rebuild a run's report.html."""
+    from pplcrowd.cli.report import run_report
+
+    run_report(run)
+
+
+@app.command()
+def methods() -> None:
+    """List the methods."""
+    from pplcrowd.cli.methods import run_methods
+
+    run_methods()

@@ -1,0 +1,214 @@
+"""Labels and features as tensors on one device, and the minibatches cut from them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pplcrowd.data.annotations import Annotations
+from pplcrowd.data.sources import FeatureSource, TensorSource
+from pplcrowd.errors import InputError
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """How large the data is: what a model must know to make its parameters."""
+
+    n_items: int
+    n_annotators: int
+    n_classes: int
+    n_hidden: int = 0
+    """Width of h(x); 0 without features."""
+    annotator_ids: Any = field(default=None, compare=False, repr=False)
+    """The user's ids, for priors that are stated per annotator."""
+
+    @classmethod
+    def of(cls, annotations: Annotations) -> Sizes:
+        n_classes = 0 if annotations.classes is None else len(annotations.classes)
+        return cls(annotations.n_items, annotations.n_annotators, n_classes, 0, annotations.annotator_ids)
+
+
+@dataclass(frozen=True)
+class Batch:
+    """B items with all of their L labels, held long."""
+
+    sizes: Sizes
+    index: Tensor
+    """(B,) the items' numbers in the whole data."""
+    item: Tensor
+    """(L,) each label's row in this batch."""
+    annotator: Tensor
+    """(L,)"""
+    label: Tensor | None
+    """(L,) class numbers or ratings. None asks a model to simulate them."""
+    host_annotator: np.ndarray
+    """`annotator` again, in host memory, so that grouping by it needs no device sync."""
+    scale: float = 1.0
+    """What a sum over this batch is multiplied by to estimate the sum over all the data."""
+    x: Tensor | None = None
+    """(B, ...)"""
+    gold: Tensor | None = None
+    """(B,) known true labels; -1 (NaN for ratings) where unknown."""
+    weight: Tensor | None = None
+    """(L,) how much each label counts."""
+    previous: Tensor | None = None
+    """(L,) in sequences, the tag that the same annotator gave the token before."""
+    lengths: np.ndarray | None = None
+    """In sequences, how many consecutive items each one has."""
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def without_labels(self) -> Batch:
+        """The same items and annotators with no answers, for `Predictive` and simulation."""
+        return replace(self, label=None)
+
+    def per_item(self, values: Tensor) -> Tensor:
+        """Weighted sums of per-label values: (L, ...) -> (B, ...)."""
+        if self.weight is not None:
+            values = values * self.weight.view(-1, *[1] * (values.dim() - 1))
+        return values.new_zeros((len(self), *values.shape[1:])).index_add(0, self.item, values)
+
+
+def to_device(array: np.ndarray, device: torch.device) -> Tensor:
+    """A host array as a tensor on `device`, with floats in the default precision. Does not wait."""
+    tensor = torch.from_numpy(np.require(array, requirements=["C", "W"]))
+    dtype = torch.get_default_dtype() if tensor.is_floating_point() else tensor.dtype
+    return tensor.to(device, dtype, non_blocking=True)
+
+
+def spans(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """The ranges `starts[i] : starts[i] + counts[i]`, joined."""
+    return np.repeat(starts - (np.cumsum(counts) - counts), counts) + np.arange(counts.sum())
+
+
+class CrowdData:
+    """The training data on one device.
+
+    `x` has one row per item in the order of `annotations.item_ids`, as has `gold` (-1 or NaN where
+    unknown). `weight` and `previous` have one entry per label. With `lengths`, runs of that many
+    consecutive items are sequences: they stay together, and batch sizes count sequences.
+    """
+
+    def __init__(
+        self,
+        annotations: Annotations,
+        x: FeatureSource | Tensor | np.ndarray | None = None,
+        gold: np.ndarray | None = None,
+        *,
+        weight: np.ndarray | None = None,
+        previous: np.ndarray | None = None,
+        lengths: np.ndarray | None = None,
+        device: torch.device | str = "cpu",
+    ) -> None:
+        self.annotations = annotations
+        self.sizes = Sizes.of(annotations)
+        self.device = torch.device(device)
+        if isinstance(x, np.ndarray | Tensor):
+            x = TensorSource(torch.as_tensor(x, dtype=torch.get_default_dtype()))
+        for name, rows in (("x", x), ("gold", gold)):
+            if rows is not None and len(rows) != annotations.n_items:
+                raise InputError(f"{name} has {len(rows)} rows for {annotations.n_items} labelled items.")
+        self.x = x
+        self.lengths = lengths
+        self.counts = np.bincount(annotations.item, minlength=annotations.n_items)
+        self.starts = np.cumsum(self.counts) - self.counts
+        self._resident = None if x is None or x.tensor is None else x.tensor.to(self.device)
+        gold_on_device, weight_on_device, previous_on_device = (
+            None if array is None else self._put(np.asarray(array)) for array in (gold, weight, previous)
+        )
+        self.labels = Batch(
+            self.sizes,
+            index=torch.arange(annotations.n_items, device=self.device),
+            item=self._put(annotations.item),
+            annotator=self._put(annotations.annotator),
+            label=self._put(annotations.label),
+            host_annotator=annotations.annotator,
+            gold=gold_on_device,
+            weight=weight_on_device,
+            previous=previous_on_device,
+            lengths=lengths,
+        )
+        """Every label and no features."""
+
+    def __len__(self) -> int:
+        """The number of items, or of sequences."""
+        return self.sizes.n_items if self.lengths is None else len(self.lengths)
+
+    def replace(self, *, features: bool = True, **changes: Tensor | None) -> CrowdData:
+        """A view of this data with other `gold`, `weight` or `previous` tensors, or with no features."""
+        other = object.__new__(type(self))
+        other.__dict__.update(self.__dict__, labels=replace(self.labels, **changes))  # type: ignore[arg-type]
+        if not features:
+            other.x = other._resident = None
+        return other
+
+    def full(self) -> Batch:
+        """All the data as one batch."""
+        if self.x is None:
+            return self.labels
+        x = self._resident if self._resident is not None else self.features(np.arange(self.sizes.n_items))
+        return replace(self.labels, x=x)
+
+    def features(self, items: np.ndarray) -> Tensor | None:
+        if self._resident is not None:
+            return self._resident.index_select(0, self._put(items))
+        return None if self.x is None else self.x.take(items).to(self.device, non_blocking=True)
+
+    def batch(self, rows: np.ndarray, among: int | None = None) -> Batch:
+        """The given items (or sequences), standing in for `among` of them: by default for all."""
+        items, lengths = rows, None
+        if self.lengths is not None:
+            lengths = self.lengths[rows]
+            items = spans((np.cumsum(self.lengths) - self.lengths)[rows], lengths)
+        counts = self.counts[items]
+        host_picks = spans(self.starts[items], counts)
+        index, picks, whole = self._put(items), self._put(host_picks), self.labels
+        return Batch(
+            self.sizes,
+            index=index,
+            item=self._put(np.repeat(np.arange(len(items)), counts)),
+            annotator=whole.annotator.index_select(0, picks),
+            label=_pick(whole.label, picks),
+            host_annotator=whole.host_annotator[host_picks],
+            scale=(among or len(self)) / len(rows),
+            x=self.features(items),
+            gold=_pick(whole.gold, index),
+            weight=_pick(whole.weight, picks),
+            previous=_pick(whole.previous, picks),
+            lengths=lengths,
+        )
+
+    def split(
+        self, batch_size: int, rng: np.random.Generator | None = None, rows: np.ndarray | None = None
+    ) -> list[np.ndarray]:
+        """One pass over `rows` (default: all) in parts of nearly equal size, shuffled if `rng` is given.
+
+        Equal sizes mean that no last batch of one item upsets batch normalisation or the gradient.
+        """
+        rows = np.arange(len(self)) if rows is None else rows
+        if len(rows) <= batch_size:
+            return [rows]
+        return np.array_split(rows if rng is None else rng.permutation(rows), -(-len(rows) // batch_size))
+
+    def batches(
+        self, batch_size: int, rng: np.random.Generator | None = None, rows: np.ndarray | None = None
+    ) -> Iterator[Batch]:
+        """The batches of one pass, as `split` cuts it."""
+        if rows is None and len(self) <= batch_size:
+            yield self.full()
+            return
+        for part in self.split(batch_size, rng, rows):
+            yield self.batch(part, None if rows is None else len(rows))
+
+    def _put(self, array: np.ndarray) -> Tensor:
+        return to_device(array, self.device)
+
+
+def _pick(values: Tensor | None, rows: Tensor) -> Tensor | None:
+    return None if values is None else values.index_select(0, rows)

@@ -1,0 +1,134 @@
+"""A classifier learned from crowd labels."""
+
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.utils import Tags
+from torch import nn
+
+from pplcrowd.data.annotations import as_annotations
+from pplcrowd.data.features import align, as_features, item_ids, take
+from pplcrowd.data.ids import match_classes
+from pplcrowd.errors import InputError
+from pplcrowd.estimators.base import Callback, CrowdEstimator
+from pplcrowd.models.annotator import AnnotatorModel
+from pplcrowd.models.priors import PerAnnotator
+from pplcrowd.results.tables import most_likely, prediction_table
+
+
+class CrowdClassifier(CrowdEstimator):
+    """Infers the true labels, each annotator's reliability and a classifier for new items, together.
+
+    Args:
+        method: a name from `pplcrowd methods`, or an `AnnotatorModel` of your own.
+        inference: "map", "svi", "em" or "nuts". "svi" and "nuts" give intervals and a posterior.
+        likelihood: "joint" or "per-label"; see `CrowdModel`.
+        loss: "ce", or "sl" or "gce", which wrong labels pull on less.
+        network: your own feature extractor h(x). It is copied, not changed.
+        encoder: a pretrained model, by name or folder, that embeds texts or images once.
+        hidden, dropout: the default network's layer widths and dropout.
+        epochs, batch_size, learning_rate, weight_decay, optimizer: training; "adam" or "sgd".
+        prior_accuracy, prior_strength: "annotators are right this often, a belief worth this many labels".
+            Each is a number, or a mapping from annotator ids to numbers.
+        device: a torch device; "auto" takes CUDA where there is one.
+        mixed_precision: run the network in 16 bits while training.
+        checkpoint: a folder in which the fit keeps its progress, and from which it resumes.
+        random_state: the seed.
+        verbose: show progress bars.
+
+    None leaves an argument to the method. After `fit`, see `items_`, `annotators_`, `confusions_`,
+    `classes_`, `history_`, `details_` and `to_arviz()`.
+    """
+
+    _task = "classification"
+
+    def __init__(
+        self,
+        method: str | AnnotatorModel = "auto",
+        *,
+        inference: str | None = None,
+        likelihood: str | None = None,
+        loss: str = "ce",
+        network: nn.Module | None = None,
+        encoder: str | Path | None = None,
+        hidden: tuple[int, ...] | None = None,
+        dropout: float | None = None,
+        epochs: int | None = None,
+        batch_size: int | None = None,
+        learning_rate: float | None = None,
+        weight_decay: float | None = None,
+        optimizer: str = "adam",
+        prior_accuracy: PerAnnotator = None,
+        prior_strength: PerAnnotator = None,
+        device: Any = "auto",
+        mixed_precision: bool = False,
+        checkpoint: str | Path | None = None,
+        random_state: Any = None,
+        verbose: bool = False,
+    ) -> None:
+        self.method = method
+        self.inference = inference
+        self.likelihood = likelihood
+        self.loss = loss
+        self.network = network
+        self.encoder = encoder
+        self.hidden = hidden
+        self.dropout = dropout
+        self.epochs = epochs
+        self.batch_size = batch_size
+        self.learning_rate = learning_rate
+        self.weight_decay = weight_decay
+        self.optimizer = optimizer
+        self.prior_accuracy = prior_accuracy
+        self.prior_strength = prior_strength
+        self.device = device
+        self.mixed_precision = mixed_precision
+        self.checkpoint = checkpoint
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(
+        self, X: Any, y: Any, gold: Any = None, *, start_from: Any = None, callback: Callback | None = None
+    ) -> Self:
+        """Fit to features `X` and crowd labels `y`: `Annotations`, a long DataFrame or a wide matrix.
+
+        `gold` gives known true labels for some items. `start_from` is an earlier fit or its run folder.
+        `callback(estimator, record)` runs after each epoch of a network, with an estimator that can predict.
+        """
+        if X is None:
+            raise InputError("CrowdClassifier needs features X. With labels alone, use Aggregator.")
+        return self._fit(X, y, gold, start_from, callback)
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """(n, C) probabilities, in the order of `classes_`."""
+        probabilities = self._apply(X, lambda model, x: model.predictor.classify(x)[0].exp())
+        return probabilities / probabilities.sum(1, keepdims=True)
+
+    def predict(self, X: Any) -> np.ndarray:
+        best = most_likely(self.predict_proba(X))
+        return self.classes_[best]
+
+    def predict_table(self, X: Any) -> pd.DataFrame:
+        """label, confidence and p_<class>, by the items' ids where `X` has them."""
+        X = as_features(X)
+        probabilities, ids = self.predict_proba(X), item_ids(X)
+        return prediction_table(
+            pd.RangeIndex(len(probabilities)) if ids is None else ids, self.classes_, probabilities
+        )
+
+    def score(self, X: Any, y: Any) -> float:
+        """The share of the labels in `y` that the predictions agree with. For true labels, the accuracy."""
+        labels, X = as_annotations(y), as_features(X)
+        predicted = most_likely(self.predict_proba(take(X, align(X, labels)[0])))
+        assert labels.classes is not None
+        return float(
+            np.mean(predicted[labels.item] == match_classes(labels.classes, self.classes_)[labels.label])
+        )
+
+    def __sklearn_tags__(self) -> Tags:
+        # Not tagged as a classifier: scikit-learn would stratify its folds, which fails on a wide y.
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = tags.input_tags.sparse = tags.input_tags.allow_nan = True
+        return tags

@@ -1,0 +1,123 @@
+"""What a named method is, what it is given and what it gives back."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from torch import Tensor, nn
+
+from pplcrowd.data.batch import CrowdData, Sizes
+from pplcrowd.errors import CrowdWarning
+from pplcrowd.estimators.settings import Settings
+from pplcrowd.inference.loop import Trainer
+from pplcrowd.inference.scope import Values
+from pplcrowd.inference.two_stage import Schedule
+from pplcrowd.models.networks import feature_extractor
+from pplcrowd.models.predictors import Classifier
+from pplcrowd.results.result import Findings, Result
+
+HIDDEN = (128,)
+DROPOUT = 0.5
+
+
+@dataclass(frozen=True)
+class Parts:
+    """All that a method needs to make its untrained model, at `fit` and again at `load`."""
+
+    sizes: Sizes
+    settings: Settings
+    example: Tensor | None
+    """A batch of features on the device; None without features."""
+    choices: dict[str, Any] = field(default_factory=dict)
+    """JSON values that the fit settled on and that shape the model."""
+
+    def extractor(self) -> tuple[nn.Module, int]:
+        """A fresh h(x) and its width."""
+        assert self.example is not None
+        settings = self.settings
+        hidden = HIDDEN if settings.hidden is None else settings.hidden
+        dropout = DROPOUT if settings.dropout is None else settings.dropout
+        return feature_extractor(settings.network, self.example, hidden, dropout)
+
+    def classifier(self) -> Classifier:
+        return Classifier(*self.extractor(), self.sizes.n_classes)
+
+
+@dataclass(frozen=True)
+class Fitted:
+    findings: Findings
+    model: nn.Module | None = None
+    """Has the state dict of `Method.build`'s. A classifier's has `predictor.classify(x)`."""
+    latents: Values = field(default_factory=dict)
+    """The centre of the model's latents, where it is needed after `load`."""
+    choices: dict[str, Any] = field(default_factory=dict)
+    """For `Parts.choices`."""
+
+
+@dataclass(frozen=True)
+class Method:
+    """One row of the table of methods."""
+
+    name: str
+    summary: str
+    fit: Callable[["Problem"], Fitted]
+    build: Callable[[Parts], nn.Module | None]
+    with_features: tuple[str, ...]
+    """The kinds of inference that it takes, the default first. Empty if it takes no features."""
+    without_features: tuple[str, ...] = ()
+    """The same without features. Empty if it needs them."""
+    options: tuple[str, ...] = ()
+    """Which of "likelihood", "loss" and "prior" mean something to it. Setting another is an error."""
+    counts: bool = False
+    """Whether it reads word counts, which must then not be scaled."""
+
+
+@dataclass
+class Problem:
+    """One fit's checked input."""
+
+    method: Method
+    inference: str
+    settings: Settings
+    data: CrowdData
+    parts: Parts
+    trainer: Trainer
+    earlier: Result | None = None
+    """The run to start from, if any."""
+    earlier_model: nn.Module | None = None
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def build(self, **choices: Any) -> Any:
+        """The method's untrained model on the device, its predictor the earlier run's where that fits."""
+        model = self.method.build(replace(self.parts, choices=choices))
+        if model is None:
+            return None
+        old, new = (getattr(each, "predictor", None) for each in (self.earlier_model, model))
+        if old is not None and new is not None and _shapes(old) == _shapes(new):
+            new.load_state_dict(old.state_dict())
+        return model.to(self.data.device)
+
+    def schedule(self, network: bool = True, **defaults: Any) -> Schedule:
+        """The usual schedule, then the method's own `defaults`, then what the user set."""
+        settings = self.settings
+        schedule = replace(Schedule.default(self.data, settings.batch_size, network), **defaults)
+        if self.earlier is not None:
+            schedule = replace(schedule, epochs=max(3, schedule.epochs // 2))
+        rate = "learning_rate" if network else "latent_rate"
+        stated = {
+            "epochs": settings.epochs,
+            "batch_size": settings.batch_size,
+            rate: settings.learning_rate,
+            "weight_decay": settings.weight_decay,
+        }
+        return replace(schedule, **{name: value for name, value in stated.items() if value is not None})  # type: ignore[arg-type]
+
+    def warn(self, message: str) -> None:
+        self.warnings.append(message)
+        warnings.warn(message, CrowdWarning, stacklevel=2)
+
+
+def _shapes(module: nn.Module) -> dict[str, tuple[int, ...]]:
+    return {name: tuple(tensor.shape) for name, tensor in module.state_dict().items()}

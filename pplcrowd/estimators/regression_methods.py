@@ -1,0 +1,5 @@
+"""Methods for ratings."""
+
+from pplcrowd.estimators.problem import Method
+
+METHODS: list[Method] = []

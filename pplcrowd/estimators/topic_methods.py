@@ -1,0 +1,5 @@
+"""Topic models."""
+
+from pplcrowd.estimators.problem import Method
+
+METHODS: list[Method] = []

@@ -1,0 +1,92 @@
+"""Running a model without touching the user's Pyro state or random numbers."""
+
+from collections.abc import Container, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import pyro
+import torch
+from pyro.poutine.messenger import Messenger
+from pyro.poutine.util import site_is_subsample
+from torch import Tensor
+
+from pplcrowd.errors import InputError
+
+Values = Mapping[str, Tensor]
+"""A value for each continuous latent, by site name. Item-level ones have a row for every item."""
+
+
+@contextmanager
+def isolated(device: torch.device | None = None) -> Iterator[None]:
+    """Keep parameters out of Pyro's global store, skip its checks, and restore the random state after.
+
+    In the global store a second model's parameters would silently never train, and each check of a
+    distribution's arguments is a device sync. The setting is never left on, as it breaks stock `SVI.step`.
+    """
+    gpus = [device] if device is not None and device.type == "cuda" else []
+    with (
+        pyro.settings.context(module_local_params=True),
+        pyro.validation_enabled(False),
+        torch.random.fork_rng(gpus),
+    ):
+        yield
+
+
+def seed_torch(seed: int, device: torch.device) -> None:
+    """Seed the generators that `isolated` restores, and no others."""
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        with torch.cuda.device(device):
+            torch.cuda.manual_seed(seed)
+    elif device.type == "mps":
+        torch.mps.manual_seed(seed)
+
+
+def resolve_device(name: str | torch.device) -> torch.device:
+    if name == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        return torch.empty(0, device=name).device
+    except (RuntimeError, AssertionError, ImportError, TypeError) as error:
+        reason = str(error).splitlines()[0]
+        raise InputError(
+            f"The device {str(name)!r} is not available ({reason}). Try 'cpu' or 'auto'."
+        ) from None
+
+
+def is_per_item(site: Mapping[str, Any]) -> bool:
+    return any(frame.name == "items" for frame in site["cond_indep_stack"])
+
+
+class Given(Messenger):
+    """Runs a model with its latents set to `values`. Item-level ones are cut to the rows `index`, if given."""
+
+    def __init__(self, values: Values, index: Tensor | None = None) -> None:
+        super().__init__()
+        self.values, self.index = values, index
+
+    def _pyro_sample(self, msg: dict[str, Any]) -> None:
+        if msg["name"] in self.values:
+            value = self.values[msg["name"]]
+            msg["value"] = value if self.index is None or not is_per_item(msg) else value[self.index]
+            msg["is_observed"] = True
+
+
+class LogJoint(Given):
+    """Also adds up the log density in `total`, but for the sites in `constant`.
+
+    Unlike the stock ELBOs it reads no number back from the device.
+    """
+
+    def __init__(self, values: Values, constant: Container[str] = ()) -> None:
+        super().__init__(values)
+        self.constant = constant
+        self.total: Any = 0.0
+
+    def _pyro_post_sample(self, msg: dict[str, Any]) -> None:
+        if msg["name"] in self.constant or site_is_subsample(msg) or msg["mask"] is False:
+            return
+        log_prob = msg["fn"].log_prob(msg["value"])
+        if isinstance(msg["mask"], Tensor):
+            log_prob = log_prob.masked_fill(~msg["mask"], 0)
+        self.total = self.total + (log_prob * msg["scale"]).sum()

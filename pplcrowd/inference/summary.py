@@ -1,0 +1,143 @@
+"""What a fitted `CrowdModel` says about items and annotators."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pplcrowd.data.batch import Batch, CrowdData, to_device
+from pplcrowd.inference.scope import Given, Values, isolated
+from pplcrowd.models.crowd import CrowdModel
+from pplcrowd.models.predictors import Classifier, FixedPredictor
+
+_CELLS = 4_000_000  # numbers in the largest temporary of one evaluation batch
+_AVERAGED_CELLS = 2_000_000  # transition cells that go into one draw's item-averaged confusions
+
+
+def evaluation_batches(data: CrowdData, per_label: int) -> Iterator[Batch]:
+    """The data in order, in batches sized for `per_label` numbers a label."""
+    size = max(1, _CELLS * len(data) // (data.annotations.n_labels * per_label))
+    if data.x is not None:
+        size = min(size, max(2, _CELLS // 4 // max(1, int(np.prod(data.x.shape)))))
+    return data.batches(size)
+
+
+@contextmanager
+def fixed_classifier(model: CrowdModel, data: CrowdData) -> Iterator[CrowdData]:
+    """Run the classifier once and let its outputs stand in for it. Gives the data, less the features."""
+    if not isinstance(model.predictor, Classifier):
+        yield data.replace(features=False)
+        return
+    log_probs, hidden = [], []
+    with isolated(data.device), torch.no_grad():
+        for batch in evaluation_batches(data, 1):
+            outputs = model.eval().predictor(batch)
+            log_probs.append(outputs[0])
+            if model.annotators.needs_features:
+                hidden.append(outputs[1])
+    with model.predicting_with(FixedPredictor(torch.cat(log_probs), torch.cat(hidden) if hidden else None)):
+        yield data.replace(features=False)
+
+
+def label_cost(model: CrowdModel, data: CrowdData) -> int:
+    """About how many numbers `log_prob` makes for one label."""
+    return data.sizes.n_classes ** (2 if model.annotators.varies_by_item else 1)
+
+
+def log_joints(model: CrowdModel, data: CrowdData, values: Values) -> Tensor:
+    """(N, C) log p(t, labels | x) under the joint likelihood, for one draw of the latents."""
+    parts = []
+    with isolated(data.device), torch.no_grad():
+        for batch in evaluation_batches(data, label_cost(model, data)):
+            with Given(values, batch.index):
+                parts.append(model.log_joint(*model.before_labels(batch)))
+    return torch.cat(parts)
+
+
+def true_label_posterior(model: CrowdModel, data: CrowdData, draws: Iterable[Values]) -> Tensor:
+    """(N, C) p(t | x, labels), averaged over draws of the latents."""
+    total = torch.zeros(data.sizes.n_items, data.sizes.n_classes, device=data.device)
+    with fixed_classifier(model, data) as labels:
+        for values in draws:
+            total += log_joints(model, labels, values).softmax(-1)
+    return total / total.sum(1, keepdim=True)
+
+
+class Reliability:
+    """Turns one draw of the latents into each annotator's confusion matrix and accuracy.
+
+    Accuracy is the diagonal weighted by the classes' prevalence. Where transitions differ between
+    items, both are averages over the items that the annotator labelled (a fixed sample of them, on large
+    data), row i weighted by the chance that the item is of class i. Use it under `fixed_classifier`.
+    """
+
+    def __init__(self, model: CrowdModel, data: CrowdData, probabilities: Tensor) -> None:
+        self.model, self.device, self.sizes = model, data.device, data.sizes
+        self.averaged = model.annotators.varies_by_item
+        self.prevalence = probabilities.mean(0)
+        cells = data.sizes.n_classes**2
+        most = max(1, _AVERAGED_CELLS // (cells * data.sizes.n_annotators)) if self.averaged else 1
+        picks = _some_of_each(
+            data.annotations.annotator,
+            most if len(data.labels.item) * cells > _AVERAGED_CELLS or not self.averaged else None,
+        )
+        parts = np.array_split(picks, -(-len(picks) * cells // _CELLS)) if self.averaged else [picks]
+        self.batches = [
+            pairs(data, data.annotations.item[p], data.annotations.annotator[p]) for p in parts if len(p)
+        ]
+        # The floor gives a row to classes that an annotator never met.
+        self.weights = [probabilities[batch.index] + 1e-6 for batch in self.batches]
+        self.cost = len(picks) * cells
+
+    def __call__(self, values: Values) -> tuple[Tensor, Tensor]:
+        """(R, C, C) and (R,)."""
+        if not self.averaged:
+            confusions = transitions(self.model, self.batches[0], values)
+            prevalence = values.get("predictor.prevalence", self.prevalence)
+            return confusions, confusions.diagonal(dim1=1, dim2=2) @ prevalence
+        n_classes = self.sizes.n_classes
+        counts = self.prevalence.new_zeros(self.sizes.n_annotators, n_classes, n_classes)
+        for batch, weight in zip(self.batches, self.weights, strict=True):
+            counts.index_add_(
+                0, batch.annotator, weight.unsqueeze(-1) * transitions(self.model, batch, values)
+            )
+        accuracy = counts.diagonal(dim1=1, dim2=2).sum(1) / counts.sum((1, 2))
+        return counts / counts.sum(-1, keepdim=True), accuracy
+
+
+def pairs(data: CrowdData, items: np.ndarray, annotators: np.ndarray) -> Batch:
+    """A batch without answers that has one row for each (item, annotator) pair, labelled or not."""
+    return replace(
+        data.labels,
+        index=to_device(items, data.device),
+        item=torch.arange(len(items), device=data.device),
+        annotator=to_device(annotators, data.device),
+        host_annotator=annotators,
+        label=None,
+        gold=None,
+        weight=None,
+        previous=None,
+    )
+
+
+def transitions(model: CrowdModel, batch: Batch, values: Values) -> Tensor:
+    """(L, C, C) p(y = j | t = i, x, r) for the batch's pairs. Call it inside `isolated`."""
+    with torch.no_grad(), Given(values, batch.index):
+        return model.annotators.log_transition(model.before_labels(batch)[1]).exp()
+
+
+def _some_of_each(annotator: np.ndarray, most: int | None) -> np.ndarray:
+    """Positions of up to `most` labels of each annotator, evenly spaced, in the annotators' order."""
+    order = np.argsort(annotator.astype(np.min_scalar_type(annotator.max())), kind="stable")
+    if most is None:
+        return order
+    counts = np.bincount(annotator)
+    taken = np.minimum(counts, most)
+    rank = np.arange(taken.sum()) - np.repeat(np.cumsum(taken) - taken, taken)
+    return order[
+        np.repeat(np.cumsum(counts) - counts, taken)
+        + rank * np.repeat(counts, taken) // np.repeat(taken, taken)
+    ]

@@ -1,0 +1,125 @@
+"""What an annotator model is: priors, and log p(y | t, ...) for a vector of labels."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from pyro.nn import PyroModule
+from torch import Tensor, nn
+
+from pplcrowd.data.batch import Batch, Sizes, to_device
+
+
+@dataclass(frozen=True)
+class Context:
+    """What the L labels of a batch may be conditioned on. Later releases may add fields."""
+
+    batch: Batch
+    hidden: Tensor | None = None
+    """(B, H) h(x) of the batch's items; `features` gives it per label."""
+    item_latents: Mapping[str, Tensor] = field(default_factory=dict)
+    """(B, ...) draws from `AnnotatorModel.item_priors`; `latent` gives one per label."""
+
+    @property
+    def annotator(self) -> Tensor:
+        """(L,) who gave each label."""
+        return self.batch.annotator
+
+    @property
+    def item(self) -> Tensor:
+        """(L,) the number of each label's item in the whole data."""
+        return self.batch.index[self.batch.item]
+
+    @property
+    def features(self) -> Tensor:
+        """(L, H) h(x) of each label's item. A model that reads it sets `needs_features`."""
+        return self.per_label(self.item_features)
+
+    @property
+    def item_features(self) -> Tensor:
+        """(B, H) h(x) once per item: cheaper than `features` where a layer does not depend on the annotator."""
+        if self.hidden is None:
+            raise ValueError("There is no h(x) here. A model that reads it must set needs_features = True.")
+        return self.hidden
+
+    @property
+    def previous(self) -> Tensor | None:
+        """(L,) in sequences, the tag that the annotator gave the token before; else None."""
+        return self.batch.previous
+
+    def latent(self, name: str) -> Tensor:
+        """(L, ...) the item-level latent `name` of each label's item."""
+        return self.per_label(self.item_latents[name])
+
+    def per_label(self, values: Tensor) -> Tensor:
+        """Per-item values repeated for each label: (B, ...) -> (L, ...)."""
+        return values.index_select(0, self.batch.item)
+
+    def linear(self, weight: Tensor) -> Tensor:
+        """Each label's annotator's own linear map of h(x): weight (R, O, H) -> (L, O).
+
+        Labels are grouped by annotator for one batched product, in chunks of the mean group size,
+        so that padding at most doubles the work even when one annotator gave most of the labels.
+        """
+        who, hidden = self.batch.host_annotator, self.item_features
+        order = np.argsort(who, kind="stable")
+        present, first, counts = np.unique(who[order], return_index=True, return_counts=True)
+        width = -(-len(who) // len(present))
+        chunks = -(-counts // width)
+        slot = np.empty(len(who), dtype=np.int64)
+        slot[order] = np.repeat((np.cumsum(chunks) - chunks) * width - first, counts) + np.arange(len(who))
+        slots, owners = to_device(slot, hidden.device), to_device(np.repeat(present, chunks), hidden.device)
+        rows = slots.new_zeros(len(owners) * width).index_copy_(0, slots, self.batch.item)
+        padded = hidden.index_select(0, rows).view(len(owners), width, -1)
+        product = torch.bmm(weight.index_select(0, owners), padded.transpose(1, 2))
+        return product.transpose(1, 2).flatten(0, 1).index_select(0, slots)
+
+
+class AnnotatorModel(PyroModule):
+    """How annotators turn a true label t into a given label y.
+
+    A subclass writes `build` and `log_prob`. It knows nothing of plates, batching or enumeration.
+    Fits start from the priors' means, which should therefore favour the right answer.
+    """
+
+    needs_features: ClassVar[bool] = False
+    """Whether `log_prob` reads h(x)."""
+    dims: ClassVar[Mapping[str, tuple[str, ...]]] = {}
+    """Names of each latent's axes in ArviZ: "annotator", "item", "true_class", "given_class" or others."""
+    sizes: Sizes
+    first_stage: bool = False
+    """True while training holds the `second_stage` weights at their start, so that their work can be skipped."""
+
+    def build(self, sizes: Sizes) -> None:
+        """Set the priors (`PyroSample` attributes) and any weights, now that the sizes are known."""
+        raise NotImplementedError
+
+    def log_prob(self, label: Tensor, context: Context) -> Tensor:
+        """log p(y = label[l] | t = c, ...): (L,) -> (L, C)."""
+        raise NotImplementedError
+
+    def item_priors(self) -> Mapping[str, Any]:
+        """Distributions of latents that each item has one of, by name; see `Context.latent`."""
+        return {}
+
+    @property
+    def varies_by_item(self) -> bool:
+        """Whether one annotator's transitions differ between items. Override it if you read `context.item`."""
+        return self.needs_features or bool(self.item_priors())
+
+    def log_transition(self, context: Context) -> Tensor:
+        """(L, C, C) log p(y = j | t = i, ...) for every j. Override it only for speed."""
+        answers = (torch.full_like(context.annotator, given) for given in range(self.sizes.n_classes))
+        return torch.stack([self.log_prob(label, context) for label in answers], dim=-1)
+
+    def log_marginal(self, label: Tensor, log_prior: Tensor, context: Context) -> Tensor:
+        """(L,) log p(y | x) of each label on its own, from log p(t | x) of shape (L, C)."""
+        return torch.logsumexp(log_prior + self.log_prob(label, context), dim=-1)
+
+    def second_stage(self) -> Iterator[nn.Parameter]:
+        """Weights that two-stage training holds still at first, and then trains with the latents frozen."""
+        return iter(())

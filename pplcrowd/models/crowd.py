@@ -1,0 +1,168 @@
+"""The graphical model that every probabilistic classification method is a case of."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from typing import Any
+
+import pyro
+import pyro.distributions as dist
+import torch
+from pyro import poutine
+from pyro.nn import PyroModule, pyro_method
+from pyro.ops.indexing import Vindex
+from torch import Tensor, nn
+
+from pplcrowd.data.batch import Batch, Sizes
+from pplcrowd.errors import InputError
+from pplcrowd.models.annotator import AnnotatorModel, Context
+from pplcrowd.models.predictors import Predictor, Prevalence
+
+LIKELIHOODS = ("joint", "per-label")
+RULED_OUT = -1e9
+"""The log of 0, kept finite so that gradients are."""
+
+
+class CrowdModel(PyroModule):
+    """x → t → y_r, and x → y_r: Fig. 1 of Li, Sun and Li (2022). Call it on a `Batch`.
+
+    - `likelihood="joint"` (Eq. 1): an item's annotators share one true label, log Σ_t p(t|x) Π_r p(y_r|t,x).
+    - `likelihood="per-label"` (Eq. 6): it is summed out for each label, Σ_r log Σ_t p(t|x) p(y_r|t,x).
+
+    The true label is the enumerated site "true_label"; hide it from an autoguide with `poutine.block`.
+    With `collapsed=True` the same sum is taken in closed form, which is faster and needs no enumeration.
+    Gold labels clamp the true label. A batch without labels gets them simulated, at the site "label".
+    """
+
+    def __init__(
+        self,
+        predictor: Predictor,
+        annotators: AnnotatorModel,
+        likelihood: str = "joint",
+        collapsed: bool = False,
+    ) -> None:
+        super().__init__()
+        if likelihood not in LIKELIHOODS:
+            raise InputError(f"likelihood must be 'joint' or 'per-label', not {likelihood!r}.")
+        if likelihood == "per-label" and isinstance(predictor, Prevalence):
+            raise InputError(
+                "Without features the per-label likelihood never compares two labels of one item, "
+                "so it can learn nothing about annotators. Use likelihood='joint'."
+            )
+        if annotators.needs_features and not predictor.n_hidden:
+            raise InputError(f"{type(annotators).__name__} reads the items' features, and there are none.")
+        self.predictor, self.annotators = predictor, annotators
+        self.likelihood, self.collapsed = likelihood, collapsed
+        self.sizes: Sizes | None = None
+
+    def build(self, sizes: Sizes, device: torch.device | str = "cpu") -> "CrowdModel":
+        """Make the annotators' priors and weights. The first call on a batch does this if you have not."""
+        self.sizes = self.annotators.sizes = replace(sizes, n_hidden=self.predictor.n_hidden)
+        with torch.device(device):  # a prior made of plain tensors would ignore a later .to()
+            self.annotators.build(self.sizes)
+        return self.to(device)
+
+    def forward(self, batch: Batch) -> Tensor | None:
+        items = self.create_plates(batch)
+        log_prior, context = self.before_labels(batch, items)
+        if batch.label is None:
+            return self._simulate(log_prior, context, items)
+        if self.collapsed:
+            if self.likelihood == "joint":
+                log_likelihood = self.log_joint(log_prior, context).logsumexp(-1)
+            else:
+                log_likelihood = batch.per_item(self.log_marginals(log_prior, context))
+            with items:
+                pyro.factor("labels", log_likelihood)
+        elif self.likelihood == "joint":
+            with items:
+                _enumerate(log_prior, clamp(self.evidence(context), batch.gold))
+        else:
+            evidence = self.annotators.log_prob(batch.label, context)
+            gold = None if batch.gold is None else context.per_label(batch.gold)
+            scale = batch.scale if batch.weight is None else batch.scale * batch.weight
+            with pyro.plate("given", len(evidence), dim=-1), poutine.scale(scale=scale):
+                _enumerate(context.per_label(log_prior), clamp(evidence, gold))
+        return None
+
+    def create_plates(self, batch: Batch) -> Any:
+        """The item plate. Pass this to an autoguide when the annotator model has item-level latents."""
+        size = round(batch.scale * len(batch))
+        return pyro.plate("items", size, subsample=batch.index, dim=-1)
+
+    @pyro_method
+    def before_labels(self, batch: Batch, items: Any = None) -> tuple[Tensor, Context]:
+        """Draw every continuous latent; give log p(t | x), (B, C), and what the labels depend on."""
+        if self.sizes is None:
+            self.build(batch.sizes, batch.index.device)
+        draw_priors(self)
+        log_prior, hidden = self.predictor(batch)
+        with nullcontext() if log_prior.device.type == "cpu" else torch.device(log_prior.device):
+            priors = self.annotators.item_priors()
+        latents = {}
+        if priors:
+            with items or self.create_plates(batch):
+                latents = {name: pyro.sample(name, prior) for name, prior in priors.items()}
+        return log_prior, Context(batch, hidden, latents)
+
+    def evidence(self, context: Context) -> Tensor:
+        """(B, C) Σ_r log p(y_r | t, x)."""
+        batch = context.batch
+        return batch.per_item(self.annotators.log_prob(_labels(batch), context))
+
+    def log_joint(self, log_prior: Tensor, context: Context) -> Tensor:
+        """(B, C) log p(t, labels | x). Its softmax is the posterior of the true label."""
+        return clamp(log_prior + self.evidence(context), context.batch.gold)
+
+    def log_marginals(self, log_prior: Tensor, context: Context) -> Tensor:
+        """(L,) the per-label likelihood's terms."""
+        clamped = context.per_label(clamp(log_prior, context.batch.gold))
+        return self.annotators.log_marginal(_labels(context.batch), clamped, context)
+
+    @contextmanager
+    def predicting_with(self, predictor: Predictor) -> Iterator[None]:
+        """Stand another predictor in, such as the classifier's own outputs computed once."""
+        # Assigning the attribute would make Pyro rename, and refuse, modules that have already run.
+        own, self._modules["predictor"] = self._modules["predictor"], predictor
+        try:
+            yield
+        finally:
+            self._modules["predictor"] = own
+
+    def _simulate(self, log_prior: Tensor, context: Context, items: Any) -> Tensor:
+        with items:
+            truth = pyro.sample("true_label", dist.Categorical(logits=clamp(log_prior, context.batch.gold)))
+        transition = self.annotators.log_transition(context)
+        label_rows = torch.arange(len(transition), device=transition.device)
+        with pyro.plate("given", len(transition), dim=-1):
+            return pyro.sample(
+                "label", dist.Categorical(logits=transition[label_rows, context.per_label(truth)])
+            )
+
+
+def draw_priors(model: nn.Module) -> None:
+    """Read every `PyroSample` now. One first read inside the item plate would be expanded and scaled."""
+    for module in model.modules():
+        for name in module.__dict__.get("_pyro_samples", ()):
+            getattr(module, name)
+
+
+def clamp(log_probs: Tensor, gold: Tensor | None) -> Tensor:
+    """Rule out every class but the gold one, in the rows that have one."""
+    if gold is None:
+        return log_probs
+    gold = gold.unsqueeze(-1)
+    other = (gold >= 0) & (gold != torch.arange(log_probs.shape[-1], device=gold.device))
+    return log_probs.masked_fill(other, RULED_OUT)
+
+
+def _labels(batch: Batch) -> Tensor:
+    if batch.label is None:
+        raise InputError("This batch has no labels.")
+    return batch.label
+
+
+def _enumerate(log_prior: Tensor, evidence: Tensor) -> None:
+    # An enumerated site cannot be indexed into a second plate, so it picks from evidence summed beforehand.
+    truth = pyro.sample("true_label", dist.Categorical(logits=log_prior), infer={"enumerate": "parallel"})
+    pyro.factor("labels", Vindex(evidence)[torch.arange(len(evidence), device=evidence.device), truth])

@@ -1,0 +1,71 @@
+"""Feature extractors h(x)."""
+
+import copy
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from pplcrowd.errors import InputError
+
+
+class _Dropout(nn.Dropout):
+    """Dropout from one uniform draw per unit, which on a CPU is several times faster than Bernoulli's."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not self.training or self.p == 0:
+            return input
+        return input * torch.rand_like(input).ge_(self.p).div_(1 - self.p)
+
+
+def mlp(n_inputs: int, hidden: Sequence[int] = (128,), dropout: float = 0.5) -> nn.Sequential:
+    """Dense ReLU layers, each followed by dropout. With no layers the classifier is logistic regression."""
+    layers: list[nn.Module] = [nn.Flatten()]
+    for width in hidden:
+        layers += [nn.Linear(n_inputs, width), nn.ReLU(), _Dropout(dropout)]
+        n_inputs = width
+    return nn.Sequential(*layers)
+
+
+def cnn(
+    n_channels: int = 3,
+    filters: Sequence[int] = (16, 32, 32, 64, 64),
+    hidden: Sequence[int] = (128,),
+    dropout: float = 0.5,
+) -> nn.Sequential:
+    """The paper's five convolutions with ReLU and max-pooling, then dense layers; for images of any size.
+
+    The paper gives no widths. These train on a CPU; pass wider `filters` on a GPU.
+    """
+    layers: list[nn.Module] = []
+    for depth, width in enumerate(filters):
+        layers += [nn.Conv2d(n_channels, width, 3, padding=1, bias=False)]
+        if depth % 2 == 0:  # pooling first leaves a quarter of the work for the next two layers
+            layers += [nn.MaxPool2d(2, ceil_mode=True)]
+        layers += [nn.BatchNorm2d(width), nn.ReLU()]
+        n_channels = width
+    network = nn.Sequential(*layers, nn.AdaptiveAvgPool2d(4), *mlp(n_channels * 16, hidden, dropout))
+    return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def feature_extractor(
+    network: nn.Module | None, example: Tensor, hidden: Sequence[int], dropout: float
+) -> tuple[nn.Module, int]:
+    """A copy of the user's network, or the default for inputs like `example` (a batch), and its width."""
+    shape = example.shape[1:]
+    if network is not None:
+        network = copy.deepcopy(network)
+    elif len(shape) == 3:
+        network = cnn(shape[0], hidden=hidden, dropout=dropout)
+    else:
+        network = mlp(math.prod(shape), hidden, dropout)
+    network.to(example.device).eval()
+    try:
+        with torch.no_grad():
+            output = network(example)
+    except (RuntimeError, ValueError, IndexError) as error:
+        raise InputError(f"The network cannot take items of shape {tuple(shape)}: {error}") from error
+    if not isinstance(output, Tensor) or output.dim() < 2:
+        raise InputError("The network must return one tensor with a row of features for each item.")
+    return network.train(), math.prod(output.shape[1:])

@@ -1,0 +1,68 @@
+"""p(t | x): what is believed about the true label before any annotator is heard."""
+
+from typing import Any
+
+import pyro.distributions as dist
+import torch
+from pyro.nn import PyroModule, PyroSample
+from torch import Tensor, nn
+
+from pplcrowd.data.batch import Batch
+from pplcrowd.errors import InputError
+
+
+class Predictor(PyroModule):
+    """Called on a batch, gives log p(t | x) of shape (B, C), and h(x) of shape (B, `n_hidden`) or None."""
+
+    n_hidden: int = 0
+
+    def forward(self, batch: Batch) -> tuple[Tensor, Tensor | None]:
+        raise NotImplementedError
+
+
+class Prevalence(Predictor):
+    """No features: one vector of class shares, with a flat Dirichlet prior."""
+
+    def __init__(self, n_classes: int) -> None:
+        super().__init__()
+        self.register_buffer("concentration", torch.ones(n_classes))
+
+    @PyroSample
+    def prevalence(self) -> Any:
+        return dist.Dirichlet(self.concentration)
+
+    def forward(self, batch: Batch) -> tuple[Tensor, None]:
+        return self.prevalence.log().expand(len(batch), -1), None
+
+
+class Classifier(Predictor):
+    """The paper's Eq. 7: a softmax layer on h(x) = `network(x)`, which has `n_hidden` features."""
+
+    def __init__(self, network: nn.Module, n_hidden: int, n_classes: int) -> None:
+        super().__init__()
+        self.network, self.n_hidden = network, n_hidden
+        self.head = nn.Linear(n_hidden, n_classes)
+
+    def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        if batch.x is None:
+            raise InputError("A Classifier needs features. Give CrowdData some, or use Prevalence.")
+        return self.classify(batch.x)
+
+    def classify(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """log p(t | x) and h(x) for any items."""
+        hidden = self.network(x).flatten(1).to(self.head.weight.dtype)
+        return self.head(hidden).log_softmax(-1), hidden
+
+
+class FixedPredictor(Predictor):
+    """A classifier that is not trained further: its (N, C) log probabilities, and (N, H) h(x) if needed."""
+
+    def __init__(self, log_probs: Tensor, hidden: Tensor | None = None) -> None:
+        super().__init__()
+        self.n_hidden = 0 if hidden is None else hidden.shape[1]
+        self.register_buffer("log_probs", log_probs, persistent=False)
+        self.register_buffer("hidden", hidden, persistent=False)
+
+    def forward(self, batch: Batch) -> tuple[Tensor, Tensor | None]:
+        hidden = None if self.hidden is None else self.hidden.index_select(0, batch.index)
+        return self.log_probs.index_select(0, batch.index), hidden

@@ -1,0 +1,85 @@
+"""annotations.parquet: one row per label, with its item's gold and content beside it."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pplcrowd.data.annotations import Annotations
+from pplcrowd.data.ids import match_classes, match_ids
+
+_ROWS = 1_000_000  # written and read at a time
+
+
+def write_labels(annotations: Annotations, path: Path) -> None:
+    items, annotators = arrow(annotations.item_ids), arrow(annotations.annotator_ids)
+    classes = None if annotations.classes is None else arrow(pd.Index(annotations.classes))
+    beside = {
+        name: pa.array(series.to_numpy(), from_pandas=True).take(
+            _positions(annotations.item_ids, series.index)
+        )
+        for name, series in (("gold", annotations.gold), ("content", annotations.content))
+        if series is not None and len(series)
+    }
+
+    def rows(part: slice) -> pa.Table:
+        item, label = annotations.item[part], annotations.label[part]
+        columns = {"item": items.take(item), "annotator": annotators.take(annotations.annotator[part])}
+        columns["label"] = pa.array(label) if classes is None else classes.take(label)
+        if "gold" in beside:
+            columns["gold"] = beside["gold"].take(item)
+        if "content" in beside:  # may be long, so it stands on each item's first row only
+            columns["content"] = beside["content"].take(pa.array(item, mask=np.diff(item, prepend=-1) == 0))
+        return pa.table(columns)
+
+    with pq.ParquetWriter(path, rows(slice(1)).schema) as writer:
+        for start in range(0, annotations.n_labels, _ROWS):
+            writer.write_table(rows(slice(start, start + _ROWS)))
+
+
+def read_labels(
+    path: Path,
+    item_ids: pd.Index,
+    annotator_ids: pd.Index,
+    classes: np.ndarray | None,
+    notes: tuple[str, ...],
+) -> Annotations:
+    items, annotators, labels = [], [], []
+    beside: dict[str, list[pd.Series]] = {"gold": [], "content": []}
+    with pq.ParquetFile(path) as file:
+        for chunk in file.iter_batches(_ROWS):
+            frame = chunk.to_pandas(integer_object_nulls=True)
+            items.append(match_ids(frame["item"], item_ids))
+            annotators.append(match_ids(frame["annotator"], annotator_ids))
+            label = frame["label"]
+            labels.append(
+                label.to_numpy(float) if classes is None else match_classes(label, classes, exact=True)
+            )
+            for name in beside.keys() & set(frame.columns):
+                known = frame[name].notna().to_numpy()
+                beside[name].append(frame[name][known].set_axis(item_ids[items[-1][known]]).infer_objects())
+    item, annotator, label = map(np.concatenate, (items, annotators, labels))
+    if min(item.min(), annotator.min(), 0 if classes is None else label.min()) < 0:
+        raise ValueError("it has ids or classes that run.json does not")
+    gold, content = (_once_each(beside[name]) for name in ("gold", "content"))
+    return Annotations(item, annotator, label, item_ids, annotator_ids, classes, gold, content, notes)
+
+
+def _once_each(parts: list[pd.Series]) -> pd.Series | None:
+    if not parts:
+        return None
+    joined = pd.concat(parts)
+    return joined[~joined.index.duplicated()]
+
+
+def _positions(ids: pd.Index, known: pd.Index) -> pa.Array:
+    positions = match_ids(ids, known)
+    return pa.array(positions, mask=positions < 0)
+
+
+def arrow(index: pd.Index) -> Any:
+    array = pa.array(index.array)
+    return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array

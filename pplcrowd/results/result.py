@@ -1,0 +1,52 @@
+"""What a fit found, in the user's own ids and class names."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from pplcrowd.data.annotations import Annotations
+
+
+@dataclass(frozen=True)
+class Findings:
+    """The part of a result that a method works out."""
+
+    items: pd.DataFrame
+    """By item, as labels.csv."""
+    annotators: pd.DataFrame
+    """By annotator, as annotators.csv."""
+    confusions: xr.DataArray | None = None
+    """(annotator, true_class, given_class); None for ratings."""
+    posterior: dict[str, xr.Dataset] | None = None
+    """The ArviZ groups by name; None for a point estimate."""
+    details: dict[str, Any] = field(default_factory=dict)
+    """JSON values on how the method went about it, such as what `auto` chose and why."""
+    extras: dict[str, np.ndarray] = field(default_factory=dict)
+    """Further numeric arrays that a task keeps, such as sentence lengths."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result(Findings):
+    """Everything about a fit but its network. Analyses and the report read this alone."""
+
+    task: str
+    method: str
+    inference: str
+    annotations: Annotations
+    """The labels as fitted. Its `gold` holds the true labels that were given, and its `content` each
+    item's text or image path."""
+    history: pd.DataFrame
+    """stage, epoch, loss."""
+    notes: tuple[str, ...] = ()
+    """What was left out, merged or assumed."""
+    warnings: tuple[str, ...] = ()
+    settings: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def probabilities(self) -> pd.DataFrame:
+        """Items × classes."""
+        classes = [] if self.annotations.classes is None else self.annotations.classes
+        return self.items[[f"p_{name}" for name in classes]].set_axis(classes, axis=1)
