@@ -1,6 +1,6 @@
 """Running a model without touching the user's Pyro state or random numbers."""
 
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -78,14 +78,16 @@ class LogJoint(Given):
     Unlike the stock ELBOs it reads no number back from the device.
     """
 
-    def __init__(self, values: Values, constant: Container[str] = ()) -> None:
+    def __init__(self, values: Values, constant: Iterable[str] = ()) -> None:
         super().__init__(values)
-        self.constant = constant
+        self.counted = set(constant)  # a latent is visited again by each method that reads it
         self.total: Any = 0.0
 
     def _pyro_post_sample(self, msg: dict[str, Any]) -> None:
-        if msg["name"] in self.constant or site_is_subsample(msg) or msg["mask"] is False:
+        if msg["name"] in self.counted or site_is_subsample(msg) or msg["mask"] is False:
             return
+        if msg["name"] in self.values:
+            self.counted.add(msg["name"])
         log_prob = msg["fn"].log_prob(msg["value"])
         if isinstance(msg["mask"], Tensor):
             log_prob = log_prob.masked_fill(~msg["mask"], 0)

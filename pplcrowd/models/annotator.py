@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from inspect import isfunction
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from pyro.nn import PyroModule
+from pyro.nn import PyroModule, pyro_method
 from torch import Tensor, nn
 
 from pplcrowd.data.batch import Batch, Sizes, to_device
@@ -94,6 +95,14 @@ class AnnotatorModel(PyroModule):
     first_stage: bool = False
     """True while training holds the `second_stage` weights at their start, so that their work can be skipped."""
 
+    def __init_subclass__(cls) -> None:
+        # Read outside a `pyro_method`, a PyroSample is silently drawn from its prior, whatever it is
+        # conditioned on. So every log_* method is made one, and a model's author need not know.
+        super().__init_subclass__()
+        for name, member in list(vars(cls).items()):
+            if name.startswith("log_") and isfunction(member):
+                setattr(cls, name, pyro_method(member))
+
     def build(self, sizes: Sizes) -> None:
         """Set the priors (`PyroSample` attributes) and any weights, now that the sizes are known."""
         raise NotImplementedError
@@ -111,6 +120,7 @@ class AnnotatorModel(PyroModule):
         """Whether one annotator's transitions differ between items. Override it if you read `context.item`."""
         return self.needs_features or bool(self.item_priors())
 
+    @pyro_method
     def log_transition(self, context: Context) -> Tensor:
         """(L, C, C) log p(y = j | t = i, ...) for every j. Override it only for speed."""
         answers = (torch.full_like(context.annotator, given) for given in range(self.sizes.n_classes))
