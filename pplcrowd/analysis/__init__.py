@@ -1,0 +1,27 @@
+"""Reading a fit: agreement, scores, whom and what to review, plots, the report, and what to label next.
+
+Whatever takes a `run` takes a fitted estimator or a run folder. Names are imported on first use.
+"""
+
+from importlib import import_module
+from typing import Any
+
+_HOMES = {
+    "classification_scores": "analysis.scores",
+    "krippendorff_alpha": "data.agreement",
+    "regression_scores": "analysis.scores",
+    "span_scores": "data.spans",
+    "suggest": "analysis.next_labels",
+}
+
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f"pplcrowd.{_HOMES[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

@@ -1,0 +1,183 @@
+"""What one more label is expected to tell about an item.
+
+A unit is what goes to an annotator: an item, or a sentence. Annotator number R, one past the last, is a
+newcomer who is taken to be like the crowd.
+"""
+
+from typing import Protocol
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from pplcrowd.data.ids import match_ids
+from pplcrowd.results.result import Result
+
+_TINY = 1e-30
+_VALUES = 1_000_000  # probabilities worked on at once
+_MOST_OUTCOMES = 64
+
+
+class Gain(Protocol):
+    ids: pd.Index
+    """The units."""
+    unit: np.ndarray
+    """(n_labels,) the unit that each label belongs to."""
+    doubt: np.ndarray
+    """(units,) the most that can be gained; 0 where the truth is known."""
+    width: int
+    """How many annotators are worth weighing for one unit."""
+
+    def first(self, units: np.ndarray, annotator: int) -> np.ndarray:
+        """The gain from asking `annotator` about each of `units`, and nobody else."""
+
+    def further(self, unit: int, annotators: np.ndarray) -> np.ndarray:
+        """The gain from asking each of `annotators`, on top of those who were asked already."""
+
+    def ask(self, unit: int, annotator: int) -> None:
+        """Count on an answer that is not known yet."""
+
+
+def gain_of(result: Result) -> Gain:
+    return RatingGain(result) if result.task == "regression" else ClassGain(result)
+
+
+class RatingGain:
+    """The fall in the variance v of the true value: v² / (v + σ²) from a rating with noise σ."""
+
+    width = 128
+
+    def __init__(self, result: Result) -> None:
+        labels, table = result.annotations, result.annotators
+        self.ids, self.unit = labels.item_ids, labels.item
+        noise = table["noise_sd"].to_numpy(float) ** 2
+        usable = noise > 0
+        noise = np.where(usable, noise, np.median(noise[usable]) if usable.any() else labels.label.var() or 1)
+        # The bias is taken off a rating only as well as it is known.
+        noise = noise * (1 + 1 / table["n_labels"].to_numpy())
+        self.noise = np.append(noise, 2 * np.median(noise))
+        variance = result.items["sd"].to_numpy(float) ** 2
+        # The plain mean has no sd, or one of 0, where an item has one rating or all its ratings are equal.
+        unstated = 1 / np.bincount(labels.item, 1 / noise[labels.annotator])
+        self.variance = np.where(variance > 0, variance, unstated) * ~_has_gold(result)
+        self.doubt = self.variance.copy()
+
+    def first(self, units: np.ndarray, annotator: int) -> np.ndarray:
+        variance = self.variance[units]
+        return variance**2 / (variance + self.noise[annotator])
+
+    def further(self, unit: int, annotators: np.ndarray) -> np.ndarray:
+        variance = self.variance[unit]
+        return variance**2 / (variance + self.noise[annotators])
+
+    def ask(self, unit: int, annotator: int) -> None:
+        self.variance[unit] -= self.further(unit, np.array(annotator))
+
+
+class ClassGain:
+    """The mutual information in bits between an answer y and the true label t: H(p π) − Σ_t p_t H(π[t]).
+
+    A unit that has been asked about holds the beliefs that the pending answers could lead to, each with its
+    chance, and a further answer is worth its mean over them. A sentence starts with one belief per token.
+    """
+
+    def __init__(self, result: Result) -> None:
+        labels = result.annotations
+        assert result.confusions is not None
+        self.confusions = result.confusions.to_numpy()
+        self.newcomer = self.confusions.mean(0)
+        self.width = int(np.clip(100_000 // labels.n_classes**2, 32, 128))
+        self.beliefs = _beliefs(result)
+        doubt = np.concatenate([_entropy(part) for part in _parts(self.beliefs)]) * ~_has_gold(result)
+        self.ids, self.unit, self.starts = labels.item_ids, labels.item, np.arange(labels.n_items + 1)
+        if result.task == "tagging":
+            lengths = result.extras["lengths"]
+            self.ids, self.starts = pd.RangeIndex(len(lengths)), np.append(0, np.cumsum(lengths))
+            self.unit = np.repeat(np.arange(len(lengths)), lengths)[labels.item]
+        self.doubt = np.add.reduceat(doubt.astype(float), self.starts[:-1])
+        self.pending: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+
+    def first(self, units: np.ndarray, annotator: int) -> np.ndarray:
+        matrix = self._matrix(annotator)
+        if len(self.ids) == len(self.beliefs):
+            return _information(self.beliefs[units], matrix)
+        lengths = self.starts[units + 1] - self.starts[units]
+        firsts = np.cumsum(lengths) - lengths
+        tokens = np.repeat(self.starts[units] - firsts, lengths) + np.arange(lengths.sum())
+        return np.add.reduceat(_information(self.beliefs[tokens], matrix), firsts)
+
+    def further(self, unit: int, annotators: np.ndarray) -> np.ndarray:
+        chances, beliefs = self._outcomes(unit)
+        matrices = self.confusions.take(annotators, axis=0, mode="clip")
+        matrices[annotators == len(self.confusions)] = self.newcomer
+        return _information(beliefs, matrices) @ chances
+
+    def ask(self, unit: int, annotator: int) -> None:
+        chances, beliefs = self._outcomes(unit)
+        matrix = self._matrix(annotator)
+        chances = (chances[:, None] * (beliefs @ matrix)).ravel()
+        kept = np.flatnonzero(chances > 0)
+        if len(kept) > _MOST_OUTCOMES:  # systematic resampling, with no random number
+            edges = np.cumsum(chances, dtype=float)
+            step = edges[-1] / _MOST_OUTCOMES
+            kept, times = np.unique(
+                edges.searchsorted((np.arange(_MOST_OUTCOMES) + 0.5) * step), return_counts=True
+            )
+            chances[kept] = times * step
+        before, answer = np.divmod(kept, len(matrix))
+        after = beliefs[before] * matrix.T[answer]
+        self.pending[unit] = chances[kept], after / after.sum(1, keepdims=True)
+
+    def _outcomes(self, unit: int) -> tuple[np.ndarray, np.ndarray]:
+        if unit in self.pending:
+            return self.pending[unit]
+        beliefs = self.beliefs[self.starts[unit] : self.starts[unit + 1]]
+        return np.ones(len(beliefs)), beliefs
+
+    def _matrix(self, annotator: int) -> np.ndarray:
+        return self.newcomer if annotator == len(self.confusions) else self.confusions[annotator]
+
+
+def _entropy(probabilities: np.ndarray) -> np.ndarray:
+    return -(probabilities * np.log2(probabilities + _TINY)).sum(-1)
+
+
+def _information(beliefs: np.ndarray, matrices: np.ndarray) -> np.ndarray:
+    """Beliefs (P, C) and confusions (..., C, C) -> (..., P)."""
+    beliefs = beliefs.astype(float)
+    return _entropy(beliefs @ matrices) - _entropy(matrices) @ beliefs.T
+
+
+def _parts(beliefs: np.ndarray) -> list[np.ndarray]:
+    return np.array_split(beliefs, 1 + beliefs.size // _VALUES)
+
+
+def _beliefs(result: Result) -> np.ndarray:
+    """(N, C). Vote shares call a single vote certain, so Bayes' rule on the counted confusions replaces them."""
+    probabilities, labels = result.probabilities.to_numpy(), result.annotations
+    if result.method != "majority-vote":
+        return probabilities
+    assert result.confusions is not None
+    by_answer = np.log(result.confusions.to_numpy() + _TINY).transpose(0, 2, 1).reshape(-1, labels.n_classes)
+    answers = sparse.csr_array(
+        (
+            np.ones(labels.n_labels, by_answer.dtype),
+            (labels.item, labels.annotator * labels.n_classes + labels.label),
+        ),
+        shape=(labels.n_items, len(by_answer)),
+    )
+    beliefs = answers @ by_answer
+    beliefs += np.log(probabilities.mean(0) + _TINY)
+    beliefs -= beliefs.max(1, keepdims=True)
+    np.exp(beliefs, out=beliefs)
+    beliefs /= beliefs.sum(1, keepdims=True)
+    return beliefs
+
+
+def _has_gold(result: Result) -> np.ndarray:
+    labels = result.annotations
+    known = np.zeros(labels.n_items, dtype=bool)
+    if labels.gold is not None:
+        places = match_ids(labels.gold.index, labels.item_ids)
+        known[places[places >= 0]] = True
+    return known
