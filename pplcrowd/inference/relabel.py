@@ -8,20 +8,25 @@ from torch import Tensor
 _HEAD_START = 1.5  # gold labels per class that the present naming is credited with
 
 
-def relabel(probabilities: Tensor, gold: Tensor | None) -> Tensor | None:
-    """`probabilities` (N, C) with the classes renamed, where that fits the gold clearly better; else None.
+def class_order(probabilities: Tensor, gold: Tensor | None) -> list[int]:
+    """For each class, the column of `probabilities` (N, C) that stands for it: its own, unless gold objects.
 
     They must come from a fit that did not see the gold. Clamping alone cannot undo a swap: the other
     items outvote the few gold ones, and a network learns those by heart.
     """
-    if gold is None:
-        return None
-    known = gold >= 0
     n_classes = probabilities.shape[1]
+    if gold is None:
+        return list(range(n_classes))
+    known = gold >= 0
     picked = torch.nn.functional.one_hot(probabilities[known].argmax(1), n_classes).to(probabilities.dtype)
     agreement = picked.new_zeros(n_classes, n_classes).index_add(0, gold[known], picked).cpu().numpy()
-    _, source = linear_sum_assignment(agreement + _HEAD_START * np.eye(n_classes), maximize=True)
-    return None if (source == np.arange(n_classes)).all() else probabilities[:, source.tolist()]
+    return linear_sum_assignment(agreement + _HEAD_START * np.eye(n_classes), maximize=True)[1].tolist()
+
+
+def relabel(probabilities: Tensor, gold: Tensor | None) -> Tensor | None:
+    """`probabilities` in their `class_order`, or None if they are in it already."""
+    order = class_order(probabilities, gold)
+    return None if order == sorted(order) else probabilities[:, order]
 
 
 def with_gold(probabilities: Tensor, gold: Tensor | None) -> Tensor:
