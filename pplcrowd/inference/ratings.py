@@ -20,37 +20,38 @@ _ROUNDS = 5
 _WILDEST = 4.0  # standard units: a typo among the held-out ratings counts for no more
 
 
-def choose_form(data: CrowdData, predicted: Tensor, rounding: float) -> tuple[RatingFit, dict[str, Any]]:
+def choose_form(data: CrowdData, predicted: Tensor, rounding: float) -> tuple[RatingFit, dict[str, float]]:
     """Start from a bias and a noise each, and change that only where held-out ratings are clearly for it.
 
     Where errors are far from normal, as with many zeros and a few high ratings, the likelihood comes to trust
-    those who nearly always give the same answer. The cure that is tried first is to trust nobody more than the
-    crowd as a whole. Otherwise a scale for each annotator is tried.
+    those who nearly always give the same answer. So the first change tried is to trust nobody more than the
+    crowd as a whole, and the second is a scale for each annotator. Also gives each form's held-out RMSE.
     """
     stride = -(-data.annotations.n_labels // _SEARCH_LABELS)
     rows = None if stride == 1 else np.sort(np.random.default_rng(0).permutation(len(data))[::stride])
-    usual = fit_em(data, Form(floor=rounding), predicted, rows=rows)
-    errors = {"bias and noise": _held_out_errors(data, usual, predicted, rows)}
-    chosen, best = "bias and noise", usual
-    cautious = Form(floor=max(rounding, typical_disagreement(data)))
-    for name, form, start in (
-        ("bias and bounded noise", cautious, None),
-        ("bias, scale and noise", replace(usual.form, scale=True), usual),
-    ):
-        other = fit_em(data, form, predicted, start, rows)
-        errors[name] = _held_out_errors(data, other, predicted, rows)
-        gain = errors[chosen] - errors[name]
+    best = fit_em(data, Form(floor=rounding), predicted, rows=rows)
+    least = _held_out_errors(data, best, predicted, rows)
+    tried = {describe(best.form): float(least.mean().sqrt())}
+    for change in ({"floor": max(rounding, typical_disagreement(data)), "bounded": True}, {"scale": True}):
+        adds_scale = "scale" in change
+        other = fit_em(data, replace(best.form, **change), predicted, best if adds_scale else None, rows)  # type: ignore[arg-type]
+        errors = _held_out_errors(data, other, predicted, rows)
+        tried[describe(other.form)] = float(errors.mean().sqrt())
         # Parameters saw the held-out ratings, so each further one gains twice the mean error by luck alone.
-        luck = 2 * _free_parameters(other) * errors[name].mean() if form.scale else 0.0
+        luck = 2 * _free_scales(other) * errors.mean() if adds_scale else 0.0
+        gain = least - errors
         if len(gain) > 1 and gain.sum() - luck > 2 * gain.std() * math.sqrt(len(gain)):
-            chosen, best = name, other
-            break
+            best, least = other, errors
     if rows is not None:
         best = fit_em(data, best.form, predicted, best)
-    return best, {"form": chosen, "held_out_rmse": {name: float(e.mean().sqrt()) for name, e in errors.items()}}
+    return best, tried
 
 
-def _free_parameters(fit: RatingFit) -> Tensor:
+def describe(form: Form) -> str:
+    return f"bias{', scale' * form.scale} and {'bounded ' * form.bounded}noise"
+
+
+def _free_scales(fit: RatingFit) -> Tensor:
     return (1 - (fit.errors.scale / fit.scale_spread) ** 2).clamp(min=0).sum()
 
 
@@ -89,25 +90,31 @@ def item_targets(data: CrowdData, fit: RatingFit, predicted: Tensor) -> tuple[Te
     total, precision = labels.per_item(pull * (labels.label - bias)), labels.per_item(pull * scale) + 1e-6
     if labels.gold is not None:
         pull = labels.gold.isfinite() * raters.gain / raters.shared**2
-        total, precision = total + pull * (labels.gold.nan_to_num() - raters.shift), precision + pull * raters.gain
+        total, precision = (
+            total + pull * (labels.gold.nan_to_num() - raters.shift),
+            precision + pull * raters.gain,
+        )
     return total / precision, 1 / precision
 
 
-def started_guide(model: RatingModel, data: CrowdData, fit: RatingFit, point: bool) -> tuple[Guide, list[Group]]:
+def started_guide(model: RatingModel, data: CrowdData, fit: RatingFit) -> tuple[Guide, list[Group]]:
     """A guide that starts at an EM fit, and learning rates in proportion to what is left to learn."""
-    guide = Guide(model, data.batch(np.arange(min(2, len(data)))), point)
+    guide = Guide(model, data.batch(np.arange(min(2, len(data)))))
     starts = starting_point(fit)
     groups = [Group(list(guide.log_scales), 0.03, anneal=True, adaptive=True)]
     unseen = () if data.labels.gold is not None else ("shift", "gain")  # their posterior is their prior
     with torch.no_grad():
         for position, name in enumerate(guide.names):
             loc, (value, error) = guide.locs[position], starts[name]
-            value, error = (torch.as_tensor(part, dtype=loc.dtype, device=loc.device) for part in (value, error))
+            value, error = (
+                torch.as_tensor(part, dtype=loc.dtype, device=loc.device) for part in (value, error)
+            )
             loc.copy_(value.log() if name in guide.transforms else value)
-            if not point:
-                guide.log_scales[position].copy_(error.log())
+            guide.log_scales[position].copy_(error.log())
             if name not in unseen:
-                rate = 0.03 if name in (*LOG_NORMAL_PRIORS, "own_noise") else 0.3 * float(error.quantile(0.25))
+                rate = (
+                    0.03 if name in (*LOG_NORMAL_PRIORS, "own_noise") else 0.3 * float(error.quantile(0.25))
+                )
                 groups.append(Group([loc], rate, anneal=True, adaptive=True))
     return guide, groups
 

@@ -33,6 +33,7 @@ class RatingFit:
     anchor: Anchor
     bias_spread: float
     scale_spread: float
+    mean_value: Tensor
     losses: list[float]
 
 
@@ -79,7 +80,10 @@ def fit_em(
 ) -> RatingFit:
     """Fit to ratings in standard units, given f(x) as `predicted`, (N,); on the items `rows`, if given."""
     raters = _first_guess(data, predicted) if start is None else start.raters
-    raters = raters._replace(noise=raters.noise.clamp(min=form.floor))
+    # With no bias to learn from it, gold simply fixes the value.
+    raters = raters._replace(noise=raters.noise.clamp(min=form.floor), shared=raters.shared * form.bias)
+    if start is not None:  # another f(x) may have another level
+        raters = raters._replace(centre=start.mean_value - predicted.mean())
     bias = _Pooled(0.5 if start is None else start.bias_spread, "bias_spread")
     scale = _Pooled(0.3 if start is None or not start.form.scale else start.scale_spread, "scale_spread")
     n_labels = data.counts.sum() if rows is None else data.counts[rows].sum()
@@ -92,8 +96,10 @@ def fit_em(
         spread = ((sums.prior_squares + 0.3 * raters.spread) / (sums.n_items + 1)).sqrt().clamp(min=1e-3)
         new_bias, new_scale = raters.bias, raters.scale
         if form.scale:
-            careful = raters.scale > 0.5  # the others pay little heed to the item
-            step = scale.step(raters.scale - 1, sums.tilt * precision, sums.tilt_information * precision, careful)
+            careful = (raters.scale > 0.5) * precision  # those who heed the item say what the scale is
+            step = scale.step(
+                raters.scale - 1, sums.tilt * precision, sums.tilt_information * precision, careful
+            )
             mean = (1 + step @ scale.weights).clamp(min=0.5)
             new_scale, centre, spread = (1 + step) / mean, centre * mean, spread * mean
         if form.bias:
@@ -122,15 +128,18 @@ def fit_em(
         shared=raters.spread.new_tensor(0.5),
     )
     anchor = Anchor(bias.weights if form.bias else even, scale.weights if form.scale else even, *doubts)
-    return RatingFit(form, raters, errors, anchor, bias.spread, scale.spread, losses)
+    return RatingFit(
+        form, raters, errors, anchor, bias.spread, scale.spread, raters.centre + predicted.mean(), losses
+    )
 
 
 def typical_disagreement(data: CrowdData) -> float:
-    """The sd of ratings about their item's median, leaving out wild ones; 0 if no item has two."""
+    """The sd of ratings within an item, leaving out wild ones; 0 if no item has two."""
     labels = data.labels
     away = _from_median(labels)
-    freedom = len(away) - len(data)
-    return float((away[away.abs() < 4].square().sum() / freedom).sqrt()) if freedom else 0.0
+    tame = (away.abs() < 4).to(away.dtype)
+    count, total, squares = labels.per_item(torch.stack([tame, tame * away, tame * away**2], 1)).unbind(1)
+    return float(((squares - total**2 / count).sum().clamp(min=0) / (count - 1).sum().clamp(min=1)).sqrt())
 
 
 class _Pooled:
@@ -142,7 +151,9 @@ class _Pooled:
     def __init__(self, spread: float, name: str) -> None:
         self.spread, self.usual = spread, LOG_NORMAL_PRIORS[name][0]
 
-    def step(self, offset: Tensor, gradient: Tensor, information: Tensor, eligible: Tensor | None = None) -> Tensor:
+    def step(
+        self, offset: Tensor, gradient: Tensor, information: Tensor, trust: Tensor | None = None
+    ) -> Tensor:
         """Half a Newton step, as two annotators who share their items would overshoot with a whole one each."""
         unsure = 1 / (information + self.spread**-2)
         pull = (PEOPLE_TAIL + 1) / (PEOPLE_TAIL * self.spread**2 + offset**2 + unsure)
@@ -151,12 +162,13 @@ class _Pooled:
         squares = float((pull * (offset**2 + self.variance)).sum()) * self.spread**2
         self.spread = ((squares + self.usual * self.spread) / (len(offset) + 1)) ** 0.5
 
-        # The anchor leaves out those who are far from the rest, or one odd annotator would move every item.
+        # The anchor leaves out anyone so far from the rest as to move it, and every item, by its standard error.
         known = information / (information + self.spread**-2) + 1e-6
-        if eligible is not None:
-            known = known * (eligible + 1e-6)
+        if trust is not None:
+            known = known * (trust + 1e-6)
         away = (offset - _weighted_median(offset, known)).abs()
-        known = known * ((away <= (5 * _weighted_median(away, known)).clamp(min=0.15)) + 1e-6)
+        sd = 1.5 * _weighted_median(away, known)
+        known = known * ((away <= (sd * (known.sum() / known.norm()).clamp(min=3.5)).clamp(min=0.15)) + 1e-6)
         self.weights = known / known.sum()
         return offset
 
@@ -183,7 +195,9 @@ class _Sums(NamedTuple):
     prior_squares: float
 
     @classmethod
-    def of(cls, data: CrowdData, raters: Raters, predicted: Tensor, robust: bool, rows: np.ndarray | None) -> "_Sums":
+    def of(
+        cls, data: CrowdData, raters: Raters, predicted: Tensor, robust: bool, rows: np.ndarray | None
+    ) -> "_Sums":
         by_annotator = raters.bias.new_zeros(len(raters.bias), 6)
         by_item = raters.bias.new_zeros(6)
         for batch in rating_batches(data, rows):
@@ -196,7 +210,13 @@ class _Sums(NamedTuple):
             error = (batch.label - bias)[:, None] - scale[:, None] * value
             kept = (1 - variance[batch.item] * (scale / noise) ** 2).clamp(min=0.01)
             count, weighted = sound.sum(1), sound * error
-            columns = [count, weighted.sum(1), (weighted * error).sum(1), (weighted * value).sum(1), count * kept]
+            columns = [
+                count,
+                weighted.sum(1),
+                (weighted * error).sum(1),
+                (weighted * value).sum(1),
+                count * kept,
+            ]
             columns.append((sound * value**2).sum(1) * kept)
             by_annotator.index_add_(0, batch.annotator, torch.stack(columns, 1))
 
@@ -223,7 +243,7 @@ def _first_guess(data: CrowdData, predicted: Tensor) -> Raters:
     zero = predicted.new_zeros(())
     shared = zero + (0.0 if labels.gold is None else 0.1)
     noise = (1.5 * away * enough).clamp(min=0.7)
-    return Raters(zero * away, 1 + zero * away, noise, zero, zero + 0.7, zero, zero + 1, shared)
+    return Raters(zero * away, 1 + zero * away, noise, -predicted.mean(), zero + 0.7, zero, zero + 1, shared)
 
 
 def _from_median(batch: Batch) -> Tensor:

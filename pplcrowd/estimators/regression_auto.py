@@ -1,0 +1,226 @@
+"""`auto` for ratings: one model, whose form and f(x) are chosen on held-out ratings."""
+
+import copy
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.optimize import nnls
+from torch import Tensor, nn
+
+from pplcrowd.data.batch import CrowdData, to_device
+from pplcrowd.data.rating_units import RatingUnits
+from pplcrowd.estimators.problem import Fitted, Parts, Problem
+from pplcrowd.inference.guide import Guide, GuideDraws
+from pplcrowd.inference.loop import Stage
+from pplcrowd.inference.objectives import Elbo
+from pplcrowd.inference.rating_objectives import Squared, predictions
+from pplcrowd.inference.ratings import choose_form, describe, item_targets, started_guide
+from pplcrowd.inference.ratings_em import RatingFit, batch_size, fit_em
+from pplcrowd.inference.ridge import Candidate, curved, explained, straight
+from pplcrowd.inference.scope import Given
+from pplcrowd.models.ratings import FixedValues, RatingModel
+from pplcrowd.models.regressors import Blend, Heads, Regressor, Ridge
+from pplcrowd.results.ratings import RatingSummary
+from pplcrowd.results.result import Findings
+
+N_DRAWS = 400
+_SVI_STEPS = 200
+_FEWEST_ITEMS = 8  # below this nothing can be held out, and f(x) is a constant
+_FOLDS, _CHECKS = 4, 6
+_NETWORK_ITEMS = 50_000
+_HIDDEN, _DROPOUT = (128, 64), 0.1
+
+
+def build(parts: Parts) -> nn.Module | None:
+    if parts.example is None:
+        return None
+    n_inputs = parts.example[0].numel()
+    networks = [
+        _network(parts) if size is None else Ridge(n_inputs, size) for size in parts.choices["landmarks"]
+    ]
+    return nn.ModuleDict({"predictor": Regressor(Blend(networks))})
+
+
+def fit(problem: Problem) -> Fitted:
+    units = RatingUnits.of(problem.data.annotations.label)
+    data = units.standardise(problem.data, discount_repeats=True)
+    predicted = torch.zeros(len(data), device=data.device)
+    em, forms = choose_form(data, predicted, units.rounding)
+    details: dict[str, Any] = {}
+    if data.x is not None:
+        if data.annotations.n_labels < 3 * len(data) and _takes_ridge(problem):
+            # With so few ratings an item, much of what can be known of annotators comes through the features.
+            predicted = _blend(problem, units, data, em, predicted, straight_only=True)[1]
+            em, forms = choose_form(data, predicted, units.rounding)
+        blend, predicted, details = _blend(problem, units, data, em, predicted)
+        em = fit_em(data, em.form, predicted, em)
+    for loss in em.losses:
+        problem.trainer.record("EM", loss)
+
+    if problem.inference == "em":
+        findings = RatingSummary(problem.data.annotations, units, data, em, predicted).point()
+    else:
+        model, labels = RatingModel(FixedValues(predicted), em.form, em.anchor), data.replace(features=False)
+        guide, groups = started_guide(model, labels, em)
+        size = (problem.settings.batch_size if data.x is None else None) or batch_size(data)
+        epochs = max(2, _SVI_STEPS // len(labels.split(size)))
+        if (stated := problem.settings.epochs) is not None:
+            epochs = stated if data.x is None else min(stated, epochs)
+        if data.x is None and (rate := problem.settings.learning_rate) is not None:
+            groups = [replace(group, learning_rate=rate) for group in groups]
+        problem.trainer.run(Elbo(model, guide), labels, Stage("annotators", epochs, size, groups))
+        em, findings = posterior_findings(problem, units, data, em, guide, predicted)
+
+    held_out = {name: units.unit * error for name, error in forms.items()}
+    findings = replace(
+        findings, details={"annotators": describe(em.form), "held_out_rmse": held_out} | details
+    )
+    _explain(problem, em, findings)
+    if data.x is None:
+        return Fitted(findings)
+    predictor = Regressor(blend)
+    set_output(predictor, units, em, float(em.raters.spread) * em.form.spread_to_sd)
+    choices = {
+        "landmarks": [len(part.landmarks) if isinstance(part, Ridge) else None for part in blend.parts]
+    }
+    return Fitted(findings, nn.ModuleDict({"predictor": predictor}).to(data.device), choices=choices)
+
+
+def posterior_findings(
+    problem: Problem, units: RatingUnits, data: CrowdData, em: RatingFit, guide: Guide, predicted: Tensor
+) -> tuple[RatingFit, Findings]:
+    """The fit moved to the centre of a trained guide, and what the guide's draws say."""
+    with Given(guide.median()):
+        em = replace(
+            em,
+            raters=RatingModel(FixedValues(predicted), em.form, em.anchor).raters(
+                data.labels.gold is not None
+            ),
+        )
+    summary = RatingSummary(problem.data.annotations, units, data, em, predicted)
+    draws = GuideDraws(guide, N_DRAWS, problem.trainer.next_seed())
+    return em, summary.posterior(draws, problem.inference, problem.trainer.next_seed())
+
+
+def set_output(predictor: Regressor, units: RatingUnits, em: RatingFit, sd: float) -> None:
+    """Make it predict the true value in the user's units, given how far u lies from its prediction."""
+    raters, errors = em.raters, em.errors
+    offset, variance = raters.to_true(raters.centre, sd**2 + errors.centre**2)
+    predictor.offset, predictor.gain = (
+        units.centre + units.unit * float(offset),
+        units.unit * float(raters.gain),
+    )
+    predictor.sd = units.unit * float(variance + errors.shift**2 + errors.gain**2) ** 0.5
+
+
+def _explain(problem: Problem, em: RatingFit, findings: Findings) -> None:
+    if n_slips := len(findings.extras["slips"]):
+        problem.notes.append(
+            f"Ratings set aside as slips, being far from all else known of the item: {n_slips:,}."
+        )
+    if em.form.bounded:
+        problem.notes.append(
+            "The errors are far from normal, so nobody's noise_sd is taken to be below the crowd's typical "
+            "disagreement, and the items' sd is only rough."
+        )
+    if problem.earlier is not None:
+        problem.notes.append("The earlier run was not needed: auto solves for its own starting point.")
+
+
+def _takes_ridge(problem: Problem) -> bool:
+    settings, x = problem.settings, problem.data.x
+    return x is not None and len(x.shape) == 1 and settings.network is None and settings.hidden is None
+
+
+def _blend(
+    problem: Problem,
+    units: RatingUnits,
+    data: CrowdData,
+    em: RatingFit,
+    before: Tensor,
+    straight_only: bool = False,
+) -> tuple[Blend, Tensor, dict[str, Any]]:
+    """f(x), its held-out value for each item, and how each candidate did. Its level is left to `centre`."""
+    assert data.x is not None
+    value, variance = item_targets(data, em, before)
+    target = value.cpu().double().numpy()
+    weight = 1 / (variance + 0.5 * em.raters.spread**2).cpu().double().numpy()
+    weight /= weight.mean()
+    order = np.random.default_rng(problem.trainer.next_seed()).permutation(len(data))
+    candidates: list[Candidate] = []
+    if len(data) >= _FEWEST_ITEMS and not _takes_ridge(problem):
+        candidates += _cross_fit(problem, units, data, target, weight, order, rivals=[])
+    elif len(data) >= _FEWEST_ITEMS:
+        candidates.append(straight(data.x, target, weight, order))
+        if data.x.sparse is None and not straight_only:
+            candidates.append(curved(data.x, target, weight, order))
+            if len(data) >= 200:
+                candidates += _cross_fit(problem, units, data, target, weight, order, rivals=candidates)
+    if not candidates:
+        return Blend([]), torch.zeros_like(before), {"predictor": {}}
+
+    held_out = np.stack([candidate.held_out for candidate in candidates], 1)
+    centred, root = held_out - weight @ held_out / len(data), np.sqrt(weight)
+    shares = nnls(centred * root[:, None], (target - np.average(target, weights=weight)) * root)[0]
+    used = [(candidate, share) for candidate, share in zip(candidates, shares, strict=True) if share > 0]
+    blend = Blend([network for candidate, _ in used for network in candidate.networks])
+    blend.weights.copy_(
+        torch.tensor([share / len(each.networks) for each, share in used for _ in each.networks])
+    )
+    scores = {
+        candidate.name: {"held_out_r2": explained(candidate.held_out, target, weight), "weight": float(share)}
+        for candidate, share in zip(candidates, shares, strict=True)
+    }
+    if not used and not straight_only:
+        problem.warn("The features do not predict the held-out ratings, so every prediction is the same.")
+    return blend, to_device(held_out @ shares, data.device), {"predictor": scores}
+
+
+def _network(parts: Parts) -> Heads:
+    settings = parts.settings
+    hidden = _HIDDEN if settings.hidden is None else settings.hidden
+    dropout = _DROPOUT if settings.dropout is None else settings.dropout
+    return Heads(*replace(parts, settings=replace(settings, hidden=hidden, dropout=dropout)).extractor())
+
+
+def _cross_fit(
+    problem: Problem,
+    units: RatingUnits,
+    data: CrowdData,
+    target: np.ndarray,
+    weight: np.ndarray,
+    order: np.ndarray,
+    rivals: list[Candidate],
+) -> list[Candidate]:
+    """A network for each fold, stopped where its fold is best predicted. Given up if the first loses to a rival."""
+    schedule = problem.schedule(**({"learning_rate": 3e-3, "weight_decay": 0.1} if rivals else {}))
+    held_out, networks = np.empty(len(data)), []
+    checks = min(_CHECKS, schedule.epochs)
+    for fold in range(_FOLDS):
+        is_held = np.arange(len(order)) % _FOLDS == fold
+        held, rest = order[is_held], order[~is_held][: _NETWORK_ITEMS if rivals else None]
+        predictor = Regressor(_network(problem.parts)).to(data.device)
+        predictor.offset, predictor.gain = units.centre, units.unit
+        objective = Squared(predictor, to_device(target, data.device), to_device(weight, data.device))
+        least, best = np.inf, predictor.network
+        for epochs in map(len, np.array_split(np.arange(schedule.epochs), checks)):
+            groups = [replace(schedule.weights(predictor.parameters()), anneal=True)]
+            problem.trainer.run(
+                objective, data, Stage(f"network {fold + 1}", epochs, schedule.batch_size, groups, rest)
+            )
+            guess = predictions(predictor.network, data, held).cpu().double().numpy()
+            error = np.average((guess - target[held]) ** 2, weights=weight[held])
+            if error < least:
+                least, best, held_out[held] = error, copy.deepcopy(predictor.network), guess
+            elif error > 1.02 * least:
+                break
+        networks.append(best)
+        scores = [
+            explained(each[held], target[held], weight[held])
+            for each in (held_out, *(r.held_out for r in rivals))
+        ]
+        if fold == 0 and scores[0] < max(scores):
+            return []
+    return [Candidate("network", networks, held_out)]

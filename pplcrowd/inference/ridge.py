@@ -1,0 +1,128 @@
+"""Ridge regression, straight and curved, with a prediction for every item from a fit that did not see it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy import sparse
+from sklearn import linear_model
+from torch import nn
+
+from pplcrowd.data.sources import FeatureSource
+from pplcrowd.models.regressors import Ridge
+
+_EXACT = 2500  # leaving one out is exact and cheap while the items or the features are no more than this
+_WORK = 1e10  # items × features² in one dense fit
+_CELLS = 20_000_000
+_SPARSE_ITEMS = 100_000
+_LANDMARKS = 600
+_PENALTIES = np.logspace(-4, 3, 15)  # times the variance of a row
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """Fitted networks whose mean is one f(x), and its held-out value for each item."""
+
+    name: str
+    networks: list[nn.Module]
+    held_out: np.ndarray
+
+
+def explained(predicted: np.ndarray, target: np.ndarray, weight: np.ndarray) -> float:
+    """R² after the best rescaling. The penalty that ranks items best also shrinks them far too much."""
+    covariance = np.cov(predicted, target, aweights=weight, ddof=0)
+    return float(max(covariance[0, 1], 0) ** 2 / (covariance[0, 0] * covariance[1, 1] + 1e-30))
+
+
+def straight(x: FeatureSource, target: np.ndarray, weight: np.ndarray, order: np.ndarray) -> Candidate:
+    """On the features as they are. Where the items are too many, those first in `order` are used."""
+    network = Ridge(x.shape[0])
+    if x.sparse is None:
+        rows = order[: _dense_rows(x.shape[0])]
+        held_out, fit = _leave_one_out(x.take(rows).numpy(), target[rows], weight[rows])
+    else:
+        rows = order[:_EXACT]
+        held_out, fit = _leave_one_out(x.sparse[rows], target[rows], weight[rows])
+        if len(order) > _EXACT:
+            rows = order[:_SPARSE_ITEMS]
+            held_out, fit = _folds(x.sparse[rows], target[rows], weight[rows], fit.alpha_)
+    return _finish("ridge", network, fit.coef_, fit.intercept_, x, rows, held_out)
+
+
+def curved(x: FeatureSource, target: np.ndarray, weight: np.ndarray, order: np.ndarray) -> Candidate:
+    """On a Gaussian kernel, by Nyström's approximation, with the best of three widths."""
+    network = Ridge(x.shape[0], min(len(order), _LANDMARKS))
+    network.landmarks.copy_(x.take(order[:_LANDMARKS]))
+    unit = 1 / (network.landmarks.var(0, correction=0).sum().item() + 1e-12)
+
+    def fit_on(sharpness: float, rows: np.ndarray) -> tuple[float, float, np.ndarray, np.ndarray, float]:
+        network.sharpness.fill_(sharpness * unit)
+        values, vectors = np.linalg.eigh(network.basis(network.landmarks).double().numpy())
+        clear = values > 1e-5 * values[-1]  # the rest is rounding error in single precision
+        whiten = vectors[:, clear] / np.sqrt(values[clear])
+        basis = network.basis(x.take(rows)).double().numpy() @ whiten
+        held_out, fit = _leave_one_out(basis, target[rows], weight[rows])
+        score = explained(held_out, target[rows], weight[rows])
+        return score, sharpness, held_out, whiten @ fit.coef_, fit.intercept_
+
+    rows = order[: 2 * _LANDMARKS]
+    best = max((fit_on(sharpness, rows) for sharpness in (0.15, 0.6, 2.4)), key=lambda tried: tried[0])
+    if len(order) > len(rows):
+        rows = order[: _dense_rows(max(_LANDMARKS, x.shape[0]))]
+        best = fit_on(best[1], rows)
+    _, sharpness, held_out, coefficients, intercept = best
+    network.sharpness.fill_(sharpness * unit)
+    return _finish("kernel ridge", network, coefficients, intercept, x, rows, held_out)
+
+
+def _dense_rows(n_features: int) -> int:
+    return max(_EXACT, int(min(_WORK / n_features**2, _CELLS / n_features)))
+
+
+def _leave_one_out(
+    basis: np.ndarray | sparse.csr_matrix, target: np.ndarray, weight: np.ndarray
+) -> tuple[np.ndarray, linear_model.RidgeCV]:
+    basis, weight = basis.astype(float), weight / weight.mean()
+    squares = basis.multiply(basis) if sparse.issparse(basis) else basis**2
+    size = squares.sum() / len(target) - np.square(np.asarray(basis.mean(0))).sum()
+
+    def score(fitted: linear_model.RidgeCV, held_out: np.ndarray, *_: object, **__: object) -> float:
+        return explained(held_out, target, weight)
+
+    penalties = max(size, 1e-9) * _PENALTIES[::-1]  # a tie goes to the strongest
+    fit = linear_model.RidgeCV(penalties, scoring=score, store_cv_results=True).fit(basis, target, weight)
+    return fit.cv_results_[:, np.abs(penalties - fit.alpha_).argmin()], fit
+
+
+def _folds(
+    basis: sparse.csr_matrix, target: np.ndarray, weight: np.ndarray, penalty: float
+) -> tuple[np.ndarray, linear_model.Ridge]:
+    ridge = linear_model.Ridge(penalty, solver="sparse_cg", tol=1e-3, max_iter=100)
+    held_out, weight = np.empty_like(target), weight / weight.mean()
+    for fold in range(5):
+        held = np.arange(len(target)) % 5 == fold
+        held_out[held] = ridge.fit(basis[~held], target[~held], weight[~held]).predict(basis[held])
+    return held_out, ridge.fit(basis, target, weight)
+
+
+def _finish(
+    name: str,
+    network: Ridge,
+    coefficients: np.ndarray,
+    intercept: float,
+    x: FeatureSource,
+    rows: np.ndarray,
+    held_out: np.ndarray,
+) -> Candidate:
+    """Items that the fit did not use are held out already."""
+    network.weight.copy_(torch.from_numpy(coefficients))
+    network.intercept.fill_(float(intercept))
+    everyone = np.empty(len(x))
+    everyone[rows] = held_out
+    rest = np.setdiff1d(np.arange(len(x)), rows)
+    if x.sparse is not None:
+        everyone[rest] = x.sparse[rest] @ coefficients + intercept
+    elif len(rest):
+        for part in np.array_split(rest, -(-len(rest) * max(_LANDMARKS, x.shape[0]) // _CELLS)):
+            everyone[part] = network(x.take(part)).numpy()
+    return Candidate(name, [network], everyone)

@@ -1,0 +1,85 @@
+"""f(x) for ratings. Each network maps features (B, ...) to values (B,) in standard units."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from pplcrowd.data.batch import Batch
+
+
+class Regressor(nn.Module):
+    """A network, and the way from its output to a prediction in the user's units: `offset + gain * f(x) ± sd`."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+        self.offset, self.gain, self.sd = 0.0, 1.0, float("nan")
+
+    def forward(self, batch: Batch) -> Tensor:
+        return self.network(batch.x)
+
+    # Not buffers: ratings such as timestamps need double precision, which not every device has.
+    def get_extra_state(self) -> Tensor:
+        return torch.tensor([self.offset, self.gain, self.sd], dtype=torch.float64)
+
+    def set_extra_state(self, state: Tensor) -> None:
+        self.offset, self.gain, self.sd = state.tolist()
+
+
+class Heads(nn.Module):
+    """Linear outputs on h(x), mixed into one. A doctor net has one per annotator."""
+
+    mixing: Tensor
+
+    def __init__(self, extractor: nn.Module, n_hidden: int, n_heads: int = 1) -> None:
+        super().__init__()
+        self.extractor, self.heads = extractor, nn.Linear(n_hidden, n_heads)
+        self.register_buffer("mixing", torch.full((n_heads,), 1 / n_heads))
+        with torch.no_grad():  # all start alike, so a head that is hardly trained adds no noise to the mix
+            self.heads.weight.copy_(self.heads.weight[:1].clone())
+            self.heads.bias.zero_()
+
+    def hidden(self, x: Tensor) -> Tensor:
+        return self.extractor(x).flatten(1).to(self.heads.weight.dtype)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.heads(self.hidden(x)) @ self.mixing
+
+
+class Ridge(nn.Module):
+    """A linear function of x or, with landmarks z, of the bumps exp(−sharpness·|x − z|²)."""
+
+    landmarks: Tensor
+    sharpness: Tensor
+    weight: Tensor
+    intercept: Tensor
+
+    def __init__(self, n_inputs: int, n_landmarks: int = 0) -> None:
+        super().__init__()
+        self.register_buffer("landmarks", torch.zeros(n_landmarks, n_inputs))
+        self.register_buffer("sharpness", torch.zeros(()))
+        self.register_buffer("weight", torch.zeros(n_landmarks or n_inputs))
+        self.register_buffer("intercept", torch.zeros(()))
+
+    def basis(self, x: Tensor) -> Tensor:
+        x = x.flatten(1).to(self.weight.dtype)
+        return (-self.sharpness * torch.cdist(x, self.landmarks).square()).exp() if len(self.landmarks) else x
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.basis(x) @ self.weight + self.intercept
+
+
+class Blend(nn.Module):
+    """A weighted sum of networks, which is 0 if there are none."""
+
+    weights: Tensor
+
+    def __init__(self, parts: Sequence[nn.Module]) -> None:
+        super().__init__()
+        self.parts = nn.ModuleList(parts)
+        self.register_buffer("weights", torch.ones(len(parts)))
+
+    def forward(self, x: Tensor) -> Tensor:
+        terms = (weight * part(x) for weight, part in zip(self.weights, self.parts, strict=True))
+        return sum(terms, self.weights.new_zeros(len(x)))

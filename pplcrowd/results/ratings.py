@@ -1,0 +1,207 @@
+"""The findings of a fit to ratings, in the user's units."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import torch
+import xarray as xr
+from torch import Tensor
+
+from pplcrowd.data.annotations import Annotations
+from pplcrowd.data.batch import CrowdData
+from pplcrowd.data.rating_units import RatingUnits
+from pplcrowd.inference.guide import Draws
+from pplcrowd.inference.ratings_em import RatingFit, beliefs, soundness
+from pplcrowd.inference.scope import Given, Values, isolated, seed_torch
+from pplcrowd.models.ratings import FixedValues, RatingModel
+from pplcrowd.models.true_value import N_NODES, Raters
+from pplcrowd.results.posterior import GROUP_VALUES, group
+from pplcrowd.results.result import Findings
+from pplcrowd.results.tables import coordinates, with_interval
+
+_WORK = 60_000_000  # ratings × nodes, over all the draws that the items are worked out for
+_PRIOR_DRAWS = 100
+
+
+def item_table(labels: Annotations, value: np.ndarray, sd: np.ndarray) -> pd.DataFrame:
+    """label, sd and n_labels. Gold is known exactly."""
+    if labels.gold is not None:
+        gold = labels.gold.reindex(labels.item_ids).to_numpy(float)
+        value, sd = np.where(np.isnan(gold), value, gold), np.where(np.isnan(gold), sd, 0.0)
+    counts = np.bincount(labels.item, minlength=labels.n_items)
+    return pd.DataFrame({"label": value, "sd": sd, "n_labels": counts}, index=labels.item_ids.rename("item"))
+
+
+def annotator_table(
+    labels: Annotations, draws: dict[str, np.ndarray], slips: np.ndarray | None = None
+) -> pd.DataFrame:
+    """From draws (S, R) of bias, noise_sd and scale. One draw is a point estimate."""
+    columns = {"n_labels": np.bincount(labels.annotator, minlength=labels.n_annotators)}
+    for name in ("bias", "noise_sd", "scale"):
+        columns |= with_interval(name, draws[name])
+    if slips is not None:
+        columns["n_slips"] = np.bincount(labels.annotator[slips], minlength=labels.n_annotators)
+    return pd.DataFrame(columns, index=labels.annotator_ids.rename("annotator"))
+
+
+def averaged_findings(
+    labels: Annotations, units: RatingUnits, data: CrowdData, weight: Tensor, bias: Tensor, scale: Tensor
+) -> Findings:
+    """For methods with no model of the noise: each item's value by weighted least squares, the rest from residuals.
+
+    `weight`, `bias` and `scale` are the method's own, (R,), and `data` is in standard units.
+    """
+    item, who, rating = labels.item, labels.annotator, data.annotations.label
+    weights, biases, scales = (part.detach().cpu().double().numpy() for part in (weight, bias, scale))
+    pull, slope = (weights * scales)[who], scales[who]
+    # An item that only scales near 0 have rated is drawn to the middle, and not to infinity.
+    precision = np.maximum(np.bincount(item, pull * slope), 0.1 * np.bincount(item, weights[who]))
+    share = pull / precision[item]
+    value = np.bincount(item, share * (rating - biases[who]))
+    freedom = 1 - share * slope
+    if data.labels.gold is not None:
+        gold = data.labels.gold.cpu().numpy()
+        value, freedom = np.where(np.isnan(gold), value, gold), np.where(np.isnan(gold)[item], freedom, 1.0)
+    error = rating - biases[who] - slope * value[item]
+    lean = np.bincount(who, error) / (np.bincount(who) + 1)
+
+    def variance(errors: np.ndarray) -> np.ndarray:
+        usual = ((errors**2).sum() + 0.5**2) / (freedom.sum() + 1)
+        return (np.bincount(who, errors**2) + usual) / (np.bincount(who, freedom) + 1)
+
+    sd = np.sqrt(np.bincount(item, share**2 * variance(error)[who]))
+    about = {
+        "bias": units.unit * (biases + lean + (scales - 1) * value.mean()),
+        "noise_sd": units.unit * np.sqrt(variance(error - lean[who])),
+        "scale": scales,
+    }
+    return Findings(
+        items=item_table(labels, units.restore(value), units.unit * sd),
+        annotators=annotator_table(labels, {name: values[None] for name, values in about.items()}),
+    )
+
+
+class RatingSummary:
+    """What a fitted `RatingModel` says. `data` is in standard units, and `predicted` is f(x), (N,)."""
+
+    def __init__(
+        self, labels: Annotations, units: RatingUnits, data: CrowdData, fit: RatingFit, predicted: Tensor
+    ) -> None:
+        self.labels, self.units, self.fit, self.predicted = labels, units, fit, predicted
+        self.data, self.form = data.replace(features=False), fit.form
+        self.model = RatingModel(FixedValues(predicted), fit.form, fit.anchor)
+        self.believed = beliefs(self.data, fit.raters, predicted, fit.form.robust)
+
+    def point(self) -> Findings:
+        raters, errors = self.fit.raters, self.fit.errors
+        mean, variance = raters.to_true(self.believed.mean, self.believed.variance)
+        variance = variance + errors.shift**2 + (errors.gain * self.believed.mean) ** 2
+        return self._findings(mean, variance, self._variables([raters]))
+
+    def posterior(self, draws: Draws, inference: str, seed: int) -> Findings:
+        labels, n_chains = self.labels, draws.n_chains
+        draws = draws.thinned(_even(min(GROUP_VALUES // (3 * labels.n_annotators), len(draws)) // n_chains))
+        few = draws.thinned(_even(_WORK // (N_NODES * labels.n_labels * n_chains)))
+        middle = self.fit.raters.to_true(self.believed.mean, self.believed.variance)[0]
+        mean, squares = torch.zeros_like(middle), torch.zeros_like(middle)
+        log_likelihoods, replicates = [], []
+        with isolated(self.data.device), torch.no_grad():
+            seed_torch(seed, self.data.device)
+            everyone = [self._raters(values) for values in draws]
+            for raters in everyone if len(few) == len(draws) else map(self._raters, few):
+                believed = beliefs(self.data, raters, self.predicted, self.form.robust)
+                value, variance = raters.to_true(believed.mean, believed.variance)
+                mean += (value - middle) / len(few)
+                squares += ((value - middle) ** 2 + variance) / len(few)
+                if 2 * n_chains * labels.n_labels <= GROUP_VALUES:
+                    log_likelihoods.append(believed.log_likelihood.cpu().numpy())
+                    replicates.append(
+                        self.model.simulate(raters, self.predicted, self.data.labels).cpu().numpy()
+                    )
+            n_prior = min(_PRIOR_DRAWS, len(draws))
+            prior = self._variables([self._raters({}) for _ in range(n_prior)])
+        variables = self._variables(everyone)
+        groups = self._groups(variables, prior, log_likelihoods, replicates, n_chains, inference)
+        return replace(self._findings(middle + mean, squares - mean**2, variables), posterior=groups)
+
+    def _raters(self, values: Values) -> Raters:
+        with Given(values):
+            return self.model.raters(self.data.labels.gold is not None)
+
+    def _variables(self, draws: list[Raters]) -> dict[str, np.ndarray]:
+        """Draws in terms of the true value t and the user's units. Bias is the mean error on an average item."""
+        many = Raters(*(torch.stack(part).cpu().double() for part in zip(*draws, strict=True)))
+        typical, unit = float(self.believed.mean.median()), self.units.unit
+        typical = float(self.believed.mean.clamp(typical - 10, typical + 10).mean())
+        error = many.bias + many.scale * typical - (many.shift + many.gain * typical)[:, None]
+        variables = {
+            "bias": unit * error,
+            "noise_sd": unit * many.noise,
+            "scale": many.scale / many.gain[:, None],
+            "item_sd": unit * many.gain * many.spread * self.form.spread_to_sd,
+        }
+        if self.data.labels.gold is not None:
+            variables["shared_sd"] = unit * many.shared
+        return {name: values.numpy() for name, values in variables.items()}
+
+    def _findings(self, mean: Tensor, variance: Tensor, variables: dict[str, np.ndarray]) -> Findings:
+        labels, units = self.labels, self.units
+        slips = soundness(self.data, self.fit.raters, self.predicted, self.form.robust).cpu().numpy() < 0.5
+        sd = units.unit * variance.clamp(min=0).sqrt().cpu().double().numpy()
+        return Findings(
+            items=item_table(labels, units.restore(mean.cpu().numpy()), sd),
+            annotators=annotator_table(labels, variables, slips if self.form.robust else None),
+            extras={"slips": np.flatnonzero(slips)},
+        )
+
+    def _groups(
+        self,
+        variables: dict[str, np.ndarray],
+        prior: dict[str, np.ndarray],
+        log_likelihoods: list[np.ndarray],
+        replicates: list[np.ndarray],
+        n_chains: int,
+        inference: str,
+    ) -> dict[str, xr.Dataset]:
+        labels, coords = self.labels, coordinates(self.labels)
+
+        def drawn(
+            values: dict[str, np.ndarray], axis: str, chains: int = n_chains, **attrs: str
+        ) -> xr.Dataset:
+            shaped = {
+                name: (("chain", "draw", axis)[: array.ndim + 1], array.reshape(chains, -1, *array.shape[1:]))
+                for name, array in values.items()
+            }
+            return group(shaped, coords, inference, **attrs)
+
+        n_draws = len(variables["bias"])
+        groups = {"prior": drawn(prior, "annotator", 1)}
+        if not replicates:
+            note = "The groups with a value for each item or rating were left out, as they are too large."
+            return {"posterior": drawn(variables, "annotator", note=note)} | groups
+        thinned = (
+            {}
+            if len(replicates) == n_draws
+            else {"note": f"Thinned to {len(replicates)} of {n_draws} draws."}
+        )
+        # A density is per unit of the rating.
+        weight = self.data.labels.per_item(torch.ones_like(self.data.labels.item, dtype=self.predicted.dtype))
+        if self.data.labels.gold is not None:
+            weight = weight + self.data.labels.gold.isfinite()
+        log_likelihood = np.stack(log_likelihoods) - weight.cpu().numpy() * math.log(self.units.unit)
+        return {
+            "posterior": drawn(variables, "annotator"),
+            **groups,
+            "posterior_predictive": drawn(
+                {"label": self.units.restore(np.stack(replicates))}, "given", **thinned
+            ),
+            "log_likelihood": drawn({"label": log_likelihood}, "item", **thinned),
+            "observed_data": group({"label": (("given",), labels.label)}, coords, inference),
+        }
+
+
+def _even(n_draws: int) -> int:
+    """A guide's draws come in opposite pairs."""
+    return max(2, n_draws - n_draws % 2)
