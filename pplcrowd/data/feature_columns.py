@@ -180,6 +180,11 @@ def _where(column: pd.Series) -> Where:
 def _holds_numbers(column: pd.Series) -> bool:
     if isinstance(column.dtype, pd.CategoricalDtype):
         return bool(column.isna().all())
+    if column.dtype.kind == "c" or any(map(pd.api.types.is_list_like, column.dropna().head(1))):
+        raise InputError(
+            f"The cells of the feature column {column.name!r} are not single real numbers or categories. "
+            "Give each number a column of its own."
+        )
     return column_numbers(_text(column), _where(column), lambda: ".") is not None
 
 

@@ -35,10 +35,12 @@ def as_features(X: Any) -> Any:
     if isinstance(X, dict):
         X = pd.Series(X, dtype=object)
     if isinstance(X, np.ma.MaskedArray):
-        return X.astype(float).filled(np.nan)
+        return np.ma.filled(X.astype(float), np.nan)
+    if isinstance(X, np.ndarray) and X.dtype.names:
+        return pd.DataFrame(X)
     if isinstance(X, np.ndarray) and X.dtype.kind not in "OU":
         return X
-    if isinstance(X, pd.Series) and (X.dtype.kind != "O" or isinstance(X.dtype, pd.CategoricalDtype)):
+    if isinstance(X, pd.Series) and (X.dtype.kind not in "OU" or isinstance(X.dtype, pd.CategoricalDtype)):
         return X.to_frame()
     return _from_objects(X) if isinstance(X, list | tuple | np.ndarray | pd.Series) else X
 

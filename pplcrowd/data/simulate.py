@@ -15,6 +15,7 @@ from pplcrowd.data import limits
 from pplcrowd.data.annotations import Annotations
 from pplcrowd.data.containers import Keyed
 from pplcrowd.data.ids import class_order, factorize, match_classes
+from pplcrowd.data.scaling import chunks
 from pplcrowd.errors import InputError, some
 
 Chance = float | tuple[float, float]
@@ -129,12 +130,12 @@ def simulate_confusions(
     groups = [(np.flatnonzero(counts == k), k) for k in np.unique(counts)]
     item = np.concatenate([np.repeat(items, k) for items, k in groups])
     annotator = np.concatenate([_distinct(len(items), k, n_annotators, rng).ravel() for items, k in groups])
-    # Inverse CDF for all labels at once: row n of the confusions is laid on the interval (n, n + 1].
     cumulative = confusions.reshape(-1, n_classes).cumsum(1)
-    edges = cumulative / cumulative[:, -1:] + np.arange(len(cumulative))[:, None]
-    row = annotator * n_classes + known.label[item]
-    label = np.searchsorted(edges.ravel(), row + rng.random(len(row)), side="right") - row * n_classes
-    return known.annotations(item, annotator, np.minimum(label, n_classes - 1))
+    edges = cumulative[:, :-1] / cumulative[:, -1:]
+    row, label = annotator * n_classes + known.label[item], np.empty_like(item)
+    for part in chunks(len(row), n_classes):
+        label[part] = (rng.random((len(part), 1)) >= edges[row[part]]).sum(1)
+    return known.annotations(item, annotator, label)
 
 
 class _Truth:

@@ -102,6 +102,11 @@ def test_categories_survive_being_read_as_numbers_and_dates_as_text():
     np.testing.assert_array_equal(fitted(X).transform(new).tensor, [[2, 0, 1, 0]])
 
 
+def test_a_column_of_vectors_is_not_taken_for_categories():
+    with pytest.raises(InputError, match="'embedding' are not single"):
+        prepared(pd.DataFrame({"embedding": list(VALUES[:5])}))
+
+
 def test_free_text_and_ids_are_left_out_with_a_note():
     X = pd.DataFrame({"x": VALUES[:, 0], "url": [f"page{n}" for n in range(200)]})
     preprocessor = Preprocessor()

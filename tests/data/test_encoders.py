@@ -1,0 +1,107 @@
+"""On tiny models with random weights, so that nothing is downloaded."""
+
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from PIL import Image
+
+from pplcrowd.data import Images, encoders
+from pplcrowd.data.preprocessing import Preprocessor
+from pplcrowd.errors import InputError
+
+transformers = pytest.importorskip("transformers")
+pytest.importorskip("sentence_transformers")
+
+TINY = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
+TEXTS = ["good", "bad film bad film", "good film", "", "good", "film film good bad bad"]
+
+
+@pytest.fixture(autouse=True)
+def small_batches(monkeypatch):
+    monkeypatch.setattr(encoders, "BATCH", 2)
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def pictures(tmp_path):
+    (tmp_path / "images").mkdir()
+    for number, pixels in enumerate(np.random.default_rng(0).integers(0, 256, (5, 8, 8, 3), dtype=np.uint8)):
+        Image.fromarray(pixels).save(tmp_path / "images" / f"{number}.png")
+    return Images(tmp_path / "images")
+
+
+def save_bert(folder):
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "good", "bad", "film"]
+    folder.mkdir()
+    (folder / "vocab.txt").write_text("\n".join(words))
+    model = transformers.BertModel(transformers.BertConfig(vocab_size=len(words), **TINY)).eval()
+    model.save_pretrained(folder)
+    tokenizer = transformers.BertTokenizer.from_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return model, tokenizer
+
+
+def save_vit(folder):
+    model = transformers.ViTForImageClassification(transformers.ViTConfig(image_size=8, patch_size=4, **TINY))
+    model.save_pretrained(folder)
+    transformers.ViTImageProcessor(size={"height": 8, "width": 8}).save_pretrained(folder)
+    return model.eval()
+
+
+def test_batched_texts_get_the_mean_of_their_own_tokens_in_their_own_order(tmp_path, capsys):
+    model, tokenizer = save_bert(tmp_path / "bert")
+    with torch.no_grad():
+        alone = [model(**tokenizer(text, return_tensors="pt")).last_hidden_state[0].mean(0) for text in TEXTS]
+    embedded = encoders.embed_texts(TEXTS, str(tmp_path / "bert"), progress=True)
+    np.testing.assert_allclose(embedded, torch.stack(alone), atol=1e-5)
+    shown = capsys.readouterr()
+    assert "Embedding texts" in shown.err and shown.out == ""
+
+
+def test_a_run_remembers_its_encoder_folder_and_takes_raw_texts(tmp_path, monkeypatch):
+    save_bert(tmp_path / "bert")
+    monkeypatch.chdir(tmp_path)
+    preprocessor = Preprocessor("bert")
+    features = preprocessor.fit_transform(pd.Series(TEXTS)).tensor
+    np.testing.assert_allclose(features.mean(0), 0, atol=1e-5)
+    monkeypatch.chdir(tmp_path.parent)
+    again = Preprocessor.from_state(*preprocessor.get_state()).transform(TEXTS[1:3]).tensor
+    np.testing.assert_allclose(again, features[1:3], atol=1e-4)
+
+
+def test_a_classifier_checkpoint_gives_its_class_token_and_not_a_random_pooler(tmp_path, pictures):
+    model = save_vit(tmp_path / "vit")
+    pixels = torch.tensor(np.stack([np.asarray(Image.open(path)) for path in pictures])).permute(0, 3, 1, 2)
+    with torch.no_grad():
+        expected = model.vit(pixels / 127.5 - 1).last_hidden_state[:, 0]
+    state = torch.get_rng_state()
+    np.testing.assert_allclose(
+        encoders.embed_images(list(pictures), str(tmp_path / "vit")), expected, atol=1e-5
+    )
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+def test_an_unreadable_image_is_named(tmp_path, pictures):
+    save_vit(tmp_path / "vit")
+    pictures[3].write_bytes(pictures[3].read_bytes()[:80])
+    with pytest.raises(InputError, match=r"3\.png cannot be read"):
+        Preprocessor(tmp_path / "vit").fit_transform(pictures)
+
+
+def test_the_wrong_encoder_or_a_missing_extra_is_a_clear_error(tmp_path, pictures, monkeypatch):
+    save_vit(tmp_path / "vit")
+    save_bert(tmp_path / "bert")
+    for encoder, X, message in [
+        ("vit", TEXTS, "text encoder .* cannot be loaded"),
+        ("bert", pictures, "image encoder .* cannot be loaded"),
+        ("absent", TEXTS, "cannot be loaded"),
+        ("bert", np.ones((3, 2)), "needs texts"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            Preprocessor(tmp_path / encoder).fit_transform(X)
+    monkeypatch.setitem(sys.modules, "sentence_transformers", None)
+    with pytest.raises(InputError, match=r"pplcrowd\[encoders\]"):
+        Preprocessor(tmp_path / "bert").fit_transform(TEXTS)
