@@ -9,31 +9,27 @@ import numpy as np
 import pandas as pd
 
 from pplcrowd.data import limits
+from pplcrowd.data.answers import Answers, Choices
+from pplcrowd.data.columns import header_key
 from pplcrowd.data.ids import (
     as_text,
     class_array,
     class_key,
     class_order,
     drop_unused,
-    encode_ids,
     is_text,
     match_classes,
     match_ids,
     plain_index,
-    refuse_rounded_ids,
     spell_class,
 )
-from pplcrowd.data.label_values import LabelColumn, LabelRules, encode_labels
-from pplcrowd.data.layouts import (
-    ONLY_ANNOTATOR,
-    Answers,
-    Choices,
-    from_grid,
-    from_long_table,
-    from_table,
-    note_single_annotator,
-)
-from pplcrowd.data.notes import count, warn
+from pplcrowd.data.indexing import count_repeats, encode, sort_labels
+from pplcrowd.data.label_column import LabelColumn
+from pplcrowd.data.label_values import LabelRules
+from pplcrowd.data.layouts import from_long_table, from_table
+from pplcrowd.data.layouts_wide import from_grid, from_wide_table
+from pplcrowd.data.notes import count
+from pplcrowd.data.numerals import NULL_WORDS
 from pplcrowd.errors import InputError, some
 
 
@@ -103,13 +99,17 @@ class Annotations:
     ) -> "Annotations":
         """Read an items × annotators matrix, in which NaN, None and "" are missing.
 
-        A DataFrame's index and columns are the ids; an array's are its row and column numbers.
-        The other arguments are those of `from_long`.
+        A DataFrame's index (or its `item` column) and its columns are the ids; an array's are its row
+        and column numbers. The other arguments are those of `from_long`.
         """
         grid = matrix if isinstance(matrix, pd.DataFrame) else _frame(matrix)
         if not grid.size:
             raise InputError("The table has no labels.")
-        return build(from_grid(grid, grid.index), LabelRules(task, classes, missing, exact_labels))
+        if any(header_key(name) in ("item", "itemid", "task", "taskid", "id") for name in grid.columns):
+            answers = from_wide_table(grid, Choices(layout="wide", task=task))
+        else:
+            answers = from_grid(grid, grid.index)
+        return build(answers, LabelRules(task, classes, missing, exact_labels))
 
     @property
     def task(self) -> str:
@@ -135,7 +135,7 @@ class Annotations:
     @cached_property
     def n_repeats(self) -> int:
         """How many labels come from an annotator who had already labelled that item."""
-        return _count_repeats(self.item, self.annotator)
+        return count_repeats(self.item, self.annotator)
 
     def describe(self) -> str:
         sizes = [
@@ -203,7 +203,8 @@ class Annotations:
         if (positions < 0).any():
             unknown = [ids[at] for at in np.flatnonzero(positions < 0)]
             raise InputError(
-                f"There is no annotator {some(unknown)} to leave out. The annotators are {some(self.annotator_ids, 10)}."
+                f"There is no annotator {some(unknown)} to leave out. "
+                f"The annotators are {some(self.annotator_ids, 10)}."
             )
         rest = self.select(~np.isin(self.annotator, positions))
         note = f"Left out {count(self.n_labels - rest.n_labels, 'label')} by {some(ids, 10)}, as asked"
@@ -220,6 +221,12 @@ class Annotations:
         new = plain_index({class_key(name): name for name in sorted(unknown, key=str)}.values())
         if not len(new):
             return self
+        doubtful = [name for name in new if class_key(name) in NULL_WORDS | {"-1"}]
+        if doubtful:
+            raise InputError(
+                f"No annotator gave the gold label {some(doubtful)}. If it means unknown, leave it empty (NaN or None "
+                "in Python); if it is a class, list it in --classes."
+            )
         limits.check_classes(self.n_classes + len(new), "With the gold labels, the list of classes")
         old = plain_index(self.classes)
         if is_text(old):
@@ -229,7 +236,7 @@ class Annotations:
         classes = plain_index([*old, *new[class_order(new)]])
         was_sorted = (class_order(old) == np.arange(len(old))).all()
         order = class_order(classes) if was_sorted else np.arange(len(classes))
-        item, annotator, label = _sort(self.item, self.annotator, np.argsort(order)[self.label])
+        item, annotator, label = sort_labels(self.item, self.annotator, np.argsort(order)[self.label])
         return replace(
             self,
             item=item,
@@ -302,111 +309,7 @@ def _for_other_task(labels: Annotations, rules: LabelRules) -> Annotations:
     return replace(converted, notes=tuple(dict.fromkeys(converted.notes)))
 
 
-def _count_repeats(item: np.ndarray, annotator: np.ndarray) -> int:
-    return int(np.count_nonzero((item[1:] == item[:-1]) & (annotator[1:] == annotator[:-1])))
-
-
-def _sort(
-    item: np.ndarray, annotator: np.ndarray, label: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Sort by item, annotator and label. Packing the three into one integer is many times faster than lexsort."""
-    annotator_bits = int(annotator.max()).bit_length()
-    key = item << annotator_bits
-    key |= annotator
-    label_bits = 64 if label.dtype.kind == "f" else int(label.max()).bit_length()
-    if int(item.max()).bit_length() + annotator_bits + label_bits > 63:
-        order = np.lexsort((label, key))
-        return item[order], annotator[order], label[order]
-    key <<= label_bits
-    key |= label
-    key.sort()
-    label = key & (2**label_bits - 1)
-    key >>= label_bits
-    annotator = key & (2**annotator_bits - 1)
-    key >>= annotator_bits
-    return key, annotator, label
-
-
 def build(answers: Answers, rules: LabelRules) -> Annotations:
-    """Turn ids and class names into positions, leave out what has no label, and sort."""
-    where, notes = answers.label.where, answers.notes
-    if not len(answers.item):
-        raise InputError(" ".join([f"There are no labels in {answers.source}.", *notes]))
-    label, classes = encode_labels(answers.label, rules)
-    item, item_ids = encode_ids(answers.item, "item", where)
-    if answers.annotator is None:
-        annotator, annotator_ids = np.zeros_like(item), pd.Index([ONLY_ANNOTATOR], name="annotator")
-    else:
-        annotator, annotator_ids = encode_ids(answers.annotator, "annotator", where)
-
-    if answers.from_file:
-        refuse_rounded_ids(item, item_ids, where)
-        refuse_rounded_ids(annotator, annotator_ids, where)
-
-    keep = ~np.isnan(label) if classes is None else label >= 0
-    if not keep.any():
-        raise InputError(
-            " ".join([f"There are no labels in {answers.source}: every one is missing.", *notes])
-        )
-    for role, codes in (("item", item), ("annotator", annotator)):
-        if codes.min() < 0 and (nameless := keep & (codes < 0)).any():
-            raise InputError(
-                f"{where(int(np.argmax(nameless)))}: this label has no {role} id ({count(nameless.sum(), 'label')} "
-                "in all). Fill in every row; a merged cell fills only its first."
-            )
-    if answers.row_ids is None and not keep.all():
-        notes.append(f"Left out {count(len(keep) - keep.sum(), 'row')} with no label.")
-    if answers.answer_id is not None:
-        keep &= ~_copies(answers, item, annotator, label, keep)
-    n_listed = len(item_ids) if answers.row_ids is None else len(answers.row_ids)
-    if not keep.all():
-        item, annotator, label = item[keep], annotator[keep], label[keep]
-    item, item_ids = drop_unused(item, item_ids)
-    annotator, annotator_ids = drop_unused(annotator, annotator_ids)
-    item, annotator, label = _sort(item, annotator, label)
-
-    if len(item_ids) < n_listed:
-        notes.append(f"Left out {count(n_listed - len(item_ids), 'item')} with no label.")
-    if answers.annotator is None:
-        note_single_annotator(answers, len(item_ids), len(label))
-    elif n_repeats := _count_repeats(item, annotator):
-        notes.append(
-            f"Kept {count(n_repeats, 'repeat')}: labels by an annotator who had labelled that item already."
-        )
-    if (
-        is_text(annotator_ids)
-        and (alike := annotator_ids.str.strip().str.lower().duplicated(keep=False)).any()
-    ):
-        warn(
-            notes,
-            f"Kept apart annotators whose ids differ only in case or spaces: {some(annotator_ids[alike], 6)}.",
-        )
     n_rows = None if answers.row_ids is None else len(answers.row_ids)
-    return Annotations(
-        item, annotator, label, item_ids, annotator_ids, classes,
-        answers.gold, answers.content, tuple(notes), n_rows, answers.row_ids,
-    )  # fmt: skip
-
-
-def _copies(
-    answers: Answers, item: np.ndarray, annotator: np.ndarray, label: np.ndarray, keep: np.ndarray
-) -> np.ndarray:
-    """Which rows repeat an earlier row's annotation id, as when two exports overlap."""
-    assert answers.answer_id is not None
-    answer_id, _ = encode_ids(answers.answer_id, "annotation", answers.label.where)
-    rows = pd.DataFrame({"id": answer_id, "item": item, "annotator": annotator, "label": label})[
-        keep & (answer_id >= 0)
-    ]
-    again = rows.duplicated(["id", "item", "annotator"])
-    changed = again & ~rows.duplicated()
-    if changed.any():
-        at = int(changed.idxmax())
-        raise InputError(
-            f"{answers.label.where(at)}: annotation {str(answers.answer_id.iloc[at])!r} comes twice with different "
-            "labels. Keep only the newer export or, if each file is one person's work, pass --annotator-per-file."
-        )
-    copies = np.zeros(len(keep), dtype=bool)
-    copies[rows.index[again]] = True
-    if copies.any():
-        answers.notes.append(f"Left out {count(copies.sum(), 'label')} whose annotation id had come before.")
-    return copies
+    encoded = encode(answers, rules)
+    return Annotations(*encoded, answers.gold, answers.content, tuple(answers.notes), n_rows, answers.row_ids)

@@ -7,13 +7,23 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pplcrowd.data.columns import GOLD_HEADERS, find_column, header_key, is_nameless
+from pplcrowd.data.columns import (
+    CONTENT_HEADERS,
+    GOLD_HEADERS,
+    REMARK_HEADERS,
+    find_column,
+    header_key,
+    is_nameless,
+)
 from pplcrowd.data.ids import class_key, encode_ids, plain_index, refuse_rounded_ids, spell_class
-from pplcrowd.data.label_values import LabelColumn, LabelRules, encode_labels, only_answer
+from pplcrowd.data.label_column import LabelColumn
+from pplcrowd.data.label_values import LabelRules, encode_labels, only_answer
 from pplcrowd.data.notes import Where, source_of, where_in
 from pplcrowd.data.numerals import NULL_WORDS, decimal_mark, parse_number
 from pplcrowd.data.tables import read_table
 from pplcrowd.errors import InputError, some
+
+_NOT_GOLD = REMARK_HEADERS | CONTENT_HEADERS - {"image"}
 
 
 def read_gold(path: str | os.PathLike[str], task: str = "classification") -> pd.Series:
@@ -21,7 +31,10 @@ def read_gold(path: str | os.PathLike[str], task: str = "classification") -> pd.
 
     Other columns are ignored, and rows with no label are left out. `attrs["notes"]` says what was assumed.
     """
-    return _from_table(read_table(path), task)
+    gold = _from_table(read_table(path), task)
+    if gold.empty:
+        raise InputError(f"There are no labels in {path}.")
+    return gold
 
 
 def as_gold(gold: Any, task: str = "classification") -> pd.Series:
@@ -56,21 +69,20 @@ def _from_table(table: pd.DataFrame, task: str) -> pd.Series:
     if len(truths) == 1 and len(table.columns) > 2:
         notes.append(f"Took column {str(label)!r} of {source} for the true label.")
     spare = [name for name in table.columns if name not in (item, label)]
-    named = [name for name in spare if not is_nameless(name)]
-    if (
-        label is None
-        and (item is not None or "source" not in table.attrs or len(spare) == 2)
-        and len(named) == 1
-    ):
+    named = [name for name in spare if not is_nameless(name) and header_key(name) not in _NOT_GOLD]
+    if label is None and len(named) == 1 and (item is not None or "source" not in table.attrs):
         label = named[0]
-    elif item is None and label is not None and len(named or spare) == 1:
-        item = (named or spare)[0] if "source" in table.attrs or table.index.name is None else None
-    if item is None and "source" in table.attrs and spare and is_nameless(spare[0]) and len(named) <= 1:
+        notes.append(f"Took column {str(label)!r} of {source} for the true label.")
+    elif item is None and label is not None and len(named) == 1 and table.index.name is None:
+        item = named[0]
+        notes.append(f"Took column {str(item)!r} of {source} for the item.")
+    elif item is None and not named and spare and is_nameless(spare[0]):
         item = spare[0]
     by_index = "source" not in table.attrs and (table.index.name is not None or len(table.columns) == 1)
     if label is None or (item is None and not by_index):
         raise InputError(
-            f"{source} needs a header row with the columns 'item' and 'label'. Its columns are {some(table.columns, 12)}."
+            f"{source} needs a header row with the columns 'item' and 'label'. "
+            f"Its columns are {some(table.columns, 12)}."
         )
     column = LabelColumn(table[label], where_in(table, label), lambda: decimal_mark(table), notes=notes)
     return clean_gold(
@@ -107,7 +119,9 @@ def _classes(column: LabelColumn, rules: LabelRules, from_file: bool) -> tuple[p
     assert names is not None
     keys = [class_key(name) for name in names]
     doubtful = np.array([key in NULL_WORDS for key in keys], dtype=bool)
-    numeric = all(parse_number(key, ".") is not None for key in keys if key not in NULL_WORDS)
+    numeric = all(
+        parse_number(key.replace(",", "."), ".") is not None for key in keys if key not in NULL_WORDS
+    )
     unknown = doubtful & (np.isin(keys, ["nan", "#n/a", "<na>"]) | (numeric and not doubtful.all()))
     if unknown.any():
         column.notes.append(f"Read the gold label {some(names[unknown])} as unknown.")

@@ -14,6 +14,7 @@ from pplcrowd.data.notes import Where
 from pplcrowd.errors import InputError
 
 TEXT = pd.StringDtype("pyarrow")
+SPREADSHEET_ERROR = r"#(REF!|VALUE!|NAME\?|DIV/0!|NUM!|NULL!|SPILL!)"
 _WHOLE = re.compile(r"([+-]?[0-9]+)\.0+")
 
 
@@ -61,6 +62,11 @@ def is_text(index: pd.Index) -> bool:
 
 def factorize(values: pd.Series | pd.Index) -> tuple[np.ndarray, pd.Index]:
     """Each value's position among the distinct values (-1 where missing), and those values."""
+    if isinstance(values.dtype, np.dtype) and values.dtype.kind == "i" and len(values):
+        numbers = values.to_numpy(np.int64)
+        low, high = int(numbers.min()), int(numbers.max())
+        if high - low < 4 * len(numbers):  # a look-up table is several times faster than hashing
+            return drop_unused(numbers - low, pd.Index(np.arange(high - low + 1) + low))
     codes, distinct = pd.factorize(values)
     distinct = plain_index(distinct)
     if values.dtype == object and not distinct.is_unique:  # 7 and "7"
@@ -91,6 +97,8 @@ def encode_ids(values: pd.Series | pd.Index, role: str, where: Where) -> tuple[n
         codes, ids = factorize(values)
     except (TypeError, NotImplementedError) as error:
         raise InputError(f"{where(0)}: {role} ids must be single values, such as text or numbers.") from error
+    if not is_text(ids) and ids.is_monotonic_increasing:
+        return codes.astype(np.int64, copy=False), ids.rename(role)
     order = id_order(ids)
     ids = ids[order]
     if len(ids) and is_text(ids) and ids[0] == "":
@@ -112,6 +120,16 @@ def _text_index(index: pd.Index) -> pd.Index:
     return pd.Index([as_text(value) for value in index], dtype=str)
 
 
+def loose_ids(ids: pd.Index) -> pd.Index:
+    """Text ids without what saving a file may change: outer spaces, the form of accents, 7 turned into 7.0."""
+    text = pc.utf8_trim_whitespace(to_arrow(ids))
+    if not pc.all(pc.string_is_ascii(text)).as_py():
+        text = pa.array([unicodedata.normalize("NFC", name) for name in text.to_pylist()], pa.large_string())
+    if pc.any(pc.ends_with(text, ".0")).as_py():
+        text = pc.replace_substring_regex(text, r"^(-?[0-9]+)\.0$", r"\1")
+    return pd.Index(pd.array(text, dtype=TEXT))
+
+
 def match_ids(ids: Iterable[Any], known: pd.Index) -> np.ndarray:
     """Each id's position in `known`, or -1. The number 7 matches the text "7", but not "007"."""
     if not isinstance(ids, pd.Series | pd.Index):
@@ -122,19 +140,21 @@ def match_ids(ids: Iterable[Any], known: pd.Index) -> np.ndarray:
         distinct, known = _text_index(distinct), _text_index(known)
     first = np.flatnonzero(~known.duplicated())
     found = recode(known[first].get_indexer(distinct), first)
-    if (found < 0).any() and is_text(known) and is_text(distinct):  # files lose the spaces around an id
-        bare = known.str.strip()
+    if (found < 0).any() and is_text(known) and is_text(distinct):
+        bare = loose_ids(known)
         alone = np.flatnonzero(~bare.duplicated(keep=False))
-        again = recode(bare[alone].get_indexer(distinct.str.strip()), alone)
+        again = recode(bare[alone].get_indexer(loose_ids(distinct)), alone)
         found = np.where((found < 0) & ~np.isin(again, found), again, found)
     return recode(codes, found)
 
 
 def spell_class(value: Any) -> str:
     """The one spelling of a class name: "1.0" is "1", but "1.10" and "01" stay as they are."""
-    text = " ".join(unicodedata.normalize("NFC", as_text(value)).split())
+    text = " ".join(unicodedata.normalize("NFC", as_text(value)).replace("\x00", "").split())
     if text[:1] in "−–" and text[1:2].isdigit():
         text = "-" + text[1:]
+    if re.fullmatch(r"-?[0-9](\.[0-9]+)?[eE][+-]0[0-9]", text):  # as a spreadsheet or np.savetxt writes it
+        text = as_text(float(text))
     whole = _WHOLE.fullmatch(text)
     text = whole[1] if whole else text
     return "0" if text == "-0" else text
@@ -142,7 +162,9 @@ def spell_class(value: Any) -> str:
 
 def class_key(value: Any) -> str:
     """What two spellings of one class have in common."""
-    return re.sub(r"^\+(?=[0-9]+$)", "", spell_class(value).casefold())
+    return re.sub(
+        r"^\+(?=[0-9]+$)", "", spell_class(unicodedata.normalize("NFKC", as_text(value))).casefold()
+    )
 
 
 def match_classes(values: Iterable[Any], classes: Iterable[Any], exact: bool = False) -> np.ndarray:
@@ -182,13 +204,12 @@ def class_array(names: pd.Index) -> np.ndarray:
 
 
 def refuse_rounded_ids(codes: np.ndarray, ids: pd.Index, where: Where) -> None:
-    """Refuse ids such as 1.23457E+17: a spreadsheet has rounded them, so different ones may look alike."""
+    """Refuse ids such as 1.23457E+17 and #NAME?: a spreadsheet has changed them, so different ones may look alike."""
     if is_text(ids):
-        rounded = pc.index(
-            pc.match_substring_regex(to_arrow(ids), r"^[0-9]([.,][0-9]+)?[eE]\+[0-9]{2}$"), True
-        ).as_py()
-        if rounded >= 0:
+        pattern = rf"^([0-9]([.,][0-9]+)?[eE]\+[0-9]{{2}}|{SPREADSHEET_ERROR})$"
+        damaged = pc.index(pc.match_substring_regex(to_arrow(ids), pattern), True).as_py()
+        if damaged >= 0:
             raise InputError(
-                f"{where(int(np.argmax(codes == rounded)))}: the {ids.name} id {ids[rounded]!r} is a long number that a "
-                "spreadsheet has rounded. Export it again with the id column formatted as text."
+                f"{where(int(np.argmax(codes == damaged)))}: this row's {ids.name} id, {ids[damaged]!r}, was "
+                "rounded or lost by a spreadsheet. Export the file again with the ids formatted as text."
             )

@@ -11,10 +11,12 @@ import pyarrow as pa
 
 from pplcrowd.data import limits
 from pplcrowd.data.annotations import Annotations, build
+from pplcrowd.data.answers import Answers, Choices
 from pplcrowd.data.gold import clean_gold
 from pplcrowd.data.ids import TEXT, as_text
-from pplcrowd.data.label_values import LabelColumn, LabelRules
-from pplcrowd.data.layouts import Answers, Choices, from_table
+from pplcrowd.data.label_column import LabelColumn
+from pplcrowd.data.label_values import LabelRules
+from pplcrowd.data.layouts import from_table
 from pplcrowd.data.notes import count, warn
 from pplcrowd.data.platforms import read_export
 from pplcrowd.data.platforms.label_studio import match_projects
@@ -71,8 +73,8 @@ def read_annotations(
     answers = _join(parts)
     parts.clear()
     if answers.gold is not None:
-        gold = answers.gold
-        column = LabelColumn(gold, lambda at: f"{answers.source}, gold of item {gold.index[at]!r}")
+        gold, source = answers.gold, answers.source
+        column = LabelColumn(gold, lambda at: f"{source}, gold of item {gold.index[at]!r}")
         answers.gold = clean_gold(gold.index.to_series(), column, task, from_file=True)
         answers.notes.append(f"Found true labels for {count(len(answers.gold), 'item')} in the export.")
     answers.from_file = True

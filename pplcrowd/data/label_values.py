@@ -2,8 +2,8 @@
 
 import ast
 import re
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import pandas as pd
 
 from pplcrowd.data import limits
 from pplcrowd.data.ids import (
+    SPREADSHEET_ERROR,
     as_text,
     class_array,
     class_key,
@@ -22,14 +23,20 @@ from pplcrowd.data.ids import (
     recode,
     spell_class,
 )
-from pplcrowd.data.notes import Where, count, warn
+from pplcrowd.data.label_column import (
+    NOT_CLASSES,
+    Distinct,
+    LabelColumn,
+    multi_label_error,
+    refuse_other_answers,
+    warn_of_typos,
+)
+from pplcrowd.data.notes import Where, warn
 from pplcrowd.data.numerals import NULL_WORDS, parse_number, parse_numbers
 from pplcrowd.errors import InputError, some
 
 _NEVER_A_CLASS = frozenset({"nan", "#n/a", "<na>", "\\n"})  # only programs write these, for no value
 _OFTEN_A_CLASS = frozenset({"none", "-1", "-", "?", "."})
-_SPREADSHEET_ERRORS = frozenset({"#ref!", "#value!", "#name?", "#div/0!", "#num!", "#null!", "#spill!"})
-_NOT_CLASSES = "Name the right column with --label-column, or use --task regression for ratings."
 
 
 @dataclass(frozen=True)
@@ -60,24 +67,6 @@ class LabelRules:
         )
 
 
-@dataclass
-class LabelColumn:
-    """Raw labels, and what is known of their origin."""
-
-    values: pd.Series
-    where: Where
-    mark: Callable[[], str | None] = lambda: None  # the file's decimal mark
-    full_grid: bool = False  # from a wide table with no empty cell, where some value may stand for one
-    notes: list[str] = field(default_factory=list)
-
-
-def multi_label_error(place: str, answer: Any) -> InputError:
-    return InputError(
-        f"{place}: {str(answer)[:80]!r} holds several answers, and multi-label data is not supported. "
-        "Ask one yes/no question per class, or keep one answer."
-    )
-
-
 def encode_labels(column: LabelColumn, rules: LabelRules) -> tuple[np.ndarray, np.ndarray | None]:
     """Class indices (-1 where missing) and the classes; for regression, numbers (NaN where missing) and None."""
     try:
@@ -85,41 +74,19 @@ def encode_labels(column: LabelColumn, rules: LabelRules) -> tuple[np.ndarray, n
     except (TypeError, NotImplementedError):  # lists, as from tick boxes
         cells = [_from_list(cell, column.where, at) for at, cell in enumerate(column.values)]
         codes, names = factorize(pd.Series(cells, dtype=object))
-    found = _Distinct(codes, names, column)
+    found = Distinct(codes, names, column)
     if rules.task == "regression":
         return _numbers(found, rules), None
-    limits.check_classes(len(names), f"{column.where(0)}: the label column", _NOT_CLASSES)
+    if len(names):
+        limits.check_classes(len(names), f"{column.where(0)}: this column", NOT_CLASSES)
     return _classes(found, rules)
-
-
-class _Distinct:
-    """The distinct values of a label column. All the work is done on these, not on the rows."""
-
-    def __init__(self, codes: np.ndarray, names: pd.Index, column: LabelColumn) -> None:
-        self.codes, self.names, self.column = codes, names, column
-        self.counts = np.bincount(codes + 1, minlength=len(names) + 1)[1:]
-        self.kept = np.ones(len(names), dtype=bool)
-
-    def where(self, at: int) -> str:
-        return self.column.where(int(np.argmax(self.codes == at)))
-
-    def amount(self, chosen: np.ndarray) -> str:
-        return (
-            f"{some(sorted(map(as_text, self.names[chosen])))} ({count(self.counts[chosen].sum(), 'cell')})"
-        )
-
-    def leave_out(self, chosen: np.ndarray, reason: str) -> None:
-        chosen = chosen & self.kept
-        if chosen.any():
-            self.column.notes.append(f"Read {self.amount(chosen)} as missing, {reason}.")
-            self.kept &= ~chosen
 
 
 def _from_list(cell: Any, where: Where, at: int) -> Any:
     if isinstance(cell, dict) and set(cell) == {"choices"}:
         cell = cell["choices"]
     if isinstance(cell, dict):
-        raise InputError(f"{where(at)}: {str(cell)[:80]!r} is not a single label. {_NOT_CLASSES}")
+        raise InputError(f"{where(at)}: {str(cell)[:80]!r} is not a single label. {NOT_CLASSES}")
     if not pd.api.types.is_list_like(cell):
         return cell
     answers = list(cell)
@@ -141,7 +108,7 @@ def only_answer(text: str, where: Where, at: int) -> str:
     return "" if answer is None else as_text(answer).strip()
 
 
-def _numbers(found: _Distinct, rules: LabelRules) -> np.ndarray:
+def _numbers(found: Distinct, rules: LabelRules) -> np.ndarray:
     names, column = found.names, found.column
     if rules.missing_values:
         found.leave_out(match_classes(names, rules.missing_values) >= 0, "as asked")
@@ -164,7 +131,7 @@ def _numbers(found: _Distinct, rules: LabelRules) -> np.ndarray:
     return np.append(numbers, np.nan)[found.codes]
 
 
-def _keep_doubtful(found: _Distinct, doubtful: np.ndarray, kind: str, filler: bool = False) -> None:
+def _keep_doubtful(found: Distinct, doubtful: np.ndarray, kind: str, filler: bool = False) -> None:
     """Keep values such as NA, and say so; or stop, where they may well be what fills a wide table."""
     at = int(np.argmax(np.where(doubtful, found.counts, 0)))
     name = as_text(found.names[at])
@@ -180,7 +147,7 @@ def _keep_doubtful(found: _Distinct, doubtful: np.ndarray, kind: str, filler: bo
     )
 
 
-def _settle_missing(found: _Distinct, keys: list[str], rules: LabelRules) -> None:
+def _settle_missing(found: Distinct, keys: list[str], rules: LabelRules) -> None:
     """Decide whether NA, None, -1 and the like are classes."""
     doubtful = found.kept & np.array([key in NULL_WORDS or key == "-1" for key in keys], dtype=bool)
     if rules.settled or not doubtful.any():
@@ -197,8 +164,16 @@ def _settle_missing(found: _Distinct, keys: list[str], rules: LabelRules) -> Non
         found.leave_out(doubtful & ~minus_one, "because the other labels are numbers")
         if min(numbers) < 0 or numbers == {1}:  # a scale such as -2..2, or -1 and +1
             doubtful &= ~minus_one
-        elif found.column.full_grid and max(numbers) > 1 and not (doubtful & ~minus_one).any():
-            found.leave_out(minus_one, "because it fills a table of class numbers that has no empty cell")
+        elif found.column.full_grid and max(numbers) > 1 and minus_one[doubtful].all():
+            reason = (
+                "as it fills a table of class numbers with no empty cell (--missing='' keeps it as a class)"
+            )
+            found.leave_out(minus_one, reason)
+            if found.counts[minus_one].sum() < found.counts.sum() / 2:
+                warn(found.column.notes, found.column.notes.pop())
+        elif numbers == {0, 1} and not found.column.full_grid and minus_one[doubtful & found.kept].any():
+            found.column.notes.append(f"Kept {found.amount(minus_one)} as a class, beside 0 and 1.")
+            doubtful &= ~minus_one
     if "+" in keys:
         doubtful &= np.array(keys) != "-"
     doubtful &= found.kept
@@ -206,7 +181,7 @@ def _settle_missing(found: _Distinct, keys: list[str], rules: LabelRules) -> Non
         _keep_doubtful(found, doubtful, "class", not np.isin(keys, list(_OFTEN_A_CLASS))[doubtful].all())
 
 
-def _classes(found: _Distinct, rules: LabelRules) -> tuple[np.ndarray, np.ndarray]:
+def _classes(found: Distinct, rules: LabelRules) -> tuple[np.ndarray, np.ndarray]:
     column = found.column
     if is_text(found.names):
         texts = [
@@ -223,6 +198,9 @@ def _classes(found: _Distinct, rules: LabelRules) -> tuple[np.ndarray, np.ndarra
     if rules.missing_values:
         found.leave_out(match_classes(found.names, rules.missing_values, rules.exact) >= 0, "as asked")
     keys = [class_key(name) for name in found.names]
+    for at in np.flatnonzero(found.kept):
+        if re.fullmatch(SPREADSHEET_ERROR, as_text(found.names[at])) or found.names[at] in (np.inf, -np.inf):
+            raise InputError(f"{found.where(at)}: {found.names[at]!r} is a failed calculation, not a label.")
     _settle_missing(found, keys, rules)
     kept = np.flatnonzero(found.kept)
 
@@ -257,7 +235,9 @@ def _classes(found: _Distinct, rules: LabelRules) -> tuple[np.ndarray, np.ndarra
     position = np.full(len(keys), -1)
     position[kept] = [rank[spelt[at] if rules.exact else keys[at]] for at in kept]
     classes = classes[order]
-    _refuse_other_answers(found, keys, len(classes), rules)
+    if not rules.exact and len(kept):
+        refuse_other_answers(found, keys, len(classes))
+        warn_of_typos(found, keys)
     _report_merges(found, position, classes)
     return recode(found.codes, position), class_array(classes)
 
@@ -273,14 +253,14 @@ def _has_decimal_commas(texts: list[str], decimal: list[bool], column: LabelColu
 def _given_classes(rules: LabelRules) -> pd.Index:
     if not pd.api.types.is_list_like(rules.classes):
         raise InputError(f"classes must be a list of class names, not {rules.classes!r}.")
-    classes = plain_index(list(rules.classes or ()) if not hasattr(rules.classes, "shape") else rules.classes)  # type: ignore[arg-type]
+    classes = plain_index(list(rules.classes))  # type: ignore[arg-type]
     limits.check_classes(len(classes), "The list of classes")
     if classes.has_duplicates:
         raise InputError(f"The classes given name {some(classes[classes.duplicated()])} twice.")
     return classes
 
 
-def _report_merges(found: _Distinct, position: np.ndarray, classes: pd.Index) -> None:
+def _report_merges(found: Distinct, position: np.ndarray, classes: pd.Index) -> None:
     merged = sorted(
         {
             f"{as_text(found.names[at])!r} as {as_text(classes[position[at]])!r}"
@@ -294,37 +274,3 @@ def _report_merges(found: _Distinct, position: np.ndarray, classes: pd.Index) ->
             found.column.notes,
             f"Merged labels that differ only in letter case or sign: read {listed}. --exact-labels keeps them apart.",
         )
-
-
-def _refuse_other_answers(found: _Distinct, keys: list[str], n_classes: int, rules: LabelRules) -> None:
-    """Refuse ticked lists, measurements and free text. Listing the classes, or exact labels, overrides this."""
-    kept = np.flatnonzero(found.kept)
-    if rules.exact or not len(kept):
-        return
-    known = {keys[at] for at in kept}
-    for at in kept:
-        if keys[at] in _SPREADSHEET_ERRORS or keys[at] in ("inf", "-inf"):
-            raise InputError(f"{found.where(at)}: {found.names[at]!r} is a failed calculation, not a label.")
-        for separator in "|;,\n":
-            parts = [class_key(part) for part in as_text(found.names[at]).split(separator)]
-            alone = [part in known for part in parts]
-            if len(parts) > 1 and (all(alone) or (separator != "," and any(alone))):
-                raise multi_label_error(found.where(at), found.names[at])
-
-    n_labels = found.counts[kept].sum()
-    numbers = [parse_number(key, ".") for key in known]
-    fractions = sum(number is not None and number % 1 != 0 for number in numbers)
-    words = np.mean([len(key.split()) for key in known])
-    scattered = n_classes > 0.6 * n_labels
-    if fractions > n_classes / 2 and (n_classes > 20 or (scattered and n_classes > 6)):
-        kind = "continuous numbers"
-    elif (scattered and n_classes > (8 if words > 3 else 50)) or (
-        words > 3 and n_classes > 50 and (found.counts[kept] == 1).mean() > 0.5
-    ):
-        kind = "free text or ids" if None in numbers else "measurements or ids"
-    else:
-        return
-    raise InputError(
-        f"{found.where(kept[0])}: {n_classes:,} different values in {n_labels:,} labels ({some(found.names[kept], 3)}) "
-        f"look like {kind}, not classes. {_NOT_CLASSES} If they are classes, pass --exact-labels."
-    )

@@ -18,6 +18,7 @@ NULL_WORDS = frozenset(
 )
 
 _SIGNS = str.maketrans({"−": "-", "–": "-", "\u00a0": " ", "\u202f": " ", "\u2009": " ", "’": " ", "'": " "})
+_FULL_WIDTH = {code + 0xFEE0: code for code in b"0123456789.,+-%"}
 _DRESSED = re.compile(
     r"(\(?)([+-]?) ?[$€£¥]? ?([+-]?)([0-9.,][0-9., ]*?)([eE][+-]?[0-9]+)? ?([%$€£¥]?)(\)?)(-?)"
 )
@@ -33,7 +34,7 @@ _EITHER = r"^[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}$"  # a decimal mark, or a thousand
 
 def parse_number(text: str, mark: str) -> float | None:
     """The number that `text` spells when `mark` is the decimal mark, or None."""
-    text = text.translate(_SIGNS).strip()
+    text = text.translate(_SIGNS).translate(_FULL_WIDTH).strip()
     match = _DRESSED.fullmatch(text) if len(text) < 400 else None
     if match is None:
         return float(text) if re.fullmatch(r"[+-]?inf(inity)?", text, re.IGNORECASE | re.ASCII) else None

@@ -1,6 +1,7 @@
 """Any table file as a DataFrame of text cells. The format is told from the content, not the name."""
 
 import os
+import re
 from pathlib import Path
 
 import pandas as pd
@@ -47,5 +48,7 @@ def read_table(path: str | os.PathLike[str]) -> pd.DataFrame:
         if data.startswith(magic):
             raise InputError(f"{source} is {kind}. Save the table as CSV, xlsx, Parquet or JSON Lines.")
     data, notes = to_utf8(data, source)
+    if data.startswith(b"```"):  # copied from Markdown with its code fence
+        data = re.sub(rb"\A```[^\r\n]*|```\s*\Z", b"", data)
     records = json_records(data, source)
     return read_delimited(data, source, notes) if records is None else records_table(records, source)

@@ -121,7 +121,7 @@ def read_parquet(data: bytes, source: str) -> pd.DataFrame:
         named = list(zip(table.column_names, table.columns, strict=True))
         for index in reversed((table.schema.pandas_metadata or {}).get("index_columns", [])):
             if isinstance(index, str):  # pandas stores its index last
-                named.sort(key=lambda pair: pair[0] != index)  # noqa: B023
+                named.sort(key=lambda pair: pair[0] != index)
             elif index["name"] is not None or (index["start"], index["step"]) != (0, 1):
                 steps = index["start"] + index["step"] * pd.RangeIndex(len(table))
                 named.insert(0, (str(index["name"] or ""), pa.array(steps.to_numpy())))

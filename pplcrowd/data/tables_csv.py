@@ -229,7 +229,8 @@ def _parse(data: bytes, dialect: _Dialect, at: int, width: int) -> tuple[list[Co
                 batch = []
     except csv.Error:
         raise _Irregular(
-            f'row {number + 1}: a quote (") is not closed where its cell ends. Remove it, or write it as "" inside a quoted cell.'
+            f'row {number + 1}: a quote (") is not closed where its cell ends. '
+            'Remove it, or write it as "" inside a quoted cell.'
         ) from None
     batches.append(columns_of(batch, width))
     return [pa.chunked_array(chunks) for chunks in zip(*batches, strict=True)], short

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -27,39 +28,44 @@ def span(row: Sequence[str]) -> int:
     return length
 
 
+def _is_known(cell: str) -> bool:
+    exported = cell.startswith(("INPUT:", "OUTPUT:", "ASSIGNMENT:", "Input.", "Answer."))
+    return exported or (len(cell) < 40 and header_key(cell) in KNOWN_HEADERS)
+
+
 def count_known(row: Sequence[str]) -> int:
-    return sum(len(cell) < 40 and header_key(cell) in KNOWN_HEADERS for cell in row[:100])
+    return sum(map(_is_known, row[:100]))
+
+
+def _count_headers(row: Sequence[str], rows: Sequence[Sequence[str]]) -> int:
+    """How many cells are usual headers. A word such as "answer" that other rows have too is a label."""
+    known = [cell for cell in row[:100] if _is_known(cell)]
+    return sum(not any(cell in other and other != row for other in rows) for cell in known)
 
 
 def find_header(rows: Sequence[Sequence[str]]) -> int | None:
     """The position of the header among a file's first rows, below any title; None if all are empty."""
     spans = [span(row) for row in rows]
-    filled = [at for at, length in enumerate(spans) if length]
-    if not filled:
-        return None
-    known = {at: count_known(rows[at]) for at in filled[:30]}
-    for at, below in zip(filled[:30], filled[1:], strict=False):
-        row, width = rows[at], max(spans[at + 1 :])
-        first = row[0].strip()
-        n_cells = sum(bool(cell.strip()) for cell in row)
-        if known[at] >= 2 and not (first.startswith("#") and known.get(below, 0) >= known[at]):
+    filled = [at for at, length in enumerate(spans) if length][:30]
+    known = {at: _count_headers(rows[at], rows[at + 1 :]) for at in filled}
+    cells = {at: sum(bool(cell.strip()) for cell in rows[at]) for at in filled}
+    for at, below in pairwise(filled):
+        first = rows[at][0].strip()
+        headers_below = [later for later in filled if later > at and known[later]]
+        if first.startswith("#") and known[below] >= max(known[at], 1):
+            continue
+        if known[at] >= 2 or (known[at] and not headers_below):
             return at
-        is_title = (
-            (n_cells == 1 and width > 1 and spans[at] < width)
-            or (spans[at] < width and (below > at + 1 or first.startswith("#") or first.endswith(":")))
-            or (first.startswith("#") and len(first) > 1 and below > at + 1)
-            or (spans[at] < width - 1 and any(n for later, n in known.items() if later > at))
-            or any(
-                n >= 2 and later - at < 8 and spans[later] >= spans[at]
-                for later, n in known.items()
-                if later > at
-            )
+        narrow = spans[at] < max(spans[at + 1 :])
+        set_apart = below > at + 1 or first.startswith("#") or first.endswith(":")
+        outranked = any(
+            (cells[later] > cells[at] and first != "") or (known[later] >= 2 and not known[at])
+            for later in headers_below
+            if later - at < 12 and _count_headers(rows[later], rows)
         )
-        if not is_title or (
-            known[at] and n_cells == 1 and not any(n for later, n in known.items() if later > at)
-        ):
+        if not (outranked or (narrow and (cells[at] == 1 or set_apart))):
             return at
-    return filled[-1] if len(filled) <= 30 else filled[0]
+    return filled[-1] if filled else None
 
 
 def note_titles(rows: Sequence[Sequence[str]], source: str) -> list[str]:

@@ -6,7 +6,7 @@ in which nested values are JSON, so an export still reads after it was saved in 
 
 import pandas as pd
 
-from pplcrowd.data.layouts import Answers, Choices
+from pplcrowd.data.answers import Answers, Choices
 from pplcrowd.data.platforms import argilla, doccano, label_studio, mturk, prodigy, toloka
 from pplcrowd.data.platforms.export import Export
 

@@ -1,6 +1,6 @@
 """Argilla's flattened records: for each question, parallel lists of responses, users and statuses."""
 
-from pplcrowd.data.layouts import Answers
+from pplcrowd.data.answers import Answers
 from pplcrowd.data.platforms.export import Export, longest
 from pplcrowd.errors import InputError
 
@@ -17,8 +17,8 @@ def read(export: Export) -> Answers:
     names = [name[: -len(_USERS)] for name in export.table.columns if name.casefold().endswith(_USERS)]
     if not names:
         raise InputError(
-            f"{export.source} holds nested Argilla records. Export them flat, with dataset.records.to_list(flatten=True) "
-            "or dataset.records.to_datasets()."
+            f"{export.source} holds nested Argilla records. Export them flat, with "
+            "dataset.records.to_list(flatten=True) or dataset.records.to_datasets()."
         )
     question = export.question(
         sorted(name for name in names if export.column(f"{name}.responses") is not None)
@@ -34,8 +34,11 @@ def read(export: Export) -> Answers:
                 f"({len(values)}, {len(users)} and {len(statuses)})."
             )
         for value, user, status in zip(values, users, statuses, strict=True):
-            if status is not None and str(status).lower() != "submitted":
-                export.left_out[str(status).lower()] += 1
+            state = "submitted" if status is None else str(status).strip().lower()
+            if state not in ("submitted", "draft", "discarded"):
+                raise export.malformed(row, f"{name}.status", status)
+            if state != "submitted":
+                export.left_out[state] += 1
                 continue
             rows.append(row)
             annotators.append(user)

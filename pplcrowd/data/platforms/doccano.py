@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
+from pplcrowd.data.answers import Answers
 from pplcrowd.data.columns import USUAL, header_key
-from pplcrowd.data.layouts import Answers
+from pplcrowd.data.notes import count
 from pplcrowd.data.platforms.export import Export
 from pplcrowd.errors import InputError
 
@@ -35,7 +36,10 @@ def read(export: Export) -> Answers:
         row: export.single(value, row, "label") for row, value in enumerate(export.lists("label")) if value
     }
     if len(labels) < len(export.table):
-        export.left_out["not seen"] = len(export.table) - len(labels)
+        unseen = count(len(export.table) - len(labels), "item")
+        export.notes.append(
+            f"Left out {unseen} in {export.source} with an empty list of labels, as not seen."
+        )
     rows = list(labels)
     item = export.either("item", "id").iloc[rows]
     answers = export.answers(

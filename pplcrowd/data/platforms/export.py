@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pplcrowd.data.answers import Answers, Choices, by_item
 from pplcrowd.data.columns import REMARK_HEADERS, find_column, header_key, pick
 from pplcrowd.data.ids import TEXT
-from pplcrowd.data.label_values import LabelColumn, multi_label_error
-from pplcrowd.data.layouts import Answers, Choices, by_item
+from pplcrowd.data.label_column import LabelColumn, multi_label_error
 from pplcrowd.data.notes import count, source_of
 from pplcrowd.data.numerals import decimal_mark
 from pplcrowd.data.tables_json import DECODER, cell_text, text_array
@@ -37,15 +37,15 @@ class Export:
         self.source = source_of(table)
         self.notes: list[str] = list(table.attrs.get("notes", ()))
         self.left_out: Counter[str] = Counter()  # reason -> answers
-        self._names = {name.casefold(): name for name in table.columns}
+        self._names = {header_key(name): name for name in table.columns}
 
     def has(self, *names: str) -> bool:
-        return all(name.casefold() in self._names for name in names)
+        return all(header_key(name) in self._names for name in names)
 
     def column(self, *names: str) -> pd.Series | None:
         """The first of these columns that is there and not empty."""
         for name in names:
-            if self.has(name) and (cells := self.table[self._names[name.casefold()]]).ne("").any():
+            if self.has(name) and (cells := self.table[self._names[header_key(name)]]).ne("").any():
                 return cells
         return None
 
@@ -56,7 +56,7 @@ class Export:
 
     def prefixed(self, prefix: str) -> dict[str, pd.Series]:
         """The columns whose names start so, by the rest of their name."""
-        names = sorted(name for key, name in self._names.items() if key.startswith(prefix.casefold()))
+        names = sorted(name for name in self.table.columns if name.casefold().startswith(prefix.casefold()))
         return {name[len(prefix) :]: self.table[name] for name in names}
 
     def chosen(self, role: str) -> pd.Series | None:
@@ -75,7 +75,7 @@ class Export:
         cells = self.column(*names) if cells is None else cells
         if cells is None:
             raise InputError(
-                f"{self.source} is a {self.platform} export with nothing under {names[0]!r}, so the {role} is "
+                f"{self.source} is an export of {self.platform} with nothing under {names[0]!r}, so the {role} is "
                 f"unknown. Export it again with that field, or name another with --{role}-column."
             )
         return cells
@@ -140,7 +140,7 @@ class Export:
             [*map(repr, usable), *(f"{name!r} ({kind})" for name, kind in others.items())][:40]
         )
         if not listing:
-            raise InputError(f"{self.source} is a {self.platform} export with no answers in it.")
+            raise InputError(f"{self.source} is an export of {self.platform} with no answers in it.")
         if self.choices.label is not None:
             wanted, names = str(self.choices.label), [*usable, *others]
             bare = re.sub(r"(?i)^(answer\.|output:)|\.responses$", "", wanted)
@@ -153,12 +153,12 @@ class Export:
         candidates = [name for name in usable if header_key(name) not in REMARK_HEADERS] or usable
         if not candidates:
             raise InputError(
-                f"{self.source} is a {self.platform} export with no question whose answer is one class or number for "
-                f"the whole item. Its questions are {listing}."
+                f"{self.source} is an export of {self.platform} with no question whose answer is one class or "
+                f"number for the whole item. Its questions are {listing}."
             )
         if len(candidates) > 1:
             raise InputError(
-                f"{self.source} is a {self.platform} export with several questions: {listing}. "
+                f"{self.source} is an export of {self.platform} with several questions: {listing}. "
                 "Choose one with --label-column."
             )
         rest = [name for name in (*usable, *others) if name != candidates[0]]

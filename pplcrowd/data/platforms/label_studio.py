@@ -1,16 +1,16 @@
 """Label Studio: JSON has a record per task; CSV and JSON-MIN have a row per annotation."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from pplcrowd.data.answers import Answers
 from pplcrowd.data.columns import CONTENT_HEADERS, find_column, header_key, is_nameless, pick
-from pplcrowd.data.label_values import multi_label_error
-from pplcrowd.data.layouts import Answers
+from pplcrowd.data.label_column import multi_label_error
+from pplcrowd.data.notes import count
 from pplcrowd.data.platforms.export import Export, is_true, longest, text_series
 from pplcrowd.data.tables_json import cell_text
 from pplcrowd.errors import InputError, some
@@ -24,8 +24,8 @@ _BOOKKEEPING |= {"agreement", "groundtruth", "reviews", "history"}
 
 
 def recognises(export: Export) -> bool:
-    nested = export.has("data") and (export.has("annotations") or export.has("completions"))
-    return nested or export.has("id", "annotator", "annotation_id", "lead_time")
+    nested = export.has("data") and export.cells("annotations", "completions").str.startswith("[").any()
+    return bool(nested) or export.has("id", "annotator", "annotation_id", "lead_time")
 
 
 def read(export: Export) -> Answers:
@@ -58,11 +58,16 @@ def _answer(export: Export, values: list[dict[str, Any]], row: int, question: st
     return export.single(given, row, question)
 
 
+def _note_unlabelled(export: Export, n_tasks: int) -> None:
+    if n_tasks:
+        export.notes.append(f"Left out {count(n_tasks, 'task')} in {export.source} that nobody labelled.")
+
+
 def _annotations(export: Export) -> Iterator[tuple[int, dict[str, Any], list[dict[str, Any]]]]:
     name = "annotations" if export.has("annotations") else "completions"
-    for row, annotations in enumerate(export.lists(name, dict)):
-        if not annotations:
-            export.left_out["missing (tasks with no annotation)"] += 1
+    tasks = export.lists(name, dict)
+    _note_unlabelled(export, tasks.count([]))
+    for row, annotations in enumerate(tasks):
         for annotation in annotations:
             if is_true(annotation.get("was_cancelled")) or is_true(annotation.get("skipped")):
                 export.left_out["skipped"] += 1
@@ -155,9 +160,8 @@ def _read_rows(export: Export) -> Answers:
     task = export.either("item", "id")
     done = export.cells("annotation_id").ne("") | export.cells("annotator").ne("")
     skipped = export.cells("was_cancelled").map(is_true).astype(bool) & done
-    export.left_out += Counter(
-        {"missing (tasks with no annotation)": int((~done).sum()), "skipped": int(skipped.sum())}
-    )
+    _note_unlabelled(export, int((~done).sum()))
+    export.left_out.update(["skipped"] * int(skipped.sum()))
     questions, inputs = _split_columns(export, export.cells("id"), done)
     if export.choices.label is not None and pick(export.choices.label, inputs) is not None:
         question = str(find_column(export.table, "label", export.choices.label))
@@ -195,11 +199,8 @@ def match_projects(parts: list[Answers]) -> None:
     names = [_without_upload(part.content) for part in exports]
     pairs = pd.concat(names).rename("name").reset_index().drop_duplicates()
     ids_clash = pairs["item"].duplicated().any()
-    ids_differ = (
-        pairs["name"].value_counts().max() > max(name.value_counts().max() for name in names if len(name))
-        if len(pairs)
-        else False
-    )
+    most_alike = max((name.value_counts().max() for name in names if len(name)), default=0)
+    ids_differ = (pairs["name"].value_counts() > most_alike).any()
     if not (ids_clash or ids_differ):
         return
     for part, name in zip(exports, names, strict=True):

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pplcrowd.data.answers import Answers
 from pplcrowd.data.columns import header_key
 from pplcrowd.data.ids import TEXT
-from pplcrowd.data.label_values import multi_label_error
-from pplcrowd.data.layouts import Answers
+from pplcrowd.data.label_column import multi_label_error
 from pplcrowd.data.platforms.export import Export, inputs_as_items, longest, text_series
 from pplcrowd.data.tables_csv import SHORT_ROWS
 from pplcrowd.errors import InputError

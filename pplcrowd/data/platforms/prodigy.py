@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pplcrowd.data.layouts import Answers
+from pplcrowd.data.answers import Answers
 from pplcrowd.data.platforms.export import Export
 from pplcrowd.errors import InputError, some
 
@@ -19,7 +19,7 @@ _NOT_CLASSES = (
 
 
 def recognises(export: Export) -> bool:
-    return export.has("answer") and (export.has("_task_hash") or export.has("_input_hash"))
+    return export.has("answer") and bool(export.prefixed("_task_hash") or export.prefixed("_input_hash"))
 
 
 def read(export: Export) -> Answers:

@@ -1,6 +1,6 @@
 """Toloka's results file: a row per task, with INPUT:, OUTPUT:, GOLDEN: and ASSIGNMENT: columns."""
 
-from pplcrowd.data.layouts import Answers
+from pplcrowd.data.answers import Answers
 from pplcrowd.data.platforms.export import Export, inputs_as_items, longest
 
 NAME = "Toloka"
