@@ -9,9 +9,16 @@ from typing import Any
 _HOMES = {
     "classification_scores": "analysis.scores",
     "krippendorff_alpha": "data.agreement",
+    "plot_annotators": "analysis.plots",
+    "plot_confidence": "analysis.plots",
+    "plot_confusion": "analysis.plots",
+    "plot_history": "analysis.plots",
     "regression_scores": "analysis.scores",
+    "review_annotators": "analysis.annotators",
+    "review_items": "analysis.items",
     "span_scores": "data.spans",
     "suggest": "analysis.next_labels",
+    "write_report": "analysis.report",
 }
 
 __all__ = sorted(_HOMES)

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from pplcrowd.data.ids import match_ids
+from pplcrowd.analysis.runs import has_gold
 from pplcrowd.results.result import Result
 
 _TINY = 1e-30
@@ -53,13 +53,15 @@ class RatingGain:
         noise = table["noise_sd"].to_numpy(float) ** 2
         usable = noise > 0
         noise = np.where(usable, noise, np.median(noise[usable]) if usable.any() else labels.label.var() or 1)
+        if "scale" in table:  # someone whose ratings hardly move with the truth tells little about it
+            noise = noise / np.maximum(table["scale"].to_numpy(float) ** 2, 1e-6)
         # The bias is taken off a rating only as well as it is known.
         noise = noise * (1 + 1 / table["n_labels"].to_numpy())
         self.noise = np.append(noise, 2 * np.median(noise))
         variance = result.items["sd"].to_numpy(float) ** 2
         # The plain mean has no sd, or one of 0, where an item has one rating or all its ratings are equal.
-        unstated = 1 / np.bincount(labels.item, 1 / noise[labels.annotator])
-        self.variance = np.where(variance > 0, variance, unstated) * ~_has_gold(result)
+        unstated = 1 / np.bincount(labels.item, 1 / noise[labels.annotator], labels.n_items)
+        self.variance = np.where(variance > 0, variance, unstated) * ~has_gold(result)
         self.doubt = self.variance.copy()
 
     def first(self, units: np.ndarray, annotator: int) -> np.ndarray:
@@ -88,7 +90,7 @@ class ClassGain:
         self.newcomer = self.confusions.mean(0)
         self.width = int(np.clip(100_000 // labels.n_classes**2, 32, 128))
         self.beliefs = _beliefs(result)
-        doubt = np.concatenate([_entropy(part) for part in _parts(self.beliefs)]) * ~_has_gold(result)
+        doubt = np.concatenate([_entropy(part) for part in _parts(self.beliefs)]) * ~has_gold(result)
         self.ids, self.unit, self.starts = labels.item_ids, labels.item, np.arange(labels.n_items + 1)
         if result.task == "tagging":
             lengths = result.extras["lengths"]
@@ -172,12 +174,3 @@ def _beliefs(result: Result) -> np.ndarray:
     np.exp(beliefs, out=beliefs)
     beliefs /= beliefs.sum(1, keepdims=True)
     return beliefs
-
-
-def _has_gold(result: Result) -> np.ndarray:
-    labels = result.annotations
-    known = np.zeros(labels.n_items, dtype=bool)
-    if labels.gold is not None:
-        places = match_ids(labels.gold.index, labels.item_ids)
-        known[places[places >= 0]] = True
-    return known

@@ -1,9 +1,15 @@
-"""Getting the result out of whatever the user has."""
+"""Getting the result out of whatever the user has, and the vectors that several analyses need from it."""
 
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from pplcrowd.data.annotations import Annotations
+from pplcrowd.data.ids import match_ids
 from pplcrowd.errors import InputError
 from pplcrowd.results.folder import load_run
 from pplcrowd.results.result import Result
@@ -19,3 +25,34 @@ def as_result(run: Any) -> Result:
     if hasattr(run, "fit"):
         raise InputError(f"This {type(run).__name__} is not a fitted pplcrowd estimator. Call fit first.")
     raise InputError(f"Give a fitted estimator or a run folder, not {type(run).__name__}.")
+
+
+def label_codes(result: Result) -> np.ndarray:
+    """(N,) each item's inferred label as a position in the classes."""
+    return pd.Index(result.annotations.classes).get_indexer(result.items["label"])
+
+
+def has_gold(result: Result) -> np.ndarray:
+    """(N,) whether the item's true label was given."""
+    labels = result.annotations
+    known = np.zeros(labels.n_items, dtype=bool)
+    if labels.gold is not None:
+        places = match_ids(labels.gold.index, labels.item_ids)
+        known[places[places >= 0]] = True
+    return known
+
+
+def vote_counts(labels: Annotations) -> sparse.csr_array:
+    """(N, C)"""
+    votes = np.ones(labels.n_labels, np.int32), (labels.item.astype(np.int32), labels.label.astype(np.int32))
+    return sparse.csr_array(votes, shape=(labels.n_items, labels.n_classes))
+
+
+def short(name: Any, most: int) -> str:
+    """A name on one line, with its control characters spelt out. A long one keeps both of its ends."""
+    text = str(name)
+    if len(text) > most:
+        text = text[: most - 1 - most // 3] + "…" + text[-(most // 3) :]
+    return "".join(
+        char if char.isprintable() else " " if char.isspace() else repr(char)[1:-1] for char in text
+    )

@@ -1,14 +1,48 @@
 """pplcrowd report, and the summary that `fit` ends with."""
 
+import textwrap
+import warnings
 from pathlib import Path
 from typing import Any
 
+from pplcrowd.analysis.overview import Overview
+from pplcrowd.analysis.report import render, write_report
+from pplcrowd.cli.output import printable, say
+from pplcrowd.errors import CrowdWarning
 from pplcrowd.results.result import Result
+
+REPORT = "report.html"
 
 
 def save_with_report(estimator: Any, out: Path, overwrite: bool) -> None:
-    estimator._save(out, overwrite, {})
+    texts = {}
+    try:
+        texts[REPORT] = render(Overview.of(estimator.result_))
+    except Exception as error:  # a fit may have taken hours, and must not be lost for the sake of a page
+        warnings.warn(
+            f"The run is saved without its report, which failed: {error!r}. `pplcrowd report {out}` tries again.",
+            CrowdWarning,
+            stacklevel=2,
+        )
+    estimator._save(out, overwrite, texts)
 
 
 def print_summary(result: Result, out: Path) -> None:
-    print(f"Fitted {result.method} by {result.inference}. The run is in {out}.")
+    overview = Overview.of(result)
+    alpha = "" if overview.agreement == "unknown" else f" (Krippendorff's alpha {overview.alpha:.2f})"
+    lines = [f"Fitted {result.method} by {result.inference}. Agreement is {overview.agreement}{alpha}."]
+    for action in overview.actions():
+        text = f"{action.finding}. {action.advice}"
+        lines.append(
+            textwrap.fill(text, 100, initial_indent="- ", subsequent_indent="  ", break_on_hyphens=False)
+        )
+    lines.append(
+        f"The run is in {out}."
+        + (f" Open {out / REPORT} for the details." if (out / REPORT).exists() else "")
+    )
+    print(printable("\n".join(lines)))
+
+
+def run_report(run: Path) -> None:
+    write_report(run, run / REPORT)
+    say(f"Wrote {run / REPORT}.")

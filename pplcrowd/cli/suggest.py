@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from pplcrowd.analysis.next_labels import suggest
+from pplcrowd.analysis.overview import round_size
 from pplcrowd.cli.inputs import comma_list
 from pplcrowd.cli.output import say
 from pplcrowd.cli.predict import check_output
@@ -17,13 +18,13 @@ def run_suggest(run: Path, budget: int, annotators: str | None, per_annotator: i
     table = suggest(result, budget, annotators=comma_list(annotators), per_annotator=per_annotator)
     write_csv(table, out, index=False)
     tagging = result.task == "tagging"
-    noun, n_units = ("sentence", len(result.extras["lengths"])) if tagging else ("item", len(result.items))
+    noun = "sentence" if tagging else "item"
     say(
         f"Wrote {count(len(table), 'request')} to {out}: {count(table['item'].nunique(), noun)}, "
         f"{count(table['annotator'].nunique(), 'annotator')}."
         + (" Sentences are numbered from 0." if tagging else "")
     )
-    small = max(1, n_units // 4)
+    small = round_size(result)
     advice = f"Spend in small rounds of up to {count(small, 'label')}, and refit after each with --start-from {run}."
     if len(table) > small:
         say(f"A large budget spent at once can do worse than choosing at random. {advice}", "Warning: ")

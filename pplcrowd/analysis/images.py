@@ -1,0 +1,65 @@
+"""Plots and thumbnails as data URIs, so that the report is one file."""
+
+import base64
+import io
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from pplcrowd.errors import InputError
+
+_INK, _FAINT = "#1f2937", "#9ca3af"
+_STYLE = {
+    "svg.fonttype": "none",  # the browser sets the text, and it has fonts for every script
+    "svg.hashsalt": "pplcrowd",
+    "font.size": 9,
+    "axes.titlesize": 10,
+    "axes.titleweight": "bold",
+    "axes.edgecolor": _FAINT,
+    **dict.fromkeys(("text.color", "axes.labelcolor", "xtick.labelcolor", "ytick.labelcolor"), _INK),
+    **dict.fromkeys(("xtick.color", "ytick.color"), _FAINT),
+}
+_PICTURES = {".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
+_THUMBNAIL = (176, 176)  # twice the size shown
+
+
+def plot_uri(draw: Callable[..., Any], size: tuple[float, float]) -> str:
+    """`draw(ax=...)` as SVG. It uses neither pyplot nor the user's style, and leaves both as they were."""
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    defaults = {key: value for key, value in matplotlib.rcParamsDefault.items() if key != "backend"}
+    svg = io.BytesIO()
+    with warnings.catch_warnings(), matplotlib.rc_context(defaults | _STYLE):  # type: ignore[arg-type]
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        figure = Figure(figsize=size, layout="constrained")
+        draw(ax=figure.subplots())
+        figure.savefig(
+            svg, format="svg", dpi=160, metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))
+        )
+    return _uri("image/svg+xml", svg.getvalue())
+
+
+def thumbnail_uri(content: str) -> str | None:
+    """A small copy of the image that `content` is the absolute path of, if it is one. Nothing is fetched."""
+    path = Path(content)
+    is_share = content.startswith(("//", "\\\\"))
+    if is_share or not path.is_absolute() or path.suffix.lower() not in _PICTURES:
+        return None
+    from pplcrowd.data.pictures import open_picture
+
+    try:
+        if not path.is_file():
+            return None
+        image = open_picture(path)
+    except (InputError, OSError, ValueError):
+        return None
+    image.thumbnail(_THUMBNAIL)
+    jpeg = io.BytesIO()
+    image.save(jpeg, "JPEG", quality=70, comment=b"")
+    return _uri("image/jpeg", jpeg.getvalue())
+
+
+def _uri(kind: str, content: bytes) -> str:
+    return f"data:{kind};base64,{base64.b64encode(content).decode()}"

@@ -1,0 +1,106 @@
+"""A run in plain words: the head of the report, and what `fit` prints."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from pplcrowd.analysis.annotators import ONE_ANSWER, POOR, Measure, measure_of, review_annotators
+from pplcrowd.analysis.items import SURE, item_flags
+from pplcrowd.analysis.runs import short
+from pplcrowd.data.agreement import krippendorff_alpha
+from pplcrowd.data.notes import count
+from pplcrowd.results.result import Result
+
+
+@dataclass(frozen=True)
+class Action:
+    section: str
+    """The report's section with the details."""
+    finding: str
+    advice: str
+    needed: bool
+
+
+@dataclass(frozen=True)
+class Overview:
+    result: Result
+    measure: Measure
+    annotators: pd.DataFrame
+    """`review_annotators`"""
+    items: pd.DataFrame
+    """`item_flags`"""
+    alpha: float
+
+    @classmethod
+    def of(cls, result: Result) -> "Overview":
+        alpha = krippendorff_alpha(result.annotations)
+        return cls(result, measure_of(result), review_annotators(result), item_flags(result), alpha)
+
+    @property
+    def noun(self) -> str:
+        return "token" if self.result.task == "tagging" else "item"
+
+    @property
+    def round_size(self) -> int:
+        return round_size(self.result)
+
+    @property
+    def agreement(self) -> str:
+        """Alpha in a word. Krippendorff asks for 0.8, and for 0.667 at the least."""
+        if np.isnan(self.alpha):
+            return "unknown"
+        steps = ((0.8, "high"), (0.667, "fair"), (0.4, "low"), (0.1, "very low"), (-np.inf, "close to none"))
+        return next(word for least, word in steps if round(self.alpha, 2) >= least)
+
+    def actions(self) -> list[Action]:
+        return [self._about_annotators(), self._about_doubt(), self._about_majority()]
+
+    def _about_annotators(self) -> Action:
+        table, labels = self.annotators, self.result.annotations
+        flagged = table[table["flag"] != ""].sort_values("n_labels", ascending=False, kind="stable")
+        if not len(flagged):
+            advice = "Nobody is clearly poor or keeps to one answer."
+            if labels.n_annotators == 1 or labels.n_labels == labels.n_items:
+                advice = f"But little can be checked until some {self.noun}s are labelled by two people."
+            return Action("annotators", "No annotator is flagged", advice, False)
+        poor, stuck = (int((flagged["flag"] == flag).sum()) for flag in (POOR, ONE_ANSWER))
+        kinds = [f"{count(poor, 'annotator is', 'annotators are')} clearly poor"] if poor else []
+        if stuck:
+            who = f"{stuck:,}" if poor else count(stuck, "annotator")
+            kinds.append(f"{who} give{'s' if stuck == 1 else ''} one answer only")
+        names = ", ".join(short(name, 24) for name in flagged.index[:4])
+        more = f" and {len(flagged) - 4:,} more" if len(flagged) > 4 else ""
+        share = percent(flagged["n_labels"].sum() / labels.n_labels)
+        advice = f"Retrain or stop sending work to {names}{more}. They gave {share} of the labels."
+        return Action("annotators", " and ".join(kinds), advice, True)
+
+    def _about_doubt(self) -> Action:
+        n, ratings = int(self.items["doubtful"].sum()), self.result.task == "regression"
+        why = "ratings that are unusually far apart" if ratings else f"under {SURE:.0%} confidence"
+        if not n:
+            return Action("doubtful", f"No {self.noun} is in doubt", f"None has {why}.", False)
+        finding = f"{count(n, f'{self.noun} is', f'{self.noun}s are')} in doubt"
+        share = percent(n / len(self.items))
+        return Action(
+            "doubtful", finding, f"That is {share}, with {why}. Check them or get more labels.", True
+        )
+
+    def _about_majority(self) -> Action:
+        n, ratings = int(self.items["overruled"].sum()), self.result.task == "regression"
+        plain = "plain average" if ratings else "majority vote"
+        if not n:
+            advice = f"No inferred label {'is far from' if ratings else 'goes against'} it."
+            return Action("overruled", f"The {plain} stands", advice, False)
+        finding = f"The {plain} is overruled on {count(n, self.noun)}"
+        return Action("overruled", finding, f"If you have been using the {plain}, fix these first.", True)
+
+
+def round_size(result: Result) -> int:
+    """The most labels to ask for between two fits: one for every fourth item or sentence."""
+    return max(1, len(result.extras["lengths"] if result.task == "tagging" else result.items) // 4)
+
+
+def percent(share: float) -> str:
+    """Never 0% or 100% by rounding."""
+    return "under 1%" if 0 < share < 0.005 else "over 99%" if 0.995 <= share < 1 else f"{share:.0%}"

@@ -1,0 +1,207 @@
+"""The report's plots. Each draws on `ax`, or on a new pyplot figure, and returns the axes."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from pplcrowd.analysis.annotators import ONE_ANSWER, POOR, Measure, measure_of, review_annotators
+from pplcrowd.analysis.items import SURE
+from pplcrowd.analysis.runs import as_result, short
+from pplcrowd.data.ids import match_ids
+from pplcrowd.errors import InputError, some
+from pplcrowd.results.result import Result
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+BLUE, RED, AMBER, GREY = "#1f6fb2", "#c0392b", "#c77700", "#6b7280"
+MOST_NAMED = 30
+_MOST_POINTS = 500
+_WIDE_FONTS = (
+    *("Noto Sans CJK SC", "Noto Sans CJK JP", "WenQuanYi Micro Hei", "Droid Sans Fallback"),
+    *("Arial Unicode MS", "Hiragino Sans", "Microsoft YaHei", "Malgun Gothic"),
+)
+
+
+def plot_annotators(run: Any, ax: "Axes | None" = None) -> "Axes":
+    """The annotators from best to worst, with their 90% intervals and flags. Up to 30 are named."""
+    result = as_result(run)
+    return draw_annotators(review_annotators(result), measure_of(result), ax)
+
+
+def draw_annotators(table: pd.DataFrame, measure: Measure, ax: "Axes | None") -> "Axes":
+    named = len(table) <= MOST_NAMED
+    ax = _axes(ax, (7, 1.1 + 0.22 * len(table) if named else 3.2))
+    value, low, high = (table[name].to_numpy() for name in measure.columns)
+    rank, many = np.arange(1, len(table) + 1), len(table) > _MOST_POINTS
+    for flag, colour, marker in (("", BLUE, "o"), (POOR, RED, "X"), (ONE_ANSWER, AMBER, "s")):
+        rows = (table["flag"] == flag).to_numpy()
+        if not rows.any():
+            continue
+        style: dict[str, Any] = {"color": colour, "rasterized": many}
+        dots = {"marker": marker, "linestyle": "", "label": flag or None, **style}
+        if named:
+            ax.hlines(rank[rows], low[rows], high[rows], alpha=0.45, linewidth=2.5, **style)
+            ax.plot(value[rows], rank[rows], markersize=6, **dots)
+        else:
+            width = float(np.clip(300 / len(table), 0.3, 2.5))
+            ax.vlines(rank[rows], low[rows], high[rows], alpha=0.35, linewidth=width, **style)
+            ax.plot(rank[rows], value[rows], markersize=2.5 if many else 4, markeredgewidth=0, **dots)
+    axis = ax.xaxis if named else ax.yaxis
+    axis.set_label_text(
+        f"{measure.title}, with its 90% interval" + ("" if measure.is_share else " (less is better)")
+    )
+    axis.grid(color="#e5e7eb")
+    (ax.axvline if named else ax.axhline)(
+        table[measure.column].median(), color=GREY, ls=":", lw=1, label="median"
+    )
+    top = 1.02 if measure.is_share else 1.05 * min(np.nanmax(high), 2.5 * np.nanmax(value)) or 1
+    (ax.set_xlim if named else ax.set_ylim)(0, top)
+    if measure.is_share:
+        axis.set_major_formatter("{x:.0%}")
+    if named:
+        ax.set_yticks(rank, **_names(table.index, 26))
+        ax.set_ylim(len(table) + 0.6, 0.4)
+    else:
+        ax.set_xlabel(f"{len(table):,} annotators, best first")
+    ax.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=3, frameon=False, borderaxespad=0)
+    return ax
+
+
+def plot_confusion(
+    run: Any, annotator: Any = None, ax: "Axes | None" = None, max_classes: int = 20
+) -> "Axes":
+    """How often each true class gets each answer, from one annotator or by default from the whole crowd.
+
+    With more than `max_classes` classes it shows those that are most confused with each other.
+    """
+    from matplotlib.colors import PowerNorm
+
+    result = as_result(run)
+    if result.confusions is None:
+        raise InputError("Ratings have no confusion matrices. plot_annotators shows each annotator's noise.")
+    if max_classes < 2:
+        raise InputError(f"max_classes must be 2 or more, not {max_classes}.")
+    labels = result.annotations
+    if annotator is None:
+        matrix, title = crowd_confusion(result), "All annotators"
+    else:
+        place = match_ids([annotator], labels.annotator_ids)[0]
+        if place < 0:
+            raise InputError(
+                f"There is no annotator {some([annotator])}. The run has {some(labels.annotator_ids)}."
+            )
+        matrix, title = result.confusions.to_numpy()[place], short(annotator, 30)
+    shown = _most_confused(matrix, max_classes)
+    if len(shown) < len(matrix):
+        title += f"\nthe {len(shown)} most confused of {len(matrix)} classes"
+    ax = _axes(ax, (min(8, 3.2 + 0.3 * len(shown)),) * 2)
+    matrix, names = matrix[np.ix_(shown, shown)], _names(np.asarray(labels.classes)[shown], 16)
+    # The square root makes a mistake of a few percent visible.
+    ax.imshow(matrix, cmap="Blues", norm=PowerNorm(0.5, 0, 1), interpolation="none")
+    upright = max(map(len, names["labels"])) * len(shown) <= 28
+    slant = {} if upright else {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+    ax.set_xticks(range(len(shown)), **names, **slant)
+    ax.set_yticks(range(len(shown)), **names)
+    ax.set(xlabel="Answer given (% of the row)", ylabel="True class")
+    ax.set_title(title, **_verbatim(title))
+    ax.tick_params(length=0)
+    ax.spines[:].set_visible(False)
+    least = 0 if len(shown) <= 4 else 0.05
+    for row, column in zip(*np.nonzero(matrix >= least), strict=True) if len(shown) <= 30 else ():
+        share = matrix[row, column]
+        style = {
+            "color": "white" if share > 0.36 else "#111827",
+            "size": "medium" if len(shown) <= 6 else "small",
+        }
+        ax.text(column, row, f"{100 * share:.0f}", ha="center", va="center", in_layout=False, **style)
+    return ax
+
+
+def plot_confidence(run: Any, ax: "Axes | None" = None) -> "Axes":
+    """How sure the inferred labels are: a histogram of `confidence`, or for ratings of `sd`."""
+    result = as_result(run)
+    ax = _axes(ax, (6, 2.8))
+    if result.task == "regression":
+        counts, edges = np.histogram(result.items["sd"].dropna(), 20)
+        ax.bar(edges[:-1], counts, 0.92 * np.diff(edges), align="edge", color=BLUE)
+        ax.set_xlabel("Likely error of the inferred rating (sd)")
+    else:
+        edges = np.linspace(0, 1, 21)
+        counts = np.histogram(np.clip(result.items["confidence"].to_numpy(float) + 1e-6, 0, 1), edges)[0]
+        ax.bar(edges[:-1], counts, 0.046, align="edge", color=np.where(edges[:-1] < SURE - 1e-6, AMBER, BLUE))
+        ax.set(xlabel="Confidence in the inferred label", xlim=(edges[20 // result.annotations.n_classes], 1))
+        ax.xaxis.set_major_formatter("{x:.0%}")
+    ax.set_ylabel("Tokens" if result.task == "tagging" else "Items")
+    ax.yaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+    ax.yaxis.set_major_formatter("{x:,.0f}")
+    return ax
+
+
+def plot_history(run: Any, stage: str | None = None, ax: "Axes | None" = None) -> "Axes":
+    """The training loss by epoch: of one `stage`, or by default of all of them, one after the other."""
+    result = as_result(run)
+    history = result.history
+    if not len(history):
+        raise InputError(f"{result.method} was worked out in one step, so it has no training curve.")
+    if stage is not None:
+        if stage not in set(history["stage"]):
+            raise InputError(
+                f"There is no stage {stage!r}. The run has {some(history['stage'].unique(), 20)}."
+            )
+        history = history[history["stage"] == stage]
+    ax = _axes(ax, (6, 2.8))
+    for name, part in history.reset_index(drop=True).groupby("stage", sort=False):
+        colour = {"color": BLUE} if stage is not None else {}
+        ax.plot(part.index + 1, part["loss"], label=name, marker="." if len(part) < 30 else "", **colour)
+    ax.set(xlabel="Epoch", ylabel="Loss")
+    ax.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+    if stage is None:
+        ax.legend(frameon=False)
+    else:
+        ax.set_title(short(stage, 40), **_verbatim(stage))
+    return ax
+
+
+def crowd_confusion(result: Result) -> np.ndarray:
+    """(C, C) the annotators' matrices, each weighted by their number of labels."""
+    assert result.confusions is not None
+    confusions, weights = result.confusions.to_numpy(), result.annotators["n_labels"].to_numpy()
+    return np.tensordot((weights / weights.sum()).astype(confusions.dtype), confusions, 1)
+
+
+def _most_confused(matrix: np.ndarray, most: int) -> np.ndarray:
+    """Both classes of each of the largest mistakes."""
+    if len(matrix) <= most:
+        return np.arange(len(matrix))
+    order = np.argsort(np.diag(np.diag(matrix)) - matrix, axis=None, kind="stable")
+    return np.sort(pd.unique(np.column_stack(np.divmod(order, len(matrix))).ravel())[:most])
+
+
+def _axes(ax: "Axes | None", size: tuple[float, ...]) -> "Axes":
+    if ax is None:
+        from matplotlib import pyplot
+
+        ax = pyplot.subplots(figsize=size, layout="constrained")[1]
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.set_axisbelow(True)
+    return ax
+
+
+def _names(names: Iterable[Any], most: int) -> dict[str, Any]:
+    """Arguments for tick labels."""
+    texts = [short(name, most) for name in names]
+    return {"labels": texts, **_verbatim("".join(texts))}
+
+
+def _verbatim(text: str) -> dict[str, Any]:
+    """The style that shows the user's text as it is, `$` and CJK included."""
+    from matplotlib import font_manager, rcParams
+
+    style: dict[str, Any] = {"parse_math": False, "usetex": False}
+    if not text.isascii():
+        installed = {font.name for font in font_manager.fontManager.ttflist}
+        style["fontfamily"] = [*rcParams["font.family"], *(name for name in _WIDE_FONTS if name in installed)]
+    return style
