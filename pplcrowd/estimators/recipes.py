@@ -8,12 +8,14 @@ import torch
 from torch import Tensor, nn
 
 from pplcrowd.data.batch import CrowdData
+from pplcrowd.errors import InputError
 from pplcrowd.estimators.problem import Fitted, Method, Parts, Problem
 from pplcrowd.estimators.settings import Settings
 from pplcrowd.estimators.warm_start import earlier_beliefs
 from pplcrowd.inference.em import Counts, dawid_skene, vote_shares
-from pplcrowd.inference.guide import GuideDraws
+from pplcrowd.inference.guide import Draws, Guide, GuideDraws
 from pplcrowd.inference.loop import Stage
+from pplcrowd.inference.nuts import check_size, sample_nuts
 from pplcrowd.inference.objectives import Supervised
 from pplcrowd.inference.relabel import with_gold
 from pplcrowd.inference.two_stage import fit_model
@@ -26,6 +28,37 @@ from pplcrowd.results.result import Findings
 from pplcrowd.results.tables import most_likely
 
 N_DRAWS = 1000
+
+
+def guide_inference(problem: Problem, model: CrowdModel) -> str:
+    """How to fit the guide: NUTS starts from SVI's. Refuses, before any training, what NUTS cannot do."""
+    if problem.inference != "nuts":
+        return problem.inference
+    if problem.settings.loss != "ce":
+        raise InputError(
+            f"loss={problem.settings.loss!r} is not a likelihood, so NUTS cannot sample with it."
+        )
+    check_size(model, problem.data)
+    return "svi"
+
+
+def posterior_draws(
+    problem: Problem, model: CrowdModel, guide: Guide, data: CrowdData | None = None
+) -> Draws:
+    """The draws that the problem's inference asks for, once `guide` is fitted to `data` (the problem's own)."""
+    chains, draws = (getattr(problem.settings, name, None) for name in ("chains", "draws"))
+    if problem.inference != "nuts":
+        return GuideDraws(guide, max(2, draws or N_DRAWS), problem.trainer.next_seed())
+    draws = draws or 500
+    return sample_nuts(
+        model,
+        problem.data if data is None else data,
+        guide,
+        chains=chains or 4,
+        draws=draws,
+        warmup=min(draws, max(200, draws // 3)),
+        trainer=problem.trainer,
+    )
 
 
 @dataclass(frozen=True)
@@ -42,7 +75,7 @@ class Likelihood:
 
     def method(self, name: str, summary: str, default: str = "map") -> Method:
         """This recipe as a row of the table."""
-        kinds = (default, *(kind for kind in ("map", "svi") if kind != default))
+        kinds = (default, *(kind for kind in ("map", "svi", "nuts") if kind != default))
         is_object = isinstance(self.annotators, AnnotatorModel)
         needs_features = self._annotators(Settings()).needs_features
         options = ("likelihood", "loss") if is_object else ("likelihood", "loss", "prior")
@@ -61,17 +94,19 @@ class Likelihood:
         return self.fit_built(problem, problem.build())
 
     def fit_built(self, problem: Problem, model: CrowdModel) -> Fitted:
+        has_network = problem.data.x is not None
         guide = fit_model(
             model,
             problem.data,
-            problem.inference,
-            schedule=problem.schedule(network=problem.data.x is not None),
+            guide_inference(problem, model),
+            # Without a network the only weights are an annotator model's own, and there are few steps.
+            schedule=problem.schedule() if has_network else problem.schedule(False, learning_rate=0.03),
             trainer=problem.trainer,
             two_stage=self.two_stage,
             loss=problem.settings.loss,
             start=earlier_beliefs(problem),
         )
-        draws = GuideDraws(guide, N_DRAWS, problem.trainer.next_seed())
+        draws = posterior_draws(problem, model, guide)
         return Fitted(model_findings(model, problem.data, draws, problem.inference), model, guide.median())
 
     def _annotators(self, settings: Settings) -> AnnotatorModel:

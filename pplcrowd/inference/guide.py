@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import torch
 from pyro import poutine
 from pyro.infer.autoguide.initialization import InitMessenger, init_to_mean
@@ -118,6 +119,10 @@ class Draws:
 
     def __len__(self) -> int:
         return self.n_chains * self.n_draws
+
+    def numbers(self) -> np.ndarray:
+        """Each draw's place in its chain before any thinning."""
+        return np.arange(self.n_draws)
 
     def thinned(self, n_draws: int) -> "Draws":
         """At most `n_draws` a chain. Thinning twice to the same number gives the same draws."""

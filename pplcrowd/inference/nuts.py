@@ -1,0 +1,219 @@
+"""Pyro's NUTS on a `CrowdModel`, with the true label summed out and any weights held fixed."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from pyro.infer import NUTS
+from torch import Tensor
+
+from pplcrowd.data.batch import CrowdData
+from pplcrowd.errors import InputError, TrainingError
+from pplcrowd.inference.guide import Draws, Guide
+from pplcrowd.inference.loop import Trainer
+from pplcrowd.inference.scope import LogJoint, Values, isolated, seed_torch
+from pplcrowd.inference.summary import fixed_classifier, label_cost
+from pplcrowd.models.crowd import CrowdModel
+
+MOST_LATENTS = 200_000
+MOST_CELLS = 10_000_000
+"""Labels × classes (× classes again where transitions differ between items) in one gradient."""
+_KEPT_VALUES = 50_000_000  # over all chains; past this the draws are thinned as they are made
+_START_SPREAD = 2.0  # in the guide's standard deviations, so that R-hat has something to detect
+_TARGET_ACCEPTANCE = 0.85
+
+Potential = Callable[[Tensor], Tensor]
+
+
+@dataclass(frozen=True)
+class ChainDraws(Draws):
+    """The draws of several chains. `stats` has the sampler's statistics, each (chain, draw), by ArviZ's names."""
+
+    unpack: Callable[[Tensor], Values]
+    points: Tensor
+    stats: dict[str, np.ndarray]
+    kept: np.ndarray
+    """Which of each chain's iterations `points` holds. `stats` has them all."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "n_chains", len(self.points))
+        object.__setattr__(self, "n_draws", len(self.kept))
+
+    def __iter__(self) -> Iterator[Values]:
+        return (self.unpack(point) for chain in self.points for point in chain)
+
+    def numbers(self) -> np.ndarray:
+        return self.kept
+
+    def thinned(self, n_draws: int) -> "ChainDraws":
+        if n_draws >= self.n_draws:
+            return self
+        picks = np.arange(n_draws) * self.n_draws // n_draws
+        return replace(self, points=self.points[:, picks.tolist()], kept=self.kept[picks])
+
+
+def check_size(model: CrowdModel, data: CrowdData, n_latents: int = 0) -> None:
+    """Refuse a problem that would take NUTS days."""
+    cells = data.annotations.n_labels * label_cost(model, data)
+    for size, most, what in (
+        (cells, MOST_CELLS, "label × class cells"),
+        (n_latents, MOST_LATENTS, "latents"),
+    ):
+        if size > most:
+            raise InputError(
+                f"NUTS takes at most {most:,} {what}, and this fit has {size:,}. Use the inference svi, "
+                "which also gives intervals."
+            )
+
+
+def sample_nuts(
+    model: CrowdModel,
+    data: CrowdData,
+    guide: Guide,
+    *,
+    chains: int = 4,
+    draws: int = 500,
+    warmup: int = 200,
+    trainer: Trainer | None = None,
+) -> ChainDraws:
+    """`draws` from each of `chains` chains, given the weights that `fit_model` left and the guide that it gave.
+
+    The likelihood is the same under any renaming of the classes, so chains started anywhere would each
+    pick their own. These start at different, overdispersed draws from the guide, and so share its
+    naming, which gold has settled if there is any. They also move in units of the guide's standard
+    deviations, which leaves little for warm-up to learn.
+    """
+    if chains < 1 or draws < 2 or warmup < 0:
+        raise InputError(f"NUTS needs at least 1 chain and 2 draws, not {chains} and {draws}.")
+    if not guide.names:
+        raise InputError("This model has weights but no latents (PyroSample), so there is nothing to sample.")
+    trainer, space = trainer or Trainer(), _Whitened(guide)
+    check_size(model, data, space.size)
+    kept = np.arange(0, draws, -(-chains * draws * space.size // _KEPT_VALUES))
+    with isolated(data.device), fixed_classifier(model, data) as labels, _held(model):
+
+        def potential(point: Tensor) -> Tensor:
+            values, log_jacobian = space.constrain(point)
+            with LogJoint(values) as log_joint:
+                model(labels.full())
+            return -(log_joint.total + log_jacobian)
+
+        seed_torch(trainer.next_seed(), data.device)
+        starts = _START_SPREAD * torch.randn(chains, space.size, dtype=space.loc.dtype, device=data.device)
+        compiled, runs = _compiled(potential, starts), []
+        for chain, start in enumerate(starts):
+            seed_torch(trainer.next_seed(), data.device)
+            with trainer.bar(f"NUTS chain {chain + 1} of {chains}", warmup + draws) as advance:
+                runs.append(_run_chain(compiled, start, warmup, draws, set(kept.tolist()), advance))
+            trainer.record(f"NUTS chain {chain + 1}", -runs[-1][1]["lp"].mean().item() / len(data))
+    stats = {name: np.stack([run[1][name] for run in runs]) for name in runs[0][1]}
+    return ChainDraws(space.values, torch.stack([run[0] for run in runs]), stats, kept)
+
+
+class _Whitened:
+    """All latents as one unconstrained vector, on which the guide is a standard normal."""
+
+    def __init__(self, guide: Guide) -> None:
+        self.guide = guide
+        self.shapes = [loc.shape for loc in guide.locs]
+        self.loc = torch.cat([loc.detach().flatten() for loc in guide.locs])
+        self.size = len(self.loc)
+        self.scale = torch.full_like(self.loc, 0.3)  # a point guide has no widths
+        if not guide.point:
+            self.scale = torch.cat([log_scale.detach().flatten() for log_scale in guide.log_scales]).exp()
+
+    def constrain(self, point: Tensor) -> tuple[Values, Any]:
+        parts = torch.addcmul(self.loc, self.scale, point).split([shape.numel() for shape in self.shapes])
+        values: dict[str, Tensor] = {}
+        log_jacobian: Any = 0.0
+        for name, shape, part in zip(self.guide.names, self.shapes, parts, strict=True):
+            values[name] = free = part.view(shape)
+            if (transform := self.guide.transforms.get(name)) is not None:
+                values[name] = transform(free)
+                log_jacobian = log_jacobian + transform.log_abs_det_jacobian(free, values[name]).sum()
+        return values, log_jacobian
+
+    def values(self, point: Tensor) -> Values:
+        return self.constrain(point)[0]
+
+
+@contextmanager
+def _held(model: CrowdModel) -> Iterator[None]:
+    """The collapsed form, with every weight a constant."""
+    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    collapsed, model.collapsed = model.collapsed, True
+    model.eval().requires_grad_(False)
+    try:
+        yield
+    finally:
+        model.collapsed = collapsed
+        for parameter in trained:
+            parameter.requires_grad_(True)
+
+
+def _compiled(potential: Potential, points: Tensor) -> Potential:
+    """The potential as a TorchScript trace, which skips Pyro's handlers, if that gives the same numbers."""
+    probes = [*points, -points[0], 0 * points[0]]
+    expected = torch.stack([potential(point) for point in probes])
+    if not expected.isfinite().all():
+        raise TrainingError("The model's log density is not finite where NUTS starts. Check its log_prob.")
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # about sizes that become constants, which they are
+            trace = torch.jit.trace(potential, points[0].clone().requires_grad_(), check_trace=False)
+
+        def traced(point: Tensor) -> Tensor:
+            with torch.jit.optimized_execution(False):
+                return trace(point)
+
+        torch.autograd.grad(traced(point := points[0].clone().requires_grad_()), point)
+        return traced if torch.allclose(torch.stack([traced(p) for p in probes]), expected) else potential
+    except Exception:  # whatever a model does that cannot be traced still runs as it is
+        return potential
+
+
+class _Kernel(NUTS):
+    """Stock NUTS that also keeps what ArviZ's `sample_stats` wants."""
+
+    def __init__(self, potential: Potential) -> None:
+        self.evaluations, self.kinetic = 0, 0.0
+
+        def counted(latents: dict[str, Tensor]) -> Tensor:
+            self.evaluations += 1
+            return potential(latents["point"])
+
+        super().__init__(potential_fn=counted, step_size=0.3, target_accept_prob=_TARGET_ACCEPTANCE)
+
+    def _sample_r(self, name: str) -> Any:
+        momentum, unscaled = super()._sample_r(name)
+        self.kinetic = float(self._kinetic_energy(unscaled))
+        return momentum, unscaled
+
+    @property
+    def log_density(self) -> float:
+        return -float(self._fetch_from_cache()[1])
+
+
+def _run_chain(
+    potential: Potential, start: Tensor, warmup: int, draws: int, kept: set[int], advance: Callable[[], None]
+) -> tuple[Tensor, dict[str, np.ndarray]]:
+    kernel = _Kernel(potential)
+    state = kernel.initial_params = {"point": start.clone()}
+    kernel.setup(warmup)
+    points, rows = [], []
+    for draw in range(-warmup, draws):
+        kernel.evaluations, before = 0, kernel.log_density
+        state = kernel.sample(state)
+        if draw >= 0:
+            rows.append((kernel.log_density, kernel.kinetic - before, kernel.step_size, kernel.evaluations))
+        if draw in kept:
+            points.append(state["point"].detach())
+        advance()
+    columns = map(np.array, zip(*rows, strict=True))
+    stats = dict(zip(("lp", "energy", "step_size", "n_steps"), columns, strict=True))
+    stats["diverging"] = np.isin(np.arange(draws), kernel.diagnostics()["divergences"])
+    return torch.stack(points), stats
