@@ -12,7 +12,10 @@ from torch import Tensor
 
 from pplcrowd.data.annotations import Annotations
 from pplcrowd.data.sources import FeatureSource, TensorSource
+from pplcrowd.data.sparse import SparseRows, sum_rows
 from pplcrowd.errors import InputError
+
+_SPARSE_SHARE = 0.05  # of cells that are not 0; above it a dense product is as fast
 
 
 @dataclass(frozen=True)
@@ -62,7 +65,7 @@ class Batch:
     """In sequences, how many consecutive items each one has."""
 
     def __len__(self) -> int:
-        return len(self.index)
+        return self.index.shape[0]
 
     def without_labels(self) -> Batch:
         """The same items and annotators with no answers, for `Predictive` and simulation."""
@@ -70,9 +73,7 @@ class Batch:
 
     def per_item(self, values: Tensor) -> Tensor:
         """Weighted sums of per-label values: (L, ...) -> (B, ...)."""
-        if self.weight is not None:
-            values = values * self.weight.view(-1, *[1] * (values.dim() - 1))
-        return values.new_zeros((len(self), *values.shape[1:])).index_add(0, self.item, values)
+        return sum_rows(values, None, self.item, len(self), self.weight)
 
 
 def to_device(array: np.ndarray, device: torch.device) -> Tensor:
@@ -80,6 +81,13 @@ def to_device(array: np.ndarray, device: torch.device) -> Tensor:
     tensor = torch.from_numpy(np.require(array, requirements=["C", "W"]))
     dtype = torch.get_default_dtype() if tensor.is_floating_point() else tensor.dtype
     return tensor.to(device, dtype, non_blocking=True)
+
+
+def take_features(source: FeatureSource, rows: np.ndarray, device: torch.device) -> Tensor:
+    """These rows of a source on `device`. Does not wait."""
+    if source.sparse is not None and source.sparse.nnz < _SPARSE_SHARE * len(source) * source.shape[0]:
+        return SparseRows(source.sparse[rows], device)
+    return source.take(rows).to(device, non_blocking=True)
 
 
 def spans(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
@@ -158,7 +166,7 @@ class CrowdData:
     def features(self, items: np.ndarray) -> Tensor | None:
         if self._resident is not None:
             return self._resident.index_select(0, self._put(items))
-        return None if self.x is None else self.x.take(items).to(self.device, non_blocking=True)
+        return None if self.x is None else take_features(self.x, items, self.device)
 
     def batch(self, rows: np.ndarray, among: int | None = None) -> Batch:
         """The given items (or sequences), standing in for `among` of them: by default for all."""

@@ -14,16 +14,18 @@ from sklearn.exceptions import NotFittedError
 from torch import Tensor, nn
 
 from pplcrowd.data.annotations import Annotations, as_annotations
-from pplcrowd.data.batch import CrowdData, Sizes
+from pplcrowd.data.batch import CrowdData, Sizes, take_features
 from pplcrowd.data.features import align, as_features, take
 from pplcrowd.data.preprocessing import Preprocessor
 from pplcrowd.data.sources import FeatureSource
 from pplcrowd.errors import InputError
 from pplcrowd.estimators.cautions import check_classes, warn_about_crowd
+from pplcrowd.estimators.execution import join, training
 from pplcrowd.estimators.inputs import with_content, with_gold_labels
 from pplcrowd.estimators.methods import check_call, find_method
 from pplcrowd.estimators.problem import Parts, Problem
 from pplcrowd.estimators.settings import Settings, from_json
+from pplcrowd.inference.distributed import World
 from pplcrowd.inference.loop import Record, Trainer
 from pplcrowd.inference.scope import Values, isolated, resolve_device, seed_torch
 from pplcrowd.results.folder import Stored, load_run, save_run, under
@@ -46,22 +48,31 @@ class CrowdEstimator(BaseEstimator):
     _task: str
     _preprocessor: Any
     _latents: Values
+    _writes = True
 
     # Fitting
 
     def _fit(
-        self, X: Any, y: Any, gold: Any = None, start_from: Any = None, callback: Callback | None = None
+        self,
+        X: Any,
+        y: Any,
+        gold: Any = None,
+        start_from: Any = None,
+        callback: Callback | None = None,
+        keep_checkpoints: bool = False,
     ) -> Self:
-        settings = self._settings()
+        settings, world = self._settings(), World.find()
         method = find_method(self._task, settings.method)
         inference = check_call(method, settings, has_features=X is not None)
         earlier = self._earlier(start_from)
+        settings = join(world, settings, self.get_params(deep=False).get("random_state"))
         notes: list[str] = []
         with isolated(settings.device):
             seed_torch(settings.random_state, settings.device)
             data, preprocessor = self._prepare(X, y, gold, settings, notes)
             example = data.features(np.zeros(2, dtype=np.int64))
-            trainer = Trainer(settings.random_state, settings.verbose, settings.optimizer)
+            trainer = Trainer(settings.random_state, settings.verbose, settings.optimizer, world=world)
+            trainer.mixed_precision = settings.mixed_precision
             if callback is not None:
                 trainer.on_epoch = self._watcher(callback, data.annotations, preprocessor, settings)
             problem = Problem(
@@ -72,7 +83,8 @@ class CrowdEstimator(BaseEstimator):
                 problem.earlier = earlier.result_
                 if np.array_equal(earlier.result_.annotations.classes, data.annotations.classes):  # type: ignore[arg-type]
                     problem.earlier_model = earlier.model_
-            fitted = method.fit(problem)
+            with training(problem, keep_checkpoints):
+                fitted = method.fit(problem)
         warn_about_crowd(problem, fitted.findings)
         self.result_ = Result(
             **{field.name: getattr(fitted.findings, field.name) for field in fields(fitted.findings)},
@@ -83,16 +95,17 @@ class CrowdEstimator(BaseEstimator):
             history=pd.DataFrame(trainer.history, columns=["stage", "epoch", "loss"]),
             notes=(*data.annotations.notes, *notes),
             warnings=tuple(problem.warnings),
-            settings=settings.to_json(),
+            settings=replace(settings, checkpoint=None).to_json(),
         )
         self._adopt(fitted.model, data.annotations, preprocessor, settings.device)
-        self._latents = fitted.latents
+        self._latents, self._writes = fitted.latents, world.rank == 0
         self._blueprint = {"choices": fitted.choices, "example": _describe(example)}
         return self
 
     def _settings(self) -> Settings:
-        settings = Settings.of(self.get_params(deep=False))
-        return replace(settings, device=resolve_device(settings.device))
+        settings, world = Settings.of(self.get_params(deep=False)), World.find()
+        device = resolve_device(world.own_device(settings.device))
+        return replace(settings, device=device, verbose=settings.verbose and world.rank == 0)
 
     def _prepare(
         self, X: Any, y: Any, gold: Any, settings: Settings, notes: list[str]
@@ -208,7 +221,7 @@ class CrowdEstimator(BaseEstimator):
         source: FeatureSource = self._preprocessor.transform(X)
         size = int(np.clip(_BATCH_VALUES // max(1, np.prod(source.shape)), 8, 8192))
         for start in range(0, len(source), size):
-            yield source.take(np.arange(start, min(start + size, len(source)))).to(self._device)
+            yield take_features(source, np.arange(start, min(start + size, len(source))), self._device)
 
     def _apply(self, X: Any, function: Callable[[Any, Tensor], Tensor]) -> np.ndarray:
         """`function(model, x)` over new items, in batches."""
@@ -221,11 +234,16 @@ class CrowdEstimator(BaseEstimator):
     # Saving
 
     def save(self, path: str | Path, overwrite: bool = False) -> None:
-        """Write a run folder, whole or not at all. `overwrite` replaces only a folder that is a run."""
+        """Write a run folder, whole or not at all. `overwrite` replaces only a folder that is a run.
+
+        After a fit under torchrun, rank 0 writes and the others return at once.
+        """
         self._save(Path(path), overwrite, {})
 
     def _save(self, path: Path, overwrite: bool, texts: Mapping[str, str]) -> None:
         result = self._fitted()
+        if not self._writes:
+            return
         tensors = {f"latents/{name}": value for name, value in self._latents.items()}
         if self.model_ is not None:
             tensors |= {f"weights/{name}": value for name, value in self.model_.state_dict().items()}

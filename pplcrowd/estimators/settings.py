@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from numbers import Integral, Real
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +41,8 @@ class Settings:
     optimizer: str = "adam"
     prior_accuracy: PerAnnotator = None
     prior_strength: PerAnnotator = None
+    chains: int | None = None
+    draws: int | None = None
     device: Any = "auto"
     mixed_precision: bool = False
     checkpoint: str | Path | None = None
@@ -60,7 +63,7 @@ class Settings:
             if getattr(self, name) not in choices:
                 named = ", ".join(repr(choice) for choice in choices if choice)
                 raise InputError(f"{name} must be one of {named}, not {getattr(self, name)!r}.")
-        counts = [("epochs", self.epochs), ("batch_size", self.batch_size)]
+        counts = [(name, getattr(self, name)) for name in ("epochs", "batch_size", "chains", "draws")]
         for name, value in counts + [("each width in hidden", width) for width in self.hidden or ()]:
             if value is not None and not (isinstance(value, Integral) and value >= 1):
                 raise InputError(f"{name} must be a whole number of at least 1, not {value!r}.")
@@ -72,6 +75,8 @@ class Settings:
             value = getattr(self, name)
             if value is not None and not (isinstance(value, Real) and holds(value)):
                 raise InputError(f"{name} must be a number {wanted}, not {value!r}.")
+        if not isinstance(self.checkpoint, str | PathLike | None):
+            raise InputError(f"checkpoint must be the path of a folder, not {self.checkpoint!r}.")
         if self.network is not None and not isinstance(self.network, nn.Module):
             raise InputError(f"network must be a torch.nn.Module, not {type(self.network).__name__}.")
 

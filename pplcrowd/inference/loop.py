@@ -1,8 +1,8 @@
 """The one training loop."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,26 +13,18 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from torch import Tensor, nn
 
 from pplcrowd.data.batch import CrowdData
+from pplcrowd.data.shards import within
 from pplcrowd.errors import TrainingError
-from pplcrowd.inference.scope import isolated, seed_torch
+from pplcrowd.inference.distributed import World
+from pplcrowd.inference.optimizer import Group, Optimizer
+from pplcrowd.inference.precision import LossScale, half_dtype, networks_in
+from pplcrowd.inference.resume import Checkpoints, Position
+from pplcrowd.inference.scope import isolated, random_states, seed_torch, set_random_states
 
 _STEPS_PER_READ = 25  # reading a loss waits for the device, so short epochs are read several at a time
 
 Record = dict[str, Any]
 """One line of the training history: stage, epoch (counted through the whole fit) and loss."""
-
-
-@dataclass(frozen=True)
-class Group:
-    """Parameters that share a learning rate."""
-
-    parameters: Iterable[nn.Parameter]
-    learning_rate: float
-    weight_decay: float = 0.0
-    anneal: bool = False
-    """Lower the rate to 0 along a half cosine, so that the stage ends at an optimum and not near one."""
-    adaptive: bool = False
-    """Use Adam even where the trainer's optimiser is SGD, as latents need."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +44,8 @@ class Trainer:
     """Runs the stages of one fit, and keeps their history.
 
     `optimizer` is "adam" (AdamW), or "sgd": momentum 0.9, with the rate divided by 10 after a third and
-    after two thirds of each stage. `on_epoch(record, objective)` is called after every epoch.
+    after two thirds of each stage. `on_epoch(record, objective)` is called after every epoch that is run,
+    so not for those that a resumed fit skips. `mixed_precision` runs modules named `network` in 16 bits.
     """
 
     seed: int = 0
@@ -61,6 +54,9 @@ class Trainer:
     on_epoch: Callable[[Record, nn.Module], None] | None = None
     history: list[Record] = field(default_factory=list)
     _seeds_given: int = 0
+    mixed_precision: bool = False
+    world: World = field(default_factory=World)
+    checkpoints: Checkpoints | None = None
 
     def next_seed(self) -> int:
         """A new seed on each call, fixed by `seed` and the number of calls before."""
@@ -78,94 +74,142 @@ class Trainer:
         return self.history[-1]
 
     def run(self, objective: nn.Module, data: CrowdData, stage: Stage) -> None:
-        """Minimise `objective(batch)`. Leaves it in evaluation mode."""
+        """Minimise `objective(batch)`, a mean over the batch's items. Leaves it in evaluation mode.
+
+        So that a fit can resume, an objective keeps what it changes in parameters, persistent buffers and
+        attributes that are plain numbers, and takes its random numbers from torch's global generator.
+        """
         seed = self.next_seed()
-        groups = [(group, [p for p in group.parameters if p.requires_grad]) for group in stage.groups]
-        groups = [(group, parameters) for group, parameters in groups if parameters]
-        if not groups or stage.epochs < 1:
-            objective.eval()
-            return
-        optimizers = _Optimizers(groups, self.optimizer, data.device)
-        steps_per_epoch = len(data.split(stage.batch_size, rows=stage.rows))
-        epochs_per_read = 1 if self.on_epoch else max(1, _STEPS_PER_READ // steps_per_epoch)
-        unread: list[Tensor] = []
-        with (
-            isolated(data.device),
-            _training_only(objective, [p for _, parameters in groups for p in parameters]),
-            self.bar(stage.name, stage.epochs * steps_per_epoch) as advance,
-        ):
-            seed_torch(seed, data.device)
-            rng = np.random.default_rng(seed)
-            for epoch in range(stage.epochs):
-                total = torch.zeros((), device=data.device)
-                for step, batch in enumerate(data.batches(stage.batch_size, rng, stage.rows)):
-                    loss = objective(batch)
-                    loss.backward()
-                    optimizers.step((epoch + step / steps_per_epoch) / stage.epochs)
-                    total += loss.detach()
-                    advance()
-                unread.append(total / steps_per_epoch)
-                if len(unread) == epochs_per_read or epoch == stage.epochs - 1:
-                    records = [self.record(stage.name, loss) for loss in torch.stack(unread).tolist()]
-                    unread.clear()
-                    if self.on_epoch:
-                        self.on_epoch(records[-1], objective.eval())
-                        objective.train()
+        optimizer = Optimizer(stage.groups, self.optimizer)
+        if optimizer.parameters and stage.epochs >= 1:
+            with isolated(data.device), _training_only(objective, optimizer.parameters):
+                seed_torch(seed, data.device)
+                _Run(self, objective, data, stage, optimizer).train(seed)
+        objective.eval()
 
     @contextmanager
-    def bar(self, name: str, total: int) -> Iterator[Callable[[], None]]:
+    def bar(self, name: str, total: int, done: int = 0) -> Iterator[Callable[[], None]]:
         """A progress bar on stderr, if asked for; gives the function that advances it."""
         if not self.progress:
             yield lambda: None
             return
         columns = (TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
         with Progress(*columns, console=Console(stderr=True), refresh_per_second=4) as bars:
-            task = bars.add_task(name, total=total)
+            task = bars.add_task(name, total=total, completed=done)
             yield lambda: bars.advance(task)
 
 
-class _Optimizers:
-    """Adam and SGD side by side, with each group's rate set from how far the stage has come."""
+class _Run:
+    """One stage while it trains."""
 
     def __init__(
-        self, groups: list[tuple[Group, list[nn.Parameter]]], kind: str, device: torch.device
+        self, trainer: Trainer, objective: nn.Module, data: CrowdData, stage: Stage, optimizer: Optimizer
     ) -> None:
-        adam: list[dict[str, Any]] = []
-        sgd: list[dict[str, Any]] = []
-        for group, parameters in groups:
-            stepped = kind == "sgd" and not group.adaptive
-            options = {"params": parameters, "lr": group.learning_rate, "weight_decay": group.weight_decay}
-            schedule = _tenths if stepped else _cosine if group.anneal else _constant
-            (sgd if stepped else adam).append(options | {"peak": group.learning_rate, "schedule": schedule})
-        self.optimizers: list[torch.optim.Optimizer] = []
-        if adam:
-            fused = device.type in ("cpu", "cuda") and all(
-                p.is_contiguous() for g in adam for p in g["params"]
-            )
-            self.optimizers.append(torch.optim.AdamW(adam, betas=(0.9, 0.99), fused=fused))
-        if sgd:
-            self.optimizers.append(torch.optim.SGD(sgd, momentum=0.9))
+        self.trainer, self.objective, self.data, self.stage = trainer, objective, data, stage
+        self.optimizer, self.world = optimizer, trainer.world
+        self.steps_per_epoch = len(data.split(stage.batch_size, rows=stage.rows))
+        self.n_steps = stage.epochs * self.steps_per_epoch
+        self.half = half_dtype(data.device) if trainer.mixed_precision else None
+        self.loss_scale = LossScale(data.device) if self.half == torch.float16 else None
+        self.position = Position()
+        self.unread: list[Tensor] = []
+        self.first_numbers = _numbers(objective) if trainer.checkpoints else {}
 
-    def step(self, done: float) -> None:
-        for optimizer in self.optimizers:
-            for group in optimizer.param_groups:
-                group["lr"] = group["peak"] * group["schedule"](done)
-            optimizer.step()
-            for group in optimizer.param_groups:
-                for parameter in group["params"]:
-                    parameter.grad = None
+    def train(self, seed: int) -> None:
+        trainer, stage, data = self.trainer, self.stage, self.data
+        signature = [stage.name, self.n_steps, seed]
+        self.world.agree(str(signature), "the stage that they have come to")
+        self._resume(signature)
+        rng = np.random.default_rng(seed)
+        with ExitStack() as stack:
+            advance = stack.enter_context(trainer.bar(stage.name, self.n_steps, self.position.step))
+            if self.position.step == self.n_steps:
+                return
+            if self.half is not None:
+                stack.enter_context(networks_in(self.half, self.objective, data.device))
+            forward = self.world.parallel(self.objective, self.optimizer.parameters)
+            total = torch.full((), self.position.total, device=data.device)
+            for epoch in range(stage.epochs):
+                parts = data.split(stage.batch_size, rng, stage.rows)
+                for step in range(self.position.step - epoch * self.steps_per_epoch, len(parts)):
+                    total += self._step(forward, parts[step], (epoch + step / len(parts)) / stage.epochs)
+                    self.position.step += 1
+                    advance()
+                    if step == len(parts) - 1:
+                        self._end_epoch(total / len(parts))
+                        total.zero_()
+                    self._keep(total)
+
+    def _step(self, forward: nn.Module, rows: np.ndarray, done: float) -> Tensor:
+        among = len(self.data if self.stage.rows is None else self.stage.rows)
+        if self.world.size > 1:
+            batch, shard = self.world.shard(self.data, rows, among)
+            with within(shard):
+                loss = shard.weight * forward(batch)
+        elif self.stage.rows is None and self.steps_per_epoch == 1:
+            loss = forward(self.data.full())
+        else:
+            loss = forward(self.data.batch(rows, among))
+        if self.loss_scale is None:
+            loss.backward()
+        else:
+            self.loss_scale.backward(loss, self.optimizer.parameters)
+        self.optimizer.step(done)
+        return loss.detach()
+
+    def _end_epoch(self, loss: Tensor) -> None:
+        self.unread.append(loss)
+        on_epoch, finished = self.trainer.on_epoch, self.position.step == self.n_steps
+        # Every process must read at the same steps, and only some may have a callback.
+        watched = on_epoch is not None or self.world.size > 1
+        if watched or finished or (len(self.unread) + 1) * self.steps_per_epoch > _STEPS_PER_READ:
+            self._read()
+        if finished:
+            self.world.share_buffers(self.objective)
+        if on_epoch is not None:
+            on_epoch(self.trainer.history[-1], self.objective.eval())
+            self.objective.train()
+
+    def _read(self) -> None:
+        if self.unread:
+            for loss in self.world.gather(torch.stack(self.unread)).mean(0).tolist():
+                self.position.losses.append(self.trainer.record(self.stage.name, loss)["loss"])
+            self.unread.clear()
+
+    def _resume(self, signature: list[Any]) -> None:
+        if self.trainer.checkpoints is None:
+            return
+        own = self.objective.state_dict(keep_vars=True).values()
+        weights = {id(t): t for t in (*own, *self.optimizer.parameters) if isinstance(t, Tensor)}
+        moments = self.optimizer.state() + ([] if self.loss_scale is None else [self.loss_scale.scale])
+        self.position, generators = self.trainer.checkpoints.begin(
+            signature,
+            {f"weight/{number}": tensor for number, tensor in enumerate(weights.values())},
+            {f"moment/{number}": tensor for number, tensor in enumerate(moments)},
+        )
+        set_random_states(generators, self.data.device)
+        for name, value in self.position.counters.items():
+            owner, _, attribute = name.rpartition(".")
+            setattr(self.objective.get_submodule(owner), attribute, value)
+        for loss in self.position.losses:
+            self.trainer.record(self.stage.name, loss)
+
+    def _keep(self, total: Tensor) -> None:
+        checkpoints, finished = self.trainer.checkpoints, self.position.step == self.n_steps
+        if checkpoints is not None and checkpoints.due(self.position.step, finished):
+            self._read()
+            self.position.total = float(self.world.gather(total).mean())
+            self.position.counters = dict(_numbers(self.objective).items() - self.first_numbers.items())
+            checkpoints.keep(self.position, None if finished else random_states(self.data.device))
 
 
-def _constant(done: float) -> float:
-    return 1.0
-
-
-def _cosine(done: float) -> float:
-    return 0.5 + 0.5 * math.cos(math.pi * done)
-
-
-def _tenths(done: float) -> float:
-    return 0.1 ** int(3 * done)
+def _numbers(objective: nn.Module) -> dict[str, float]:
+    return {
+        f"{owner}.{name}": value
+        for owner, module in objective.named_modules()
+        for name, value in vars(module).items()
+        if type(value) in (int, float) and not name.startswith("_")
+    }
 
 
 @contextmanager

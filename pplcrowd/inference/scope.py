@@ -1,5 +1,6 @@
 """Running a model without touching the user's Pyro state or random numbers."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -11,6 +12,7 @@ from pyro.poutine.util import site_is_subsample
 from torch import Tensor
 
 from pplcrowd.errors import InputError
+from pplcrowd.models.priors import StandardNormal
 
 Values = Mapping[str, Tensor]
 """A value for each continuous latent, by site name. Item-level ones have a row for every item."""
@@ -42,9 +44,24 @@ def seed_torch(seed: int, device: torch.device) -> None:
         torch.mps.manual_seed(seed)
 
 
+def random_states(device: torch.device) -> dict[str, Tensor]:
+    """The states of the generators that `seed_torch` seeds, by kind of device."""
+    states = {"cpu": torch.get_rng_state()}
+    if device.type in ("cuda", "mps"):
+        states[device.type] = getattr(torch, device.type).get_rng_state(device)
+    return states
+
+
+def set_random_states(states: Mapping[str, Tensor], device: torch.device) -> None:
+    if "cpu" in states:
+        torch.set_rng_state(states["cpu"])
+    if device.type != "cpu" and device.type in states:
+        getattr(torch, device.type).set_rng_state(states[device.type], device)
+
+
 def resolve_device(name: str | torch.device) -> torch.device:
     if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        name = "cuda" if torch.cuda.is_available() else "cpu"
     try:
         return torch.empty(0, device=name).device
     except (RuntimeError, AssertionError, ImportError, TypeError) as error:
@@ -81,14 +98,27 @@ class LogJoint(Given):
     def __init__(self, values: Values, constant: Iterable[str] = ()) -> None:
         super().__init__(values)
         self.counted = set(constant)  # a latent is visited again by each method that reads it
-        self.total: Any = 0.0
+        self._terms: list[Tensor] = []
+        self._standard: list[Tensor] = []
+
+    @property
+    def total(self) -> Any:
+        terms = self._terms
+        if self._standard:
+            joined = torch.cat(self._standard)
+            terms = [-0.5 * (joined.dot(joined) + len(joined) * math.log(2 * math.pi)), *terms]
+        return sum(terms[1:], terms[0]) if terms else 0.0
 
     def _pyro_post_sample(self, msg: dict[str, Any]) -> None:
         if msg["name"] in self.counted or site_is_subsample(msg) or msg["mask"] is False:
             return
         if msg["name"] in self.values:
             self.counted.add(msg["name"])
+        unscaled = not isinstance(msg["scale"], Tensor) and msg["scale"] == 1
+        if isinstance(msg["fn"], StandardNormal) and unscaled and msg["mask"] is None:
+            self._standard.append(msg["value"].reshape(-1))
+            return
         log_prob = msg["fn"].log_prob(msg["value"])
         if isinstance(msg["mask"], Tensor):
             log_prob = log_prob.masked_fill(~msg["mask"], 0)
-        self.total = self.total + (log_prob * msg["scale"]).sum()
+        self._terms.append((log_prob if unscaled else log_prob * msg["scale"]).sum())

@@ -63,13 +63,15 @@ class Context:
     def linear(self, weight: Tensor) -> Tensor:
         """Each label's annotator's own linear map of h(x): weight (R, O, H) -> (L, O).
 
-        Labels are grouped by annotator for one batched product, in chunks of the mean group size,
-        so that padding at most doubles the work even when one annotator gave most of the labels.
+        Labels are grouped by annotator for one batched product, in chunks of about the mean group
+        size, so that padding at most triples the work even when one annotator gave most of the labels.
         """
         who, hidden = self.batch.host_annotator, self.item_features
         order = np.argsort(who, kind="stable")
         present, first, counts = np.unique(who[order], return_index=True, return_counts=True)
         width = -(-len(who) // len(present))
+        if width >= 8:  # products whose width is a multiple of 16 vectorise twice as well
+            width = 16 * ((width + 8) // 16)
         chunks = -(-counts // width)
         slot = np.empty(len(who), dtype=np.int64)
         slot[order] = np.repeat((np.cumsum(chunks) - chunks) * width - first, counts) + np.arange(len(who))
@@ -125,6 +127,10 @@ class AnnotatorModel(PyroModule):
         """(L, C, C) log p(y = j | t = i, ...) for every j. Override it only for speed."""
         answers = (torch.full_like(context.annotator, given) for given in range(self.sizes.n_classes))
         return torch.stack([self.log_prob(label, context) for label in answers], dim=-1)
+
+    def evidence(self, label: Tensor, context: Context) -> Tensor:
+        """(B, C) `log_prob` summed over each item's labels. Override it only for speed."""
+        return context.batch.per_item(self.log_prob(label, context))
 
     def log_marginal(self, label: Tensor, log_prior: Tensor, context: Context) -> Tensor:
         """(L,) log p(y | x) of each label on its own, from log p(t | x) of shape (L, C)."""

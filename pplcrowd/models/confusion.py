@@ -11,6 +11,7 @@ from torch.nn.functional import logsigmoid
 
 from pplcrowd.data.batch import Sizes
 from pplcrowd.data.limits import check_parameters
+from pplcrowd.data.sparse import sum_rows
 from pplcrowd.models.annotator import AnnotatorModel, Context
 from pplcrowd.models.priors import DEFAULT_ACCURACY, PerAnnotator, standard_normal, stated_prior
 
@@ -52,6 +53,8 @@ class ConfusionMatrix(AnnotatorModel):
         prior = np.stack([logit(centre), spread, np.isnan(accuracy), np.isnan(strength)], axis=1)
         self.register_buffer("prior", torch.tensor(prior, dtype=torch.get_default_dtype()))
         self.register_buffer("diagonal", torch.eye(n_classes, dtype=torch.bool), persistent=False)
+        self.register_buffer("off_diagonal", 1 - torch.eye(n_classes), persistent=False)
+        self.register_buffer("barred", -1e4 * torch.eye(n_classes), persistent=False)
         self.crowd = standard_normal()
         self.ability = standard_normal(n_annotators)
         self.by_class = standard_normal(n_annotators, n_classes)
@@ -71,10 +74,10 @@ class ConfusionMatrix(AnnotatorModel):
     def assemble(self, recall: Tensor, errors: Tensor | None) -> Tensor:
         """Log confusions from the logits of the right answer (U, C) and of the wrong ones (U, C, C)."""
         right = logsigmoid(recall).unsqueeze(-1)
-        wrong = right - recall.unsqueeze(-1)
+        less = recall.unsqueeze(-1)
         if errors is not None:
-            wrong = wrong + log_softmax_last(errors.masked_fill(self.diagonal, -1e4))
-        return torch.where(self.diagonal, right, wrong)
+            less = less - log_softmax_last(errors + self.barred)
+        return torch.addcmul(right, self.off_diagonal, less, value=-1)  # torch.where is not vectorised
 
     def log_transition(self, context: Context) -> Tensor:
         if len(context.annotator) < self.sizes.n_annotators:  # touch only the batch's annotators
@@ -84,8 +87,17 @@ class ConfusionMatrix(AnnotatorModel):
     def log_prob(self, label: Tensor, context: Context) -> Tensor:
         if len(label) < self.sizes.n_annotators:
             return given_column(self.log_confusion(context.annotator), label)
-        by_answer = self.log_confusion().transpose(1, 2).flatten(0, 1)
-        return by_answer.index_select(0, context.annotator * self.sizes.n_classes + label)
+        return self._by_answer().index_select(0, label.add(context.annotator, alpha=self.sizes.n_classes))
+
+    def evidence(self, label: Tensor, context: Context) -> Tensor:
+        if type(self).log_prob is not ConfusionMatrix.log_prob or len(label) < self.sizes.n_annotators:
+            return super().evidence(label, context)
+        batch, cell = context.batch, label.add(context.annotator, alpha=self.sizes.n_classes)
+        return sum_rows(self._by_answer(), cell, batch.item, len(batch), batch.weight)
+
+    def _by_answer(self) -> Tensor:
+        """(R × C, C) a row for each annotator and answer, over the true classes."""
+        return self.log_confusion().transpose(1, 2).flatten(0, 1)
 
 
 def rows(values: Tensor, who: Tensor | None) -> Tensor:

@@ -7,7 +7,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from pplcrowd.data.shards import item_noise
 from pplcrowd.errors import InputError
+
+_WIDE = 2048  # inputs; more than this are usually sparse
 
 
 class _Dropout(nn.Dropout):
@@ -16,14 +19,17 @@ class _Dropout(nn.Dropout):
     def forward(self, input: Tensor) -> Tensor:
         if not self.training or self.p == 0:
             return input
-        return input * torch.rand_like(input).ge_(self.p).div_(1 - self.p)
+        return input * item_noise(torch.rand, input).ge_(self.p).div_(1 - self.p)
 
 
 def mlp(n_inputs: int, hidden: Sequence[int] = (128,), dropout: float = 0.5) -> nn.Sequential:
     """Dense ReLU layers, each followed by dropout. With no layers the classifier is logistic regression."""
     layers: list[nn.Module] = [nn.Flatten()]
     for width in hidden:
-        layers += [nn.Linear(n_inputs, width), nn.ReLU(), _Dropout(dropout)]
+        linear = nn.Linear(n_inputs, width)
+        if n_inputs > _WIDE:  # keep each input's weights together in memory, as a sparse product reads them
+            linear.weight = nn.Parameter(linear.weight.detach().T.contiguous().T)
+        layers += [linear, nn.ReLU(), _Dropout(dropout)]
         n_inputs = width
     return nn.Sequential(*layers)
 

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Mapping
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyro.distributions as dist
+import torch
 from pyro.nn import PyroSample
 from torch import Tensor, nn
 
@@ -21,14 +22,31 @@ DEFAULT_ACCURACY = 0.7
 PerAnnotator = float | Mapping[Any, float] | pd.Series | None
 
 
-class _StandardNormal(dist.Normal):
+class StandardNormal(dist.Independent):
+    """N(0, 1) over a whole tensor. It has a class of its own so that training can sum such priors at once."""
+
     def log_prob(self, value: Tensor) -> Tensor:
-        return -0.5 * (value.square() + math.log(2 * math.pi))  # a third of Normal's passes over memory
+        squares = value * value
+        if self.event_shape:
+            squares = squares.sum(tuple(range(-len(self.event_shape), 0)))
+        return -0.5 * (squares + self.event_shape.numel() * math.log(2 * math.pi))
+
+    def expand(self, batch_shape: Any, _instance: Any = None) -> Any:
+        return dist.Independent(self.base_dist, len(self.event_shape)).expand(batch_shape)
+
+
+@lru_cache(maxsize=256)  # making a distribution takes longer than a small model's arithmetic
+def _made_once(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> StandardNormal:
+    with torch.inference_mode(False):
+        zero = torch.zeros((), dtype=dtype, device=device)
+        return StandardNormal(dist.Normal(zero, zero + 1).expand(shape), len(shape))
 
 
 def _standard_normal(shape: tuple[int, ...], module: nn.Module) -> Any:
-    zero = next(module.buffers()).new_zeros(())
-    return _StandardNormal(zero, zero + 1).expand(shape).to_event(len(shape))
+    like = next(iter(module._buffers.values()), None)
+    like = next(module.buffers()) if like is None else like
+    make = _made_once.__wrapped__ if torch.jit.is_tracing() else _made_once
+    return make(shape, like.dtype, like.device)
 
 
 def standard_normal(*shape: int) -> PyroSample:

@@ -1,6 +1,8 @@
 """The run folder. It holds no code and no pickle."""
 
+import io
 import json
+import os
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -19,7 +21,8 @@ from pplcrowd import __version__
 from pplcrowd.data.ids import class_array
 from pplcrowd.data.tables import write_csv
 from pplcrowd.errors import InputError
-from pplcrowd.results.atomic import replacing
+from pplcrowd.results.atomic import recover, replacing
+from pplcrowd.results.checkpoint import has_checkpoints
 from pplcrowd.results.label_store import read_labels, write_labels
 from pplcrowd.results.result import Result
 from pplcrowd.results.tables import confusion_array
@@ -38,15 +41,25 @@ class Stored:
 
 
 def is_run(path: Path) -> bool:
+    """Whether its run.json says so, or is damaged and stands beside a run's other files."""
     try:
-        with (path / "run.json").open(encoding="utf-8") as file:
-            return file.read(40).startswith(f'{{"format": "{FORMAT}"')
-    except (OSError, UnicodeError):
+        manifest = json.loads((path / "run.json").read_bytes())
+    except OSError:
         return False
+    except (ValueError, RecursionError):
+        return all((path / name).is_file() for name in ("model.safetensors", "annotations.parquet"))
+    return isinstance(manifest, dict) and manifest.get("format") == FORMAT
+
+
+def partial_folder(path: Path) -> Path:
+    """Where the command line keeps the checkpoints of the fit that will become the run `path`."""
+    path = path.resolve() if path.name in ("", "..") else path
+    return path.parent / f"{path.name}.partial"
 
 
 def check_destination(path: Path, overwrite: bool) -> None:
     """Refuse, before any work is done, a place where a run cannot or must not be written."""
+    recover(path.resolve())
     if path.exists() and not (path.is_dir() and not any(path.iterdir())):
         if not is_run(path):
             raise InputError(
@@ -56,9 +69,15 @@ def check_destination(path: Path, overwrite: bool) -> None:
             raise InputError(f"{path} already holds a run. Pass --overwrite (overwrite=True) to replace it.")
     if path.resolve() in (Path.cwd(), *Path.cwd().parents):
         raise InputError(f"{path} is the current folder or holds it. Give the run a folder of its own.")
-    parent = next(folder for folder in path.absolute().parents if folder.exists())
+    if os.path.ismount(path.resolve()):
+        raise InputError(
+            f"{path} is a mount point, which cannot be replaced. Name a folder in it: {path / 'run'}."
+        )
+    parent = next(folder for folder in path.resolve().parents if folder.exists())
     if not parent.is_dir():
         raise InputError(f"{path} cannot be made, because {parent} is a file.")
+    if not os.access(parent, os.W_OK | os.X_OK):
+        raise InputError(f"{path} cannot be made, because {parent} cannot be written to.")
 
 
 def save_run(
@@ -96,31 +115,42 @@ def save_run(
         "history": result.history.to_dict("list"),
     }
     try:
-        with replacing(path.resolve()) as folder:
+        with replacing(path.resolve(), overwrite) as folder:
             if result.task != "tagging":
                 write_csv(result.items, folder / "labels.csv")
             write_csv(result.annotators, folder / "annotators.csv")
             write_labels(labels, folder / "annotations.parquet")
             if result.posterior is not None:
-                xr.DataTree.from_dict(result.posterior).to_netcdf(folder / "posterior.nc", engine="h5netcdf")
+                _write_posterior(result.posterior, folder / "posterior.nc")
             contiguous = {name: np.require(array, requirements="C") for name, array in arrays.items()}
             save_file(contiguous, folder / "model.safetensors")
+            (folder / "model.safetensors").chmod(folder.stat().st_mode & 0o666)  # it is made private
             for name, text in {**(texts or {}), "run.json": json.dumps(manifest, default=_json)}.items():
                 (folder / name).write_text(text, encoding="utf-8")
-    except (OSError, SafetensorError) as error:
-        raise InputError(
-            f"The run could not be saved to {path}, and nothing there has changed: {error}"
-        ) from error
+    except (OSError, SafetensorError, InputError) as error:
+        cause = error.__cause__ or error
+        reason = getattr(cause, "strerror", None) or cause
+        raise InputError(f"The run could not be saved ({reason}). Nothing at {path} has changed.") from error
+
+
+def _write_posterior(groups: Mapping[str, xr.Dataset], file: Path) -> None:
+    """By way of memory, because HDF5 can bring the process down when a write of its own fails."""
+    content = io.BytesIO()
+    xr.DataTree.from_dict(groups).to_netcdf(content, engine="h5netcdf")
+    file.write_bytes(content.getbuffer())
 
 
 def load_run(path: Path) -> tuple[Result, Stored]:
+    recover(path.resolve())
     if not (path / "run.json").is_file():
-        raise InputError(
-            f"{path} is not a run folder: "
-            + ("it has no run.json." if path.exists() else "it does not exist.")
-        )
+        reason = "it has no run.json." if path.exists() else "it does not exist."
+        if has_checkpoints(path) or has_checkpoints(partial_folder(path)):
+            reason = "its fit has not finished. If it was stopped, repeat the command with --resume."
+        raise InputError(f"{path} is not a run folder: {reason}")
     with _reading(path / "run.json") as file:
-        manifest = json.loads(file.read_text(encoding="utf-8"))
+        manifest = json.loads(file.read_bytes())
+        if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
+            raise InputError(f"{path} is not a run folder: its run.json is not pplcrowd's.")
         if manifest["format_version"] > FORMAT_VERSION:
             raise InputError(
                 f"{path} has format version {manifest['format_version']}, and this pplcrowd ({__version__}) "

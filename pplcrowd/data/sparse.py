@@ -1,0 +1,115 @@
+"""Sums of picked rows, and sparse features that pass for dense ones."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.sparse import csr_array, csr_matrix
+from torch import Tensor
+from torch.nn.functional import embedding_bag
+from torch.utils._pytree import tree_map_only
+
+_WORTH_SCIPY = 30_000  # numbers summed; below this, setting up a sparse matrix costs more than it saves
+
+
+def sum_rows(
+    table: Tensor, picks: Tensor | None, into: Tensor, n_rows: int, weight: Tensor | None = None
+) -> Tensor:
+    """(n_rows, ...) in which row `into[l]` has gained `weight[l] * table[picks[l]]`; None picks row l."""
+    if _suits_scipy(table, into) and (weight is None or not weight.requires_grad):
+        entries = torch.ones(len(into), dtype=table.dtype) if weight is None else weight.to(table.dtype)
+        columns = np.arange(len(into)) if picks is None else picks.numpy()
+        if columns.min() < 0 or columns.max() >= len(table):  # scipy would read past the table
+            raise IndexError(f"Rows {columns.min()} to {columns.max()} were picked from {len(table)}.")
+        starts = np.r_[0, np.bincount(into.numpy(), minlength=n_rows).cumsum()]
+        matrix = csr_array((entries.numpy(), columns, starts), shape=(n_rows, len(table)))
+        return _Product.apply(matrix, table)
+    values = table if picks is None else table.index_select(0, picks)
+    if weight is not None:
+        values = values * weight.view(-1, *[1] * (values.dim() - 1))
+    return values.new_zeros((n_rows, *values.shape[1:])).index_add(0, into, values)
+
+
+def _suits_scipy(table: Tensor, into: Tensor) -> bool:
+    """On a CPU, torch adds short rows one number at a time, four times slower than a sparse product."""
+    return (
+        table.dim() == 2
+        and not torch.jit.is_tracing()
+        and len(into) * table.shape[1] >= _WORTH_SCIPY
+        and table.is_cpu
+        and table.dtype in (torch.float32, torch.float64)
+        and not torch._C._are_functorch_transforms_active()
+        and bool((np.diff(into.numpy()) >= 0).all())
+    )
+
+
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, matrix: Any, dense: Tensor) -> Tensor:
+        ctx.matrix = matrix
+        return torch.from_numpy((matrix @ dense.detach().contiguous().numpy()).reshape(matrix.shape[0], -1))
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[None, Tensor]:  # type: ignore[override]
+        return None, _Product.apply(ctx.matrix.T, gradient)
+
+
+class SparseRows(Tensor):
+    """A batch of sparse features. A linear layer multiplies by it sparsely; to all else it is the dense matrix.
+
+    So networks and objectives need not know about sparsity, and those that start with a linear layer gain.
+    """
+
+    matrix: csr_matrix
+    _dense: Tensor | None
+
+    def __new__(cls, matrix: csr_matrix, device: torch.device) -> "SparseRows":
+        rows = Tensor._make_wrapper_subclass(cls, matrix.shape, dtype=torch.float32, device=device)
+        rows.matrix, rows._dense = matrix, None
+        return rows
+
+    def densified(self) -> Tensor:
+        if self._dense is None:
+            self._dense = self._put(self.matrix.toarray())
+        return self._dense
+
+    def times(self, weight: Tensor) -> Tensor:
+        """`self @ weight`, fastest where `weight` is contiguous."""
+        if self.is_cpu and weight.dtype == self.dtype:
+            return _Product.apply(self.matrix, weight)
+        columns, starts = (
+            self._put(a.astype(np.int64)) for a in (self.matrix.indices, self.matrix.indptr[:-1])
+        )
+        values = self._put(self.matrix.data).to(weight.dtype)
+        return embedding_bag(columns, weight, starts, mode="sum", per_sample_weights=values)
+
+    def _put(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self.device, non_blocking=True)
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in _DESCRIPTIONS:
+            with torch._C.DisableTorchFunctionSubclass():
+                return func(*args, **kwargs or {})
+        rows = args[0] if args else None
+        if (
+            isinstance(rows, cls) and rows._dense is None and not kwargs
+        ):  # the dense one may have been changed
+            if func is Tensor.flatten and args[1:] in ((1,), (1, -1)):
+                return rows
+            if func is torch.nn.functional.linear and args[1].dim() == 2:
+                product = rows.times(args[1].T)
+                return product if len(args) < 3 or args[2] is None else product + args[2]
+            if func in (Tensor.matmul, Tensor.__matmul__, torch.matmul) and args[1].dim() == 2:
+                return rows.times(args[1])
+        return cls.__torch_dispatch__(func, types, args, kwargs)
+
+    @classmethod
+    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+        args, kwargs = tree_map_only(cls, cls.densified, (args, kwargs or {}))
+        return func(*args, **kwargs)
+
+
+_DESCRIPTIONS = {Tensor.size, Tensor.dim, Tensor.__len__, Tensor.is_floating_point} | {
+    getattr(Tensor, name).__get__ for name in ("shape", "ndim", "dtype", "device", "is_cpu")
+}

@@ -1,0 +1,86 @@
+"""Adam and SGD side by side, with each group's rate set from how far the stage has come.
+
+This uses torch's functional optimisers. The classes import its compiler, which takes over a second, and their
+bookkeeping is a tenth of a small model's step.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.optim.adamw import adamw
+from torch.optim.sgd import sgd
+
+
+@dataclass(frozen=True)
+class Group:
+    """Parameters that share a learning rate."""
+
+    parameters: Iterable[nn.Parameter]
+    learning_rate: float
+    weight_decay: float = 0.0
+    anneal: bool = False
+    """Lower the rate to 0 along a half cosine, so that the stage ends at an optimum and not near one."""
+    adaptive: bool = False
+    """Use Adam even where the trainer's optimiser is SGD, as latents need."""
+
+
+class _Slot:
+    """One parameter and its moments, with their axes in memory order, as the fused kernels need."""
+
+    def __init__(self, parameter: nn.Parameter, adam: bool) -> None:
+        self.parameter = parameter
+        by_stride = sorted(range(parameter.dim()), key=parameter.stride, reverse=True)
+        self.axes = None if parameter.is_contiguous() else by_stride
+        value = self.ordered(parameter.detach())
+        self.fusable = value.device.type in ("cpu", "cuda") and value.is_contiguous()
+        self.state = [value.new_zeros(value.shape) for _ in range(2 if adam else 1)]
+
+    def ordered(self, tensor: Tensor) -> Tensor:
+        return tensor if self.axes is None else tensor.permute(self.axes)
+
+
+class Optimizer:
+    """`kind` is "adam" (AdamW) or "sgd"; see `Trainer`."""
+
+    def __init__(self, groups: Sequence[Group], kind: str) -> None:
+        self._groups: list[tuple[Group, bool, bool, list[_Slot]]] = []
+        self.parameters: list[nn.Parameter] = []
+        for group in groups:
+            adam = kind != "sgd" or group.adaptive
+            slots = [_Slot(parameter, adam) for parameter in group.parameters if parameter.requires_grad]
+            fused = all(slot.fusable for slot in slots)
+            for slot in slots if adam else ():
+                device = slot.parameter.device if fused else "cpu"  # where each kernel reads its step count
+                slot.state.append(torch.zeros((), dtype=torch.float32, device=device))
+            self._groups.append((group, adam, fused, slots))
+            self.parameters += [slot.parameter for slot in slots]
+
+    def state(self) -> list[Tensor]:
+        """The moments and step counts themselves, so that copying into them restores the optimiser."""
+        return [tensor for *_, slots in self._groups for slot in slots for tensor in slot.state]
+
+    @torch.no_grad()
+    def step(self, done: float) -> None:
+        """Use up the gradients. `done` is the share of the stage that has passed."""
+        for group, adam, fused, slots in self._groups:
+            values, gradients, states = [], [], []
+            for slot in slots:
+                if (gradient := slot.parameter.grad) is not None:
+                    values.append(slot.ordered(slot.parameter))
+                    gradients.append(slot.ordered(gradient.to_dense()).contiguous())
+                    states.append(slot.state)
+                    slot.parameter.grad = None
+            if not values:
+                continue
+            first, *rest = map(list, zip(*states, strict=True))
+            common = {"weight_decay": group.weight_decay, "maximize": False}
+            if adam:
+                rate = group.learning_rate * (0.5 + 0.5 * math.cos(math.pi * done) if group.anneal else 1)
+                options = {"beta1": 0.9, "beta2": 0.99, "eps": 1e-8, "amsgrad": False, "fused": fused}
+                adamw(values, gradients, first, rest[0], [], rest[1], lr=rate, **options, **common)  # type: ignore[arg-type]
+            else:
+                rate = group.learning_rate * 0.1 ** int(3 * done)
+                sgd(values, gradients, first, lr=rate, momentum=0.9, dampening=0, nesterov=False, **common)  # type: ignore[arg-type]
