@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -9,6 +10,7 @@ from torch import Tensor, nn
 from pplcrowd.data.batch import CrowdData
 from pplcrowd.estimators.problem import Fitted, Method, Parts, Problem
 from pplcrowd.estimators.recipes import Likelihood, counted_findings
+from pplcrowd.estimators.settings import Settings
 from pplcrowd.estimators.warm_start import earlier_beliefs
 from pplcrowd.inference.doctor_net import Imitation, Trust
 from pplcrowd.inference.em import Counts, vote_shares
@@ -58,10 +60,8 @@ class _JointEM:
 
     def fit(self, problem: Problem) -> Fitted:
         model, data, settings = problem.build(), problem.data, problem.settings
-        if self.linear and settings.learning_rate is None and not list(model.predictor.network.parameters()):
-            # Adam moves each weight by about its rate, so the logits move by about rate × √features.
-            rate = _LINEAR_RATE / math.sqrt(model.predictor.n_hidden)
-            problem = replace(problem, settings=replace(settings, learning_rate=rate))
+        if self.linear and not list(model.predictor.network.parameters()):
+            problem = replace(problem, settings=_for_logistic_regression(settings, model.predictor.n_hidden))
         if problem.inference != "em":
             return _JOINT.fit_built(problem, model)
         schedule, start = problem.schedule(), _first_guess(problem)
@@ -76,7 +76,14 @@ class _JointEM:
         return Fitted(point_findings(data.annotations, em.targets, counts.confusions(em.targets)), model)
 
 
-_LINEAR_RATE = 0.03
+def _for_logistic_regression(settings: Settings, n_features: int) -> Settings:
+    """Adam moves each weight by about its rate, and so the logits by about rate × √features."""
+    if settings.optimizer != "adam":
+        return settings
+    root = math.sqrt(n_features)
+    defaults = {"learning_rate": 0.1 / root, "weight_decay": 0.02 * root}
+    unset: dict[str, Any] = {name: v for name, v in defaults.items() if getattr(settings, name) is None}
+    return replace(settings, **unset)
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,9 @@ from pplcrowd.models.crowd import CrowdModel
 
 _NETWORK_STEPS = 1600  # the paper's 400 epochs on LabelMe
 _LATENT_STEPS = 300
+_DENSE_EPOCHS = 100
+_DENSE_RATE = 3e-3
+_MEMORY = 0.45  # the share of a fit in which weight decay alone shrinks a weight by a factor of e
 _LABEL_CELLS = 1_000_000  # labels × classes in one batch when there is no network
 
 
@@ -43,6 +46,18 @@ class Schedule:
         batch_size = batch_size or max(1, len(data) * _LABEL_CELLS // cells)
         steps = -(-len(data) // batch_size)
         return cls(max(3, -(-_LATENT_STEPS // steps)), batch_size, latent_rate=0.1)
+
+    @classmethod
+    def dense(cls, data: CrowdData, batch_size: int | None = None) -> "Schedule":
+        """For a classifier of dense layers that Adam trains from scratch: shorter, faster, and with decay.
+
+        Such a network soon learns wrong labels by heart. The decay is set from the number of steps, so that
+        at any size of data the weights forget what they have not seen again in about half a fit.
+        """
+        usual = cls.default(data, batch_size)
+        steps = -(-len(data) // usual.batch_size)
+        epochs = min(usual.epochs, max(_DENSE_EPOCHS, _LATENT_STEPS // steps))
+        return cls(epochs, usual.batch_size, _DENSE_RATE, 1 / (_DENSE_RATE * _MEMORY * epochs * steps))
 
     def weights(self, parameters: Iterator[nn.Parameter] | list[nn.Parameter]) -> Group:
         return Group(list(parameters), self.learning_rate, self.weight_decay)
