@@ -102,7 +102,10 @@ class Problem:
     def schedule(self, network: bool = True, **defaults: Any) -> Schedule:
         """The usual schedule, then the method's own `defaults`, then what the user set."""
         settings = self.settings
-        schedule = replace(Schedule.default(self.data, settings.batch_size, network), **defaults)
+        if network and not defaults and self._trains_dense_classifier():
+            schedule = Schedule.dense(self.data, settings.batch_size)
+        else:
+            schedule = replace(Schedule.default(self.data, settings.batch_size, network), **defaults)
         if self.earlier is not None:
             schedule = replace(schedule, epochs=max(3, schedule.epochs // 2))
         rate = "learning_rate" if network else "latent_rate"
@@ -113,6 +116,17 @@ class Problem:
             "weight_decay": settings.weight_decay,
         }
         return replace(schedule, **{name: value for name, value in stated.items() if value is not None})  # type: ignore[arg-type]
+
+    def _trains_dense_classifier(self) -> bool:
+        """Strong weight decay suits dense layers that Adam trains from scratch, and would wreck a backbone."""
+        data, settings = self.data, self.settings
+        on_vectors = data.x is not None and len(data.x.shape) == 1 and data.lengths is None
+        return (
+            on_vectors
+            and data.sizes.n_classes > 0
+            and settings.network is None
+            and settings.optimizer == "adam"
+        )
 
     def warn(self, message: str) -> None:
         self.warnings.append(message)
