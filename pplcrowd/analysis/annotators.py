@@ -8,6 +8,7 @@ import pandas as pd
 from scipy.special import bdtrc, chdtri, ndtri
 
 from pplcrowd.analysis.runs import as_result, label_codes
+from pplcrowd.analysis.wording import figure, percent, short
 from pplcrowd.data.annotations import Annotations
 from pplcrowd.results.result import Result
 from pplcrowd.results.tables import INTERVAL
@@ -35,11 +36,6 @@ class Measure:
 
     def text(self, value: float) -> str:
         return "" if np.isnan(value) else f"{value:.0%}" if self.is_share else figure(value)
-
-
-def figure(value: float) -> str:
-    """Three digits, and no exponent for the sizes that ratings have."""
-    return f"{value:,.0f}" if 100 <= abs(value) < 1e12 else f"{value:.3g}"
 
 
 def measure_of(result: Result) -> Measure:
@@ -139,8 +135,8 @@ def _one_answer(labels: Annotations) -> dict[int, str]:
             n, same = int(n_given[at]), int(n_same[at])
             luck = bdtrc(same - 1, n, (total + 1) / (n + 2))
             if n - same <= (n - total) / 10 and luck < min(0.01, 0.1 / len(n_given)):
-                name = f"{answer:g}" if labels.classes is None else str(labels.classes[int(answer)])[:60]
+                name = f"{answer:g}" if labels.classes is None else short(labels.classes[int(answer)], 60)
                 found[int(at)] = (
-                    f"Answered “{name}” {same:,} times out of {n:,}; others do so {total / n:.0%} of the time."
+                    f"Answered “{name}” {same:,} times out of {n:,}; others do so {percent(total / n)} of the time."
                 )
     return found

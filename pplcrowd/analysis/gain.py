@@ -88,6 +88,7 @@ class ClassGain:
         assert result.confusions is not None
         self.confusions = result.confusions.to_numpy()
         self.newcomer = self.confusions.mean(0)
+        self.noise = np.concatenate([*map(_entropy, _parts(self.confusions)), [_entropy(self.newcomer)]])
         self.width = int(np.clip(100_000 // labels.n_classes**2, 32, 128))
         self.beliefs = _beliefs(result)
         doubt = np.concatenate([_entropy(part) for part in _parts(self.beliefs)]) * ~has_gold(result)
@@ -96,23 +97,23 @@ class ClassGain:
             lengths = result.extras["lengths"]
             self.ids, self.starts = pd.RangeIndex(len(lengths)), np.append(0, np.cumsum(lengths))
             self.unit = np.repeat(np.arange(len(lengths)), lengths)[labels.item]
-        self.doubt = np.add.reduceat(doubt.astype(float), self.starts[:-1])
+        self.doubt = np.add.reduceat(doubt, self.starts[:-1])
         self.pending: dict[int, tuple[np.ndarray, np.ndarray]] = {}
 
     def first(self, units: np.ndarray, annotator: int) -> np.ndarray:
-        matrix = self._matrix(annotator)
+        matrix, noise = self._matrix(annotator), self.noise[annotator]
         if len(self.ids) == len(self.beliefs):
-            return _information(self.beliefs[units], matrix)
+            return _information(self.beliefs[units], matrix, noise)
         lengths = self.starts[units + 1] - self.starts[units]
         firsts = np.cumsum(lengths) - lengths
         tokens = np.repeat(self.starts[units] - firsts, lengths) + np.arange(lengths.sum())
-        return np.add.reduceat(_information(self.beliefs[tokens], matrix), firsts)
+        return np.add.reduceat(_information(self.beliefs[tokens], matrix, noise), firsts)
 
     def further(self, unit: int, annotators: np.ndarray) -> np.ndarray:
         chances, beliefs = self._outcomes(unit)
         matrices = self.confusions.take(annotators, axis=0, mode="clip")
         matrices[annotators == len(self.confusions)] = self.newcomer
-        return _information(beliefs, matrices) @ chances
+        return _information(beliefs, matrices, self.noise[annotators]) @ chances
 
     def ask(self, unit: int, annotator: int) -> None:
         chances, beliefs = self._outcomes(unit)
@@ -141,17 +142,18 @@ class ClassGain:
 
 
 def _entropy(probabilities: np.ndarray) -> np.ndarray:
-    return -(probabilities * np.log2(probabilities + _TINY)).sum(-1)
+    probabilities = probabilities.astype(float, copy=False)
+    return -np.einsum("...c,...c", probabilities, np.log2(probabilities + _TINY))
 
 
-def _information(beliefs: np.ndarray, matrices: np.ndarray) -> np.ndarray:
-    """Beliefs (P, C) and confusions (..., C, C) -> (..., P)."""
+def _information(beliefs: np.ndarray, matrices: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """Beliefs (P, C), confusions (..., C, C) and their rows' entropies (..., C) -> (..., P)."""
     beliefs = beliefs.astype(float)
-    return _entropy(beliefs @ matrices) - _entropy(matrices) @ beliefs.T
+    return _entropy(beliefs @ matrices) - noise @ beliefs.T
 
 
-def _parts(beliefs: np.ndarray) -> list[np.ndarray]:
-    return np.array_split(beliefs, 1 + beliefs.size // _VALUES)
+def _parts(values: np.ndarray) -> list[np.ndarray]:
+    return np.array_split(values, 1 + values.size // _VALUES)
 
 
 def _beliefs(result: Result) -> np.ndarray:

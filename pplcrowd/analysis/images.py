@@ -27,14 +27,20 @@ _THUMBNAIL = (176, 176)  # twice the size shown
 def plot_uri(draw: Callable[..., Any], size: tuple[float, float]) -> str:
     """`draw(ax=...)` as SVG. It uses neither pyplot nor the user's style, and leaves both as they were."""
     import matplotlib
+    from matplotlib.backends.backend_svg import FigureCanvasSVG
     from matplotlib.figure import Figure
 
     defaults = {key: value for key, value in matplotlib.rcParamsDefault.items() if key != "backend"}
     svg = io.BytesIO()
     with warnings.catch_warnings(), matplotlib.rc_context(defaults | _STYLE):  # type: ignore[arg-type]
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        figure = Figure(figsize=size, layout="constrained")
+        warnings.filterwarnings(
+            "ignore", "Glyph .* missing|Matplotlib currently does not support|Tight layout"
+        )
+        figure = Figure(figsize=size, dpi=72)
+        FigureCanvasSVG(figure)
         draw(ax=figure.subplots())
+        figure.tight_layout(pad=0.6)
+        figure.set_layout_engine(None)  # or saving would draw everything twice
         figure.savefig(
             svg, format="svg", dpi=160, metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))
         )

@@ -157,30 +157,28 @@ class _Plan:
         for annotator, (rows, columns) in cells.items():
             gains[rows, columns] = self.gain.first(units[rows], self.model[annotator])
 
-        def weigh_again(row: int) -> None:
-            columns = (gains[row] > -np.inf).nonzero()[0]
-            further = self.gain.further(int(units[row]), self.model[options[row, columns]])
-            gains[row, columns] = np.minimum(gains[row, columns], further)
-
-        for row, unit in enumerate(units.tolist()):
-            if unit in self.asked:
-                weigh_again(row)
-        best = gains.max(1)
-        for _ in range(picks):
-            row = int(best.argmax())
-            if best[row] == -np.inf:
-                return
+        # A gain only falls as its item is asked about, so an old one is a bound, and is renewed when it leads.
+        outdated = np.array([unit in self.asked for unit in units.tolist()])
+        best, goal = gains.max(1), len(self.gains) + picks
+        while len(self.gains) < goal and best[row := int(best.argmax())] > -np.inf:
+            unit = int(units[row])
+            if outdated[row]:
+                columns = (gains[row] > -np.inf).nonzero()[0]
+                further = self.gain.further(unit, self.model[options[row, columns]])
+                gains[row, columns] = np.minimum(gains[row, columns], further)
+                best[row], outdated[row] = gains[row].max(), False
+                continue
             column = gains[row].argmax()
-            unit, annotator = int(units[row]), int(options[row, column])
+            annotator = int(options[row, column])
             self._take(unit, annotator, max(0.0, best[row]))
             gains[row, column] = -np.inf
-            weigh_again(row)
-            best[row] = gains[row].max()
+            np.minimum(gains[row], max(0.0, self.doubt[unit]), out=gains[row])
+            best[row], outdated[row] = gains[row].max(), True
             if not self.room[annotator]:
                 rows, columns = cells[annotator]
-                stale = rows[gains[rows, columns] == best[rows]]
+                bereft = rows[gains[rows, columns] == best[rows]]
                 gains[rows, columns] = -np.inf
-                best[stale] = gains[stale].max(1)
+                best[bereft] = gains[bereft].max(1)
 
     def _take(self, unit: int, annotator: int, gain: float) -> None:
         self.gain.ask(unit, self.model[annotator])

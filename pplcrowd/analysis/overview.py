@@ -7,7 +7,7 @@ import pandas as pd
 
 from pplcrowd.analysis.annotators import ONE_ANSWER, POOR, Measure, measure_of, review_annotators
 from pplcrowd.analysis.items import SURE, item_flags
-from pplcrowd.analysis.runs import short
+from pplcrowd.analysis.wording import percent, short
 from pplcrowd.data.agreement import krippendorff_alpha
 from pplcrowd.data.notes import count
 from pplcrowd.results.result import Result
@@ -99,8 +99,3 @@ class Overview:
 def round_size(result: Result) -> int:
     """The most labels to ask for between two fits: one for every fourth item or sentence."""
     return max(1, len(result.extras["lengths"] if result.task == "tagging" else result.items) // 4)
-
-
-def percent(share: float) -> str:
-    """Never 0% or 100% by rounding."""
-    return "under 1%" if 0 < share < 0.005 else "over 99%" if 0.995 <= share < 1 else f"{share:.0%}"

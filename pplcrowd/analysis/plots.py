@@ -8,7 +8,8 @@ import pandas as pd
 
 from pplcrowd.analysis.annotators import ONE_ANSWER, POOR, Measure, measure_of, review_annotators
 from pplcrowd.analysis.items import SURE
-from pplcrowd.analysis.runs import as_result, short
+from pplcrowd.analysis.runs import as_result
+from pplcrowd.analysis.wording import short
 from pplcrowd.data.ids import match_ids
 from pplcrowd.errors import InputError, some
 from pplcrowd.results.result import Result
@@ -66,7 +67,14 @@ def draw_annotators(table: pd.DataFrame, measure: Measure, ax: "Axes | None") ->
         ax.set_ylim(len(table) + 0.6, 0.4)
     else:
         ax.set_xlabel(f"{len(table):,} annotators, best first")
-    ax.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=3, frameon=False, borderaxespad=0)
+    ax.legend(
+        loc="lower right",
+        bbox_to_anchor=(1, 1),
+        ncols=3,
+        frameon=False,
+        borderaxespad=0,
+        markerscale=2.5 if many else 1,
+    )
     return ax
 
 
@@ -93,10 +101,11 @@ def plot_confusion(
             raise InputError(
                 f"There is no annotator {some([annotator])}. The run has {some(labels.annotator_ids)}."
             )
-        matrix, title = result.confusions.to_numpy()[place], short(annotator, 30)
+        matrix, title = result.confusions.to_numpy()[place], short(annotator, 22)
     shown = _most_confused(matrix, max_classes)
-    if len(shown) < len(matrix):
-        title += f"\nthe {len(shown)} most confused of {len(matrix)} classes"
+    rows = "True class" + (
+        f"\n({len(shown)} most confused of {len(matrix)})" if len(shown) < len(matrix) else ""
+    )
     ax = _axes(ax, (min(8, 3.2 + 0.3 * len(shown)),) * 2)
     matrix, names = matrix[np.ix_(shown, shown)], _names(np.asarray(labels.classes)[shown], 16)
     # The square root makes a mistake of a few percent visible.
@@ -105,7 +114,7 @@ def plot_confusion(
     slant = {} if upright else {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
     ax.set_xticks(range(len(shown)), **names, **slant)
     ax.set_yticks(range(len(shown)), **names)
-    ax.set(xlabel="Answer given (% of the row)", ylabel="True class")
+    ax.set(xlabel="Answer given, %", ylabel=rows)
     ax.set_title(title, **_verbatim(title))
     ax.tick_params(length=0)
     ax.spines[:].set_visible(False)

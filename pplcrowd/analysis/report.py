@@ -14,11 +14,12 @@ import pandas as pd
 
 from pplcrowd import __version__
 from pplcrowd.analysis import plots
-from pplcrowd.analysis.annotators import figure, has_intervals
+from pplcrowd.analysis.annotators import has_intervals
 from pplcrowd.analysis.images import plot_uri, thumbnail_uri
 from pplcrowd.analysis.items import SURE, doubt_of
-from pplcrowd.analysis.overview import Overview, percent
-from pplcrowd.analysis.runs import as_result, label_codes, short, vote_counts
+from pplcrowd.analysis.overview import Overview
+from pplcrowd.analysis.runs import as_result, label_codes, vote_counts
+from pplcrowd.analysis.wording import figure, percent, short
 from pplcrowd.data.ids import match_ids
 from pplcrowd.errors import InputError
 from pplcrowd.results.result import Result
@@ -93,7 +94,7 @@ def _annotators(overview: Overview) -> dict[str, Any]:
     size = (9.6, 0.9 + 0.21 * len(table) if len(table) <= plots.MOST_NAMED else 3.0)
     listed = table.assign(rank=np.arange(1, len(table) + 1))
     listed = listed.iloc[np.lexsort((-listed["n_labels"], listed["flag"] == ""))[:_MOST_ANNOTATORS]]
-    listed = listed.iloc[np.lexsort((listed["rank"], listed["flag"] == ""))]
+    listed = listed.iloc[np.argsort(listed["rank"].where(listed["flag"] == "", -listed["rank"]).to_numpy())]
     places = result.annotators.index.get_indexer(listed.index)
     shares = np.zeros(0) if result.confusions is None else _class_shares(result)
     rows = []
@@ -172,9 +173,10 @@ def _confusions(overview: Overview) -> dict[str, Any]:
     flagged, others = busiest[busiest["flag"] != ""], busiest[busiest["flag"] == ""]
     chosen = pd.concat([flagged[: max(_MOST_HEAT_MAPS - 2, _MOST_HEAT_MAPS - len(others))], others])
     side = min(5.4, 2.9 + 0.17 * labels.n_classes)
+    small = partial(plots.plot_confusion, result, max_classes=8 if labels.n_classes > 12 else 12)
     people = [
         {"name": name, "flag": row["flag"], "n_labels": row["n_labels"]}
-        | {"plot": plot_uri(partial(plots.plot_confusion, result, name, max_classes=10), (3.3, 3.3))}
+        | {"plot": plot_uri(partial(small, name), (3.3, 3.3))}
         for name, row in chosen[:_MOST_HEAT_MAPS].iterrows()
         if labels.n_annotators > 1
     ]

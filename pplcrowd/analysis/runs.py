@@ -46,13 +46,3 @@ def vote_counts(labels: Annotations) -> sparse.csr_array:
     """(N, C)"""
     votes = np.ones(labels.n_labels, np.int32), (labels.item.astype(np.int32), labels.label.astype(np.int32))
     return sparse.csr_array(votes, shape=(labels.n_items, labels.n_classes))
-
-
-def short(name: Any, most: int) -> str:
-    """A name on one line, with its control characters spelt out. A long one keeps both of its ends."""
-    text = str(name)
-    if len(text) > most:
-        text = text[: most - 1 - most // 3] + "…" + text[-(most // 3) :]
-    return "".join(
-        char if char.isprintable() else " " if char.isspace() else repr(char)[1:-1] for char in text
-    )

@@ -1,0 +1,23 @@
+"""Names and numbers as a reader sees them."""
+
+from typing import Any
+
+
+def short(name: Any, most: int) -> str:
+    """A name on one line, with its control characters spelt out. A long one keeps both of its ends."""
+    text = str(name)
+    if len(text) > most:
+        text = text[: most - 1 - most // 3] + "…" + text[-(most // 3) :]
+    return "".join(
+        char if char.isprintable() else " " if char.isspace() else repr(char)[1:-1] for char in text
+    )
+
+
+def percent(share: float) -> str:
+    """Never 0% or 100% by rounding."""
+    return "under 1%" if 0 < share < 0.005 else "over 99%" if 0.995 <= share < 1 else f"{share:.0%}"
+
+
+def figure(value: float) -> str:
+    """Three digits, and no exponent for the sizes that ratings have."""
+    return f"{value:,.0f}" if 100 <= abs(value) < 1e12 else f"{value:.3g}"
