@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from pplcrowd.data.agreement import krippendorff_alpha
     from pplcrowd.data.annotations import Annotations
     from pplcrowd.data.batch import Batch, CrowdData
     from pplcrowd.data.conll import read_conll
@@ -14,7 +15,12 @@ if TYPE_CHECKING:
     from pplcrowd.data.gold import read_gold
     from pplcrowd.data.label_files import read_annotations
     from pplcrowd.data.sequences import TaggedSentences
-    from pplcrowd.data.simulate import simulate_clustering, simulate_pair_flips, simulate_uniform
+    from pplcrowd.data.simulate import (
+        simulate_clustering,
+        simulate_confusions,
+        simulate_pair_flips,
+        simulate_uniform,
+    )
 
 _HOMES = {
     "Annotations": "annotations",
@@ -23,12 +29,14 @@ _HOMES = {
     "Images": "features",
     "TaggedSentences": "sequences",
     "Texts": "features",
+    "krippendorff_alpha": "agreement",
     "read_annotations": "label_files",
     "read_conll": "conll",
     "read_features": "features",
     "read_gold": "gold",
     "read_texts": "features",
     "simulate_clustering": "simulate",
+    "simulate_confusions": "simulate",
     "simulate_pair_flips": "simulate",
     "simulate_uniform": "simulate",
 }
@@ -40,12 +48,14 @@ __all__ = [
     "Images",
     "TaggedSentences",
     "Texts",
+    "krippendorff_alpha",
     "read_annotations",
     "read_conll",
     "read_features",
     "read_gold",
     "read_texts",
     "simulate_clustering",
+    "simulate_confusions",
     "simulate_pair_flips",
     "simulate_uniform",
 ]

@@ -280,7 +280,7 @@ def _frame(matrix: Any, vector: bool = False) -> pd.DataFrame:
     if hasattr(matrix, "detach"):
         matrix = matrix.detach().cpu().numpy()
     if isinstance(matrix, np.ma.MaskedArray):
-        matrix = np.where(np.ma.getmaskarray(matrix), None, matrix.data.astype(object))
+        matrix = np.where(np.ma.getmaskarray(matrix), np.array(None), matrix.data.astype(object))
     array = np.asarray(matrix) if hasattr(matrix, "__array__") else np.array(matrix, dtype=object)
     if array.ndim == 1 and len(array) and pd.api.types.is_list_like(array[0]):
         raise InputError(

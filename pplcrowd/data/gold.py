@@ -115,8 +115,8 @@ def clean_gold(items: pd.Series, column: LabelColumn, task: str, from_file: bool
 
 def _classes(column: LabelColumn, rules: LabelRules, from_file: bool) -> tuple[pd.Index, np.ndarray]:
     """Each row's class, and whether it has one. Spellings are not merged: `match_classes` sees to that."""
-    codes, names = encode_labels(column, LabelRules(rules.task, missing="", exact=True))
-    assert names is not None
+    codes, classes = encode_labels(column, LabelRules(rules.task, missing="", exact=True))
+    names: Any = classes
     keys = [class_key(name) for name in names]
     doubtful = np.array([key in NULL_WORDS for key in keys], dtype=bool)
     numeric = all(

@@ -25,12 +25,12 @@ def to_arrow(values: pd.Series | pd.Index) -> pa.Array | pa.ChunkedArray:
 
 def as_text(value: Any) -> str:
     """A value as a file would spell it: 7 and 7.0 are "7"."""
-    if isinstance(value, float | np.floating) and float(value).is_integer() and abs(value) < 2**63:
+    if isinstance(value, float | np.floating) and float(value).is_integer() and abs(float(value)) < 2**63:
         return str(int(value))
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
 
-def plain_index(values: Iterable[Any]) -> pd.Index:
+def plain_index(values: Any) -> pd.Index:
     """Values, none missing, as an index of one plain type. Whole floats become integers; a mix, text."""
     if not isinstance(values, pd.Index | pd.Series | np.ndarray):
         values = pd.Index(list(values), dtype=object, tupleize_cols=False)

@@ -36,7 +36,7 @@ class Distinct:
         self.counts = np.bincount(codes + 1, minlength=len(names) + 1)[1:]
         self.kept = np.ones(len(names), dtype=bool)
 
-    def where(self, at: int) -> str:
+    def where(self, at: int | np.integer) -> str:
         return self.column.where(int(np.argmax(self.codes == at)))
 
     def amount(self, chosen: np.ndarray) -> str:

@@ -91,6 +91,10 @@ def from_long_table(table: pd.DataFrame, choices: Choices) -> Answers:
     elif not choices.annotator_per_file:
         _check_single_labels(table, item, spare, found["label"], choices)
     keys = {header_key(name): name for name in spare}
+    if truths := [name for name in spare if header_key(name) in GOLD_HEADERS]:
+        answers.notes.append(
+            f"Left out the column {some(truths)} of {source}. To use it as gold, pass it with --gold."
+        )
     if "annotationid" in keys:
         answers.answer_id = table[keys["annotationid"]]
     answers.content = content_of(table, item, spare)

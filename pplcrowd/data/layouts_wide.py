@@ -36,6 +36,11 @@ def from_wide_table(table: pd.DataFrame, choices: Choices) -> Answers:
     item = find_column(table, "item", choices.item)
     if item is None and in_file:
         item = _unnamed_item_column(table, choices)
+        if item is None and "first_gap" in table.attrs:
+            raise InputError(
+                f"{source} has no item column, and its empty row {table.attrs['first_gap']} could be a gap or an item "
+                "with no labels, which would number the later items differently. Add a column called 'item'."
+            )
         if item is None:
             notes.append(f"{source} has no item column, so its rows are the items 0, 1, 2 and so on.")
     numbered = pd.RangeIndex(len(table)) if in_file else table.index
@@ -152,7 +157,8 @@ def from_grid(grid: pd.DataFrame, rows: pd.Index) -> Answers:
     )
     label.notes.clear()
     label.full_grid = len(values) == grid.size and grid.shape[1] > 1
-    row_codes, row_ids = factorize(rows.to_flat_index())
+    rows = rows.to_flat_index()
+    row_codes, row_ids = factorize(rows)
     if len(row_ids) < (row_codes >= 0).sum() and "source" not in grid.attrs:
         raise InputError(
             f"The table's index has the item {some(rows[rows.duplicated()])} twice. Use one row per item."

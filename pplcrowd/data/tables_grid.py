@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,7 @@ from pplcrowd.data.notes import count
 from pplcrowd.data.tables_write import unescape_formulas
 from pplcrowd.errors import InputError, some
 
-Column = pa.Array | pa.ChunkedArray
+Column: TypeAlias = pa.Array | pa.ChunkedArray
 HEAD_ROWS = 200  # the rows that the dialect and the header are told from
 _SPACES = " \t\r\n\v\f\u00a0\u202f\u2009\u3000\u200b\ufeff"
 
@@ -126,10 +127,13 @@ def make_table(
         if is_header.any():
             notes.append(f"Skipped {count(is_header.sum(), 'repeat')} of the header in {source}.")
         skip |= is_header | _remarks(table, n_filled, source, notes)
+    table.attrs = {"source": source, "notes": tuple(notes)}
     if skip.any():
         last = len(skip) - int(np.argmin(skip[::-1])) if not skip.all() else 0
+        gaps = np.flatnonzero(n_filled[:last] == 0)
+        if len(gaps):  # it matters where rows are known only by their position
+            table.attrs["first_gap"] = int(row_numbers[gaps[0]])
         table = table[~skip] if skip[:last].any() else table.iloc[:last]
-    table.attrs = {"source": source, "notes": tuple(notes)}
     return table
 
 
@@ -139,7 +143,7 @@ def _remarks(table: pd.DataFrame, n_filled: np.ndarray, source: str, notes: list
     remarks = np.zeros(len(table), dtype=bool)
     lone = np.flatnonzero(n_filled == 1)
     remarks[lone] = first.iloc[lone].str.match(r"(#|//)\s").to_numpy(bool)
-    for at in np.flatnonzero(n_filled)[:-4:-1]:
+    for at in np.flatnonzero((n_filled > 0) & ~remarks)[-1:]:
         word = first.iloc[at]
         if re.fullmatch(r"(grand |sub)?totals?:?", word, re.IGNORECASE) and (first == word).sum() == 1:
             remarks[at] = True

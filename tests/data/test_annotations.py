@@ -253,6 +253,12 @@ def test_bad_labels_are_refused(y, message):
         as_annotations(y)
 
 
+def test_a_multi_index_names_items_by_its_tuples():
+    table = pd.DataFrame([[0, 1], [1, 1]], index=pd.MultiIndex.from_tuples([(1, 2), (1, 3)]))
+    labels = as_annotations(table)
+    assert match_ids(table.index, labels.item_ids).tolist() == [0, 1]
+
+
 def test_task_conversion():
     classes = of_labels(["10", "2", "2", "3.5"])
     numbers = as_annotations(classes, "regression")

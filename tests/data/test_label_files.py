@@ -77,6 +77,8 @@ def test_wide_file_with_no_item_column_numbers_its_rows(write):
         ("item,label,bob\na,x,y\nb,y,x\n", "--layout wide"),
         ("item,judge,bob\na,x,y\nb,y,x\n", "--label-column"),
         ("item,site,ann,bob\na,p,x,y\nb,q,y,x\nc,r,x,x\n", "'site'.*may not be an annotator"),
+        ("ann,bob\nx,y\n,\ny,y\n", "empty row 3"),
+        ("n,ann,bob\n1,1,2\n2,3,3\n3,2,2\n", "'n' could hold item ids"),
         ("a,x,y\nb,y,x\nc,x,x\n", "no header row"),
         ("item,annotator,label\na,ann,x\n,bob,y\n", "row 3.*no item id"),
         ("item,annotator,label\n1.23457E+17,ann,x\n", "row 2.*rounded"),

@@ -65,8 +65,8 @@ class Export:
         if wanted is None:
             return None
         short = {re.sub(r"^\w+[.:]", "", name): name for name in self.table.columns}
-        if pick(wanted, self.table.columns) is None and pick(wanted, short) is not None:
-            wanted = short[pick(wanted, short)]
+        if pick(wanted, self.table.columns) is None and (bare := pick(wanted, short)) is not None:
+            wanted = short[bare]
         return self.table[find_column(self.table, role, wanted)]
 
     def either(self, role: str, *names: str) -> pd.Series:

@@ -169,7 +169,7 @@ def _read_rows(export: Export) -> Answers:
         question = export.question([name for name in questions if name != task.name])
     rows = np.flatnonzero((done & ~skipped).to_numpy(bool))
     labels = []
-    for row, text in zip(rows, export.table[question].iloc[rows], strict=True):
+    for row, text in zip(rows.tolist(), export.table[question].iloc[rows], strict=True):
         if re.match(r'\[?\s*\{\s*["\']', text):
             value = export.nested(text, row, question)
             text = _answer(
