@@ -22,7 +22,11 @@ class Elbo(nn.Module):
         values, entropy = self.guide(batch)
         with LogJoint(values, constant=self.guide.frozen()) as log_joint:
             extra = self.run_model(batch)
-        return -(log_joint.total + entropy + extra) / (batch.scale * len(batch))
+        total = log_joint.total
+        for term in (entropy, extra):
+            if isinstance(term, Tensor) or term:  # often a plain 0, and each addition is a node of the graph
+                total = total + term
+        return total / (-batch.scale * len(batch))
 
     def run_model(self, batch: Batch) -> Tensor | float:
         """Visit the model's sites, and give any part of the log density that is not at a site."""

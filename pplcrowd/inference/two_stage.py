@@ -22,6 +22,7 @@ _LATENT_STEPS = 300
 _DENSE_EPOCHS = 100
 _DENSE_RATE = 3e-3
 _MEMORY = 0.45  # the share of a fit in which weight decay alone shrinks a weight by a factor of e
+_ITEMS_PER_FEATURE = 10  # with more than this, the decay is lowered in proportion
 _LABEL_CELLS = 1_000_000  # labels × classes in one batch when there is no network
 
 
@@ -52,12 +53,15 @@ class Schedule:
         """For a classifier of dense layers that Adam trains from scratch: shorter, faster, and with decay.
 
         Such a network soon learns wrong labels by heart. The decay is set from the number of steps, so that
-        at any size of data the weights forget what they have not seen again in about half a fit.
+        the weights forget what they have not seen again in about half a fit. It fades where there are many
+        items for each feature, as it would then only keep the network from fitting.
         """
         usual = cls.default(data, batch_size)
         steps = -(-len(data) // usual.batch_size)
         epochs = min(usual.epochs, max(_DENSE_EPOCHS, _LATENT_STEPS // steps))
-        return cls(epochs, usual.batch_size, _DENSE_RATE, 1 / (_DENSE_RATE * _MEMORY * epochs * steps))
+        assert data.x is not None
+        scarcity = min(1.0, _ITEMS_PER_FEATURE * int(np.prod(data.x.shape)) / len(data))
+        return cls(epochs, usual.batch_size, _DENSE_RATE, scarcity / (_DENSE_RATE * _MEMORY * epochs * steps))
 
     def weights(self, parameters: Iterator[nn.Parameter] | list[nn.Parameter]) -> Group:
         return Group(list(parameters), self.learning_rate, self.weight_decay)
