@@ -170,7 +170,10 @@ def _read_arrays(file: Path) -> Any:
     if items.shape != X.shape[:1]:
         raise InputError(f"{file}: 'item' has the shape {items.shape}, but 'X' has {len(X):,} rows.")
     ids = _unique(plain_index(items.astype(str) if items.dtype.kind == "S" else items), file)
-    return pd.DataFrame(X, index=ids, copy=False) if X.ndim <= 2 else Keyed(X, ids)
+    if X.ndim > 2:
+        return Keyed(X, ids)
+    # Sums of half-precision numbers overflow in pandas and NumPy.
+    return pd.DataFrame(X.astype(np.float32) if X.dtype == np.float16 else X, index=ids, copy=False)
 
 
 def _checked(X: np.ndarray, file: Path) -> np.ndarray:

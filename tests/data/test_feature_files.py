@@ -87,12 +87,12 @@ def test_a_column_of_embeddings_is_spread_out(tmp_path):
 
 def test_numpy_files(tmp_path):
     X = np.arange(24, dtype=np.float32).reshape(2, 12)
-    np.savez(tmp_path / "flat.npz", item=["b", "a"], X=X)
+    np.savez(tmp_path / "flat.npz", item=["b", "a"], X=X.astype(np.float16))
     np.savez(tmp_path / "images.npz", item=[b"b", b"a"], X=X.reshape(2, 2, 2, 3))
     np.save(tmp_path / "big.npy", X)
     sparse.save_npz(tmp_path / "sparse.npz", sparse.coo_matrix(X))
 
-    np.testing.assert_array_equal(read_features(tmp_path / "flat.npz").loc["a"], X[1])
+    np.testing.assert_array_equal(read_features(tmp_path / "flat.npz").loc["a"], X[1], strict=True)
     images = read_features(tmp_path / "images.npz")
     assert (list(item_ids(images)), images.shape) == (["b", "a"], (2, 2, 2, 3))
     assert isinstance(read_features(tmp_path / "big.npy"), np.memmap)
