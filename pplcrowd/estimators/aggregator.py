@@ -30,6 +30,8 @@ class Aggregator(CrowdEstimator):
         learning_rate: float | None = None,
         prior_accuracy: PerAnnotator = None,
         prior_strength: PerAnnotator = None,
+        chains: int | None = None,
+        draws: int | None = None,
         device: Any = "auto",
         checkpoint: str | Path | None = None,
         random_state: Any = None,
@@ -44,6 +46,8 @@ class Aggregator(CrowdEstimator):
         self.learning_rate = learning_rate
         self.prior_accuracy = prior_accuracy
         self.prior_strength = prior_strength
+        self.chains = chains
+        self.draws = draws
         self.device = device
         self.checkpoint = checkpoint
         self.random_state = random_state

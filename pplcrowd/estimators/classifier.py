@@ -5,15 +5,19 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 from sklearn.utils import Tags
 from torch import nn
 
 from pplcrowd.data.annotations import as_annotations
-from pplcrowd.data.features import align, as_features, item_ids, take
-from pplcrowd.data.ids import match_classes
-from pplcrowd.errors import InputError
+from pplcrowd.data.features import align, as_features, item_ids, n_rows, take
+from pplcrowd.data.ids import match_classes, match_ids
+from pplcrowd.data.limits import check_parameters
+from pplcrowd.errors import InputError, some
 from pplcrowd.estimators.base import Callback, CrowdEstimator
+from pplcrowd.inference.predictive import new_transitions
 from pplcrowd.models.annotator import AnnotatorModel
+from pplcrowd.models.crowd import CrowdModel
 from pplcrowd.models.priors import PerAnnotator
 from pplcrowd.results.tables import most_likely, prediction_table
 
@@ -32,6 +36,7 @@ class CrowdClassifier(CrowdEstimator):
         epochs, batch_size, learning_rate, weight_decay, optimizer: training; "adam" or "sgd".
         prior_accuracy, prior_strength: "annotators are right this often, a belief worth this many labels".
             Each is a number, or a mapping from annotator ids to numbers.
+        chains, draws: NUTS's chains (4) and the draws of each (500), or SVI's draws (1,000).
         device: a torch device; "auto" takes CUDA where there is one.
         mixed_precision: run the network in 16 bits while training.
         checkpoint: a folder in which the fit keeps its progress, and from which it resumes.
@@ -62,6 +67,8 @@ class CrowdClassifier(CrowdEstimator):
         optimizer: str = "adam",
         prior_accuracy: PerAnnotator = None,
         prior_strength: PerAnnotator = None,
+        chains: int | None = None,
+        draws: int | None = None,
         device: Any = "auto",
         mixed_precision: bool = False,
         checkpoint: str | Path | None = None,
@@ -83,6 +90,8 @@ class CrowdClassifier(CrowdEstimator):
         self.optimizer = optimizer
         self.prior_accuracy = prior_accuracy
         self.prior_strength = prior_strength
+        self.chains = chains
+        self.draws = draws
         self.device = device
         self.mixed_precision = mixed_precision
         self.checkpoint = checkpoint
@@ -117,6 +126,39 @@ class CrowdClassifier(CrowdEstimator):
         return prediction_table(
             pd.RangeIndex(len(probabilities)) if ids is None else ids, self.classes_, probabilities
         )
+
+    def transitions(self, X: Any, annotators: Any = None) -> xr.DataArray:
+        """p(given label | true label, x, annotator) for any items, labelled or new.
+
+        The axes are (item, annotator, true_class, given_class). `annotators` is an id or a list of
+        them; all by default. Latents are at their posterior's centre, and an item's own, such as
+        GLAD's difficulty, at the prior's mean.
+        """
+        labels, model = self._fitted().annotations, self.model_
+        if not isinstance(model, CrowdModel):
+            raise InputError(
+                f"{self.result_.method} has no transition for each item: see confusions_, or fit the method lfcx."
+            )
+        who = np.arange(labels.n_annotators)
+        if annotators is not None:
+            named = pd.Index(list(annotators) if pd.api.types.is_list_like(annotators) else [annotators])
+            who = match_ids(named, labels.annotator_ids)
+            if not len(who) or (who < 0).any():
+                raise InputError(
+                    f"There is no annotator {some(named[who < 0])}. They are {some(labels.annotator_ids)}."
+                )
+        X = as_features(X)
+        n_cells = n_rows(X) * len(who) * labels.n_classes**2
+        check_parameters(n_cells, "these transitions", "Ask for fewer items or annotators.")
+        matrices = self._apply(X, lambda model, x: new_transitions(model, x, who, self._latents))
+        ids = item_ids(X)
+        coords = {
+            "item": np.arange(len(matrices)) if ids is None else ids.to_numpy(),
+            "annotator": labels.annotator_ids[who].to_numpy(),
+            "true_class": self.classes_,
+            "given_class": self.classes_,
+        }
+        return xr.DataArray(matrices, dims=list(coords), coords=coords, name="transition")
 
     def score(self, X: Any, y: Any) -> float:
         """The share of the labels in `y` that the predictions agree with. For true labels, the accuracy."""

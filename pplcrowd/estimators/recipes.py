@@ -46,7 +46,7 @@ def posterior_draws(
     problem: Problem, model: CrowdModel, guide: Guide, data: CrowdData | None = None
 ) -> Draws:
     """The draws that the problem's inference asks for, once `guide` is fitted to `data` (the problem's own)."""
-    chains, draws = (getattr(problem.settings, name, None) for name in ("chains", "draws"))
+    chains, draws = problem.settings.chains, problem.settings.draws
     if problem.inference != "nuts":
         return GuideDraws(guide, max(2, draws or N_DRAWS), problem.trainer.next_seed())
     draws = draws or 500

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.distributions import biject_to, constraints
 
 from pplcrowd.data.batch import Batch
+from pplcrowd.data.shards import item_noise
 from pplcrowd.errors import InputError
 from pplcrowd.inference.scope import Values, is_per_item
 
@@ -69,7 +70,8 @@ class Guide(nn.Module):
             if not self.point:
                 log_scale = self.log_scales[position]
                 log_scale = log_scale[batch.index] if local else log_scale
-                free = torch.addcmul(free, log_scale.exp(), torch.randn_like(free))
+                noise = item_noise(torch.randn, free) if local else torch.randn_like(free)
+                free = torch.addcmul(free, log_scale.exp(), noise)
                 entropy = entropy + scale * log_scale.sum()
             values[name] = self._constrain(name, free)
             if name in self.transforms:

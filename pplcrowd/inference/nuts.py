@@ -4,12 +4,14 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from pyro.infer import NUTS
 from torch import Tensor
+from torch.fx.experimental.proxy_tensor import make_fx
 
 from pplcrowd.data.batch import CrowdData
 from pplcrowd.errors import InputError, TrainingError
@@ -92,7 +94,8 @@ def sample_nuts(
     if not guide.names:
         raise InputError("This model has weights but no latents (PyroSample), so there is nothing to sample.")
     trainer, space = trainer or Trainer(), _Whitened(guide)
-    check_size(model, data, space.size)
+    if isinstance(model, CrowdModel):  # a model of ratings has its own limits
+        check_size(model, data, space.size)
     kept = np.arange(0, draws, -(-chains * draws * space.size // _KEPT_VALUES))
     with isolated(data.device), fixed_classifier(model, data) as labels, _held(model):
 
@@ -145,7 +148,7 @@ class _Whitened:
 def _held(model: CrowdModel) -> Iterator[None]:
     """The collapsed form, with every weight a constant."""
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    collapsed, model.collapsed = model.collapsed, True
+    collapsed, model.collapsed = getattr(model, "collapsed", True), True
     model.eval().requires_grad_(False)
     try:
         yield
@@ -156,7 +159,10 @@ def _held(model: CrowdModel) -> Iterator[None]:
 
 
 def _compiled(potential: Potential, points: Tensor) -> Potential:
-    """The potential as a TorchScript trace, which skips Pyro's handlers, if that gives the same numbers."""
+    """The potential with its gradient as one TorchScript graph, if that gives the same numbers.
+
+    Pyro's `jit_compile` traces only the value, and autograd then takes three times as long as this does.
+    """
     probes = [*points, -points[0], 0 * points[0]]
     expected = torch.stack([potential(point) for point in probes])
     if not expected.isfinite().all():
@@ -164,16 +170,28 @@ def _compiled(potential: Potential, points: Tensor) -> Potential:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about sizes that become constants, which they are
-            trace = torch.jit.trace(potential, points[0].clone().requires_grad_(), check_trace=False)
-
-        def traced(point: Tensor) -> Tensor:
-            with torch.jit.optimized_execution(False):
-                return trace(point)
-
-        torch.autograd.grad(traced(point := points[0].clone().requires_grad_()), point)
-        return traced if torch.allclose(torch.stack([traced(p) for p in probes]), expected) else potential
+            operations = make_fx(torch.func.grad_and_value(potential))(points[0])
+            operations.graph.eliminate_dead_code()
+            operations.recompile()
+            graph = torch.jit.freeze(torch.jit.trace(operations, points[0], check_trace=False).eval())
+        compiled = partial(_Precomputed.apply, graph)
+        return compiled if torch.allclose(torch.stack([compiled(p) for p in probes]), expected) else potential
     except Exception:  # whatever a model does that cannot be traced still runs as it is
         return potential
+
+
+class _Precomputed(torch.autograd.Function):
+    """Hands autograd the gradient that a graph gives along with the value."""
+
+    @staticmethod
+    def forward(ctx: Any, graph: Any, point: Tensor) -> Tensor:
+        with torch.jit.optimized_execution(False):
+            ctx.gradient, value = graph(point.detach())
+        return value
+
+    @staticmethod
+    def backward(ctx: Any, outer: Tensor) -> tuple[None, Tensor]:  # type: ignore[override]
+        return None, outer * ctx.gradient
 
 
 class _Kernel(NUTS):

@@ -1,8 +1,10 @@
 """What a fitted `CrowdModel` says about items and annotators."""
 
-from collections.abc import Iterable, Iterator
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 import torch
@@ -14,6 +16,7 @@ from pplcrowd.models.crowd import CrowdModel
 from pplcrowd.models.predictors import Classifier, FixedPredictor
 
 _CELLS = 4_000_000  # numbers in the largest temporary of one evaluation batch
+_STACKED_CELLS = 1_500_000  # the same over draws that are evaluated together
 _AVERAGED_CELLS = 2_000_000  # transition cells that go into one draw's item-averaged confusions
 
 
@@ -47,6 +50,34 @@ def label_cost(model: CrowdModel, data: CrowdData) -> int:
     return data.sizes.n_classes ** (2 if model.annotators.varies_by_item else 1)
 
 
+def over_draws(
+    function: Callable[[Values], tuple[Tensor, ...]], draws: Iterable[Values], cost: int
+) -> Iterator[tuple[Values, tuple[Tensor, ...]]]:
+    """Runs of draws, stacked, each with `function`'s outputs for them, stacked; a draw makes `cost` numbers.
+
+    On small data nearly all the time would go to Python, so a run goes through `torch.vmap` at once
+    where the model's code allows it.
+    """
+    walk, size = iter(draws), min(250, max(1, _STACKED_CELLS // cost))
+    together = size >= 4
+    while run := list(islice(walk, size)):
+        values = {name: _stack([draw[name] for draw in run]) for name in run[0]}
+        if together and len(run) > 1:
+            try:
+                with warnings.catch_warnings():
+                    warnings.filterwarnings("ignore", "There is a performance drop")
+                    outputs = torch.vmap(function, randomness="different")(values)
+            except Exception:  # such as writing in place; a real fault is raised again by the loop below
+                together = False
+        if not (together and len(run) > 1):
+            outputs = tuple(map(_stack, zip(*map(function, run), strict=True)))
+        yield values, outputs
+
+
+def _stack(tensors: Sequence[Tensor]) -> Tensor:
+    return tensors[0][None] if len(tensors) == 1 else torch.stack(list(tensors))
+
+
 def log_joints(model: CrowdModel, data: CrowdData, values: Values) -> Tensor:
     """(N, C) log p(t, labels | x) under the joint likelihood, for one draw of the latents."""
     parts = []
@@ -60,9 +91,10 @@ def log_joints(model: CrowdModel, data: CrowdData, values: Values) -> Tensor:
 def true_label_posterior(model: CrowdModel, data: CrowdData, draws: Iterable[Values]) -> Tensor:
     """(N, C) p(t | x, labels), averaged over draws of the latents."""
     total = torch.zeros(data.sizes.n_items, data.sizes.n_classes, device=data.device)
+    cost = data.annotations.n_labels * label_cost(model, data) + data.sizes.n_annotators * total.shape[1] ** 2
     with fixed_classifier(model, data) as labels:
-        for values in draws:
-            total += log_joints(model, labels, values).softmax(-1)
+        for _, (joints,) in over_draws(lambda values: (log_joints(model, labels, values),), draws, cost):
+            total += joints.softmax(-1).sum(0)
     return total / total.sum(1, keepdim=True)
 
 
@@ -84,7 +116,7 @@ class Reliability:
             data.annotations.annotator,
             most if len(data.labels.item) * cells > _AVERAGED_CELLS or not self.averaged else None,
         )
-        parts = np.array_split(picks, -(-len(picks) * cells // _CELLS)) if self.averaged else [picks]
+        parts = np.array_split(picks, -(-len(picks) * cells // _CELLS))
         self.batches = [
             pairs(data, data.annotations.item[p], data.annotations.annotator[p]) for p in parts if len(p)
         ]
@@ -95,13 +127,14 @@ class Reliability:
     def __call__(self, values: Values) -> tuple[Tensor, Tensor]:
         """(R, C, C) and (R,)."""
         if not self.averaged:
-            confusions = transitions(self.model, self.batches[0], values)
+            parts = [transitions(self.model, batch, values) for batch in self.batches]
+            confusions = parts[0] if len(parts) == 1 else torch.cat(parts)
             prevalence = values.get("predictor.prevalence", self.prevalence)
             return confusions, confusions.diagonal(dim1=1, dim2=2) @ prevalence
         n_classes = self.sizes.n_classes
         counts = self.prevalence.new_zeros(self.sizes.n_annotators, n_classes, n_classes)
         for batch, weight in zip(self.batches, self.weights, strict=True):
-            counts.index_add_(
+            counts = counts.index_add(
                 0, batch.annotator, weight.unsqueeze(-1) * transitions(self.model, batch, values)
             )
         accuracy = counts.diagonal(dim1=1, dim2=2).sum(1) / counts.sum((1, 2))

@@ -41,7 +41,8 @@ class CrowdModel(PyroModule):
         likelihood: str = "joint",
         collapsed: bool = False,
     ) -> None:
-        super().__init__()
+        with pyro.settings.context(module_local_params=True):  # or it could never run under that setting
+            super().__init__()
         if likelihood not in LIKELIHOODS:
             raise InputError(f"likelihood must be 'joint' or 'per-label', not {likelihood!r}.")
         if likelihood == "per-label" and isinstance(predictor, Prevalence):
@@ -107,8 +108,7 @@ class CrowdModel(PyroModule):
 
     def evidence(self, context: Context) -> Tensor:
         """(B, C) Σ_r log p(y_r | t, x)."""
-        batch = context.batch
-        return batch.per_item(self.annotators.log_prob(_labels(batch), context))
+        return self.annotators.evidence(_labels(context.batch), context)
 
     def log_joint(self, log_prior: Tensor, context: Context) -> Tensor:
         """(B, C) log p(t, labels | x). Its softmax is the posterior of the true label."""

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import pyro
 import pyro.distributions as dist
 import torch
 from pyro.nn import PyroModule, PyroSample
@@ -15,6 +16,10 @@ class Predictor(PyroModule):
     """Called on a batch, gives log p(t | x) of shape (B, C), and h(x) of shape (B, `n_hidden`) or None."""
 
     n_hidden: int = 0
+
+    def __init__(self) -> None:
+        with pyro.settings.context(module_local_params=True):  # or it could never run under that setting
+            super().__init__()
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor | None]:
         raise NotImplementedError

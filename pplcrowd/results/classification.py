@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from scipy import special, stats
 from torch import Tensor
 
 from pplcrowd.data.annotations import Annotations
@@ -11,11 +12,12 @@ from pplcrowd.inference.relabel import with_gold
 from pplcrowd.inference.scope import isolated
 from pplcrowd.inference.summary import Reliability, fixed_classifier, label_cost, true_label_posterior
 from pplcrowd.models.crowd import CrowdModel
-from pplcrowd.results.posterior import classification_groups
+from pplcrowd.results.export import ENOUGH_DRAWS, Export, at_most
 from pplcrowd.results.result import Findings
-from pplcrowd.results.tables import annotator_table, confusion_array, item_table
+from pplcrowd.results.tables import INTERVAL, annotator_table, confusion_array, item_table
 
-_WORK = 200_000_000  # numbers computed over all draws, for the items and again for the annotators
+_ITEM_WORK = 100_000_000  # numbers computed over all draws for the items' probabilities
+_ITEM_DRAWS = 200
 
 
 def point_findings(annotations: Annotations, probabilities: Tensor, confusions: Tensor) -> Findings:
@@ -29,29 +31,29 @@ def model_findings(
 ) -> Findings:
     """From draws of a model's latents: one for a point estimate. `probabilities` replaces the model's own."""
     annotations, sizes = data.annotations, data.sizes
-    with isolated(data.device), fixed_classifier(model, data) as labels:
+    with isolated(data.device), torch.no_grad(), fixed_classifier(model, data) as labels:
         if probabilities is None:
             cost = annotations.n_labels * label_cost(model, data) + sizes.n_annotators * sizes.n_classes**2
-            probabilities = true_label_posterior(model, labels, _within(draws, cost, 2, 100))
-            probabilities = with_gold(probabilities, data.labels.gold)
+            thinned = at_most(draws, min(_ITEM_WORK // cost, _ITEM_DRAWS))
+            probabilities = with_gold(true_label_posterior(model, labels, thinned), data.labels.gold)
         reliability = Reliability(model, labels, probabilities)
-        draws = _within(draws, reliability.cost, 100, len(draws))
-        confusions, accuracy = torch.zeros((), device=data.device), []
-        for values in draws:
-            confusion, right = reliability(values)
-            confusions = confusions + confusion
-            accuracy.append(right)
-        groups = (
-            None if len(draws) == 1 else classification_groups(model, labels, draws, reliability, inference)
-        )
-    confusions = confusions / confusions.sum(-1, keepdim=True)
-    return _findings(annotations, probabilities, confusions, torch.stack(accuracy), groups)
+        if len(draws) == 1:
+            confusions, accuracy = reliability(next(iter(draws)))
+            return _findings(annotations, probabilities, confusions, accuracy[None])
+        export = Export(model, labels, reliability, inference)
+        found = export.annotators(draws)
+        groups = export.groups(draws, found.group)
+    findings = _findings(annotations, probabilities, found.confusions, found.accuracy, groups)
+    if len(found.accuracy) < ENOUGH_DRAWS:
+        findings.annotators[["accuracy_low", "accuracy_high"]] = _interval_from_few(found.accuracy).T
+    return findings
 
 
-def _within(draws: Draws, cost: int, least: int, most: int) -> Draws:
-    """As many draws as the work allows, at `cost` numbers each."""
-    n_draws = max(least, min(_WORK // cost, most)) // draws.n_chains
-    return draws.thinned(max(2, n_draws - n_draws % 2))
+def _interval_from_few(accuracy: Tensor) -> np.ndarray:
+    """(2, R) from draws (S, R) too few for quantiles, which would be too narrow: Student's t on the logit scale."""
+    logits = accuracy.cpu().double().logit(1e-7).numpy()
+    steps = stats.t.ppf(INTERVAL, max(1, len(logits) // 2))  # a pair of opposite draws counts once
+    return special.expit(logits.mean(0) + steps[:, None] * logits.std(0))
 
 
 def _findings(

@@ -1,0 +1,73 @@
+"""Does the fitted model reproduce how often annotators agree?"""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from pplcrowd.errors import InputError
+from pplcrowd.results.result import Result
+from pplcrowd.results.tables import INTERVAL
+
+
+def check_agreement(fit: Any, *, min_shared: int = 10, most_pairs: int = 1000) -> pd.DataFrame:
+    """A posterior predictive check of pairwise agreement, for a fitted estimator or its result.
+
+    There is a row for each pair of annotators who share `min_shared` items, for the `most_pairs` who share
+    most. `observed` is how often their labels agree. `predicted`, with its 90% interval, is the same in labels
+    that the model simulates, and `p_value` is the share of simulations that agree more, ties counted half.
+    A value near 0 marks two who agree more than their accuracies explain: they copy, or share a blind spot.
+    `attrs["overall"]` has the same figures over all pairs of annotators.
+    """
+    result = fit if isinstance(fit, Result) else fit._fitted()
+    labels = result.annotations
+    if labels.classes is None:
+        raise InputError("check_agreement compares classes, and this fit is of ratings.")
+    if result.posterior is None:
+        raise InputError(
+            f"{result.method} fitted by {result.inference} has no posterior to simulate from. "
+            "Fit a method with the inference svi or nuts."
+        )
+    if "posterior_predictive" not in result.posterior:
+        raise InputError(
+            "This fit has no simulated labels. On large data they are left out: fit a part of it."
+        )
+    simulated = result.posterior["posterior_predictive"]["label"].to_numpy().reshape(-1, labels.n_labels)
+    shape = (labels.n_annotators, labels.n_items * labels.n_classes)
+
+    def pair_counts(label: np.ndarray) -> Any:
+        """(R, R) pairs of equal labels on one item."""
+        cells = labels.item.astype(np.int64) * labels.n_classes + label
+        votes = sparse.csr_array((np.ones(len(cells)), (labels.annotator, cells)), shape=shape)
+        return votes @ votes.T
+
+    every = pair_counts(np.zeros_like(labels.label))
+    shared, total = sparse.triu(every, 1, format="coo"), every.sum() - every.trace()
+    if not total:
+        raise InputError("No two annotators labelled the same item, so there is no agreement to check.")
+    order = np.lexsort((shared.col, shared.row, -shared.data))[:most_pairs]
+    order = order[shared.data[order] >= min_shared]
+    first, second, n_shared = shared.row[order], shared.col[order], shared.data[order]
+
+    def agreement(label: np.ndarray) -> np.ndarray:
+        counts = pair_counts(label)
+        of_pairs = counts[first, second] / n_shared if len(order) else []
+        return np.r_[of_pairs, (counts.sum() - counts.trace()) / total]
+
+    observed, draws = agreement(labels.label), np.stack([agreement(label) for label in simulated])
+    low, high = np.quantile(draws, INTERVAL, axis=0)
+    table = pd.DataFrame(
+        {
+            "n_shared": np.r_[n_shared, total / 2].astype(np.int64),
+            "observed": observed,
+            "predicted": draws.mean(0),
+            "predicted_low": low,
+            "predicted_high": high,
+            "p_value": (draws > observed).mean(0) + 0.5 * (draws == observed).mean(0),
+        }
+    )
+    names = [labels.annotator_ids[first], labels.annotator_ids[second]]
+    pairs = table.iloc[:-1].set_axis(pd.MultiIndex.from_arrays(names, names=["annotator", "other"]))
+    pairs.attrs["overall"] = table.iloc[-1].to_dict()
+    return pairs

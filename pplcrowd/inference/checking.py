@@ -1,0 +1,181 @@
+"""A check for the author of an annotator model."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pplcrowd.data.batch import Batch, CrowdData
+from pplcrowd.inference.guide import Guide, GuideDraws
+from pplcrowd.inference.loop import Trainer
+from pplcrowd.inference.predictive import latent_sites
+from pplcrowd.inference.scope import Given, LogJoint, Values, isolated, seed_torch
+from pplcrowd.inference.simulation import blank, simulated
+from pplcrowd.inference.summary import Reliability, over_draws, transitions
+from pplcrowd.inference.two_stage import Schedule, fit_model
+from pplcrowd.models.annotator import AnnotatorModel
+
+_TOLERANCE = 1e-3
+_SIZES = {"n_items": 31, "n_annotators": 7, "labels_per_item": 2}  # all differ, so swapped axes show
+_ERROR = 0.06  # in accuracy, from 200 labels each; sampling alone gives about 0.025
+_LEAST_COVERAGE = 0.65
+
+
+@dataclass(frozen=True)
+class ModelCheck:
+    """Each check's name, whether it passed, and what was seen. True if all passed; print it to read it."""
+
+    results: tuple[tuple[str, bool, str], ...]
+
+    @property
+    def failed(self) -> list[str]:
+        return [name for name, passed, _ in self.results if not passed]
+
+    def __bool__(self) -> bool:
+        return not self.failed
+
+    def __repr__(self) -> str:
+        return "\n".join(f"{'ok' if ok else 'FAILED':6} {name}: {seen}" for name, ok, seen in self.results)
+
+
+def check_annotator_model(
+    annotators: AnnotatorModel, *, n_classes: int = 3, random_state: int = 0
+) -> ModelCheck:
+    """Try a model on simulated crowds, which takes a few seconds. The checks stop at the first failure.
+
+    - shapes: `log_prob` gives finite (labels, classes), and `log_transition` the same numbers.
+    - normalises: the chances of all answers sum to 1, for draws from the priors.
+    - minibatches: a label's probability does not depend on what else is in its batch.
+    - items: a model whose transitions differ between items says so in `varies_by_item`.
+    - start: at the priors' means the right answer beats chance, which is what names the classes.
+    - gradients: they are finite, and reach every latent.
+    - recovery: SVI finds the accuracies of a crowd simulated from the model, within its intervals.
+    """
+    results = []
+    with isolated():
+        seed_torch(random_state, torch.device("cpu"))
+        trial = _Trial(annotators, n_classes, random_state)
+        for name in ("shapes", "normalises", "minibatches", "items", "start", "gradients", "recovery"):
+            check: Callable[[], tuple[bool, str]] = getattr(trial, name)
+            try:
+                passed, seen = check()
+            except Exception as error:  # the author's own code is what is on trial
+                passed, seen = False, f"{type(error).__name__}: {error}"
+            results.append((name, bool(passed), seen))
+            if not passed:
+                break
+    return ModelCheck(tuple(results))
+
+
+class _Trial:
+    def __init__(self, annotators: AnnotatorModel, n_classes: int, seed: int) -> None:
+        self.annotators, self.n_classes, self.seed = annotators, n_classes, seed
+        self.model, self.data, _ = blank(
+            annotators, n_classes=n_classes, rng=np.random.default_rng(seed), **_SIZES
+        )
+        with torch.no_grad():  # weights that start at 0 would hide their part of the model
+            for weight in self.model.parameters():
+                weight += 0.1 * torch.randn_like(weight)
+
+    def draw(self) -> Values:
+        return {name: site["value"] for name, site in latent_sites(self.model, self.data.labels).items()}
+
+    def log_prob(self, values: Values, batch: Batch, answer: int | None = None) -> Tensor:
+        label = batch.label if answer is None else torch.full_like(batch.annotator, answer)
+        with Given(values, batch.index):
+            return self.model.annotators.log_prob(label, self.model.before_labels(batch)[1])  # type: ignore[arg-type]
+
+    def table(self, values: Values) -> Tensor:
+        """(L, C, C) from `log_prob` alone."""
+        answers = [self.log_prob(values, self.data.labels, answer) for answer in range(self.n_classes)]
+        return torch.stack(answers, -1).detach().exp()
+
+    def shapes(self) -> tuple[bool, str]:
+        values, batch = self.draw(), self.data.labels
+        found, wanted = self.log_prob(values, batch), (len(batch.item), self.n_classes)
+        if found.shape != wanted:
+            return False, f"log_prob gave {tuple(found.shape)}, not (labels, true classes) = {wanted}"
+        if not found.isfinite().all():
+            return False, "log_prob is not finite; for an impossible answer give a large negative number"
+        matrices, table = transitions(self.model, batch, values), self.table(values)
+        if matrices.shape != table.shape or (matrices - table).abs().max() > _TOLERANCE:
+            return (
+                False,
+                "log_transition differs from log_prob; its axes are (label, true class, given class)",
+            )
+        return True, "log_prob gives (labels, true classes)"
+
+    def normalises(self) -> tuple[bool, str]:
+        sums = torch.stack([self.table(self.draw()).sum(-1) for _ in range(5)])
+        passed = bool((sums - 1).abs().max() <= _TOLERANCE)
+        return passed, f"the chances of all answers sum to between {sums.min():.4f} and {sums.max():.4f}"
+
+    def minibatches(self) -> tuple[bool, str]:
+        values, rows = self.draw(), np.array([17, 4])
+        picks = np.concatenate([np.flatnonzero(self.data.annotations.item == row) for row in rows])
+        gap = self.log_prob(values, self.data.batch(rows)) - self.log_prob(values, self.data.labels)[picks]
+        worst = float(gap.detach().abs().max())
+        return worst <= _TOLERANCE, f"log_prob of a label changes by {worst:.2g} with its batch"
+
+    def items(self) -> tuple[bool, str]:
+        if self.model.annotators.varies_by_item:
+            return True, "confusions are averaged over each annotator's items"
+        table, who = self.table(self.draw()), self.data.annotations.annotator
+        first = np.unique(who, return_index=True)[1]
+        if (table - table[first[who]]).abs().max() > _TOLERANCE:
+            return False, "transitions differ between items, so set varies_by_item = True"
+        return True, "an annotator's transitions are the same on every item"
+
+    def start(self) -> tuple[bool, str]:
+        centre = Guide(self.model, self.data.labels, point=True).median()
+        right = float(self.table(centre).diagonal(dim1=1, dim2=2).mean())
+        chance = 1 / self.n_classes
+        return (
+            right > chance + 0.02,
+            f"at the priors' means {right:.0%} of answers are right; chance is {chance:.0%}",
+        )
+
+    def gradients(self) -> tuple[bool, str]:
+        values = {name: value.clone().requires_grad_() for name, value in self.draw().items()}
+        with LogJoint(values) as whole:
+            self.model(self.data.labels)
+        for name, value in values.items():
+            gradient = _gradient(whole.total, value)
+            if not gradient.isfinite().all():
+                return False, f"the gradient of {name} is not finite"
+            with LogJoint(values, constant=set(values) - {name}) as own:  # its own prior alone
+                self.model.before_labels(self.data.labels)
+            if torch.allclose(gradient, _gradient(own.total, value), atol=1e-6):
+                return False, f"no gradient reaches {name} from the labels; is it unused, or detached?"
+        return True, "they are finite and reach every latent"
+
+    def recovery(self) -> tuple[bool, str]:
+        # A prior may well allow a crowd that is near chance, from which nothing can be recovered.
+        for seed in range(self.seed, self.seed + 20):
+            crowd, model = simulated(self.annotators, 1000, 30, self.n_classes, 6, {}, seed)
+            if crowd.accuracy.mean() > 1 / self.n_classes + 0.35 * (1 - 1 / self.n_classes):
+                break
+        data = CrowdData(crowd.labels)
+        schedule = replace(
+            Schedule.default(data, network=False), learning_rate=0.0
+        )  # weights are the true ones
+        guide = fit_model(model, data, "svi", schedule=schedule, trainer=Trainer(self.seed), two_stage=False)
+        with torch.no_grad():
+            reliability = Reliability(model, data, torch.eye(self.n_classes)[crowd.truth.tolist()])
+            walk = over_draws(reliability, GuideDraws(guide, 200, self.seed), reliability.cost)
+            draws = torch.cat([accuracy for _, (_, accuracy) in walk]).numpy()
+        truth, (low, high) = crowd.accuracy.to_numpy(), np.quantile(draws, (0.05, 0.95), axis=0)
+        error = np.abs(draws.mean(0) - truth).mean()
+        coverage = np.mean((low - _TOLERANCE <= truth) & (truth <= high + _TOLERANCE))
+        # Where all share one accuracy, coverage is all or nothing, and says little.
+        covered = coverage >= _LEAST_COVERAGE or error < _ERROR / 3
+        seen = f"accuracies are off by {error:.3f} on average, and 90% intervals cover {coverage:.0%} of them"
+        return error <= _ERROR and covered, seen
+
+
+def _gradient(total: Tensor, value: Tensor) -> Tensor:
+    if not total.requires_grad:  # a flat prior
+        return torch.zeros_like(value)
+    return torch.autograd.grad(total, value, retain_graph=True, materialize_grads=True)[0]
