@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ PREFIXES = "BIESLU"
 OPENING, CLOSING = "BSU", "ESLU"
 
 
+@lru_cache(maxsize=4096)
 def split_tag(tag: str) -> tuple[str, str] | None:
     """("B", "PER") for B-PER, ("B", "") for B, ("O", "") for O, and None for a tag of no span scheme."""
     if tag == OUTSIDE or (len(tag) == 1 and tag in "BI"):
@@ -49,6 +51,25 @@ def allowed_steps(tags: Sequence[str]) -> np.ndarray:
             if tag[0] == "I":
                 allowed[:, column] = [before in (tag, "B" + tag[1:]) for before in tags] + [False]
     return allowed
+
+
+def to_bio(tags: Sequence[str | None]) -> list[str | None]:
+    """The same spans in valid BIO. None is a token with no tag, so an I after it may continue a span."""
+    rewritten: list[str | None] = []
+    open_kind: str | None = None
+    for position, tag in enumerate(tags):
+        parts = None if tag is None else split_tag(tag)
+        if parts is None or tag == OUTSIDE:
+            rewritten.append(tag)
+            open_kind = None
+            continue
+        prefix, kind = parts
+        continues = prefix not in OPENING and (
+            kind == open_kind or (position > 0 and tags[position - 1] is None)
+        )
+        rewritten.append(join_tag("I" if continues else "B", kind))
+        open_kind = None if prefix in CLOSING else kind
+    return rewritten
 
 
 def spans(tags: Sequence[str]) -> Iterator[tuple[str, int, int]]:
@@ -102,3 +123,18 @@ def span_scores(true: Sequence[Sequence[str]], predicted: Sequence[Sequence[str]
         "support": support,
     }
     return pd.DataFrame(columns, index=pd.Index([*kinds, "all"], name="kind"))
+
+
+def tag_scores(true: Sequence[Sequence[str | None]], predicted: Sequence[Sequence[str]]) -> dict[str, float]:
+    """Token accuracy and, for span tags, precision, recall, F1 and F1 by kind. None is a tag that is not known."""
+    pairs = [list(zip(*sentence, strict=True)) for sentence in zip(true, predicted, strict=True)]
+    known = [(truth, guess) for sentence in pairs for truth, guess in sentence if truth is not None]
+    scores = {"n_tokens": len(known), "accuracy": sum(truth == guess for truth, guess in known) / len(known)}
+    if not marks_spans({tag for pair in known for tag in pair}):
+        return scores
+    table = span_scores(
+        [[truth or OUTSIDE for truth, _ in sentence] for sentence in pairs],
+        [[guess if truth else OUTSIDE for truth, guess in sentence] for sentence in pairs],
+    )
+    scores |= {name: float(table[name].iloc[-1]) for name in ("precision", "recall", "f1")}
+    return scores | {f"f1_{kind}": float(f1) for kind, f1 in table["f1"].iloc[:-1].items() if kind}

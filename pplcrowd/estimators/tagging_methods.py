@@ -1,5 +1,112 @@
-"""Methods for sequence tags."""
+"""Methods for sequence tags: `auto`, and the table that adds the baselines to it."""
 
-from pplcrowd.estimators.problem import Method
+import copy
+from dataclasses import dataclass, replace
 
-METHODS: list[Method] = []
+import torch
+
+from pplcrowd.errors import InputError
+from pplcrowd.estimators import tagging_baselines
+from pplcrowd.estimators.problem import Fitted, Method, Parts, Problem
+from pplcrowd.estimators.recipes import N_DRAWS
+from pplcrowd.estimators.tagging_parts import (
+    build_model,
+    first_guess,
+    start_at_shares,
+    tagging_schedule,
+    token_network,
+)
+from pplcrowd.inference.guide import GuideDraws
+from pplcrowd.inference.sequence_model import (
+    cross_fit,
+    discounted,
+    fit_from_labels,
+    fit_given_scores,
+    label_evidence,
+)
+from pplcrowd.inference.tagging import decode, tagged_rows
+from pplcrowd.models.annotator import AnnotatorModel
+from pplcrowd.models.predictors import Classifier, FixedPredictor
+from pplcrowd.models.previous_tag import PreviousTag
+from pplcrowd.models.tagging import Committee, SequenceModel
+from pplcrowd.results.tagging import sequence_findings, with_path
+
+N_FOLDS = 3
+MOST_ROUNDS = 10
+_ROUND_PASSES, _ROUND_STEPS = 2, 60
+
+
+@dataclass(frozen=True)
+class _Sequences:
+    """A `SequenceModel` with cross-fitted networks. `annotators` is the user's own model, if any."""
+
+    annotators: AnnotatorModel | None = None
+
+    def method(self, name: str, summary: str) -> Method:
+        options = ("prior",) if self.annotators is None else ()
+        return Method(name, summary, self.fit, self.build, ("svi", "map"), options=options)
+
+    def build(self, parts: Parts) -> SequenceModel:
+        settings, tags = parts.settings, parts.choices["tags"]
+        members = [Classifier(*token_network(parts), len(tags)) for _ in range(N_FOLDS)]
+        annotators = copy.deepcopy(self.annotators) or PreviousTag(
+            tags, settings.prior_accuracy, settings.prior_strength
+        )
+        model = SequenceModel(Committee(members), annotators, tags)
+        model.build(parts.sizes, settings.device)
+        return model
+
+    def fit(self, problem: Problem) -> Fitted:
+        data, trainer, labels = problem.data, problem.trainer, problem.data.replace(features=False)
+        if len(tagged_rows(data)) < N_FOLDS:
+            raise InputError(
+                f"{problem.method.name} holds some sentences out, so it needs at least {N_FOLDS} with tags. "
+                "Use the method majority-vote."
+            )
+        (model, choices), guess = build_model(problem), first_guess(problem)
+        if model.annotators.varies_by_item or list(model.annotators.parameters()):
+            raise InputError(
+                "For tagging, an annotator model may depend on the annotator and their previous tag, through "
+                f"latents with priors. {problem.method.name} has plain weights or depends on the item."
+            )
+        with model.predicting_with(FixedPredictor(torch.zeros_like(guess))):
+            first = fit_from_labels(model, labels, guess, trainer)
+            evidence = label_evidence(model, discounted(labels), first.median())
+
+        for member in model.predictor.members:
+            start_at_shares(member.head.bias, guess)
+        schedule = tagging_schedule(problem, _ROUND_PASSES, _ROUND_STEPS)
+        rounds = 1 if problem.settings.epochs else MOST_ROUNDS
+        scores, curve = cross_fit(model.predictor, data, evidence, model.rules, schedule, trainer, rounds)
+
+        with model.predicting_with(FixedPredictor(scores)):
+            guide = fit_given_scores(model, labels, first, trainer, point=problem.inference == "map")
+            evidence = label_evidence(model, discounted(labels), guide.median())
+            probabilities, path = decode(scores + evidence, labels, model.rules)
+            draws = GuideDraws(guide, N_DRAWS, trainer.next_seed())
+            findings = sequence_findings(model, labels, draws, problem.inference, probabilities)
+        epochs = schedule.epochs * (1 + curve.index(max(curve)))
+        details = {
+            "epochs": epochs,
+            "held_out_log_likelihood": curve,
+            "reason": f"Each of {N_FOLDS} networks trained for {epochs} epochs, "
+            + (
+                "as asked."
+                if rounds == 1
+                else "by the likelihood of crowd tags on sentences that it never saw."
+            ),
+        }
+        return Fitted(
+            replace(with_path(findings, labels, path), details=details), model, guide.median(), choices
+        )
+
+
+def own_model(annotators: AnnotatorModel) -> Method:
+    """`auto` with the user's own annotator model."""
+    return _Sequences(annotators).method(type(annotators).__name__, "your own annotator model")
+
+
+METHODS: list[Method] = [
+    _Sequences().method("auto", "a linear chain of true tags; pooled annotators with a memory of one tag"),
+    *tagging_baselines.METHODS,
+]

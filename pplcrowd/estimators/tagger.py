@@ -1,0 +1,200 @@
+"""A sequence tagger learned from crowd tags."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import nn
+
+from pplcrowd.data.batch import CrowdData
+from pplcrowd.data.conll import format_conll
+from pplcrowd.data.gold_tags import with_gold_tags
+from pplcrowd.data.notes import count
+from pplcrowd.data.sequences import as_sentences, as_tagged, by_sentence, lengths_of
+from pplcrowd.data.spans import tag_scores
+from pplcrowd.data.token_features import TokenFeatures
+from pplcrowd.errors import InputError
+from pplcrowd.estimators.base import Callback, CrowdEstimator
+from pplcrowd.estimators.cautions import check_classes
+from pplcrowd.estimators.settings import Settings
+from pplcrowd.models.annotator import AnnotatorModel
+from pplcrowd.models.chain import Chain, Layout
+from pplcrowd.models.priors import PerAnnotator
+from pplcrowd.models.tagging import step_rules, tag_chain
+from pplcrowd.results.tagging import with_tokens
+
+_SENTENCES_AT_ONCE = 4000  # bounds the memory of an encoder's vectors
+_CONTEXT = 5  # tokens on each side, in the report
+
+
+class CrowdTagger(CrowdEstimator):
+    """Infers the true tags, each annotator's reliability and a tagger for new sentences, together.
+
+    Args:
+        method: a tagging method from `pplcrowd methods`, or an `AnnotatorModel` of your own.
+        encoder: a pretrained transformer, by name or folder, whose frozen vectors join the token features.
+        network: your own module for the encoder's vectors, (tokens, width) to (tokens, any width).
+        epochs: passes over the sentences. Left out, `auto` stops by the crowd's tags on held-out sentences.
+        batch_size: in sentences.
+
+    The other arguments are those of `CrowdClassifier`. After `fit`, see `tags_`, `items_` (a row per token),
+    `annotators_`, `confusions_`, `classes_`, `history_`, `details_` and `to_arviz()`.
+    """
+
+    _task = "tagging"
+    _features = TokenFeatures
+
+    def __init__(
+        self,
+        method: str | AnnotatorModel = "auto",
+        *,
+        inference: str | None = None,
+        network: nn.Module | None = None,
+        encoder: str | Path | None = None,
+        hidden: tuple[int, ...] | None = None,
+        dropout: float | None = None,
+        epochs: int | None = None,
+        batch_size: int | None = None,
+        learning_rate: float | None = None,
+        weight_decay: float | None = None,
+        optimizer: str = "adam",
+        prior_accuracy: PerAnnotator = None,
+        prior_strength: PerAnnotator = None,
+        device: Any = "auto",
+        mixed_precision: bool = False,
+        checkpoint: str | Path | None = None,
+        random_state: Any = None,
+        verbose: bool = False,
+    ) -> None:
+        self.method = method
+        self.inference = inference
+        self.network = network
+        self.encoder = encoder
+        self.hidden = hidden
+        self.dropout = dropout
+        self.epochs = epochs
+        self.batch_size = batch_size
+        self.learning_rate = learning_rate
+        self.weight_decay = weight_decay
+        self.optimizer = optimizer
+        self.prior_accuracy = prior_accuracy
+        self.prior_strength = prior_strength
+        self.device = device
+        self.mixed_precision = mixed_precision
+        self.checkpoint = checkpoint
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        gold: Any = None,
+        *,
+        start_from: Any = None,
+        callback: Callback | None = None,
+    ) -> Self:
+        """Fit to `TaggedSentences`, or to lists of tokens `X` and one {annotator: tags} per sentence in `y`.
+
+        `gold` gives known true tags: {sentence number: tags}, or `TaggedSentences` with one column.
+        `start_from` and `callback` are as for `CrowdClassifier`.
+        """
+        return self._fit(X, y, gold, start_from, callback)
+
+    def _fit(self, X: Any, y: Any, *rest: Any, **named: Any) -> Self:  # type: ignore[override]
+        tagged = as_tagged(X, y)
+        super()._fit(tagged, None, *rest, **named)
+        self.result_ = replace(self.result_, items=with_tokens(self.result_.items, tagged.tokens))
+        return self
+
+    def _prepare(
+        self, X: Any, y: Any, gold: Any, settings: Settings, notes: list[str]
+    ) -> tuple[CrowdData, Any]:
+        if settings.network is not None and settings.encoder is None:
+            raise InputError("For tagging, network= takes an encoder's vectors, so it needs encoder= too.")
+        tagged, gold_tags = with_gold_tags(X, gold, notes)
+        labels = tagged.annotations
+        check_classes(labels)
+        if untagged := labels.n_items - len(np.unique(labels.item)):
+            notes.append(f"Nobody tagged {count(untagged, 'token')}. Their tags are the model's predictions.")
+        features = self._features(settings.encoder, settings.device, settings.verbose)
+        data = CrowdData(
+            replace(labels, content=pd.Series(list(_in_context(tagged.tokens)), labels.item_ids)),
+            features.fit_transform(tagged.tokens),
+            gold_tags,
+            previous=tagged.previous(),
+            lengths=tagged.lengths,
+            device=settings.device,
+        )
+        return data, features
+
+    @property
+    def tags_(self) -> list[list[str]]:
+        """The inferred tags of each training sentence."""
+        result = self._fitted()
+        return by_sentence(result.items["label"], result.extras["lengths"])
+
+    def predict(self, X: Any) -> list[list[str]]:
+        """The most probable tags of each sentence, a list of tokens. Span tags are always valid BIO."""
+        return [
+            tags
+            for chain, lengths in self._chains(X)
+            for tags in by_sentence(self.classes_[chain.best().numpy()], lengths)
+        ]
+
+    def predict_proba(self, X: Any) -> list[np.ndarray]:
+        """For each sentence, (tokens, C) probabilities in the order of `classes_`."""
+        return [
+            part
+            for chain, lengths in self._chains(X)
+            for part in np.split(chain.marginals.numpy(), np.cumsum(lengths)[:-1])
+        ]
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """Span F1 against every annotator's tags, given as to `fit`; accuracy if the tags are not spans."""
+        tagged = as_tagged(X, y)
+        pairs = [
+            (tags, predicted)
+            for answers, predicted in zip(tagged.tags, self.predict(tagged), strict=True)
+            for tags in answers.values()
+        ]
+        scores = tag_scores(*zip(*pairs, strict=True))
+        return scores.get("f1", scores["accuracy"])
+
+    def _chains(self, X: Any) -> Iterator[tuple[Chain, np.ndarray]]:
+        if "model_" not in vars(self):
+            self._fitted()
+        sentences, predictor = as_sentences(X), getattr(self.model_, "predictor", None)
+        rules = step_rules(self.classes_.tolist()).double()
+        if hasattr(predictor, "steps"):
+            rules = rules + predictor.steps.detach().cpu()  # type: ignore[union-attr]
+        for start in range(0, len(sentences), _SENTENCES_AT_ONCE):
+            part = sentences[start : start + _SENTENCES_AT_ONCE]
+            scores, lengths = (
+                self._apply(part, lambda model, x: model.predictor.classify(x)[0]),
+                lengths_of(part),
+            )
+            yield tag_chain(torch.from_numpy(scores), Layout(torch.from_numpy(lengths)), rules), lengths
+
+    def _save(self, path: Path, overwrite: bool, texts: Mapping[str, str]) -> None:
+        result = self._fitted()
+        tokens = by_sentence(result.items["token"], result.extras["lengths"])
+        super()._save(path, overwrite, {**texts, "labels.conll": format_conll(tokens, self.tags_)})
+
+    def _restore_preprocessor(
+        self, meta: dict[str, Any], arrays: dict[str, np.ndarray], settings: Settings
+    ) -> Any:
+        return self._features.from_state(meta, arrays, settings.device)
+
+
+def _in_context(sentences: list[list[str]]) -> Iterator[str]:
+    """Each token in brackets among its neighbours."""
+    for tokens in sentences:
+        for at, token in enumerate(tokens):
+            before, after = tokens[max(0, at - _CONTEXT) : at], tokens[at + 1 : at + 1 + _CONTEXT]
+            cut = ["…"] * (at > _CONTEXT), ["…"] * (at + 1 + _CONTEXT < len(tokens))
+            yield " ".join([*cut[0], *before, f"[{token}]", *after, *cut[1]])

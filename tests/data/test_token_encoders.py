@@ -1,0 +1,72 @@
+from string import ascii_letters
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pplcrowd.data.token_encoders import TokenEncoder, _windows
+from pplcrowd.errors import InputError
+
+
+@pytest.fixture(scope="module")
+def tiny_bert(tmp_path_factory):
+    """A BERT with random weights, four layers and a window of 32 pieces, which spells words by letter."""
+    transformers = pytest.importorskip("transformers")
+    folder = tmp_path_factory.mktemp("tiny_bert")
+    pieces = [
+        "[PAD]",
+        "[UNK]",
+        "[CLS]",
+        "[SEP]",
+        "[MASK]",
+        *ascii_letters,
+        *(f"##{c}" for c in ascii_letters),
+    ]
+    (folder / "vocab.txt").write_text("\n".join(pieces))
+    transformers.BertTokenizerFast.from_pretrained(folder, do_lower_case=False).save_pretrained(folder)
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 4, "num_attention_heads": 2}
+    torch.manual_seed(0)
+    config = transformers.BertConfig(vocab_size=len(pieces), max_position_embeddings=32, **sizes)
+    transformers.BertModel(config).save_pretrained(folder)
+    return folder
+
+
+def test_a_token_is_the_mean_of_its_pieces_in_the_whole_model(tiny_bert):
+    from transformers import AutoModel, AutoTokenizer
+
+    sentences = [["ab"], ["a", "bcd", "e", "ff"], ["cab", "a"]]
+    vectors = TokenEncoder(tiny_bert)(sentences)
+    model, tokenizer = AutoModel.from_pretrained(tiny_bert), AutoTokenizer.from_pretrained(tiny_bert)
+    expected = []
+    for sentence in sentences:
+        pieces = tokenizer(sentence, is_split_into_words=True, return_tensors="pt")
+        with torch.no_grad():
+            states = model(**pieces, output_hidden_states=True).hidden_states[3][0]
+        owner = np.array(pieces.word_ids())
+        expected += [states[owner == word].mean(0) for word in range(len(sentence))]
+    assert vectors.dtype == np.float32
+    np.testing.assert_allclose(vectors, np.stack(expected), atol=1e-5)
+
+
+def test_long_sentences_long_words_and_invisible_tokens_each_get_a_vector(tiny_bert):
+    vectors = TokenEncoder(tiny_bert)([["ab", "c"] * 100, ["a" * 90, "\u200b"]])
+    assert vectors.shape == (202, 16)
+    assert (np.linalg.norm(vectors, axis=1) > 1).all()
+
+
+@given(st.lists(st.integers(1, 5), min_size=1, max_size=60))
+def test_windows_fit_and_keep_every_token_once(sizes):
+    sizes = np.array([3, *sizes])
+    windows = list(_windows(sizes, 1, len(sizes), room=20))
+    assert [token for _, kept in windows for token in kept] == list(range(1, len(sizes)))
+    for seen, kept in windows:
+        assert sizes[seen].sum() <= 20
+        assert set(kept) <= set(seen)
+    assert len(windows) == 1 or sizes[1:].sum() > 20
+
+
+def test_a_folder_with_no_model_is_named(tmp_path):
+    with pytest.raises(InputError, match=f"{tmp_path.name}. cannot be loaded"):
+        TokenEncoder(tmp_path)
