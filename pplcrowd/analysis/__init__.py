@@ -7,8 +7,10 @@ from importlib import import_module
 from typing import Any
 
 _HOMES = {
+    "check_agreement": "analysis.agreement",
     "classification_scores": "analysis.scores",
     "krippendorff_alpha": "data.agreement",
+    "minimax_bound": "analysis.bound",
     "plot_annotators": "analysis.plots",
     "plot_confidence": "analysis.plots",
     "plot_confusion": "analysis.plots",

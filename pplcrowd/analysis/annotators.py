@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.special import bdtrc, chdtri, ndtri
 
 from pplcrowd.analysis.runs import as_result, label_codes
-from pplcrowd.analysis.wording import figure, percent, short
+from pplcrowd.analysis.wording import percent, short
 from pplcrowd.data.annotations import Annotations
 from pplcrowd.results.result import Result
 from pplcrowd.results.tables import INTERVAL
@@ -18,6 +18,7 @@ _BEHIND = 0.15  # accuracy below the median annotator's
 _NEAR_GUESSING = 0.05  # accuracy above a guess's
 _NOISIER = 2.0  # times the median annotator's noise
 _FLAT = 0.25  # of the median annotator's scale
+_FEWEST = 5  # labels for any flag
 _SAME = 0.95  # share of an annotator's labels
 
 
@@ -29,18 +30,21 @@ class Measure:
     title: str
     is_share: bool
     """A share, of which more is better. Otherwise it is noise, of which less is."""
+    decimals: int = 0
 
     @property
     def columns(self) -> list[str]:
         return [self.column, f"{self.column}_low", f"{self.column}_high"]
 
     def text(self, value: float) -> str:
-        return "" if np.isnan(value) else f"{value:.0%}" if self.is_share else figure(value)
+        return "" if np.isnan(value) else f"{value:.0%}" if self.is_share else f"{value:z,.{self.decimals}f}"
 
 
 def measure_of(result: Result) -> Measure:
     if result.task == "regression":
-        return Measure("noise_sd", "Noise", False)
+        typical = result.annotators["noise_sd"].median()
+        decimals = np.clip(np.ceil(1.5 - np.log10(typical)), 0, 12) if typical > 0 else 2
+        return Measure("noise_sd", "Noise", False, int(decimals))
     if "span_f1" in result.annotators:  # most tokens are outside any span, so their accuracy says little
         return Measure("span_f1", "Span F1", True)
     return Measure("accuracy", "Accuracy", True)
@@ -64,13 +68,15 @@ def review_annotators(run: Any) -> pd.DataFrame:
     table = result.annotators[[name for name in result.annotators if not name.startswith("recall_")]].copy()
     if not has_intervals(result):
         table[measure.columns[1]], table[measure.columns[2]] = _approximate_interval(result, measure)
-    reasons = _poor(table, measure, labels.n_classes) if measure.is_share else _noisy(table)
+    reasons = _poor(table, measure, labels.n_classes) if measure.is_share else _noisy(table, measure)
+    reasons[table["n_labels"].to_numpy() < _FEWEST] = ""
     table["flag"], table["reason"] = np.where(reasons == "", "", POOR).astype(object), reasons
     for annotator, reason in _one_answer(labels).items():
         table.iloc[annotator, -2:] = [ONE_ANSWER, reason]
-    score = -table[measure.column] if measure.is_share else table[measure.column]
-    score = score if measure.is_share else score.mask(table["flag"] != "", np.inf)  # a constant has no noise
-    return table.iloc[np.lexsort((-table["n_labels"], table[measure.column], score))]
+    value = table[measure.column]
+    # A constant rating has no noise, and must not come first for that.
+    keys = [-value] if measure.is_share else [value, table["flag"] != ""]
+    return table.iloc[np.lexsort((-table["n_labels"], *keys))]
 
 
 def _approximate_interval(result: Result, measure: Measure) -> tuple[np.ndarray, np.ndarray]:
@@ -103,10 +109,10 @@ def _poor(table: pd.DataFrame, measure: Measure, n_classes: int) -> np.ndarray:
     return reasons
 
 
-def _noisy(table: pd.DataFrame) -> np.ndarray:
+def _noisy(table: pd.DataFrame, measure: Measure) -> np.ndarray:
     typical, reasons = table["noise_sd"].median(), np.full(len(table), "", dtype=object)
     for at in np.flatnonzero(table["noise_sd_low"] > _NOISIER * typical):
-        reasons[at] = f"Far noisier than the typical annotator's {figure(typical)}."
+        reasons[at] = f"Far noisier than the typical annotator's {measure.text(typical)}."
     if "scale_high" in table:
         reasons[(table["scale_high"] < _FLAT * table["scale"].median()).to_numpy()] = (
             "Their ratings barely follow the other annotators'."
@@ -121,7 +127,7 @@ def _one_answer(labels: Annotations) -> dict[int, str]:
     # An answer that makes up over half of someone's labels is their median.
     usual = pd.Series(labels.label).groupby(labels.annotator).median().reindex(range(len(n_given))).to_numpy()
     n_same = np.bincount(labels.annotator[labels.label == usual[labels.annotator]], minlength=len(n_given))
-    suspects = (n_same >= _SAME * n_given) & (n_given >= 3) & (n_given < labels.n_labels)
+    suspects = (n_same >= _SAME * n_given) & (n_given >= _FEWEST) & (n_given < labels.n_labels)
     found = {}
     for answer in np.unique(usual[suspects]):
         gives, group = labels.label == answer, suspects & (usual == answer)

@@ -69,7 +69,7 @@ class Overview:
         if stuck:
             who = f"{stuck:,}" if poor else count(stuck, "annotator")
             kinds.append(f"{who} give{'s' if stuck == 1 else ''} one answer only")
-        names = ", ".join(short(name, 24) for name in flagged.index[:4])
+        names = ", ".join(f"“{short(name, 24)}”" for name in flagged.index[:4])
         more = f" and {len(flagged) - 4:,} more" if len(flagged) > 4 else ""
         share = percent(flagged["n_labels"].sum() / labels.n_labels)
         advice = f"Retrain or stop sending work to {names}{more}. They gave {share} of the labels."

@@ -51,9 +51,7 @@ def draw_annotators(table: pd.DataFrame, measure: Measure, ax: "Axes | None") ->
             ax.vlines(rank[rows], low[rows], high[rows], alpha=0.35, linewidth=width, **style)
             ax.plot(rank[rows], value[rows], markersize=2.5 if many else 4, markeredgewidth=0, **dots)
     axis = ax.xaxis if named else ax.yaxis
-    axis.set_label_text(
-        f"{measure.title}, with its 90% interval" + ("" if measure.is_share else " (less is better)")
-    )
+    axis.set_label_text(f"{measure.title}, with its 90% interval")
     axis.grid(color="#e5e7eb")
     (ax.axvline if named else ax.axhline)(
         table[measure.column].median(), color=GREY, ls=":", lw=1, label="median"
@@ -111,7 +109,7 @@ def plot_confusion(
     # The square root makes a mistake of a few percent visible.
     ax.imshow(matrix, cmap="Blues", norm=PowerNorm(0.5, 0, 1), interpolation="none")
     upright = max(map(len, names["labels"])) * len(shown) <= 28
-    slant = {} if upright else {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+    slant: dict[str, Any] = {} if upright else {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
     ax.set_xticks(range(len(shown)), **names, **slant)
     ax.set_yticks(range(len(shown)), **names)
     ax.set(xlabel="Answer given, %", ylabel=rows)
@@ -121,7 +119,7 @@ def plot_confusion(
     least = 0 if len(shown) <= 4 else 0.05
     for row, column in zip(*np.nonzero(matrix >= least), strict=True) if len(shown) <= 30 else ():
         share = matrix[row, column]
-        style = {
+        style: dict[str, Any] = {
             "color": "white" if share > 0.36 else "#111827",
             "size": "medium" if len(shown) <= 6 else "small",
         }
@@ -163,7 +161,7 @@ def plot_history(run: Any, stage: str | None = None, ax: "Axes | None" = None) -
         history = history[history["stage"] == stage]
     ax = _axes(ax, (6, 2.8))
     for name, part in history.reset_index(drop=True).groupby("stage", sort=False):
-        colour = {"color": BLUE} if stage is not None else {}
+        colour: dict[str, Any] = {"color": BLUE} if stage is not None else {}
         ax.plot(part.index + 1, part["loss"], label=name, marker="." if len(part) < 30 else "", **colour)
     ax.set(xlabel="Epoch", ylabel="Loss")
     ax.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]

@@ -14,19 +14,19 @@ import pandas as pd
 
 from pplcrowd import __version__
 from pplcrowd.analysis import plots
-from pplcrowd.analysis.annotators import has_intervals
+from pplcrowd.analysis.annotators import Measure, has_intervals
 from pplcrowd.analysis.images import plot_uri, thumbnail_uri
 from pplcrowd.analysis.items import SURE, doubt_of
 from pplcrowd.analysis.overview import Overview
 from pplcrowd.analysis.runs import as_result, label_codes, vote_counts
-from pplcrowd.analysis.wording import figure, percent, short
+from pplcrowd.analysis.wording import percent, short
 from pplcrowd.data.ids import match_ids
 from pplcrowd.errors import InputError
 from pplcrowd.results.result import Result
 
 # What keeps the page small whatever the size of the run.
 _MOST_ANNOTATORS, _MOST_ITEMS, _MOST_CLASSES, _MOST_HEAT_MAPS, _MOST_STAGES = 2000, 50, 200, 6, 6
-_MOST_NOTES, _TEXT = 100, 400
+_MOST_NOTES, _TEXT = 100, 240
 
 
 def write_report(run: Any, path: str | os.PathLike[str]) -> None:
@@ -53,7 +53,7 @@ def render(overview: Overview) -> str:
         (assets / name).read_text(encoding="utf-8") for name in ("report.html.j2", "report.css", "report.js")
     )
     jinja = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-    jinja.filters |= {"short": short, "percent": percent, "figure": figure, "n": "{:,}".format}
+    jinja.filters |= {"short": short, "percent": percent, "figure": overview.measure.text, "n": "{:,}".format}
     items, ratings = overview.items, result.task == "regression"
     doubt = doubt_of(items)
     surprise = (items["label"] - items["mean"]).abs().to_numpy() if ratings else -doubt
@@ -95,12 +95,12 @@ def _annotators(overview: Overview) -> dict[str, Any]:
     listed = table.assign(rank=np.arange(1, len(table) + 1))
     listed = listed.iloc[np.lexsort((-listed["n_labels"], listed["flag"] == ""))[:_MOST_ANNOTATORS]]
     listed = listed.iloc[np.argsort(listed["rank"].where(listed["flag"] == "", -listed["rank"]).to_numpy())]
-    places = result.annotators.index.get_indexer(listed.index)
-    shares = np.zeros(0) if result.confusions is None else _class_shares(result)
+    mistakes = {} if result.confusions is None else _usual_mistakes(result)
     rows = []
-    for name, place, row in zip(listed.index, places, listed.to_dict("records"), strict=True):
+    for name, row in zip(listed.index, listed.to_dict("records"), strict=True):
         value, low, high = (row[column] for column in measure.columns)
-        note = row["reason"] or _habit(result, place, row, shares)
+        note = mistakes.get(name, "") if measure.is_share else _bias(row, measure)
+        note = row["reason"] or ("Too few labels to tell." if row["n_labels"] < 10 else note)
         rows.append(row | {"name": name, "value": value, "low": low, "high": high, "note": note})
     return {
         "plot": plot_uri(partial(plots.draw_annotators, table, measure), size),
@@ -109,26 +109,33 @@ def _annotators(overview: Overview) -> dict[str, Any]:
     }
 
 
-def _habit(result: Result, annotator: int, row: dict[str, Any], shares: np.ndarray) -> str:
-    """What an annotator gets wrong most, where there is evidence enough to say."""
-    if row["n_labels"] < 10:
-        return "Too few labels to tell."
-    if result.confusions is None:
-        if abs(row["bias"]) < row["noise_sd"] * max(0.5, 2 / np.sqrt(row["n_labels"])):
-            return ""
-        return f"Rates about {figure(abs(row['bias']))} too {'high' if row['bias'] > 0 else 'low'}."
-    matrix, classes = result.confusions.data[annotator], np.asarray(result.annotations.classes)
-    times = matrix * (matrix >= 0.2) * (row["n_labels"] * shares)[:, None]
-    np.fill_diagonal(times, 0)
-    true, given = np.unravel_index(times.argmax(), times.shape)
-    if times[true, given] < 3:
+def _usual_mistakes(result: Result) -> dict[Any, str]:
+    """By annotator, their commonest mistake among those made 4 times and on a fifth of a class."""
+    labels = result.annotations
+    classes, n_classes, inferred = (
+        np.asarray(labels.classes),
+        labels.n_classes,
+        label_codes(result)[labels.item],
+    )
+    row, wrong = labels.annotator * n_classes + inferred, labels.label != inferred
+    cells, times = np.unique(row[wrong] * n_classes + labels.label[wrong], return_counts=True)
+    out_of = np.bincount(row)[cells // n_classes]
+    often = np.flatnonzero((times >= 4) & (5 * times >= out_of))
+    often = often[np.argsort(times[often], kind="stable")]
+    commonest = dict(zip((cells[often] // n_classes**2).tolist(), often.tolist(), strict=True))
+    mistakes = {}
+    for annotator, at in commonest.items():
+        true, given = (short(classes[code], 30) for code in divmod(cells[at] % n_classes**2, n_classes))
+        mistakes[labels.annotator_ids[annotator]] = (
+            f"Took “{true}” for “{given}” {times[at]:,} times out of {out_of[at]:,}."
+        )
+    return mistakes
+
+
+def _bias(row: dict[str, Any], measure: Measure) -> str:
+    if abs(row["bias"]) <= row["noise_sd"] * max(0.5, 2 / np.sqrt(row["n_labels"])):
         return ""
-    rate = matrix[true, given]
-    return f"Takes “{short(classes[true], 30)}” for “{short(classes[given], 30)}” {rate:.0%} of the time."
-
-
-def _class_shares(result: Result) -> np.ndarray:
-    return np.bincount(label_codes(result), minlength=result.annotations.n_classes) / len(result.items)
+    return f"Rates about {measure.text(abs(row['bias']))} too {'high' if row['bias'] > 0 else 'low'}."
 
 
 def _item_rows(overview: Overview, priority: np.ndarray, among: np.ndarray) -> list[dict[str, Any]]:
@@ -154,7 +161,8 @@ def _item_rows(overview: Overview, priority: np.ndarray, among: np.ndarray) -> l
             votes = [*votes[:5], ("…", 0), *(votes[-2:] if labels.classes is None else [])]
         text = "" if pd.isna(content) else str(content)
         picture = thumbnail_uri(text)
-        rows.append(row | {"name": name, "votes": votes, "picture": picture, "text": short(text, _TEXT)})
+        text = short(text if len(text) <= _TEXT else text[: _TEXT - 1] + "…", _TEXT)
+        rows.append(row | {"name": name, "votes": votes, "picture": picture, "text": text})
     return rows
 
 

@@ -16,8 +16,3 @@ def short(name: Any, most: int) -> str:
 def percent(share: float) -> str:
     """Never 0% or 100% by rounding."""
     return "under 1%" if 0 < share < 0.005 else "over 99%" if 0.995 <= share < 1 else f"{share:.0%}"
-
-
-def figure(value: float) -> str:
-    """Three digits, and no exponent for the sizes that ratings have."""
-    return f"{value:,.0f}" if 100 <= abs(value) < 1e12 else f"{value:.3g}"

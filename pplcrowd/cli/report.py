@@ -1,5 +1,6 @@
 """pplcrowd report, and the summary that `fit` ends with."""
 
+import sys
 import textwrap
 import warnings
 from pathlib import Path
@@ -30,7 +31,9 @@ def save_with_report(estimator: Any, out: Path, overwrite: bool) -> None:
 def print_summary(result: Result, out: Path) -> None:
     overview = Overview.of(result)
     alpha = "" if overview.agreement == "unknown" else f" (Krippendorff's alpha {overview.alpha:.2f})"
-    lines = [f"Fitted {result.method} by {result.inference}. Agreement is {overview.agreement}{alpha}."]
+    lines = [
+        f"Method: {result.method}. Inference: {result.inference}. Agreement is {overview.agreement}{alpha}."
+    ]
     for action in overview.actions():
         text = f"{action.finding}. {action.advice}"
         lines.append(
@@ -40,7 +43,8 @@ def print_summary(result: Result, out: Path) -> None:
         f"The run is in {out}."
         + (f" Open {out / REPORT} for the details." if (out / REPORT).exists() else "")
     )
-    print(printable("\n".join(lines)))
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"  # a name may be outside the terminal's
+    print(printable("\n".join(lines)).encode(encoding, "replace").decode(encoding))
 
 
 def run_report(run: Path) -> None:

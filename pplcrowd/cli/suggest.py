@@ -25,7 +25,7 @@ def run_suggest(run: Path, budget: int, annotators: str | None, per_annotator: i
         + (" Sentences are numbered from 0." if tagging else "")
     )
     small = round_size(result)
-    advice = f"Spend in small rounds of up to {count(small, 'label')}, and refit after each with --start-from {run}."
+    advice = f"Spend in small rounds of up to {count(small, 'request')}, and refit after each with --start-from {run}."
     if len(table) > small:
         say(f"A large budget spent at once can do worse than choosing at random. {advice}", "Warning: ")
     else:

@@ -15,6 +15,7 @@ import pytest
 from PIL import Image
 
 from pplcrowd import Aggregator, Annotations, InputError, analysis
+from pplcrowd.analysis import report
 from pplcrowd.analysis.images import thumbnail_uri
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
@@ -140,6 +141,15 @@ def test_stays_small_with_2000_annotators_and_100_classes(stated_result, tmp_pat
     assert len(page.encode()) < 5_000_000
     assert page.count("data:image/jpeg") == 100 and page.count("of a very long worker id") >= 2000
     assert "(20 most confused of 100)" in plot_texts(page)
+
+
+def test_a_usual_mistake_is_counted(stated_result, tmp_path, monkeypatch):
+    monkeypatch.setattr(report, "plot_uri", lambda draw, size: "")
+    truth = np.arange(30) % 3
+    rows = [(item, "b", 1 if label == 2 and item < 18 else label) for item, label in enumerate(truth)]
+    rows += [(item, "a", label) for item, label in enumerate(truth)]
+    page = written(stated_result(rows, np.eye(3)[truth], [np.eye(3)] * 2), tmp_path)
+    assert re.findall(r'"name">(\w)<.*(Took .*?)<', page) == [("b", "Took “2” for “1” 6 times out of 10.")]
 
 
 def test_ratings(ratings_fit, tmp_path):

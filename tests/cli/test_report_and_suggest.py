@@ -60,7 +60,7 @@ def test_suggest_label_and_refit(labels, tmp_path, capsys, monkeypatch):
     expected = pplcrowd.suggest(run, 6, annotators=["ann", "bo, jr"], per_annotator=3)
     pd.testing.assert_frame_equal(asked, expected, check_dtype=False)
     advice = capsys.readouterr().err
-    assert "small rounds of up to 15 labels" in advice and "Warning" not in advice
+    assert "small rounds of up to 15 requests" in advice and "Warning" not in advice
 
     asked.drop(columns="gain").assign(label="no").to_csv(tmp_path / "more.csv", index=False)
     again = ["--start-from", run, "--exclude-annotator", "=lazy\x1b[2J", "--out", run, "--overwrite"]

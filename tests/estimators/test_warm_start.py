@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from pplcrowd import Aggregator, Annotations, CrowdClassifier, InputError
+from pplcrowd import Aggregator, Annotations, CrowdClassifier, CrowdWarning, InputError
 
 
 def crowd(n_items, accuracy, classes, seed=0):
@@ -67,3 +67,21 @@ def test_refusals():
     for start, message in ((ratings, "is a regression run"), (3, "not int"), ("nowhere", "does not exist")):
         with pytest.raises(InputError, match=message):
             one_step(wide, start_from=start)
+
+
+def test_weights_are_not_carried_to_other_columns():
+    wide, truth = crowd(60, dict.fromkeys("xyz", 0.9), "ab")
+    X, labels = pd.DataFrame({"p": 1.0 * (truth == "a"), "q": np.arange(60.0)}), Annotations.from_wide(wide)
+    earlier = CrowdClassifier("majority-vote", epochs=1, random_state=0).fit(X, labels)
+    frozen = CrowdClassifier("majority-vote", epochs=1, learning_rate=1e-9, random_state=1)
+    same = frozen.fit(X, labels, start_from=earlier).predict_proba(X)
+    np.testing.assert_allclose(same, earlier.predict_proba(X), atol=1e-5)
+    frozen.fit(X[["q", "p"]], labels, start_from=earlier)
+    assert "trained anew" in frozen.result_.notes[-1]
+    np.testing.assert_allclose(frozen.predict_proba(X), frozen.fit(X[["q", "p"]], labels).predict_proba(X))
+
+
+def test_an_unrelated_run_is_pointed_out():
+    wide = crowd(40, dict.fromkeys("xyz", 0.9), "ab")[0]
+    with pytest.warns(CrowdWarning, match="none of these items and annotators"):
+        one_step(wide.add_prefix("new ").set_axis(range(40, 80)), start_from=one_step(wide))
