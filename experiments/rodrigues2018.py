@@ -1,0 +1,57 @@
+"""Table 1 and Figure 3 of the slides of Rodrigues and Pereira (2018), "Deep learning from crowds".
+
+python -m experiments.rodrigues2018 --data DIR [PART ...]
+"""
+
+import argparse
+from collections.abc import Sequence
+
+import pandas as pd
+
+from experiments.crowd_plots import PAGE, confusion_grid, save, spread
+from experiments.crowd_protocol import N_SHOWN, Cell, arguments, results
+from experiments.records import markdown, publish
+
+SETS = {"LabelMe": ("labelme", "real"), "Dogs vs. Cats": ("dogs_vs_cats", "per-class")}
+
+# The slides' name, and the published mean test accuracy (%) on each of SETS.
+TABLE_1 = {
+    "majority-vote": ("DL-MV", 76.744, 71.377),
+    "dawid-skene": ("DL-DS", 80.792, 76.750),
+    "aggnet": ("DL-EM", 82.677, 80.184),
+    "doctor-net": ("DL-DN", 81.888, 79.005),
+    "weighted-doctor-net": ("DL-WDN", 82.410, 76.822),
+    "crowd-layer-vw": ("DL-CL (VW)", 81.051, 79.534),
+    "crowd-layer-vwb": ("DL-CL (VW+B)", 81.886, 79.688),
+    "crowd-layer": ("DL-CL (MW)", 83.151, 80.265),
+    "gold": ("DL-TRUE", 90.038, 84.912),
+}
+
+
+def table1(args: argparse.Namespace) -> None:
+    rows = {method: {"method": title} for method, (title, *_) in TABLE_1.items()}
+    for column, (name, source) in enumerate(SETS.items(), start=1):
+        for method, published in TABLE_1.items():
+            runs = results(args, [Cell(*source, method)])
+            rows[method] |= {f"{name}: {epoch}": spread(runs[epoch]) for epoch in ("best", "last")}
+            rows[method][f"{name}: published"] = f"{published[column]:.1f}"
+    publish(args, PAGE, "slides-table1", markdown(pd.DataFrame(rows.values()), index=False))
+
+
+def fig3(args: argparse.Namespace) -> None:
+    run = results(args, [Cell("labelme", "real", "crowd-layer")], 1).iloc[0]
+    figure = confusion_grid(run, {"true": run["true"], "softmax of W": run["learned"]}, N_SHOWN)
+    save(args, figure, "rodrigues2018-fig3")
+
+
+PARTS = {part.__name__: part for part in (table1, fig3)}
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    args = arguments(__doc__, PARTS, argv)
+    for part in args.parts:
+        PARTS[part](args)
+
+
+if __name__ == "__main__":
+    main()
