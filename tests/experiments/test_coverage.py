@@ -1,0 +1,29 @@
+import numpy as np
+import pytest
+
+from experiments import coverage
+from pplcrowd import Aggregator
+
+
+@pytest.mark.parametrize("kind", coverage.CROWDS)
+def test_the_stated_accuracies_are_those_of_the_labels(kind):
+    labels, accuracy = coverage.crowd(kind, 10, 3000, seed=0)
+    np.testing.assert_allclose(
+        Aggregator("dawid-skene").fit(labels).annotators_["accuracy"], accuracy, atol=0.035
+    )
+
+
+def test_svi_intervals_cover_a_crowd_that_is_not_from_the_prior_and_narrow():
+    found = []
+    for labels_each in (10, 40):
+        labels, accuracy = coverage.crowd("spammers", 300, labels_each, seed=0)
+        fit = Aggregator("dawid-skene", inference="svi", epochs=120, draws=200, random_state=0).fit(labels)
+        found.append(coverage.covered(fit.annotators_, accuracy))
+    assert all(0.84 <= each["coverage"] <= 0.96 for each in found)
+    assert found[1]["width"] < 0.7 * found[0]["width"]
+
+
+def test_quick_mode_prints_every_table(capsys):
+    coverage.main(["--quick", "--methods", "dawid-skene", "--no-nuts"])
+    printed = capsys.readouterr().out
+    assert all(text in printed for text in ("| uniform | 15 |", "largest R-hat", "| music | dawid-skene |"))
