@@ -11,17 +11,18 @@ from pplcrowd.estimators import (
     topic_methods,
     variant_methods,
 )
+from pplcrowd.estimators.auto import Auto
 from pplcrowd.estimators.problem import Method
 from pplcrowd.estimators.recipes import AggregateThenTrain, Likelihood, fit_dawid_skene, majority_vote
 from pplcrowd.estimators.settings import Settings
-from pplcrowd.models import LFCX, AnnotatorModel, ConfusionMatrix, Hierarchical
+from pplcrowd.models import LFCX, AnnotatorModel, ConfusionMatrix
 
 _VOTE = AggregateThenTrain(majority_vote)
 _DAWID_SKENE = AggregateThenTrain(fit_dawid_skene)
 _DAWID_SKENE_INFERENCE = ("em", "map", "svi", "nuts")
 
 _CLASSIFICATION = [
-    Likelihood(Hierarchical).method("auto", "pooled annotators", default="svi"),
+    Auto().method(),
     Likelihood(LFCX, "per-label").method("lfcx", "confusion matrices that the item's features shift"),
     Likelihood(ConfusionMatrix, "per-label").method("lfc0", "LFC-x's first stage: a confusion matrix each"),
     Method(

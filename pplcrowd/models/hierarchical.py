@@ -4,10 +4,12 @@ from collections.abc import Mapping
 from typing import ClassVar
 
 import torch
+from pyro.nn import pyro_method
 from torch import Tensor
 
 from pplcrowd.data.batch import Sizes
-from pplcrowd.models.confusion import ConfusionMatrix, centred, log_softmax_last, rows
+from pplcrowd.models.annotator import Context
+from pplcrowd.models.confusion import ConfusionMatrix, centred, given_column, log_softmax_last, rows
 from pplcrowd.models.priors import standard_normal
 
 _OWN_ERRORS_LIMIT = 500_000  # cells over all annotators
@@ -24,6 +26,7 @@ class Hierarchical(ConfusionMatrix):
     `errors_r` is left out where it would have more than half a million cells.
     """
 
+    DEPARTURES = ("ability", "by_class", "errors", "habit")
     dims: ClassVar[Mapping[str, tuple[str, ...]]] = {
         **ConfusionMatrix.dims,
         "crowd_by_class": ("true_class",),
@@ -44,9 +47,14 @@ class Hierarchical(ConfusionMatrix):
         if self.own_errors:
             super().build_errors(sizes)
 
+    @pyro_method
+    def spreads(self) -> Tensor:
+        """s₁ to s₄, in the order of `DEPARTURES`."""
+        return self.typical_spread * (0.7 * self.log_spread).exp()
+
     def log_confusion(self, who: Tensor | None = None) -> Tensor:
         centre, stated, pooled, learned = rows(self.prior, who).unbind(-1)
-        s1, s2, s3, s4 = self.typical_spread * (0.7 * self.log_spread).exp()
+        s1, s2, s3, s4 = self.spreads()
         ability = (
             centre + pooled * self.crowd + torch.where(learned > 0, s1, stated) * rows(self.ability, who)
         )
@@ -57,3 +65,30 @@ class Hierarchical(ConfusionMatrix):
             errors = errors + s3 * rows(self.errors, who)
         habit = s4 * room * centred(rows(self.habit, who))
         return log_softmax_last(self.assemble(ability[:, None] + room * by_class, errors) + habit[:, None, :])
+
+
+class LocalSkill(Hierarchical):
+    """`Hierarchical`, with each annotator better on some kinds of item than on others.
+
+    The logit of the right answer gains s₅ local_skill_r · h(x). That is LFC-x with V_r confined to the
+    diagonal, which unlike a free V_r cannot explain the labels without the true class.
+    """
+
+    needs_features: ClassVar[bool] = True
+    dims: ClassVar[Mapping[str, tuple[str, ...]]] = {
+        **Hierarchical.dims,
+        "local_skill": ("annotator", "feature"),
+    }
+
+    def build(self, sizes: Sizes) -> None:
+        super().build(sizes)
+        self.log_local_spread = standard_normal()
+        self.local_skill = standard_normal(sizes.n_annotators, sizes.n_hidden)
+
+    def log_transition(self, context: Context) -> Tensor:
+        skill = (self.local_skill.index_select(0, context.annotator) * context.features).sum(-1)
+        shift = self.log_local_spread.exp() * skill
+        return log_softmax_last(super().log_transition(context) + shift.view(-1, 1, 1) * self.diagonal)
+
+    def log_prob(self, label: Tensor, context: Context) -> Tensor:
+        return given_column(self.log_transition(context), label)

@@ -1,0 +1,48 @@
+"""What `auto` chose and why, in plain sentences."""
+
+from typing import Any
+
+from pplcrowd.data.batch import CrowdData
+
+_NOTABLE = 0.4  # sd on the logit scale: about 8 points of accuracy
+_WAYS = {
+    "ability": "overall accuracy",
+    "by_class": "the classes that they are good at",
+    "errors": "the classes that they mix up",
+    "habit": "their favourite answers",
+}
+
+
+def explain(details: dict[str, Any], data: CrowdData) -> list[str]:
+    ways = [_WAYS[name] for name, spread in details["spreads"].items() if spread > _NOTABLE]
+    sentences = [
+        f"The annotators differ mainly in {' and in '.join(ways)}; in other ways each is taken to be like the crowd."
+        if ways
+        else "The annotators are much alike, so each one's estimate leans on the crowd's."
+    ]
+    if classifiers := details.get("classifiers"):
+        ranked = sorted(classifiers, key=lambda classifier: -classifier["share"])
+        parts = "; ".join(f"{each['name']}: {each['share']:.0%}" for each in ranked)
+        sentences.append(
+            f"The classifier is the blend that best predicted the crowd's labels of held-out items ({parts})."
+            if len(ranked) > 1
+            else f"The classifier is a {ranked[0]['name']}, weighted by how well it predicted held-out items' labels."
+        )
+    if local := details.get("local_skill"):
+        measured = f"{local['gain']:+.3f} ± {local['standard_error']:.3f} nats a held-out label"
+        sentences.append(
+            f"Annotators are better on some kinds of item than on others ({measured}), so that is modelled."
+            if local["used"]
+            else f"Letting skill depend on the item did not clearly help ({measured}), so it is left out."
+        )
+    typical, rho = round(data.annotations.n_labels / len(data)), details["dependence"]
+    if typical > 1:
+        sentences.append(
+            f"Annotators' errors overlap, so {typical} votes count as {typical / (1 + rho * (typical - 1)):.1f} "
+            "independent ones in the confidences."
+            if rho > 0.02
+            else "The annotators seem to err independently, so their votes count in full."
+        )
+    if factor := details.get("gold_temperature"):
+        sentences.append(f"The gold labels calibrated the confidences: log odds are divided by {factor:.2f}.")
+    return sentences
