@@ -11,7 +11,9 @@ from torch import Tensor, nn
 
 from pplcrowd.data.batch import CrowdData, to_device
 from pplcrowd.data.rating_units import RatingUnits
+from pplcrowd.errors import InputError
 from pplcrowd.estimators.problem import Fitted, Parts, Problem
+from pplcrowd.estimators.recipes import posterior_draws
 from pplcrowd.inference.guide import Guide, GuideDraws
 from pplcrowd.inference.loop import Stage
 from pplcrowd.inference.objectives import Elbo
@@ -26,8 +28,10 @@ from pplcrowd.results.ratings import RatingSummary
 from pplcrowd.results.result import Findings
 
 N_DRAWS = 400
-_SVI_STEPS = 200
+_SVI_STEPS = 150
+_NUTS_LABELS = 50_000
 _FEWEST_ITEMS = 8  # below this nothing can be held out, and f(x) is a constant
+_BEYOND_LUCK = 10  # an F statistic that the best of many useless fits seldom reaches
 _FOLDS, _CHECKS = 4, 6
 _NETWORK_ITEMS = 50_000
 _HIDDEN, _DROPOUT = (128, 64), 0.1
@@ -44,6 +48,11 @@ def build(parts: Parts) -> nn.Module | None:
 
 
 def fit(problem: Problem) -> Fitted:
+    if problem.inference == "nuts" and problem.data.annotations.n_labels > _NUTS_LABELS:
+        raise InputError(
+            f"NUTS takes at most {_NUTS_LABELS:,} ratings, and there are {problem.data.annotations.n_labels:,}. "
+            "Use the inference svi, which also gives intervals."
+        )
     units = RatingUnits.of(problem.data.annotations.label)
     data = units.standardise(problem.data, discount_repeats=True)
     predicted = torch.zeros(len(data), device=data.device)
@@ -92,15 +101,14 @@ def posterior_findings(
     problem: Problem, units: RatingUnits, data: CrowdData, em: RatingFit, guide: Guide, predicted: Tensor
 ) -> tuple[RatingFit, Findings]:
     """The fit moved to the centre of a trained guide, and what the guide's draws say."""
+    model, settings = RatingModel(FixedValues(predicted), em.form, em.anchor), problem.settings
     with Given(guide.median()):
-        em = replace(
-            em,
-            raters=RatingModel(FixedValues(predicted), em.form, em.anchor).raters(
-                data.labels.gold is not None
-            ),
-        )
+        em = replace(em, raters=model.raters(data.labels.gold is not None))
     summary = RatingSummary(problem.data.annotations, units, data, em, predicted)
-    draws = GuideDraws(guide, N_DRAWS, problem.trainer.next_seed())
+    if problem.inference == "nuts":
+        draws = posterior_draws(problem, model, guide, data.replace(features=False))
+    else:
+        draws = GuideDraws(guide, max(2, settings.draws or N_DRAWS), problem.trainer.next_seed())
     return em, summary.posterior(draws, problem.inference, problem.trainer.next_seed())
 
 
@@ -163,15 +171,17 @@ def _blend(
 
     held_out = np.stack([candidate.held_out for candidate in candidates], 1)
     centred, root = held_out - weight @ held_out / len(data), np.sqrt(weight)
-    shares = nnls(centred * root[:, None], (target - np.average(target, weights=weight)) * root)[0]
+    r2 = np.array([explained(column, target, weight) for column in held_out.T])
+    real = r2 * weight.sum() ** 2 / (weight**2).sum() > _BEYOND_LUCK * (1 - r2)
+    shares = nnls(centred * real * root[:, None], (target - np.average(target, weights=weight)) * root)[0]
     used = [(candidate, share) for candidate, share in zip(candidates, shares, strict=True) if share > 0]
     blend = Blend([network for candidate, _ in used for network in candidate.networks])
     blend.weights.copy_(
         torch.tensor([share / len(each.networks) for each, share in used for _ in each.networks])
     )
     scores = {
-        candidate.name: {"held_out_r2": explained(candidate.held_out, target, weight), "weight": float(share)}
-        for candidate, share in zip(candidates, shares, strict=True)
+        candidate.name: {"held_out_r2": float(score), "weight": float(share)}
+        for candidate, score, share in zip(candidates, r2, shares, strict=True)
     }
     if not used and not straight_only:
         problem.warn("The features do not predict the held-out ratings, so every prediction is the same.")
@@ -195,7 +205,7 @@ def _cross_fit(
     rivals: list[Candidate],
 ) -> list[Candidate]:
     """A network for each fold, stopped where its fold is best predicted. Given up if the first loses to a rival."""
-    schedule = problem.schedule(**({"learning_rate": 3e-3, "weight_decay": 0.1} if rivals else {}))
+    schedule = problem.schedule(learning_rate=3e-3, weight_decay=0.1) if rivals else problem.schedule()
     held_out, networks = np.empty(len(data)), []
     checks = min(_CHECKS, schedule.epochs)
     for fold in range(_FOLDS):

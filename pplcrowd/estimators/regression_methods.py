@@ -1,5 +1,6 @@
 """Methods for ratings: `auto`, and those that Rodrigues and Pereira (2018) compare."""
 
+import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -15,17 +16,24 @@ from pplcrowd.estimators.problem import Fitted, Method, Parts, Problem
 from pplcrowd.estimators.topic_methods import start_topics, topics_of
 from pplcrowd.inference.loop import Group, Stage
 from pplcrowd.inference.objectives import Elbo
-from pplcrowd.inference.rating_objectives import CrowdLayer, DoctorNet, DoctorWeights, Squared, predictions
-from pplcrowd.inference.ratings import item_targets, started_guide
+from pplcrowd.inference.rating_objectives import (
+    CrowdLayer,
+    DoctorNet,
+    DoctorWeights,
+    Squared,
+    mean_loss,
+    predictions,
+)
+from pplcrowd.inference.ratings import item_targets, plain_form, started_guide
 from pplcrowd.inference.ratings_em import fit_em
 from pplcrowd.inference.two_stage import Schedule
-from pplcrowd.models.ratings import Form, RatingModel
+from pplcrowd.models.ratings import RatingModel
 from pplcrowd.models.regressors import Heads, Regressor
 from pplcrowd.models.topics import TopicRegressor
 from pplcrowd.results.ratings import averaged_findings
-from pplcrowd.results.result import Findings
 
-_ROUNDS = 5
+_ROUNDS = 6
+_LAYER_RATE = 0.02
 
 
 class _Fit:
@@ -50,6 +58,7 @@ class _Fit:
     def mean(self, weight: Tensor) -> Tensor:
         """(N,) the weighted mean rating, or gold."""
         labels = self.data.labels
+        assert labels.label is not None
         weights = weight[labels.annotator]
         mean = labels.per_item(weights * labels.label) / labels.per_item(weights)
         return mean if labels.gold is None else torch.where(labels.gold.isnan(), mean, labels.gold)
@@ -61,30 +70,44 @@ class _Fit:
         groups: Sequence[Group] | None = None,
         between: Callable[[], None] | None = None,
     ) -> None:
-        """Train with a tenth of the items held out, to see how far predictions err; then on all, for the last fifth.
+        """Train with a tenth of the items held out, to see how far predictions err; then a little on all of them.
 
-        With `between`, the first part is cut into rounds and it is called after each.
+        The first part goes in rounds that double in length, with a call of `between` after each. Unless the
+        user set the epochs, it ends at the round with the least held-out loss. With a `schedule` it is one round.
         """
+        run, network = self.problem.trainer.run, self.predictor.network
+        stops = schedule is None and self.problem.settings.epochs is None and len(self.held) > 0
+        in_rounds = stops or between is not None
         schedule = schedule or self.problem.schedule()
         groups = groups or [schedule.weights(objective.parameters())]
-        last = max(1, schedule.epochs // _ROUNDS)
-        first = np.arange(schedule.epochs - last)
-        for epochs in map(len, np.array_split(first, 1 if between is None else _ROUNDS - 1)):
-            self.problem.trainer.run(
-                objective, self.data, Stage("most items", epochs, schedule.batch_size, groups, self.rest)
+        most = schedule.epochs - max(1, schedule.epochs // 5)
+        ends = np.unique(np.ceil(most / 2 ** np.arange(_ROUNDS if in_rounds else 1)).astype(int)).tolist()
+        least, best, n_epochs = np.inf, None, most
+        for begin, end in zip([0, *ends], ends, strict=False):
+            run(
+                objective, self.data, Stage("most items", end - begin, schedule.batch_size, groups, self.rest)
             )
-            if between is not None and epochs:
+            if stops:
+                loss = mean_loss(objective, self.data, self.held, schedule.batch_size)
+                if loss < least:
+                    least, best, n_epochs = loss, copy.deepcopy(objective.state_dict()), end
+                elif loss > 1.02 * least:
+                    break
+            if between is not None and end:
                 between()
+        if best is not None:
+            objective.load_state_dict(best)
         if len(self.held):
-            self.held_out = predictions(self.predictor.network, self.data, self.held)
-        self.problem.trainer.run(objective, self.data, Stage("all items", last, schedule.batch_size, groups))
+            self.held_out = predictions(network, self.data, self.held)
+        last = max(1, n_epochs // 4) if stops else schedule.epochs - most
+        settling = [replace(group, anneal=True) for group in groups]
+        run(objective, self.data, Stage("all items", last, schedule.batch_size, settling))
 
-    def held_out_sd(self, value: Tensor, variance: Tensor) -> float:
-        """How far predictions lie from true values, given estimates of those, (N,), and their own variance."""
+    def held_out_sd(self, value: Tensor) -> float:
+        """How far held-out predictions lay from these estimates of the values, (N,). It includes their error."""
         if self.held_out is None:
             return 1.0
-        squares = (self.held_out - value[self.held]).square().mean()
-        return float((squares - variance[self.held].mean()).clamp(min=0.25 * squares + 1e-6).sqrt())
+        return float((self.held_out - value[self.held]).square().mean().sqrt()) + 1e-3
 
     def finish(
         self, weight: Tensor | None = None, bias: Tensor | None = None, scale: Tensor | None = None
@@ -98,12 +121,9 @@ class _Fit:
             self.ones if scale is None else scale,
         )
         if self.model is not None:
-            self.predictor.sd = self.units.unit * self.held_out_sd(*self._standard(findings))
+            value = self.ones.new_tensor(self.units.standard(findings.items["label"].to_numpy()))
+            self.predictor.sd = self.units.unit * self.held_out_sd(value)
         return Fitted(findings, self.model)
-
-    def _standard(self, findings: Findings) -> tuple[Tensor, Tensor]:
-        value, sd = self.units.standard(findings.items["label"].to_numpy()), findings.items["sd"].to_numpy()
-        return self.ones.new_tensor(value), self.ones.new_tensor((sd / self.units.unit) ** 2)
 
 
 def _one_head(parts: Parts) -> nn.Module | None:
@@ -129,7 +149,7 @@ def _em(problem: Problem) -> Fitted:
     """y_r ~ N(t, 1/τ_r). With features t is f(x), as in Raykar et al. (2010); without them it is integrated out."""
     fit = _Fit(problem)
     if fit.model is None:
-        form = Form(bias=False, robust=False, floor=fit.units.rounding)
+        form = replace(plain_form(fit.data, fit.units.rounding, robust=False), bias=False)
         em = fit_em(
             fit.data, form, fit.ones.new_zeros(len(fit.data)), iterations=problem.settings.epochs or 30
         )
@@ -165,9 +185,11 @@ class _Layer:
 
     def __call__(self, problem: Problem) -> Fitted:
         fit = _Fit(problem)
-        layer = CrowdLayer(fit.predictor, len(fit.ones), self.scale, self.bias).to(fit.data.device)
-        fit.train(layer)
-        return fit.finish(bias=layer.bias, scale=layer.scale)
+        counts = torch.bincount(fit.data.labels.annotator).to(fit.ones)
+        layer = CrowdLayer(fit.predictor, counts / counts.sum(), self.scale, self.bias)
+        own = Group([layer.scale, layer.bias], _LAYER_RATE, anneal=True, adaptive=True)
+        fit.train(layer, groups=[problem.schedule().weights(fit.predictor.parameters()), own])
+        return fit.finish(None, *layer.annotators(fit.data.labels.gold is not None))
 
 
 @dataclass(frozen=True)
@@ -199,15 +221,15 @@ def _ma_slda(problem: Problem) -> Fitted:
     """t ~ N(η · z̄, s²) and y_r ~ N(t + b_r, v_r): the rating model, all normal, with topics for f(x)."""
     fit = _Fit(problem)
     data, predictor, nothing = fit.data, fit.predictor, fit.ones.new_zeros(len(fit.data))
-    schedule = start_topics(problem, predictor.network.extractor)  # type: ignore[arg-type]
-    em = fit_em(data, Form(robust=False, floor=fit.units.rounding), nothing)
+    schedule = start_topics(problem, predictor.network.extractor, fit.rest)  # type: ignore[arg-type]
+    em = fit_em(data, plain_form(data, fit.units.rounding, robust=False), nothing)
     guide, groups = started_guide(RatingModel(predictor, em.form, em.anchor), data, em)
     objective = Elbo(RatingModel(predictor, em.form, em.anchor), guide)
-    fit.train(objective, schedule, [*groups, replace(schedule.weights(predictor.parameters()), anneal=True)])
+    fit.train(objective, schedule, [*groups, schedule.weights(predictor.parameters())])
     predicted = predictions(predictor.network, data)
     em, findings = regression_auto.posterior_findings(problem, fit.units, data, em, guide, predicted)
-    value, variance = item_targets(data, em, predicted)
-    regression_auto.set_output(predictor, fit.units, em, fit.held_out_sd(value - em.raters.centre, variance))
+    value, _ = item_targets(data, em, predicted)
+    regression_auto.set_output(predictor, fit.units, em, fit.held_out_sd(value - em.raters.centre))
     return Fitted(findings, fit.model)
 
 
@@ -219,8 +241,8 @@ METHODS = [
         "pooled bias, noise and scale; slips set aside; an sd on every value",
         regression_auto.fit,
         regression_auto.build,
-        ("svi", "em"),
-        ("svi", "em"),
+        ("svi", "em", "nuts"),
+        ("svi", "em", "nuts"),
     ),
     Method("mean", "the mean rating", _mean, _one_head, _MAP, _MAP),
     Method("em", "the mean weighted by each annotator's precision", _em, _one_head, ("em",), ("em",)),

@@ -32,6 +32,8 @@ class CrowdRegressor(RegressorMixin, CrowdEstimator):
         method: str = "auto",
         *,
         inference: str | None = None,
+        chains: int | None = None,
+        draws: int | None = None,
         network: nn.Module | None = None,
         encoder: str | Path | None = None,
         hidden: tuple[int, ...] | None = None,
@@ -49,6 +51,8 @@ class CrowdRegressor(RegressorMixin, CrowdEstimator):
     ) -> None:
         self.method = method
         self.inference = inference
+        self.chains = chains
+        self.draws = draws
         self.network = network
         self.encoder = encoder
         self.hidden = hidden

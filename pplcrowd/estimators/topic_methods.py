@@ -1,47 +1,61 @@
 """MA-sLDA for classification, and what it shares with MA-sLDA for ratings."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
+from typing import Any
 
 import numpy as np
 
 from pplcrowd.data.limits import check_parameters
 from pplcrowd.errors import InputError
 from pplcrowd.estimators.problem import Fitted, Method, Parts, Problem
-from pplcrowd.estimators.recipes import Likelihood
-from pplcrowd.inference.two_stage import Schedule
+from pplcrowd.estimators.recipes import posterior_draws
+from pplcrowd.estimators.warm_start import earlier_beliefs
+from pplcrowd.inference.loop import Group
+from pplcrowd.inference.two_stage import Schedule, fit_model
 from pplcrowd.models.confusion import ConfusionMatrix
 from pplcrowd.models.crowd import CrowdModel
 from pplcrowd.models.topics import TopicClassifier, Topics
+from pplcrowd.results.classification import model_findings
 
-N_TOPICS = 40
+_MOST_TOPICS, _TOPIC_CELLS = 200, 200_000
 _STEPS, _BATCH, _RATE = 300, 128, 0.03
 _SEED_CELLS = 10_000_000
 
 
+class _Annealed(Schedule):
+    """Topics need a high rate to move at all, and must not end where that rate last threw them."""
+
+    def weights(self, parameters: Any) -> Group:
+        return replace(super().weights(parameters), anneal=True, adaptive=True)
+
+
 def topics_of(parts: Parts) -> Topics:
-    """Untrained topics for these counts. `hidden` is their number."""
+    """Untrained topics for these counts. `hidden` is their number; by default one for every five documents."""
     settings = parts.settings
     assert parts.example is not None
     if settings.network is not None or settings.dropout is not None:
         raise InputError("ma-slda's predictor is its topics, so it has no use for network= or dropout=.")
     if settings.hidden is not None and (len(settings.hidden) != 1 or settings.hidden[0] < 2):
         raise InputError(f"For ma-slda, hidden is the number of topics, at least 2, not {settings.hidden}.")
-    n_words, n_topics = parts.example.shape[1], N_TOPICS if settings.hidden is None else settings.hidden[0]
+    n_words = parts.example.shape[1]
+    usual = min(_MOST_TOPICS, parts.sizes.n_items // 5, n_words, max(20, _TOPIC_CELLS // n_words))
+    n_topics = max(2, usual) if settings.hidden is None else settings.hidden[0]
     check_parameters(n_words * n_topics, "the topics")
     return Topics(n_words, n_topics)
 
 
-def start_topics(problem: Problem, topics: Topics) -> Schedule:
-    """Start the topics from some of the documents, unless an earlier run's are in place; give their schedule."""
+def start_topics(problem: Problem, topics: Topics, rows: np.ndarray) -> Schedule:
+    """Start the topics from the documents `rows`, unless an earlier run's are in place; give their schedule."""
     data = problem.data
     if not topics.logits.any():
-        rows = np.random.default_rng(problem.trainer.next_seed()).permutation(len(data))
+        rows = np.random.default_rng(problem.trainer.next_seed()).permutation(rows)
         counts = data.features(rows[: max(topics.n_topics, _SEED_CELLS // topics.logits.shape[1])])
         assert counts is not None
         topics.start(counts)
     size = problem.settings.batch_size or _BATCH
     epochs = max(3, _STEPS // len(data.split(size)))
-    return problem.schedule(epochs=epochs, batch_size=size, learning_rate=_RATE, latent_rate=_RATE)
+    schedule = problem.schedule(epochs=epochs, batch_size=size, learning_rate=_RATE, latent_rate=_RATE)
+    return _Annealed(**asdict(schedule))
 
 
 def _build(parts: Parts) -> CrowdModel:
@@ -53,14 +67,17 @@ def _build(parts: Parts) -> CrowdModel:
 
 def _fit(problem: Problem) -> Fitted:
     model = problem.build()
-    schedule = start_topics(problem, model.predictor.network)
-    settings = replace(
-        problem.settings,
-        epochs=schedule.epochs,
-        batch_size=schedule.batch_size,
-        learning_rate=schedule.learning_rate,
+    schedule = start_topics(problem, model.predictor.network, np.arange(len(problem.data)))
+    guide = fit_model(
+        model,
+        problem.data,
+        problem.inference,
+        schedule=schedule,
+        trainer=problem.trainer,
+        start=earlier_beliefs(problem),
     )
-    return Likelihood(ConfusionMatrix).fit_built(replace(problem, settings=settings), model)
+    draws = posterior_draws(problem, model, guide)
+    return Fitted(model_findings(model, problem.data, draws, problem.inference), model, guide.median())
 
 
 METHODS = [

@@ -27,16 +27,23 @@ class Squared(nn.Module):
 class CrowdLayer(nn.Module):
     """Each rating against scale_r · f(x) + bias_r, of which either may stand still (Rodrigues and Pereira 2018)."""
 
-    def __init__(self, predictor: Regressor, n_annotators: int, scale: bool, bias: bool) -> None:
+    def __init__(self, predictor: Regressor, shares: Tensor, scale: bool, bias: bool) -> None:
         super().__init__()
-        self.model = nn.ModuleDict({"predictor": predictor})
-        self.scale = nn.Parameter(torch.ones(n_annotators), requires_grad=scale)
-        self.bias = nn.Parameter(torch.zeros(n_annotators), requires_grad=bias)
+        self.model, self.shares = nn.ModuleDict({"predictor": predictor}), shares
+        self.scale = nn.Parameter(torch.zeros_like(shares), requires_grad=scale)
+        self.bias = nn.Parameter(torch.zeros_like(shares), requires_grad=bias)
+
+    def annotators(self, has_gold: bool) -> tuple[Tensor, Tensor]:
+        """Bias and scale. Without gold they would drift against f(x), so the average rating's are 0 and 1."""
+        if has_gold:
+            return self.bias, 1 + self.scale
+        return self.bias - self.bias @ self.shares, 1 + self.scale - self.scale @ self.shares
 
     def forward(self, batch: Batch) -> Tensor:
-        value = self.model["predictor"](batch)
+        value, (bias, scale) = self.model["predictor"](batch), self.annotators(batch.gold is not None)
+        assert batch.label is not None
         heard = _with_gold(value, batch)[batch.item]
-        error = self.scale[batch.annotator] * heard + self.bias[batch.annotator] - batch.label
+        error = scale[batch.annotator] * heard + bias[batch.annotator] - batch.label
         return error.square().sum() / len(batch) + _gold_loss(value, batch)
 
 
@@ -49,7 +56,7 @@ class DoctorNet(nn.Module):
 
     def forward(self, batch: Batch) -> Tensor:
         network = self.model["predictor"].network
-        assert isinstance(network, Heads) and batch.x is not None
+        assert isinstance(network, Heads) and batch.x is not None and batch.label is not None
         hidden, heads = network.hidden(batch.x), network.heads
         own = (hidden[batch.item] * heads.weight[batch.annotator]).sum(1) + heads.bias[batch.annotator]
         loss = (own - batch.label).square().sum() / len(batch)
@@ -81,6 +88,12 @@ def predictions(network: nn.Module, data: CrowdData, rows: np.ndarray | None = N
     size = max(8, _CELLS // int(np.prod(data.x.shape)))
     with isolated(data.device), torch.no_grad():
         return torch.cat([network.eval()(data.features(part)) for part in data.split(size, rows=rows)])
+
+
+def mean_loss(objective: nn.Module, data: CrowdData, rows: np.ndarray, batch_size: int) -> float:
+    with isolated(data.device), torch.no_grad():
+        total = sum(len(batch) * objective.eval()(batch) for batch in data.batches(batch_size, rows=rows))
+    return float(total) / len(rows)
 
 
 def _with_gold(value: Tensor, batch: Batch) -> Tensor:

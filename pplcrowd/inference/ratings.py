@@ -20,25 +20,38 @@ _ROUNDS = 5
 _WILDEST = 4.0  # standard units: a typo among the held-out ratings counts for no more
 
 
+def plain_form(data: CrowdData, rounding: float, robust: bool = True) -> Form:
+    """A bias and a noise each. Noise is at least the ratings' `rounding`, unless the crowd agrees better than that."""
+    item, who = data.annotations.item, data.annotations.annotator
+    compared = bool(((item[1:] == item[:-1]) & (who[1:] != who[:-1])).any())
+    floor = min(rounding, typical_disagreement(data)) if compared else rounding
+    return Form(
+        robust=robust, floor=max(floor, Form.floor), unchecked=not compared and data.labels.gold is None
+    )
+
+
 def choose_form(data: CrowdData, predicted: Tensor, rounding: float) -> tuple[RatingFit, dict[str, float]]:
-    """Start from a bias and a noise each, and change that only where held-out ratings are clearly for it.
+    """Start from the plain form, and change it only where held-out ratings are clearly for that.
 
     Where errors are far from normal, as with many zeros and a few high ratings, the likelihood comes to trust
     those who nearly always give the same answer. So the first change tried is to trust nobody more than the
-    crowd as a whole, and the second is a scale for each annotator. Also gives each form's held-out RMSE.
+    crowd as a whole. The second is a scale for each annotator. Also gives each form's held-out RMSE.
     """
     stride = -(-data.annotations.n_labels // _SEARCH_LABELS)
     rows = None if stride == 1 else np.sort(np.random.default_rng(0).permutation(len(data))[::stride])
-    best = fit_em(data, Form(floor=rounding), predicted, rows=rows)
+    plain = plain_form(data, rounding)
+    bounded = replace(plain, floor=typical_disagreement(data), bounded=True)
+    best = fit_em(data, plain, predicted, rows=rows)
     least = _held_out_errors(data, best, predicted, rows)
-    tried = {describe(best.form): float(least.mean().sqrt())}
-    for change in ({"floor": max(rounding, typical_disagreement(data)), "bounded": True}, {"scale": True}):
-        adds_scale = "scale" in change
-        other = fit_em(data, replace(best.form, **change), predicted, best if adds_scale else None, rows)  # type: ignore[arg-type]
+    tried = {describe(plain): float(least.mean().sqrt())}
+    for form in (bounded, replace(bounded, scale=True), replace(plain, scale=True)):
+        if form.bounded and (form.floor <= plain.floor or (form.scale and not best.form.bounded)):
+            continue
+        other = fit_em(data, form, predicted, rows=rows)
         errors = _held_out_errors(data, other, predicted, rows)
-        tried[describe(other.form)] = float(errors.mean().sqrt())
-        # Parameters saw the held-out ratings, so each further one gains twice the mean error by luck alone.
-        luck = 2 * _free_scales(other) * errors.mean() if adds_scale else 0.0
+        tried[describe(form)] = float(errors.mean().sqrt())
+        # The parameters saw the held-out ratings, so each further one gains a few mean errors by luck alone.
+        luck = 3 * _free_scales(other) * errors.mean() if form.scale and not best.form.scale else 0.0
         gain = least - errors
         if len(gain) > 1 and gain.sum() - luck > 2 * gain.std() * math.sqrt(len(gain)):
             best, least = other, errors

@@ -1,7 +1,7 @@
 """EM for the rating model. It is fast enough to compare forms of the model with, and SVI starts from it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -94,6 +94,8 @@ def fit_em(
         precision = raters.noise**-2
         centre = raters.centre + sums.off_centre / (sums.prior_weight + raters.spread**2)
         spread = ((sums.prior_squares + 0.3 * raters.spread) / (sums.n_items + 1)).sqrt().clamp(min=1e-3)
+        if form.unchecked:
+            spread = _assumed_spread(data, raters, predicted)
         new_bias, new_scale = raters.bias, raters.scale
         if form.scale:
             careful = (raters.scale > 0.5) * precision  # those who heed the item say what the scale is
@@ -128,6 +130,7 @@ def fit_em(
         shared=raters.spread.new_tensor(0.5),
     )
     anchor = Anchor(bias.weights if form.bias else even, scale.weights if form.scale else even, *doubts)
+    anchor = replace(anchor, spread=float(raters.spread)) if form.unchecked else anchor
     return RatingFit(
         form, raters, errors, anchor, bias.spread, scale.spread, raters.centre + predicted.mean(), losses
     )
@@ -225,7 +228,7 @@ class _Sums(NamedTuple):
             weight = weight * (TAIL + 1) / (TAIL + (away / raters.spread) ** 2) if robust else weight
             parts = (torch.ones_like(variance), integral.log_likelihood(), variance, weight, weight * away)
             by_item += torch.stack([part.sum() for part in (*parts, weight * away**2)])
-        return cls(*by_annotator.unbind(1), *by_item.tolist())
+        return cls._make([*by_annotator.unbind(1), *by_item.tolist()])
 
 
 def _weigh(raters: Raters, predicted: Tensor, batch: Batch, robust: bool) -> tuple:
@@ -242,8 +245,17 @@ def _first_guess(data: CrowdData, predicted: Tensor) -> Raters:
     enough = torch.bincount(labels.annotator, minlength=n_annotators) >= 3
     zero = predicted.new_zeros(())
     shared = zero + (0.0 if labels.gold is None else 0.1)
-    noise = (1.5 * away * enough).clamp(min=0.7)
+    noise = (1.5 * away * enough).clamp(min=0.7) if len(labels.item) > len(data) else zero * away + 0.3
     return Raters(zero * away, 1 + zero * away, noise, -predicted.mean(), zero + 0.7, zero, zero + 1, shared)
+
+
+def _assumed_spread(data: CrowdData, raters: Raters, predicted: Tensor) -> Tensor:
+    """The spread that leaves about a fifth of the unexplained variance to noise."""
+    labels = data.labels
+    assert labels.label is not None
+    expected = raters.scale[labels.annotator] * (raters.centre + predicted[labels.item])
+    error = labels.label - raters.bias[labels.annotator] - expected
+    return (0.8 * error.clamp(-4, 4).square().mean().sqrt()).clamp(min=1e-3)
 
 
 def _from_median(batch: Batch) -> Tensor:

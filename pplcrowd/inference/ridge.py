@@ -83,7 +83,7 @@ def _leave_one_out(
     basis: np.ndarray | sparse.csr_matrix, target: np.ndarray, weight: np.ndarray
 ) -> tuple[np.ndarray, linear_model.RidgeCV]:
     basis, weight = basis.astype(float), weight / weight.mean()
-    squares = basis.multiply(basis) if sparse.issparse(basis) else basis**2
+    squares = basis.multiply(basis) if isinstance(basis, sparse.csr_matrix) else basis**2
     size = squares.sum() / len(target) - np.square(np.asarray(basis.mean(0))).sum()
 
     def score(fitted: linear_model.RidgeCV, held_out: np.ndarray, *_: object, **__: object) -> float:

@@ -40,6 +40,8 @@ class Form:
     """No annotator's noise is lower."""
     bounded: bool = False
     """Whether that floor is the crowd's typical disagreement, and not just the rounding of the ratings."""
+    unchecked: bool = False
+    """No item has two annotators or gold, so noise cannot be told from the spread of the values."""
 
     @property
     def spread_to_sd(self) -> float:
@@ -58,6 +60,8 @@ class Anchor:
     scale_weights: Tensor
     shift_doubt: float
     gain_doubt: float
+    spread: float | None = None
+    """The spread, where it must be assumed."""
 
 
 class FixedValues(nn.Module):
@@ -85,6 +89,8 @@ class RatingModel(PyroModule):
     def __init__(self, predictor: nn.Module, form: Form, anchor: Anchor) -> None:
         super().__init__()
         self.predictor, self.form, self.anchor = predictor, form, anchor
+        # Made once, as making a Student-t copies a number to the device and waits for it.
+        self.people = dist.StudentT(torch.full_like(anchor.bias_weights, PEOPLE_TAIL))
 
     def forward(self, batch: Batch) -> Tensor | None:
         raters, predicted = self.raters(batch.gold is not None), self.predictor(batch)
@@ -103,10 +109,11 @@ class RatingModel(PyroModule):
 
         def positive(name: str) -> Tensor:
             median, width = LOG_NORMAL_PRIORS[name]
-            return pyro.sample(name, dist.LogNormal(zero + math.log(median), width))
+            return pyro.sample(name, dist.LogNormal(zero + math.log(median), zero + width))
 
         def pooled(name: str, weights: Tensor) -> Tensor:
-            prior = dist.StudentT(zero + PEOPLE_TAIL, zeros, positive(f"{name}_spread"))
+            stretch = dist.transforms.AffineTransform(zero, positive(f"{name}_spread"))
+            prior = dist.TransformedDistribution(self.people, stretch)
             own = pyro.sample(f"own_{name}", prior.to_event(1))
             return own - own @ weights
 
@@ -115,10 +122,12 @@ class RatingModel(PyroModule):
             bias=pooled("bias", anchor.bias_weights) if form.bias else zeros,
             scale=1 + (pooled("scale", anchor.scale_weights) if form.scale else zeros),
             noise=(pyro.sample("own_noise", noise_prior.to_event(1)).square() + form.floor**2).sqrt(),
-            centre=pyro.sample("centre", dist.Normal(zero, 1.0)),
-            spread=positive("spread"),
-            shift=pyro.sample("shift", dist.Normal(zero, anchor.shift_doubt)) if anchor.shift_doubt else zero,
-            gain=pyro.sample("gain", dist.LogNormal(zero, anchor.gain_doubt))
+            centre=pyro.sample("centre", dist.Normal(zero, zero + 1)),
+            spread=positive("spread") if anchor.spread is None else zero + anchor.spread,
+            shift=pyro.sample("shift", dist.Normal(zero, zero + anchor.shift_doubt))
+            if anchor.shift_doubt
+            else zero,
+            gain=pyro.sample("gain", dist.LogNormal(zero, zero + anchor.gain_doubt))
             if anchor.gain_doubt
             else zero + 1,
             shared=positive("shared") if has_gold else zero,

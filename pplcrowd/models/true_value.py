@@ -3,6 +3,7 @@
 Everything here is in standard units (see `RatingUnits`). With normal noise the integrand is normal, and
 Gauss-Hermite quadrature at its mode is exact. With slips it has a bump for each group of ratings that agree,
 so nodes are placed around the lowest, the middle and the highest rating, and for the case that all are slips.
+An item whose ratings fall into more than three such groups may lose the bumps in between.
 """
 
 import math
@@ -97,7 +98,7 @@ def integrate(
     cut = 3 * len(points)
     # log Π(right + slip) - log Π slip. Less the one way in which all are slips, it belongs to the three bumps,
     # which share out any overlap in proportion to their densities.
-    gain = batch.per_item(torch.nn.functional.softplus(odds[:, :cut])).clamp(min=1e-30)
+    gain = batch.per_item(torch.nn.functional.softplus(odds[:, :cut].clamp(min=-15))).clamp(min=1e-7)
     bumps = gain + (-(-gain).expm1()).log() - density[:, :3, :cut].logsumexp(1)
     log_mass = torch.cat([bumps, -density[:, 3, cut:]], 1) + log_weights.repeat(4)
     log_mass = log_mass + prior + gold + batch.per_item(slip)
@@ -166,11 +167,9 @@ def _bumps(terms: _Terms, batch: Batch) -> tuple[Tensor, Tensor]:
     implied = terms.value / torch.where(terms.slope.abs() < 0.3, 1.0, terms.slope)
     mode = torch.cat([quantiles(implied[:, 0], batch.item, len(batch), (0.0, 0.5, 1.0)), terms.mean], 1)
     may_be_right = torch.arange(4, device=mode.device) < 3
-    precision = torch.full_like(mode, math.inf)
     for _ in range(3):
         error = terms.value - terms.slope * mode.index_select(0, batch.item)
-        variance = 1 / terms.precision + terms.slope**2 / precision.index_select(0, batch.item)
-        sound = (_normal(error, 1 / variance) - _slip(error)).sigmoid() * may_be_right
+        sound = (_normal(error, terms.precision) - _slip(error)).clamp(-30, 30).sigmoid() * may_be_right
         weight = sound * terms.precision + (1 - sound) * 2 / (SLIP_WIDTH**2 + error**2)
         prior_weight = (TAIL + 1) / (TAIL * terms.spread**2 + (mode - terms.mean) ** 2)
         mode, precision = terms.pool(batch, weight, prior_weight)

@@ -13,16 +13,18 @@ from pplcrowd.data.annotations import Annotations
 from pplcrowd.data.batch import CrowdData
 from pplcrowd.data.rating_units import RatingUnits
 from pplcrowd.inference.guide import Draws
+from pplcrowd.inference.nuts import ChainDraws
 from pplcrowd.inference.ratings_em import RatingFit, beliefs, soundness
 from pplcrowd.inference.scope import Given, Values, isolated, seed_torch
 from pplcrowd.models.ratings import FixedValues, RatingModel
 from pplcrowd.models.true_value import N_NODES, Raters
-from pplcrowd.results.posterior import GROUP_VALUES, group
+from pplcrowd.results.posterior import GROUP_VALUES, group, storable
 from pplcrowd.results.result import Findings
 from pplcrowd.results.tables import coordinates, with_interval
 
-_WORK = 60_000_000  # ratings × nodes, over all the draws that the items are worked out for
+_WORK = 30_000_000  # ratings × nodes, over all the draws that the items are worked out for
 _PRIOR_DRAWS = 100
+_ENOUGH_DRAWS = 200  # for intervals
 
 
 def item_table(labels: Annotations, value: np.ndarray, sd: np.ndarray) -> pd.DataFrame:
@@ -104,6 +106,7 @@ class RatingSummary:
         labels, n_chains = self.labels, draws.n_chains
         draws = draws.thinned(_even(min(GROUP_VALUES // (3 * labels.n_annotators), len(draws)) // n_chains))
         few = draws.thinned(_even(_WORK // (N_NODES * labels.n_labels * n_chains)))
+        draws = few if len(few) >= _ENOUGH_DRAWS and n_chains == 1 else draws
         middle = self.fit.raters.to_true(self.believed.mean, self.believed.variance)[0]
         mean, squares = torch.zeros_like(middle), torch.zeros_like(middle)
         log_likelihoods, replicates = [], []
@@ -123,7 +126,7 @@ class RatingSummary:
             n_prior = min(_PRIOR_DRAWS, len(draws))
             prior = self._variables([self._raters({}) for _ in range(n_prior)])
         variables = self._variables(everyone)
-        groups = self._groups(variables, prior, log_likelihoods, replicates, n_chains, inference)
+        groups = self._groups(variables, prior, log_likelihoods, replicates, draws, few, inference)
         return replace(self._findings(middle + mean, squares - mean**2, variables), posterior=groups)
 
     def _raters(self, values: Values) -> Raters:
@@ -162,43 +165,45 @@ class RatingSummary:
         prior: dict[str, np.ndarray],
         log_likelihoods: list[np.ndarray],
         replicates: list[np.ndarray],
-        n_chains: int,
+        draws: Draws,
+        few: Draws,
         inference: str,
     ) -> dict[str, xr.Dataset]:
-        labels, coords = self.labels, coordinates(self.labels)
+        """`variables` are of `draws`; the log likelihoods and replicates, if any, of `few`."""
+        labels, batch, coords = self.labels, self.data.labels, coordinates(self.labels)
 
-        def drawn(
-            values: dict[str, np.ndarray], axis: str, chains: int = n_chains, **attrs: str
-        ) -> xr.Dataset:
+        def drawn(values: dict[str, np.ndarray], axis: str, of: Draws | None) -> xr.Dataset:
+            chains, named = (1, coords) if of is None else (of.n_chains, coords | {"draw": of.numbers()})
             shaped = {
                 name: (("chain", "draw", axis)[: array.ndim + 1], array.reshape(chains, -1, *array.shape[1:]))
                 for name, array in values.items()
             }
-            return group(shaped, coords, inference, **attrs)
+            return group(shaped, named, inference)
 
-        n_draws = len(variables["bias"])
-        groups = {"prior": drawn(prior, "annotator", 1)}
+        groups = {"posterior": drawn(variables, "annotator", draws), "prior": drawn(prior, "annotator", None)}
+        if isinstance(draws, ChainDraws):
+            stats = {name: (("chain", "draw"), values[:, draws.kept]) for name, values in draws.stats.items()}
+            divergences = int(draws.stats["diverging"].sum())
+            groups["sample_stats"] = group(stats, {"draw": draws.kept}, inference, divergences=divergences)
+        if len(replicates) < len(draws):
+            kept = f"{len(replicates)} draws" if replicates else "nothing"
+            note = f"To bound the ArviZ export's time and memory, log_likelihood and posterior_predictive hold {kept}."
+            groups["posterior"] = groups["posterior"].assign_attrs(note=note)
         if not replicates:
-            note = "The groups with a value for each item or rating were left out, as they are too large."
-            return {"posterior": drawn(variables, "annotator", note=note)} | groups
-        thinned = (
-            {}
-            if len(replicates) == n_draws
-            else {"note": f"Thinned to {len(replicates)} of {n_draws} draws."}
+            return groups
+        assert batch.label is not None
+        n_values = batch.per_item(torch.ones_like(batch.label)) + (
+            0 if batch.gold is None else batch.gold.isfinite()
         )
-        # A density is per unit of the rating.
-        weight = self.data.labels.per_item(torch.ones_like(self.data.labels.item, dtype=self.predicted.dtype))
-        if self.data.labels.gold is not None:
-            weight = weight + self.data.labels.gold.isfinite()
-        log_likelihood = np.stack(log_likelihoods) - weight.cpu().numpy() * math.log(self.units.unit)
-        return {
-            "posterior": drawn(variables, "annotator"),
-            **groups,
-            "posterior_predictive": drawn(
-                {"label": self.units.restore(np.stack(replicates))}, "given", **thinned
+        log_likelihood = np.stack(log_likelihoods) - n_values.cpu().numpy() * math.log(self.units.unit)
+        design = {f"{name}_index": (("given",), getattr(labels, name)) for name in ("item", "annotator")}
+        return groups | {
+            "posterior_predictive": drawn({"label": self.units.restore(np.stack(replicates))}, "given", few),
+            "log_likelihood": drawn({"labels": log_likelihood}, "item", few),
+            "observed_data": group({"label": (("given",), labels.label)}, {}, inference),
+            "constant_data": group(design, {}, inference).assign_coords(
+                {name: storable(ids) for name, ids in coords.items()}
             ),
-            "log_likelihood": drawn({"label": log_likelihood}, "item", **thinned),
-            "observed_data": group({"label": (("given",), labels.label)}, coords, inference),
         }
 
 

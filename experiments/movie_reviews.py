@@ -1,0 +1,131 @@
+"""Ratings: Table 2 of the slides of Rodrigues and Pereira (2018), and `auto` at its defaults.
+
+python -m experiments.movie_reviews --data DIR
+"""
+
+import argparse
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from experiments import datasets
+from experiments.records import Store, arguments, markdown, parse, publish, summary
+from pplcrowd import Aggregator, CrowdRegressor
+from pplcrowd.analysis import regression_scores
+from pplcrowd.data.preprocessing import Preprocessor
+
+# The slides' name, and the published MAE, RMSE (on a scale of 0 to 10) and R² (%).
+TABLE_2 = {
+    "ma-slda": ("MA-sLDAr", "", "", "35.6 ± 1.3"),
+    "mean": ("DL-MEAN", "1.215 ± 0.048", "1.498 ± 0.050", "31.5 ± 4.7"),
+    "em": ("DL-EM", "1.201 ± 0.046", "1.482 ± 0.048", "33.0 ± 4.5"),
+    "doctor-net": ("DL-DN", "1.270 ± 0.021", "1.549 ± 0.022", "26.8 ± 2.1"),
+    "weighted-doctor-net": ("DL-WDN", "1.261 ± 0.016", "1.541 ± 0.018", "27.6 ± 1.8"),
+    "crowd-layer-s": ("DL-CL (S)", "1.228 ± 0.041", "1.508 ± 0.044", "30.6 ± 4.1"),
+    "crowd-layer-sb": ("DL-CL (S+B)", "1.163 ± 0.031", "1.440 ± 0.033", "37.1 ± 2.4"),
+    "crowd-layer-b": ("DL-CL (B)", "1.130 ± 0.025", "1.411 ± 0.028", "39.3 ± 2.4"),
+    "gold": ("DL-TRUE", "1.050 ± 0.029", "1.330 ± 0.036", "46.0 ± 2.9"),
+    "auto": ("pplcrowd's `auto`", "", "", ""),
+}
+AGGREGATED = [(name, method) for name in datasets.RATINGS for method in ("mean", "em", "auto")]
+QUICK = {"epochs": 2, "draws": 4}
+
+
+@cache
+def _data(folder: Path | None, quick: bool, name: str) -> datasets.Dataset:
+    return datasets.get(argparse.Namespace(data=folder, quick=quick), name)
+
+
+@cache
+def _tfidf(folder: Path | None, quick: bool) -> tuple[Any, Any]:
+    """What a fit makes of the training and test texts, worked out once as it takes longer than the networks."""
+    data, preprocessor = _data(folder, quick, "movie_reviews"), Preprocessor()
+    return preprocessor.fit_transform(data.X_train).sparse, preprocessor.transform(data.X_test).sparse
+
+
+def _scores(prefix: str, table: pd.DataFrame, gold: pd.Series) -> dict[str, float]:
+    scores = regression_scores(table["label"], gold, table["sd"])
+    return {f"{prefix}_{name}": value for name, value in scores.items() if name != "n_items"}
+
+
+def with_texts(args: argparse.Namespace, method: str, seed: int) -> dict[str, Any]:
+    data = _data(args.data, args.quick, "movie_reviews")
+    assert data.labels is not None
+    model = CrowdRegressor(
+        "mean" if method == "gold" else method, random_state=seed, **(QUICK if args.quick else {})
+    )
+    if method in ("auto", "ma-slda"):
+        test = model.fit(data.X_train, data.labels).predict_table(data.X_test)
+        return _scores("test", test, data.gold_test) | _scores("train", model.items_, data.gold_train)
+    # The row "gold" is the upper bound, and the only one that learns from true ratings.
+    ratings = data.gold_train if method == "gold" else data.labels.to_wide().loc[data.gold_train.index]
+    X_train, X_test = _tfidf(args.data, args.quick)
+    test = model.fit(X_train, ratings.to_numpy()).predict_table(X_test)
+    return _scores("test", test.set_axis(data.gold_test.index), data.gold_test)
+
+
+def ratings_alone(args: argparse.Namespace, name: str, method: str, seed: int) -> dict[str, Any]:
+    data = _data(args.data, args.quick, name)
+    model = Aggregator(method, task="regression", random_state=seed, **(QUICK if args.quick else {}))
+    return _scores("train", model.fit(data.labels).items_, data.gold_train)
+
+
+def _column(runs: pd.DataFrame, rows: str | list[str], value: str, scale: float, digits: int) -> pd.Series:
+    return summary(runs.assign(all=""), rows, "all", value, scale, digits).iloc[:, 0]
+
+
+def table2(runs: pd.DataFrame) -> pd.DataFrame:
+    table = pd.DataFrame({"method": {method: row[0] for method, row in TABLE_2.items()}})
+    measures = (("MAE", "mae", 10, 3), ("RMSE", "rmse", 10, 3), ("R² (%)", "r2", 100, 1))
+    for place, (title, name, scale, digits) in enumerate(measures, start=1):
+        table[title] = _column(runs, "method", f"test_{name}", scale, digits)
+        table[f"{title}, published"] = [row[place] for row in TABLE_2.values()]
+    return table
+
+
+def defaults(texts: pd.DataFrame, alone: pd.DataFrame) -> pd.DataFrame:
+    """How close, and how often inside the 90% interval."""
+    texts = texts[texts["method"].isin(["mean", "auto"])]
+    tests = texts.filter(regex="^test_|^method$").rename(columns=lambda name: name.replace("test_", "train_"))
+    runs = pd.concat(
+        [
+            tests.assign(items="MovieReviews, test texts"),
+            texts[texts["method"] == "auto"].assign(items="MovieReviews, ratings and texts"),
+            alone.assign(
+                items=alone["set"].map({"movie_reviews": "MovieReviews", "emotion": "emotion"}) + ", ratings"
+            ),
+        ]
+    )
+    measures = {"MAE": ("mae", 1, 3), "R²": ("r2", 1, 3), "coverage (%)": ("coverage_90", 100, 1)}
+    return pd.DataFrame(
+        {
+            title: _column(runs, ["items", "method"], f"train_{name}", scale, digits)
+            for title, (name, scale, digits) in measures.items()
+        }
+    )
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    args = parse(arguments(__doc__), argv)
+    store, seeds = Store(args.out, "ratings"), range(1 if args.quick else 3)
+    texts = pd.DataFrame(
+        store.run(
+            {"set": "movie_reviews:texts", "method": method, "seed": seed}, with_texts, args, method, seed
+        )
+        for method in TABLE_2
+        for seed in seeds
+    )
+    alone = pd.DataFrame(
+        store.run({"set": name, "method": method, "seed": seed}, ratings_alone, args, name, method, seed)
+        for name, method in AGGREGATED
+        for seed in (seeds if method == "auto" else [0])  # the others draw no random numbers
+    )
+    publish(args, "reproduction-regression.md", "slides-table2", markdown(table2(texts), index=False))
+    publish(args, "regression.md", "ratings", markdown(defaults(texts, alone)))
+
+
+if __name__ == "__main__":
+    main()
