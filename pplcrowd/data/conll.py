@@ -199,6 +199,8 @@ def _annotators(table: Columns, model: Columns, last_only: bool) -> list[Any]:
             f"The columns of {table.source} cannot be matched to those of {model.source}. Name the annotators "
             "in each file, in a first line such as `token ann bob`."
         )
-    if table.header and len(set(table.header[1:])) < width - 1:
-        raise InputError(f"{table.source} names an annotator twice: {some(table.header[1:], 10)}.")
+    if table.header and len(set(table.header[1:]) - {""}) < width - 1:
+        raise InputError(
+            f"{table.source} names an annotator twice, or not at all: {some(table.header[1:], 10)}."
+        )
     return list(table.header[1:] if table.header else range(1, width))

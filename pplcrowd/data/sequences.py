@@ -62,6 +62,8 @@ class TaggedSentences:
             for who, row in (given if isinstance(given, Mapping) else {ONLY_ANNOTATOR: given}).items():
                 if row is None:
                     continue
+                if pd.isna(who) or who == "":
+                    raise InputError(f"An annotator of sentence {number} has no id.")
                 if not pd.api.types.is_list_like(row) or len(row) != len(sentences[number]):
                     raise InputError(
                         f"Sentence {number} has {count(len(sentences[number]), 'token')}, so annotator "
@@ -216,8 +218,6 @@ def assemble(
         )
 
     who, ids = encode_ids(plain_index(answer[1] for answer in answers), "annotator", lambda _: place(0, 0))
-    if who.min() < 0:
-        raise InputError(f"{place(answers[int(who.argmin())][0], 0)}: an annotator has no id.")
     item, label = np.array(list(chain.from_iterable(rows)), dtype=np.int64).T
     annotator = np.repeat(who, lengths_of(rows))
     order = np.lexsort((annotator, item))

@@ -178,7 +178,7 @@ class CrowdTagger(CrowdEstimator):
                 self._apply(part, lambda model, x: model.predictor.classify(x)[0]),
                 lengths_of(part),
             )
-            yield tag_chain(torch.from_numpy(scores), Layout(torch.from_numpy(lengths)), rules), lengths
+            yield tag_chain(torch.from_numpy(scores), Layout(lengths), rules), lengths
 
     def _save(self, path: Path, overwrite: bool, texts: Mapping[str, str]) -> None:
         result = self._fitted()

@@ -24,15 +24,17 @@ from pplcrowd.models.tagging import Committee, SequenceModel, layout_of, tag_cha
 
 CORRELATION = 0.2
 """Annotators err together, so n labels on a token count as n / (1 + CORRELATION (n - 1))."""
-EM_ROUNDS, M_STEPS = 9, 25
+EM_CORRELATION = 0.1
+"""The same in EM, where the discount compounds over the rounds and would empty a rare tag on small data."""
+EM_ROUNDS, M_STEPS = 4, 25
 POSTERIOR_STEPS = 150
 LEAST_GAIN = 0.01
 """The share of the held-out log-likelihood that a round of training must gain for another to follow."""
 _POSTERIOR_TOKENS = 4000  # in one step
 
 
-def discounted(data: CrowdData) -> CrowdData:
-    weight = 1 / (1 + CORRELATION * (data.counts[data.annotations.item] - 1))
+def discounted(data: CrowdData, correlation: float = CORRELATION) -> CrowdData:
+    weight = 1 / (1 + correlation * (data.counts[data.annotations.item] - 1))
     return data.replace(weight=to_device(weight, data.device))
 
 
@@ -40,7 +42,7 @@ def discounted(data: CrowdData) -> CrowdData:
 def label_evidence(model: SequenceModel, data: CrowdData, values: Values) -> Tensor:
     """(N, C) Σ_r log p(y_r | t) for one draw of the latents."""
     with Given(values):
-        return model.evidence(model.before_labels(data.labels)[1])
+        return torch.cat([model.evidence(model.before_labels(batch)[1]) for batch in in_order(data)])
 
 
 @torch.no_grad()
@@ -76,7 +78,7 @@ class MarkovEM(Elbo):
 
     def __init__(self, model: SequenceModel, guide: Guide, data: CrowdData, start: Tensor) -> None:
         super().__init__(model, guide)
-        self.data, self.cases, self.taken = discounted(data), Cases(data), 0
+        self.data, self.cases, self.taken = discounted(data, EM_CORRELATION), Cases(data), 0
         self.checked = to_device(data.counts > 1, data.device)
         if data.labels.gold is not None:
             self.checked = self.checked | (data.labels.gold >= 0)

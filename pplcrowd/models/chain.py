@@ -6,30 +6,37 @@ The tokens of all the sentences lie end to end, with no padding.
 """
 
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
+
+from pplcrowd.data.batch import to_device
 
 
 class Layout:
     """Where the sentences start and end, and an order that visits all first tokens, then all second ones."""
 
-    def __init__(self, lengths: Tensor):
-        self.lengths = lengths
-        self.sentence = torch.repeat_interleave(lengths)
-        self.last = lengths.cumsum(0) - 1
-        self.first = self.last - lengths + 1
-        token = torch.arange(len(self.sentence), device=lengths.device)
-        self.position = token - self.first[self.sentence]
-        self.mirror = self.last[self.sentence] - self.position
+    def __init__(self, lengths: np.ndarray, device: torch.device | str = "cpu"):
+        sentence = np.repeat(np.arange(len(lengths)), lengths)
+        last = np.cumsum(lengths) - 1
+        first = last - lengths + 1
+        position = np.arange(len(sentence)) - first[sentence]
         # Long sentences come first, so those that go on at each step are a prefix of the step before.
-        rank = lengths.argsort(descending=True, stable=True).argsort()
-        self.order = (self.position * len(lengths) + rank[self.sentence]).argsort()
-        self.restore = self.order.argsort()
-        self.widths: list[int] = torch.bincount(self.position).tolist()
+        order = np.lexsort((-lengths[sentence], position))
+        self.widths: list[int] = np.bincount(position).tolist()
+
+        put = partial(to_device, device=torch.device(device))
+        self.lengths, self.first, self.last = put(lengths), put(first), put(last)
+        self.sentence, self.position, self.mirror = (
+            put(sentence),
+            put(position),
+            put(last[sentence] - position),
+        )
+        self.order, self.restore = put(order), put(order.argsort())
 
     def steps(self) -> Iterator[tuple[slice, slice]]:
         """For each position but the first: its tokens' predecessors and its tokens, as slices of `order`."""
@@ -81,17 +88,6 @@ class Chain:
         path = reach.argmax(-1)
         for before, now in reversed(list(layout.steps())):
             path[before] = (reach[before] + transitions.T[path[now]]).argmax(-1)
-        return path[layout.restore]
-
-    @torch.no_grad()
-    def sample(self) -> Tensor:
-        """(tokens,): one path, drawn exactly."""
-        layout = self.layout
-        ahead = (self._unary + self._messages[1])[layout.order]
-        ahead -= torch.empty_like(ahead).exponential_().log()  # an argmax with Gumbel noise is a draw
-        path = ahead.argmax(-1)
-        for before, now in layout.steps():
-            path[now] = (ahead[now] + self.transitions[path[before]]).argmax(-1)
         return path[layout.restore]
 
     @cached_property

@@ -76,11 +76,13 @@ class PreviousTag(ConfusionMatrix):
 
     @pyro_method
     def _matrices(self, context: Context) -> tuple[Tensor, Tensor]:
-        """A log confusion matrix for each pair of annotator and previous tag that occurs, and each label's pair."""
+        """Log confusions by annotator and previous tag, or by label if those are fewer; and each label's own."""
         if context.previous is None:
             raise InputError("PreviousTag is for sequences, and these labels have no previous tags.")
         n_previous = len(self.written)
-        pairs, row = (context.annotator * n_previous + context.previous).unique(return_inverse=True)
+        own_pair = context.annotator * n_previous + context.previous
+        rows = torch.arange(min(len(own_pair), self.sizes.n_annotators * n_previous), device=own_pair.device)
+        pairs, row = (own_pair, rows) if len(rows) == len(own_pair) else (rows, own_pair)
         who, previous = pairs // n_previous, pairs % n_previous
         own = self.habit.index_select(0, who) + self.own_after.flatten(0, 1).index_select(0, pairs)
         crowd = (2 * self.shared + 0.5 * self.after).index_select(0, previous)

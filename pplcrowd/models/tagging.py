@@ -8,7 +8,7 @@ import torch
 from pyro.nn import pyro_method
 from torch import Tensor, nn
 
-from pplcrowd.data.batch import Batch, to_device
+from pplcrowd.data.batch import Batch
 from pplcrowd.data.spans import allowed_steps
 from pplcrowd.errors import InputError
 from pplcrowd.models.annotator import AnnotatorModel
@@ -25,7 +25,7 @@ def step_rules(tags: Sequence[str]) -> Tensor:
 def layout_of(batch: Batch) -> Layout:
     if batch.lengths is None:
         raise InputError("These items are not sequences. Give CrowdData the sentences' lengths.")
-    return Layout(to_device(batch.lengths, batch.index.device))
+    return Layout(batch.lengths, batch.index.device)
 
 
 def tag_chain(scores: Tensor, layout: Layout, rules: Tensor, predictor: Any = None) -> Chain:

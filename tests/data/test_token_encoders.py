@@ -6,7 +6,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+import pplcrowd
+from pplcrowd.data.simulate_tags import simulate_tags
 from pplcrowd.data.token_encoders import TokenEncoder, _windows
+from pplcrowd.data.token_features import N_IDS
 from pplcrowd.errors import InputError
 
 
@@ -70,3 +73,15 @@ def test_windows_fit_and_keep_every_token_once(sizes):
 def test_a_folder_with_no_model_is_named(tmp_path):
     with pytest.raises(InputError, match=f"{tmp_path.name}. cannot be loaded"):
         TokenEncoder(tmp_path)
+
+
+@pytest.mark.parametrize("network", [None, torch.nn.Linear(16, 4)])
+def test_a_run_remembers_its_encoder(tiny_bert, tmp_path, network):
+    crowd, _ = simulate_tags(12)
+    tagger = pplcrowd.CrowdTagger("em", encoder=tiny_bert, network=network, epochs=2, random_state=0).fit(
+        crowd
+    )
+    tagger.save(tmp_path / "run")
+    again = pplcrowd.load(tmp_path / "run", network=network)
+    np.testing.assert_array_equal(again.predict_proba(crowd)[0], tagger.predict_proba(crowd)[0])
+    assert again._preprocessor.transform(crowd).shape == (N_IDS + 16,)

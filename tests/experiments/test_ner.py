@@ -1,0 +1,13 @@
+from experiments import ner
+from experiments.records import Store
+
+
+def test_the_quick_mode_fills_the_table_and_does_not_repeat_itself(tmp_path, capsys):
+    arguments = ["--quick", "--out", str(tmp_path), "--rows", "auto", "crowd-layer", ner.ON_GOLD]
+    ner.main(arguments)
+    first = Store(tmp_path, "ner").records()
+    assert [record["method"] for record in first] == arguments[-3:]
+    assert first[0]["train_f1"] > 0.7
+    assert "| crowd-layer | DL-CL (MW) |" in capsys.readouterr().out
+    ner.main(arguments)
+    assert Store(tmp_path, "ner").records() == first
