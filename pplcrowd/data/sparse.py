@@ -1,4 +1,4 @@
-"""Sums of picked rows, and sparse features that pass for dense ones."""
+"""Sums and products of picked rows, and sparse features that pass for dense ones."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from scipy.sparse import csr_array, csr_matrix
 from torch import Tensor
-from torch.nn.functional import embedding_bag
+from torch.nn.functional import embedding_bag, grouped_mm
 from torch.utils._pytree import tree_map_only
 
 _WORTH_SCIPY = 30_000  # numbers summed; below this, setting up a sparse matrix costs more than it saves
@@ -30,15 +30,54 @@ def sum_rows(
     return values.new_zeros((n_rows, *values.shape[1:])).index_add(0, into, values)
 
 
+def own_products(weight: Tensor, owner: np.ndarray, table: Tensor, picks: Tensor) -> Tensor:
+    """(L, O) `weight[owner[l]] @ table[picks[l]]` for `weight` (R, O, H), with no copy of it for each l.
+
+    A CPU takes one product for each owner. Elsewhere, or with very many owners, there is one batched product
+    over chunks of about the mean group's size, so that padding at most triples the work however uneven they are.
+    """
+    order, counts = np.argsort(owner, kind="stable"), np.bincount(owner, minlength=len(weight))
+    place = np.empty(len(owner), dtype=np.int64)
+    aligned = weight.shape[1] % 4 == 0 and weight.shape[2] % 4 == 0  # grouped_mm wants rows of 16 bytes
+    if _is_plain(weight) and weight.dtype == torch.float32 and aligned and len(owner) >= 4 * len(weight):
+        place[order] = np.arange(len(owner))
+        grouped = table.index_select(0, picks.index_select(0, torch.from_numpy(order)))
+        ends = torch.from_numpy(counts.cumsum(dtype=np.int32))
+        product = grouped_mm(grouped, weight.contiguous().transpose(1, 2), offs=ends)
+        return product.index_select(0, torch.from_numpy(place))
+    width = -(-len(owner) // np.count_nonzero(counts))
+    if width >= 8:  # products whose width is a multiple of 16 vectorise twice as well
+        width = 16 * ((width + 8) // 16)
+    chunks = -(-counts // width)
+    padding = (np.cumsum(chunks) - chunks) * width - (np.cumsum(counts) - counts)
+    place[order] = np.repeat(padding, counts) + np.arange(len(owner))
+    slots, owners = (_put(each, table.device) for each in (place, np.repeat(np.arange(len(weight)), chunks)))
+    rows = slots.new_zeros(len(owners) * width).index_copy_(0, slots, picks)
+    padded = table.index_select(0, rows).view(len(owners), width, -1)
+    product = torch.bmm(weight.index_select(0, owners), padded.transpose(1, 2))
+    return product.transpose(1, 2).flatten(0, 1).index_select(0, slots)
+
+
+def _put(array: np.ndarray, device: torch.device) -> Tensor:
+    return torch.from_numpy(array).to(device, non_blocking=True)
+
+
+def _is_plain(values: Tensor) -> bool:
+    """Whether they are ordinary floats on a CPU, and not under `vmap` or a trace."""
+    return (
+        values.is_cpu
+        and values.dtype in (torch.float32, torch.float64)
+        and not torch.jit.is_tracing()
+        and not torch._C._are_functorch_transforms_active()
+    )
+
+
 def _suits_scipy(table: Tensor, into: Tensor) -> bool:
     """On a CPU, torch adds short rows one number at a time, four times slower than a sparse product."""
     return (
         table.dim() == 2
-        and not torch.jit.is_tracing()
+        and _is_plain(table)
         and len(into) * table.shape[1] >= _WORTH_SCIPY
-        and table.is_cpu
-        and table.dtype in (torch.float32, torch.float64)
-        and not torch._C._are_functorch_transforms_active()
         and bool((np.diff(into.numpy()) >= 0).all())
     )
 
@@ -70,7 +109,7 @@ class SparseRows(Tensor):
 
     def densified(self) -> Tensor:
         if self._dense is None:
-            self._dense = self._put(self.matrix.toarray())
+            self._dense = _put(self.matrix.toarray(), self.device)
         return self._dense
 
     def times(self, weight: Tensor) -> Tensor:
@@ -78,13 +117,10 @@ class SparseRows(Tensor):
         if self.is_cpu and weight.dtype == self.dtype:
             return _Product.apply(self.matrix, weight)
         columns, starts = (
-            self._put(a.astype(np.int64)) for a in (self.matrix.indices, self.matrix.indptr[:-1])
+            _put(a.astype(np.int64), self.device) for a in (self.matrix.indices, self.matrix.indptr[:-1])
         )
-        values = self._put(self.matrix.data).to(weight.dtype)
+        values = _put(self.matrix.data, self.device).to(weight.dtype)
         return embedding_bag(columns, weight, starts, mode="sum", per_sample_weights=values)
-
-    def _put(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(self.device, non_blocking=True)
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

@@ -25,6 +25,7 @@ from pplcrowd.estimators.inputs import with_content, with_gold_labels
 from pplcrowd.estimators.methods import check_call, find_method
 from pplcrowd.estimators.problem import Parts, Problem
 from pplcrowd.estimators.settings import Settings, from_json
+from pplcrowd.estimators.warm_start import FeatureState, start_from_run
 from pplcrowd.inference.distributed import World
 from pplcrowd.inference.loop import Record, Trainer
 from pplcrowd.inference.scope import Values, isolated, resolve_device, seed_torch
@@ -80,9 +81,7 @@ class CrowdEstimator(BaseEstimator):
             )
             problem.notes = notes
             if earlier is not None:
-                problem.earlier = earlier.result_
-                if np.array_equal(earlier.result_.annotations.classes, data.annotations.classes):  # type: ignore[arg-type]
-                    problem.earlier_model = earlier.model_
+                start_from_run(problem, *earlier, _state(preprocessor))
             with training(problem, keep_checkpoints):
                 fitted = method.fit(problem)
         warn_about_crowd(problem, fitted.findings)
@@ -124,23 +123,25 @@ class CrowdEstimator(BaseEstimator):
         notes += [*left_out, *preprocessor.notes]
         return CrowdData(with_content(labels, X), source, gold_vector, device=settings.device), preprocessor
 
-    def _earlier(self, start_from: Any) -> "CrowdEstimator | None":
+    def _earlier(self, start_from: Any) -> tuple[Result, nn.Module | None, FeatureState] | None:
+        """The result, the model and the state of the preprocessor of the fit to start from."""
         if start_from is None:
             return None
         if isinstance(start_from, str | Path):
             result, stored = load_run(Path(start_from))
-            start_from = object.__new__(CrowdEstimator)
-            start_from.result_, start_from.model_ = result, None
+            model, state = None, _stored_state(stored)
             if not any(isinstance(result.settings[name], dict) for name in ("method", "network")):
                 settings = Settings.of(from_json(result.settings) | {"device": torch.device("cpu")})
-                start_from.model_ = _rebuild(result, stored, settings)
-        if not isinstance(start_from, CrowdEstimator):
+                model = _rebuild(result, stored, settings)
+        elif isinstance(start_from, CrowdEstimator):
+            result, model, state = start_from._fitted(), start_from.model_, _state(start_from._preprocessor)
+        else:
             raise InputError(
                 f"start_from takes a fitted estimator or a run folder, not {type(start_from).__name__}."
             )
-        if start_from._fitted().task != self._task:
-            raise InputError(f"The run to start from is a {start_from.result_.task} run, not {self._task}.")
-        return start_from
+        if result.task != self._task:
+            raise InputError(f"The run to start from is a {result.task} run, not {self._task}.")
+        return result, model, state
 
     def _watcher(
         self, callback: Callback, labels: Annotations, preprocessor: Any, settings: Settings
@@ -256,8 +257,7 @@ class CrowdEstimator(BaseEstimator):
 
     def _restore(self, result: Result, stored: Stored) -> Self:
         settings, preprocessor = self._settings(), None
-        if stored.meta["preprocessing"] is not None:
-            state = (stored.meta["preprocessing"], under("preprocessing/", stored.arrays))
+        if (state := _stored_state(stored)) is not None:
             preprocessor = self._restore_preprocessor(*state, settings)
         self.result_ = result
         self._adopt(_rebuild(result, stored, settings), result.annotations, preprocessor, settings.device)
@@ -273,6 +273,15 @@ class CrowdEstimator(BaseEstimator):
 
     def __sklearn_is_fitted__(self) -> bool:
         return "result_" in vars(self)
+
+
+def _state(preprocessor: Any) -> FeatureState:
+    return None if preprocessor is None else preprocessor.get_state()
+
+
+def _stored_state(stored: Stored) -> FeatureState:
+    meta = stored.meta["preprocessing"]
+    return None if meta is None else (meta, under("preprocessing/", stored.arrays))
 
 
 def _rebuild(result: Result, stored: Stored, settings: Settings) -> nn.Module | None:

@@ -103,7 +103,6 @@ class World:
         return wrapper(
             _Whole(objective, trained),
             process_group=_host_group() if trained[0].is_cpu else None,
-            find_unused_parameters=True,
             **{"forward_sync_buffers" if renamed else "broadcast_buffers": False},  # type: ignore[arg-type]
         )
 
@@ -126,7 +125,21 @@ class _Whole(nn.Module):
         self.objective, self.trained = objective, nn.ParameterList(trained)
 
     def forward(self, batch: Batch) -> Tensor:
-        return self.objective(batch)
+        # DDP waits for a gradient for every parameter. Its own search for unused ones reads from the device.
+        loss = self.objective(batch)
+        used = _leaves(loss)
+        return sum((0 * parameter.sum() for parameter in self.trained if id(parameter) not in used), loss)
+
+
+def _leaves(loss: Tensor) -> set[int]:
+    """The ids of the tensors that `loss.backward()` would give a gradient."""
+    nodes: set[Any] = set()
+    waiting = [loss.grad_fn]
+    while waiting:
+        if (node := waiting.pop()) is not None and node not in nodes:
+            nodes.add(node)
+            waiting += [earlier for earlier, _ in node.next_functions]
+    return {id(node.variable) for node in nodes if hasattr(node, "variable")}
 
 
 def _host_group() -> Any:

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 from inspect import isfunction
 from typing import Any, ClassVar
 
-import numpy as np
 import torch
 from pyro.nn import PyroModule, pyro_method
 from torch import Tensor, nn
 
-from pplcrowd.data.batch import Batch, Sizes, to_device
+from pplcrowd.data.batch import Batch, Sizes
+from pplcrowd.data.sparse import own_products
 
 
 @dataclass(frozen=True)
@@ -61,25 +61,8 @@ class Context:
         return values.index_select(0, self.batch.item)
 
     def linear(self, weight: Tensor) -> Tensor:
-        """Each label's annotator's own linear map of h(x): weight (R, O, H) -> (L, O).
-
-        Labels are grouped by annotator for one batched product, in chunks of about the mean group
-        size, so that padding at most triples the work even when one annotator gave most of the labels.
-        """
-        who, hidden = self.batch.host_annotator, self.item_features
-        order = np.argsort(who, kind="stable")
-        present, first, counts = np.unique(who[order], return_index=True, return_counts=True)
-        width = -(-len(who) // len(present))
-        if width >= 8:  # products whose width is a multiple of 16 vectorise twice as well
-            width = 16 * ((width + 8) // 16)
-        chunks = -(-counts // width)
-        slot = np.empty(len(who), dtype=np.int64)
-        slot[order] = np.repeat((np.cumsum(chunks) - chunks) * width - first, counts) + np.arange(len(who))
-        slots, owners = to_device(slot, hidden.device), to_device(np.repeat(present, chunks), hidden.device)
-        rows = slots.new_zeros(len(owners) * width).index_copy_(0, slots, self.batch.item)
-        padded = hidden.index_select(0, rows).view(len(owners), width, -1)
-        product = torch.bmm(weight.index_select(0, owners), padded.transpose(1, 2))
-        return product.transpose(1, 2).flatten(0, 1).index_select(0, slots)
+        """Each label's annotator's own linear map of h(x): weight (R, O, H) -> (L, O)."""
+        return own_products(weight, self.batch.host_annotator, self.item_features, self.batch.item)
 
 
 class AnnotatorModel(PyroModule):
@@ -99,10 +82,10 @@ class AnnotatorModel(PyroModule):
 
     def __init_subclass__(cls) -> None:
         # Read outside a `pyro_method`, a PyroSample is silently drawn from its prior, whatever it is
-        # conditioned on. So every log_* method is made one, and a model's author need not know.
+        # conditioned on. So log_* and evidence are made such, and a model's author need not know.
         super().__init_subclass__()
         for name, member in list(vars(cls).items()):
-            if name.startswith("log_") and isfunction(member):
+            if name.startswith(("log_", "evidence")) and isfunction(member):
                 setattr(cls, name, pyro_method(member))
 
     def build(self, sizes: Sizes) -> None:

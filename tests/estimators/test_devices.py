@@ -1,0 +1,121 @@
+"""Every method stays on its device, and its training steps never wait for it."""
+
+import numpy as np
+import pytest
+import torch
+
+import pplcrowd
+from experiments.datasets import generated
+from pplcrowd.inference import loop, precision
+from tests.every_method import CASES, abridge, fit, make, numbers
+from tests.pretend_gpu import DEVICE, PretendGPU
+
+pytestmark = pytest.mark.filterwarnings("ignore::pplcrowd.errors.CrowdWarning")
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    """The pretend device. Its `in_steps` are the syncs that fell inside a training step."""
+    mode, step = PretendGPU(), loop._Run._step
+    mode.in_steps = []
+
+    def watched(*arguments):
+        before = len(mode.syncs)
+        loss = step(*arguments)
+        mode.in_steps += mode.syncs[before:]
+        return loss
+
+    class Generator(torch.Generator):
+        def __new__(cls, device="cpu"):
+            return super().__new__(cls)
+
+    monkeypatch.setattr(loop._Run, "_step", watched)
+    monkeypatch.setattr(torch, "Generator", Generator)
+    return mode
+
+
+def test_the_pretend_device_refuses_mix_ups_and_notes_syncs():
+    with PretendGPU() as gpu:
+        there = torch.ones(3, device=DEVICE) * torch.tensor(2.0) + torch.ones(3).to(DEVICE, non_blocking=True)
+        assert there.device == DEVICE and not gpu.syncs
+        for mistake in (lambda: there + torch.ones(3), lambda: torch.ones(3)[there.long() - 3], there.numpy):
+            with pytest.raises((RuntimeError, TypeError), match="device"):
+                mistake()
+        assert (float(there[0]), len(there[there > 0]), there.cpu().device.type) == (3, 3, "cpu")
+        assert len(gpu.syncs) == 3
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_no_mix_up_and_no_sync_in_a_step(case, gpu, monkeypatch):
+    abridge(monkeypatch)
+    estimator, arguments = make(case, device=DEVICE, epochs=2, batch_size=32)
+    with gpu:
+        estimator.fit(*arguments)
+        if case.endswith("features"):
+            estimator.predict(arguments[0])
+    assert gpu.syncs, "nothing was ever on the device"
+    assert not set(gpu.in_steps)
+
+
+@pytest.mark.parametrize(("method", "kind"), [("lfcx", "texts"), ("dawid-skene", "pixels")])
+def test_gold_and_streamed_features_reach_the_device_and_the_run_loads_on_a_cpu(method, kind, gpu, tmp_path):
+    data = generated(kind, n_items=32)
+    estimator = pplcrowd.CrowdClassifier(method, epochs=6 if kind == "texts" else 2, device=DEVICE)
+    with gpu:
+        estimator.fit(data.X_train, data.labels, data.gold_train[:4])
+        there = estimator.predict_proba(data.X_test)
+        estimator.save(tmp_path / "run")
+    assert not set(gpu.in_steps)
+    np.testing.assert_allclose(
+        pplcrowd.load(tmp_path / "run", device="cpu").predict_proba(data.X_test), there, 1e-5
+    )
+
+
+@pytest.mark.parametrize("case", ["lfcx/features", "dawid-skene/labels"])
+def test_losses_are_read_many_steps_at_a_time(case, gpu):
+    counts = []
+    for n_epochs in (4, 24):
+        with gpu:
+            fit(f"classification/{case}", device=DEVICE, epochs=n_epochs, batch_size=64)
+        counts.append(len(gpu.syncs) - sum(counts))
+    assert counts[1] - counts[0] <= 20 / 5
+
+
+@pytest.mark.parametrize("half", [torch.bfloat16, torch.float16])
+def test_mixed_precision_runs_the_network_alone_in_16_bits_and_learns_the_same(half, monkeypatch):
+    monkeypatch.setattr(loop, "half_dtype", lambda device: half)
+    seen, network = set(), torch.nn.Sequential(torch.nn.Linear(30, 8), torch.nn.Tanh())
+    network[1].register_forward_hook(lambda module, inputs, output: seen.add((module.training, output.dtype)))
+    case = "classification/lfcx/features"
+    mixed = numbers(fit(case, network=network, hidden=None, mixed_precision=True))
+    assert seen == {(True, half), (False, torch.float32)}
+    assert not torch.is_autocast_enabled("cpu")
+    assert 0 < np.abs(mixed - numbers(fit(case, network=network, hidden=None))).max() < 0.02
+
+
+def test_an_overflow_halves_the_loss_scale_and_moves_nothing():
+    weight, scale = torch.nn.Parameter(torch.ones(2)), precision.LossScale(torch.device("cpu"))
+    scale.backward((100 * weight.half()).float().sum(), [weight])
+    assert weight.grad.tolist() == [0, 0] and scale.scale == 2**11
+    scale.backward((weight.half() * 1e-4 * 1e-4).float().sum(), [weight])  # would underflow unscaled
+    np.testing.assert_allclose(weight.grad, 1e-8, rtol=0.01)
+
+
+@needs_cuda
+@pytest.mark.parametrize("case", CASES)
+def test_cuda_steps_do_not_sync_and_the_run_loads_on_a_cpu(case, monkeypatch, tmp_path):
+    abridge(monkeypatch)
+    step = loop._Run._step
+
+    def strict(*arguments):
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            return step(*arguments)
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+
+    monkeypatch.setattr(loop._Run, "_step", strict)
+    estimator = fit(case, device="cuda", mixed_precision=True)
+    estimator.save(tmp_path / "run")
+    np.testing.assert_allclose(numbers(pplcrowd.load(tmp_path / "run", device="cpu")), numbers(estimator))

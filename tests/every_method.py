@@ -1,0 +1,79 @@
+"""A tiny fit of each method, for properties that all of them must have."""
+
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pandas as pd
+
+from experiments.datasets import generated
+from pplcrowd.estimators.loading import estimator_class
+from pplcrowd.estimators.methods import METHODS
+from pplcrowd.inference.guide import GuideDraws
+from pplcrowd.inference.loop import Trainer
+
+CASES = [
+    f"{task}/{name}/{inputs}"
+    for task, methods in METHODS.items()
+    for name, method in methods.items()
+    for inputs, kinds in (("features", method.with_features), ("labels", method.without_features))
+    if kinds
+]
+
+
+def abridge(monkeypatch):
+    """Cut short the stages and the draws whose number no setting decides."""
+    run, start = Trainer.run, GuideDraws.__init__
+
+    def run_briefly(trainer, objective, data, stage):
+        run(trainer, objective, data, replace(stage, epochs=min(stage.epochs, 2)))
+
+    monkeypatch.setattr(Trainer, "run", run_briefly)
+    monkeypatch.setattr(
+        GuideDraws, "__init__", lambda self, guide, n, seed: start(self, guide, min(n, 2), seed)
+    )
+
+
+@cache
+def _inputs(task):
+    if task == "tagging":
+        rng = np.random.default_rng(0)
+        words = [list(rng.choice(["Ann", "saw", "Rome", "now"], rng.integers(2, 6))) for _ in range(15)]
+        tags = {"Ann": "B-PER", "Rome": "B-LOC"}
+        given = [
+            {who: [tags.get(word, "O") if rng.random() < 0.8 else "O" for word in sentence] for who in "abc"}
+            for sentence in words
+        ]
+        return words, given
+    data = generated("counts", n_items=60)
+    if task == "classification":
+        return data.X_train, data.labels
+    return data.X_train, generated("ratings", n_items=60).labels
+
+
+def make(case, **settings):
+    """The estimator, and the arguments of its `fit`."""
+    task, name, inputs = case.split("/")
+    estimator = estimator_class(task, inputs == "features")()
+    settings = {"task": task, "epochs": 4, "batch_size": 16, "hidden": 8, "random_state": 0} | settings
+    if inputs == "labels" and task != "tagging":
+        del settings["batch_size"]
+    settings = {"device": "cpu"} | settings
+    estimator.set_params(
+        method=name, **{key: settings[key] for key in settings.keys() & estimator.get_params()}
+    )
+    X, y = _inputs(task)
+    return estimator, (X, y) if inputs == "features" or task == "tagging" else (y,)
+
+
+def fit(case, **settings):
+    estimator, arguments = make(case, **settings)
+    return estimator.fit(*arguments)
+
+
+def numbers(estimator):
+    """All that a fit found, as one vector."""
+    tables = [estimator.items_, estimator.annotators_, estimator.history_]
+    parts = [pd.DataFrame(table).select_dtypes("number").fillna(0).to_numpy(float) for table in tables]
+    weights = [] if estimator.model_ is None else estimator.model_.state_dict().values()
+    return np.concatenate([part.ravel() for part in (*parts, *(w.cpu().double().numpy() for w in weights))])
