@@ -72,6 +72,7 @@ def over_draws(
         if not (together and len(run) > 1):
             outputs = tuple(map(_stack, zip(*map(function, run), strict=True)))
         yield values, outputs
+        del run, values, outputs
 
 
 def _stack(tensors: Sequence[Tensor]) -> Tensor:
@@ -80,22 +81,33 @@ def _stack(tensors: Sequence[Tensor]) -> Tensor:
 
 def log_joints(model: CrowdModel, data: CrowdData, values: Values) -> Tensor:
     """(N, C) log p(t, labels | x) under the joint likelihood, for one draw of the latents."""
-    parts = []
     with isolated(data.device), torch.no_grad():
-        for batch in evaluation_batches(data, label_cost(model, data)):
-            with Given(values, batch.index):
-                parts.append(model.log_joint(*model.before_labels(batch)))
-    return torch.cat(parts)
+        return torch.cat(list(_log_joints(model, data, values)))
+
+
+def _log_joints(model: CrowdModel, data: CrowdData, values: Values) -> Iterator[Tensor]:
+    for batch in evaluation_batches(data, label_cost(model, data)):
+        with Given(values, batch.index):
+            log_joint = model.log_joint(*model.before_labels(batch))
+        yield log_joint
 
 
 def true_label_posterior(model: CrowdModel, data: CrowdData, draws: Iterable[Values]) -> Tensor:
     """(N, C) p(t | x, labels), averaged over draws of the latents."""
-    total = torch.zeros(data.sizes.n_items, data.sizes.n_classes, device=data.device)
-    cost = data.annotations.n_labels * label_cost(model, data) + data.sizes.n_annotators * total.shape[1] ** 2
-    with fixed_classifier(model, data) as labels:
-        for _, (joints,) in over_draws(lambda values: (log_joints(model, labels, values),), draws, cost):
-            total += joints.softmax(-1).sum(0)
-    return total / total.sum(1, keepdim=True)
+    sizes = data.sizes
+    total = torch.zeros(sizes.n_items, sizes.n_classes, device=data.device)
+    cost = data.annotations.n_labels * label_cost(model, data) + sizes.n_annotators * sizes.n_classes**2
+    with isolated(data.device), torch.no_grad(), fixed_classifier(model, data) as labels:
+        if cost <= _STACKED_CELLS:
+            for _, (joints,) in over_draws(lambda values: (log_joints(model, labels, values),), draws, cost):
+                total += joints.softmax(-1).sum(0)
+        else:  # batch by batch, so that there is never a second (N, C) tensor
+            for values in draws:
+                done = 0
+                for part in _log_joints(model, labels, values):
+                    total[done : done + len(part)] += part.softmax(-1)
+                    done += len(part)
+    return total.div_(total.sum(1, keepdim=True))
 
 
 class Reliability:

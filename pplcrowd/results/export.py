@@ -78,14 +78,16 @@ class Export:
         kept = at_most(draws, room) if with_confusion else draws
         names = self._latents_within(GROUP_VALUES // 2 // len(kept))
         keep = torch.from_numpy(np.tile(np.isin(draws.numbers(), kept.numbers()), draws.n_chains))
-        total, accuracy, parts, done = torch.zeros((), device=self.data.device), [], [], 0
+        total = self.reliability.prevalence.new_zeros(sizes.n_annotators, sizes.n_classes, sizes.n_classes)
+        accuracy, parts, done = [], [], 0
         for values, (confusion, right) in over_draws(self.reliability, draws, self.cost):
-            total = total + confusion.sum(0)
+            total += confusion[0] if len(confusion) == 1 else confusion.sum(0)
             accuracy.append(right)
             found = {"accuracy": right, **({"confusion": confusion} if with_confusion else {})}
             rows, done = keep[done : done + len(right)], done + len(right)
             found |= {latent: values[latent] for latent in names}
             parts.append({key: value.cpu()[rows] for key, value in found.items()})
+            del values, confusion, found  # or two draws of a large crowd would be held at once
         dims = {"accuracy": ("annotator",), "confusion": _MATRIX} | {n: self.latents[n][1] for n in names}
         shown = self._short_names(dims)
         variables = {
@@ -97,7 +99,7 @@ class Export:
             left_out = ["confusion"] * (not with_confusion) + [n for n in self.latents if n not in names]
             if left_out:
                 self.notes.append(f"posterior has no {', '.join(n.split('.')[-1] for n in left_out)}")
-        return Annotators(total / len(draws), torch.cat(accuracy), self._group(variables, kept))
+        return Annotators(total.div_(len(draws)), torch.cat(accuracy), self._group(variables, kept))
 
     def groups(self, draws: Draws, posterior: xr.Dataset) -> dict[str, xr.Dataset]:
         """Every group there is room for, given the one that `annotators` made."""
