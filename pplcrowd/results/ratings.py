@@ -97,10 +97,12 @@ class RatingSummary:
         self.believed = beliefs(self.data, fit.raters, predicted, fit.form.robust)
 
     def point(self) -> Findings:
-        raters, errors = self.fit.raters, self.fit.errors
-        mean, variance = raters.to_true(self.believed.mean, self.believed.variance)
-        variance = variance + errors.shift**2 + (errors.gain * self.believed.mean) ** 2
-        return self._findings(mean, variance, self._variables([raters]))
+        mean, variance = self.fit.raters.to_true(self.believed.mean, self.believed.variance)
+        return self._findings(mean, variance + self._common_doubt(), self._variables([self.fit.raters]))
+
+    def _common_doubt(self) -> Tensor:
+        """(N,) the variance that comes from not knowing the whole crowd's shift and gain."""
+        return self.fit.errors.shift**2 + (self.fit.errors.gain * self.believed.mean) ** 2
 
     def posterior(self, draws: Draws, inference: str, seed: int) -> Findings:
         labels, n_chains = self.labels, draws.n_chains
@@ -115,7 +117,12 @@ class RatingSummary:
             everyone = [self._raters(values) for values in draws]
             for raters in everyone if len(few) == len(draws) else map(self._raters, few):
                 believed = beliefs(self.data, raters, self.predicted, self.form.robust)
-                value, variance = raters.to_true(believed.mean, believed.variance)
+                if (
+                    self.data.labels.gold is None
+                ):  # shift and gain keep their priors, whose part is known exactly
+                    value, variance = believed.mean, believed.variance + self._common_doubt()
+                else:
+                    value, variance = raters.to_true(believed.mean, believed.variance)
                 mean += (value - middle) / len(few)
                 squares += ((value - middle) ** 2 + variance) / len(few)
                 if 2 * n_chains * labels.n_labels <= GROUP_VALUES:
