@@ -56,6 +56,8 @@ def find_method(task: str, method: Any) -> Method:
         raise InputError(f"The task must be classification, regression or tagging, not {task!r}.")
     if isinstance(method, AnnotatorModel) and task == "classification":
         return Likelihood(method).method(type(method).__name__, "your own annotator model", default="svi")
+    if isinstance(method, AnnotatorModel) and task == "tagging":
+        return tagging_methods.own_model(method)
     if isinstance(method, type) and issubclass(method, AnnotatorModel):
         raise InputError(f"method takes an annotator model, not its class: write {method.__name__}().")
     if isinstance(method, str) and method in METHODS[task]:

@@ -86,6 +86,8 @@ class Problem:
     earlier: Result | None = None
     """The run to start from, if any."""
     earlier_model: nn.Module | None = None
+    warm: bool = False
+    """Whether `build` gave the network the earlier run's weights, so that it needs less training."""
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
@@ -97,6 +99,7 @@ class Problem:
         old, new = (getattr(each, "predictor", None) for each in (self.earlier_model, model))
         if old is not None and new is not None and _shapes(old) == _shapes(new):
             new.load_state_dict(old.state_dict())
+            self.warm = True
         return model.to(self.data.device)
 
     def schedule(self, network: bool = True, **defaults: Any) -> Schedule:
@@ -106,7 +109,7 @@ class Problem:
             schedule = Schedule.dense(self.data, settings.batch_size)
         else:
             schedule = replace(Schedule.default(self.data, settings.batch_size, network), **defaults)
-        if self.earlier is not None:
+        if self.earlier is not None and (self.warm or not network):
             schedule = replace(schedule, epochs=max(3, schedule.epochs // 2))
         rate = "learning_rate" if network else "latent_rate"
         stated = {
