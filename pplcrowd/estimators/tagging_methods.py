@@ -26,9 +26,10 @@ from pplcrowd.inference.sequence_model import (
 )
 from pplcrowd.inference.tagging import decode, tagged_rows
 from pplcrowd.models.annotator import AnnotatorModel
+from pplcrowd.models.ensemble import Ensemble
 from pplcrowd.models.predictors import Classifier, FixedPredictor
 from pplcrowd.models.previous_tag import PreviousTag
-from pplcrowd.models.tagging import Committee, SequenceModel
+from pplcrowd.models.tagging import SequenceModel
 from pplcrowd.results.tagging import sequence_findings, with_path
 
 N_FOLDS = 3
@@ -52,7 +53,9 @@ class _Sequences:
         annotators = copy.deepcopy(self.annotators) or PreviousTag(
             tags, settings.prior_accuracy, settings.prior_strength
         )
-        model = SequenceModel(Committee(members), annotators, tags)
+        ensemble = Ensemble(members, len(tags))
+        ensemble.weights.fill_(1 / N_FOLDS)
+        model = SequenceModel(ensemble, annotators, tags)
         model.build(parts.sizes, settings.device)
         return model
 

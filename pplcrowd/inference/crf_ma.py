@@ -37,7 +37,7 @@ class OneReliable(nn.Module):
 
     def chain(self, batch: Batch) -> Chain:
         predictor: Any = self.model["predictor"]
-        return tag_chain(predictor(batch)[0], layout_of(batch), self.rules, predictor)
+        return tag_chain(predictor(batch)[0], layout_of(batch), self.rules + predictor.steps)
 
     def terms(self, chain: Chain, batch: Batch) -> tuple[Tensor, Tensor]:
         """(sentences, R) log π_r p(y_r | x), and whether r tagged the whole sentence."""

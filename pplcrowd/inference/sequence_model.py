@@ -19,8 +19,8 @@ from pplcrowd.inference.scope import Given, Values
 from pplcrowd.inference.summary import pairs, transitions
 from pplcrowd.inference.tagging import decode, in_order, sentences_for, tagged_rows
 from pplcrowd.inference.two_stage import Schedule
-from pplcrowd.models.crowd import clamp
-from pplcrowd.models.tagging import Committee, SequenceModel, layout_of, tag_chain
+from pplcrowd.models.ensemble import Ensemble
+from pplcrowd.models.tagging import SequenceModel, layout_of, summed_out
 
 CORRELATION = 0.2
 """Annotators err together, so n labels on a token count as n / (1 + CORRELATION (n - 1))."""
@@ -49,8 +49,7 @@ def label_evidence(model: SequenceModel, data: CrowdData, values: Values) -> Ten
 def sentence_log_likelihoods(model: SequenceModel, data: CrowdData, values: Values) -> Tensor:
     """(sentences,) log p(labels | x) for one draw of the latents."""
     with Given(values):
-        chains = [model.chains(batch) for batch in in_order(data)]
-    return torch.cat([posterior.log_partition - prior.log_partition for prior, posterior in chains])
+        return torch.cat([model.log_likelihood(batch) for batch in in_order(data)])
 
 
 class Cases:
@@ -149,12 +148,11 @@ class GivenEvidence(nn.Module):
         return -self.log_likelihood(self.model["predictor"](batch)[0], batch).sum() / len(batch)
 
     def log_likelihood(self, scores: Tensor, batch: Batch) -> Tensor:
-        prior = tag_chain(scores, layout_of(batch), self.rules)
-        return prior.given(clamp(self.evidence[batch.index], batch.gold)).log_partition - prior.log_partition
+        return summed_out(scores, self.evidence[batch.index], batch, self.rules)
 
 
 def cross_fit(
-    committee: Committee,
+    ensemble: Ensemble,
     data: CrowdData,
     evidence: Tensor,
     rules: Tensor,
@@ -167,10 +165,10 @@ def cross_fit(
     Stops by the likelihood of the held-out sentences' crowd labels, and keeps the best round. Gives each
     token's scores (N, C) from the member that did not train on it, and each round's likelihood per label.
     """
-    usable, n_folds = tagged_rows(data), len(committee.members)
+    usable, n_folds = tagged_rows(data), len(ensemble.members)
     fold = np.zeros(len(data), dtype=np.int64)
     fold[usable] = np.random.default_rng(trainer.next_seed()).permutation(len(usable)) % n_folds
-    objectives = [GivenEvidence(member, evidence, rules) for member in committee.members]
+    objectives = [GivenEvidence(member, evidence, rules) for member in ensemble.members]
     curve: list[float] = []
     for number in range(1, most_rounds + 1):
         scores, total = torch.empty_like(evidence), 0.0
@@ -186,10 +184,10 @@ def cross_fit(
             raise TrainingError(f"The held-out likelihood became {total}. Lower learning_rate.")
         curve.append(total / data.annotations.n_labels)
         if curve[-1] == max(curve):
-            best = scores, {name: weight.clone() for name, weight in committee.state_dict().items()}
+            best = scores, {name: weight.clone() for name, weight in ensemble.state_dict().items()}
         if number > 1 and curve[-1] - curve[-2] < LEAST_GAIN * abs(curve[-2]):
             break
-    committee.load_state_dict(best[1])
+    ensemble.load_state_dict(best[1])
     return best[0], curve
 
 
@@ -202,7 +200,7 @@ class TagReliability:
 
     def __init__(self, model: SequenceModel, data: CrowdData, probabilities: Tensor) -> None:
         cases, n_tags = Cases(data), data.sizes.n_classes
-        self.model, self.batch = model, cases.batch
+        self.model, self.batch, self.prevalence = model, cases.batch, probabilities.mean(0)
         self.shape = (data.sizes.n_annotators, n_tags, n_tags)
         floor = probabilities.new_full((len(self.batch), n_tags), 1e-6)  # gives a row to tags never met
         self.weight = floor.index_add_(0, cases.of_label, probabilities[data.labels.item])

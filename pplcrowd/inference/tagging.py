@@ -50,10 +50,10 @@ def token_scores(predictor: Any, data: CrowdData) -> Tensor:
     return torch.cat([predictor.eval().classify(batch.x)[0] for batch in in_order(data)])
 
 
-def decode(scores: Tensor, data: CrowdData, rules: Tensor, predictor: Any = None) -> tuple[Tensor, Tensor]:
+def decode(scores: Tensor, data: CrowdData, steps: Tensor) -> tuple[Tensor, Tensor]:
     """Each token's marginals (N, C) and the best path (N,) under these scores. Gold is kept."""
     chains = (
-        tag_chain(clamp(scores[batch.index], batch.gold), layout_of(batch), rules, predictor)
+        tag_chain(clamp(scores[batch.index], batch.gold), layout_of(batch), steps)
         for batch in in_order(data.replace(features=False))
     )
     marginals, paths = zip(*((chain.marginals, chain.best()) for chain in chains), strict=True)

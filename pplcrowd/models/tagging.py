@@ -1,8 +1,8 @@
 """The crowd model for tag sequences, and its parts."""
 
 from collections.abc import Sequence
-from typing import Any
 
+import numpy as np
 import pyro
 import torch
 from pyro.nn import pyro_method
@@ -22,16 +22,25 @@ def step_rules(tags: Sequence[str]) -> Tensor:
     return torch.from_numpy(allowed_steps(tags)).to(torch.get_default_dtype()).log()
 
 
-def layout_of(batch: Batch) -> Layout:
+def layout_of(batch: Batch, times: int = 1) -> Layout:
     if batch.lengths is None:
         raise InputError("These items are not sequences. Give CrowdData the sentences' lengths.")
-    return Layout(batch.lengths, batch.index.device)
+    return Layout(np.tile(batch.lengths, times), batch.index.device)
 
 
-def tag_chain(scores: Tensor, layout: Layout, rules: Tensor, predictor: Any = None) -> Chain:
-    """Token scores joined by `step_rules` and, if the predictor has them, its learned `steps`."""
-    steps = rules + getattr(predictor, "steps", 0)
+def tag_chain(scores: Tensor, layout: Layout, steps: Tensor) -> Chain:
+    """Token scores joined by `steps`, which is laid out as `step_rules`."""
     return Chain(scores, layout, steps[:-1], steps[-1])
+
+
+def summed_out(scores: Tensor, evidence: Tensor, batch: Batch, steps: Tensor) -> Tensor:
+    """(sentences,) log Σ_t p(t) Π_i exp(evidence[i, t_i]), over the sequences that agree with the gold.
+
+    It is the ratio of two partition functions, which share one pass as if the batch were twice as long.
+    """
+    both = torch.cat([scores + clamp(evidence, batch.gold), scores])
+    joint, prior = tag_chain(both, layout_of(batch, times=2), steps).log_partition.chunk(2)
+    return joint - prior
 
 
 class SequenceModel(CrowdModel):
@@ -40,7 +49,7 @@ class SequenceModel(CrowdModel):
         p(t | x) ∝ exp Σ_i f(x_i)[t_i]   over the sequences that BIO allows
         p(y | x) = Σ_t p(t | x) Π_i Π_r p(y_ir | t_i, y_(i-1)r)
 
-    The sum over all tag sequences is exact: it is the ratio of two partition functions.
+    The sum over all tag sequences is exact.
     """
 
     rules: Tensor
@@ -50,15 +59,13 @@ class SequenceModel(CrowdModel):
         self.register_buffer("rules", step_rules(tags), persistent=False)
 
     def forward(self, batch: Batch) -> None:
-        prior, posterior = self.chains(batch)
-        pyro.factor("labels", batch.scale * (posterior.log_partition - prior.log_partition).sum())
+        pyro.factor("labels", batch.scale * self.log_likelihood(batch).sum())
 
     @pyro_method
-    def chains(self, batch: Batch) -> tuple[Chain, Chain]:
-        """p(t | x) and p(t | x, labels)."""
+    def log_likelihood(self, batch: Batch) -> Tensor:
+        """(sentences,) log p(labels | x)."""
         scores, context = self.before_labels(batch)
-        prior = tag_chain(scores, layout_of(batch), self.rules, self.predictor)
-        return prior, prior.given(clamp(self.evidence(context), batch.gold))
+        return summed_out(scores, self.evidence(context), batch, self.rules)
 
 
 class RandomField(Classifier):
@@ -67,19 +74,3 @@ class RandomField(Classifier):
     def __init__(self, network: nn.Module, n_hidden: int, n_classes: int) -> None:
         super().__init__(network, n_hidden, n_classes)
         self.steps = nn.Parameter(torch.zeros(n_classes + 1, n_classes))
-
-
-class Committee(Predictor):
-    """The mean of several classifiers' scores."""
-
-    def __init__(self, members: Sequence[Classifier]) -> None:
-        super().__init__()
-        self.members = nn.ModuleList(members)
-
-    def forward(self, batch: Batch) -> tuple[Tensor, None]:
-        assert batch.x is not None
-        return self.classify(batch.x)
-
-    def classify(self, x: Tensor) -> tuple[Tensor, None]:
-        members: Any = self.members
-        return torch.stack([member.classify(x)[0] for member in members]).mean(0).log_softmax(-1), None

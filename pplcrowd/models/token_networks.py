@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from pplcrowd.data.shards import item_noise
+from pplcrowd.data.sparse import sum_rows
 from pplcrowd.data.token_features import N_IDS, N_TRAITS, UNKNOWN
 from pplcrowd.models.networks import _Dropout, mlp
 
@@ -40,10 +41,11 @@ class TokenNetwork(nn.Module):
         ids, vectors = x[:, :N_IDS].long(), x[:, N_IDS:]
         if self.training:
             ids = ids.masked_fill(item_noise(torch.rand, x[:, :N_IDS]) < _FORGET, UNKNOWN)
-        embedded = nn.functional.embedding_bag(ids.reshape(-1, N_TRAITS), self.traits, mode="sum")
+        word = torch.arange(ids.numel(), device=x.device) // N_TRAITS
+        embedded = sum_rows(self.traits, ids.flatten(), word, len(word) // N_TRAITS)
         if self.on_vectors is not None:
             vectors = self.on_vectors(vectors).flatten(1)
         elif self.training and vectors.shape[1]:  # one mask for the whole batch costs next to nothing
             vectors = vectors * nn.functional.dropout(vectors.new_ones(vectors.shape[1]), _VECTOR_DROPOUT)
         # Shrunk, so that one learning rate suits both the embeddings and the many standardised inputs.
-        return self.layers(torch.cat([embedded.view(len(x), -1), vectors / 3], dim=1))
+        return self.layers(torch.cat([embedded.reshape(len(x), -1), vectors / 3], dim=1))

@@ -26,7 +26,9 @@ every_method = pytest.mark.parametrize("name", [method.name for method in METHOD
 
 @cache
 def fitted(name):
-    return CrowdTagger(name, epochs=12 if name == "auto" else None, random_state=0).fit(CROWD.tokens, ANSWERS, GOLD)
+    return CrowdTagger(name, epochs=12 if name == "auto" else None, random_state=0).fit(
+        CROWD.tokens, ANSWERS, GOLD
+    )
 
 
 @pytest.fixture

@@ -13,7 +13,8 @@ from pplcrowd.data import CrowdData, TaggedSentences
 from pplcrowd.inference.crf_ma import OneReliable
 from pplcrowd.inference.guide import Guide
 from pplcrowd.inference.scope import Given, isolated
-from pplcrowd.inference.sequence_model import sentence_log_likelihoods
+from pplcrowd.inference.sequence_model import label_evidence, sentence_log_likelihoods
+from pplcrowd.inference.tagging import decode
 from pplcrowd.models import FixedPredictor
 from pplcrowd.models.previous_tag import PreviousTag
 from pplcrowd.models.tagging import RandomField, SequenceModel, step_rules
@@ -52,7 +53,7 @@ def test_likelihood_gradient_and_posterior_equal_the_sum_over_every_true_sequenc
         model, values = random_model(data, scores)
         with Given(values):
             ours = poutine.trace(model).get_trace(labels).nodes["labels"]["fn"].log_factor
-            marginals = model.chains(labels)[1].marginals
+            marginals, _ = decode(scores + label_evidence(model, data, values), data, model.rules)
             transition = model.annotators.log_transition(model.before_labels(labels)[1]).exp()
 
     expected, expected_marginals = 0.0, torch.zeros(7, 3)
