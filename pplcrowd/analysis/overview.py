@@ -89,11 +89,15 @@ class Overview:
     def _about_majority(self) -> Action:
         n, ratings = int(self.items["overruled"].sum()), self.result.task == "regression"
         plain = "plain average" if ratings else "majority vote"
+        ties = 0 if ratings else int((self.items["tied"] & ~self.items["overruled"]).sum())
+        tied = f" It is tied on {count(ties, self.noun if not n else 'other')}." if ties else ""
         if not n:
-            advice = f"No inferred label {'is far from' if ratings else 'goes against'} it."
+            advice = f"No inferred label {'is far from' if ratings else 'goes against'} it.{tied}"
             return Action("overruled", f"The {plain} stands", advice, False)
         finding = f"The {plain} is overruled on {count(n, self.noun)}"
-        return Action("overruled", finding, f"If you have been using the {plain}, fix these first.", True)
+        return Action(
+            "overruled", finding, f"If you have been using the {plain}, fix these first.{tied}", True
+        )
 
 
 def round_size(result: Result) -> int:

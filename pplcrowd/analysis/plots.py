@@ -100,6 +100,7 @@ def plot_confusion(
                 f"There is no annotator {some([annotator])}. The run has {some(labels.annotator_ids)}."
             )
         matrix, title = result.confusions.to_numpy()[place], short(annotator, 22)
+        title = f"Annotator {title}" if title.isdigit() and len(title) < 10 else title
     shown = _most_confused(matrix, max_classes)
     rows = "True class" + (
         f"\n({len(shown)} most confused of {len(matrix)})" if len(shown) < len(matrix) else ""
@@ -119,11 +120,11 @@ def plot_confusion(
     least = 0 if len(shown) <= 4 else 0.05
     for row, column in zip(*np.nonzero(matrix >= least), strict=True) if len(shown) <= 30 else ():
         share = matrix[row, column]
-        style: dict[str, Any] = {
+        ink: dict[str, Any] = {
             "color": "white" if share > 0.36 else "#111827",
             "size": "medium" if len(shown) <= 6 else "small",
         }
-        ax.text(column, row, f"{100 * share:.0f}", ha="center", va="center", in_layout=False, **style)
+        ax.text(column, row, f"{100 * share:.0f}", ha="center", va="center", in_layout=False, **ink)
     return ax
 
 

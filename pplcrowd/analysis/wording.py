@@ -15,4 +15,4 @@ def short(name: Any, most: int) -> str:
 
 def percent(share: float) -> str:
     """Never 0% or 100% by rounding."""
-    return "under 1%" if 0 < share < 0.005 else "over 99%" if 0.995 <= share < 1 else f"{share:.0%}"
+    return "under 1%" if 0 < share < 0.01 else "over 99%" if 0.99 < share < 1 else f"{share:.0%}"

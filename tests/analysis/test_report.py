@@ -17,6 +17,7 @@ from PIL import Image
 from pplcrowd import Aggregator, Annotations, InputError, analysis
 from pplcrowd.analysis import report
 from pplcrowd.analysis.images import thumbnail_uri
+from pplcrowd.analysis.wording import percent
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 AWKWARD = {
@@ -150,6 +151,11 @@ def test_a_usual_mistake_is_counted(stated_result, tmp_path, monkeypatch):
     rows += [(item, "a", label) for item, label in enumerate(truth)]
     page = written(stated_result(rows, np.eye(3)[truth], [np.eye(3)] * 2), tmp_path)
     assert re.findall(r'"name">(\w)<.*(Took .*?)<', page) == [("b", "Took “2” for “1” 6 times out of 10.")]
+
+
+def test_a_share_is_never_rounded_to_none_or_all():
+    shares = [0, 0.005, 0.01, 0.99, 0.995, 1]
+    assert [percent(share) for share in shares] == ["0%", "under 1%", "1%", "99%", "over 99%", "100%"]
 
 
 def test_ratings(ratings_fit, tmp_path):
