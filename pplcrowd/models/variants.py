@@ -70,7 +70,7 @@ class GLAD(OneCoin):
     """
 
     def item_priors(self) -> Mapping[str, Any]:
-        return {"difficulty": dist.Normal(0.0, 0.7)}
+        return {"difficulty": dist.Normal(torch.zeros(()), torch.full((), 0.7))}  # a float would sync a GPU
 
     def log_odds(self, context: Context) -> Tensor:
         guess = -math.log(self.sizes.n_classes - 1)
