@@ -89,9 +89,12 @@ class _Fit:
             )
             if stops:
                 loss = mean_loss(objective, self.data, self.held, schedule.batch_size)
+                seen = mean_loss(objective, self.data, self.rest[: len(self.held)], schedule.batch_size)
+                # Twice the training for little gain is the end only once the network is learning by heart.
+                done = loss > (0.97 if seen < 0.8 * loss else 1.02) * least
                 if loss < least:
                     least, best, n_epochs = loss, copy.deepcopy(objective.state_dict()), end
-                elif loss > 1.02 * least:
+                if done:
                     break
             if between is not None and end:
                 between()
