@@ -26,8 +26,8 @@ from pplcrowd.models import ConfusionMatrix
 PAGE = "posteriors.md"
 PARTS = ("simulated", "anaesthetists", "gold")
 CROWDS = ("prior", "uniform", "spammers")
-FITS = ("dawid-skene svi", "dawid-skene nuts", "hierarchical svi", "auto svi")
-REAL_FITS = ("dawid-skene", "hierarchical", "auto", "lfc0 + features", "auto + features")
+FITS = ("dawid-skene svi", "dawid-skene nuts", "auto svi")
+REAL_FITS = ("dawid-skene", "auto", "lfc0 + features", "auto + features")
 LABELS_PER_ITEM = 5
 
 
@@ -170,7 +170,7 @@ def gold(args: Any) -> None:
 def main(argv: Sequence[str] | None = None) -> None:
     parser = arguments(__doc__)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
-    parser.add_argument("--methods", nargs="+", default=["dawid-skene", "hierarchical", "lfc0", "auto"])
+    parser.add_argument("--methods", nargs="+", default=["dawid-skene", "lfc0", "auto"])
     parser.add_argument("--no-nuts", action="store_true", help="leave NUTS out of the simulated part")
     args = parse(parser, argv)
     with warnings.catch_warnings():
