@@ -4,6 +4,9 @@ Each item starts with 2 of its labels, drawn at random. The others are revealed 
 `suggest` or at random, with a fresh fit after each round, until there are 5 labels an item. "one call" spends
 the same budgets in a single call of `suggest` on the first fit. A chooser is told which hidden (item,
 annotator) pairs exist, never their answers.
+
+The replay takes thousands of fits, so they are Dawid-Skene's. --auto checks its finding with the default method
+on a few seeds: `suggest` to 3.25 labels an item, against random choice at 5.
 """
 
 import warnings
@@ -71,6 +74,37 @@ def replay(data: datasets.Dataset, policy: str, method: str, seed: int, rounds: 
     }
 
 
+def with_auto(data: datasets.Dataset, seed: int, rounds: int) -> dict[str, Any]:
+    labels = data.labels
+    assert labels is not None
+    shown = first_labels(labels, seed)
+    hidden = pd.DataFrame(index=np.flatnonzero(~shown))
+    shown[at_random(None, hidden, (END - START) * labels.n_items, np.random.default_rng([seed, 1]))] = True
+    fit = Aggregator(random_state=seed).fit(labels.select(shown))
+    random = classification_scores(fit.result_.probabilities, data.gold_train)["accuracy"]
+    return replay(data, "suggest", "auto", seed, rounds) | {"random": random}
+
+
+def check_with_auto(args: Any) -> None:
+    seeds, rounds = (1, 1) if args.quick else (args.seeds or 4, 5)
+    store, rows = Store(args.out, "replay_auto"), {}
+    for name in args.sets or SETS[:2]:
+        data = datasets.get(args, name)
+        records = [
+            store.run({"set": name, "seed": seed}, with_auto, data, seed, rounds) for seed in range(seeds)
+        ]
+        spent, accuracy, random = (
+            np.mean([record[key] for record in records], axis=0)
+            for key in ("labels_per_item", "accuracy", "random")
+        )
+        rows[name] = {
+            f"suggest at {round(4 * labels) / 4:g}": 100 * value
+            for labels, value in zip(spent, accuracy, strict=True)
+        }
+        rows[name][f"random at {END}"] = 100 * random
+    publish(args, "next-labels.md", "replay-auto", markdown(pd.DataFrame(rows).T, digits=1))
+
+
 def curves(records: pd.DataFrame) -> pd.DataFrame:
     """Means over the seeds, by set, policy and round."""
     long = records.assign(round=records["accuracy"].map(lambda values: list(range(len(values)))))
@@ -122,26 +156,28 @@ def draw(means: pd.DataFrame, path: Path) -> None:
     figure.savefig(path, dpi=110)
 
 
+def compare_policies(args: Any) -> None:
+    seeds, rounds = (2, 3) if args.quick else (args.seeds or 20, (END - START) * ROUNDS_PER_LABEL)
+    store, records, method = Store(args.out, "replay"), [], "dawid-skene"
+    for name in args.sets or SETS:
+        data = datasets.get(args, name)
+        for seed, policy in product(range(seeds), POLICIES):
+            cell = {"set": name, "method": method, "policy": policy, "seed": seed}
+            records.append(store.run(cell, replay, data, policy, method, seed, rounds))
+    means = curves(pd.DataFrame(records))
+    publish(args, "next-labels.md", "replay", markdown(results_table(means)))
+    draw(means, (DOCS / "images" if args.out.resolve() == RESULTS else args.out) / "replay.png")
+
+
 def main(argv: list[str] | None = None) -> None:
     parser = arguments(__doc__)
-    parser.add_argument("--method", default="dawid-skene", help="how to refit (default: dawid-skene)")
-    parser.add_argument("--seeds", type=int, default=20)
-    parser.add_argument("--sets", nargs="+", choices=SETS, default=SETS)
+    parser.add_argument("--auto", action="store_true", help="the short check with the default method")
+    parser.add_argument("--seeds", type=int, help="default: 20, or 4 with --auto")
+    parser.add_argument("--sets", nargs="+", choices=SETS)
     args = parse(parser, argv)
-    seeds, rounds = (2, 3) if args.quick else (args.seeds, (END - START) * ROUNDS_PER_LABEL)
-    store, records = Store(args.out, "replay"), []
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", CrowdWarning)
-        for name in args.sets:
-            data = datasets.get(args, name)
-            for seed, policy in product(range(seeds), POLICIES):
-                cell = {"set": name, "method": args.method, "policy": policy, "seed": seed}
-                records.append(store.run(cell, replay, data, policy, args.method, seed, rounds))
-    means = curves(pd.DataFrame(records))
-    publish(args, "next-labels.md", f"replay-{args.method}", markdown(results_table(means)))
-    in_docs = args.out.resolve() == RESULTS and args.method == parser.get_default("method")
-    if in_docs or args.out.resolve() != RESULTS:
-        draw(means, (DOCS / "images" if in_docs else args.out) / "replay.png")
+        (check_with_auto if args.auto else compare_policies)(args)
 
 
 if __name__ == "__main__":
