@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pplcrowd.analysis.runs import as_result, has_gold, label_codes, vote_counts
+from pplcrowd.analysis.runs import as_result, has_gold, is_slip, label_codes, vote_counts
 from pplcrowd.results.result import Result
 
 SURE = 0.8
@@ -18,8 +18,9 @@ def review_items(run: Any) -> pd.DataFrame:
     For classes and tags, `majority` is the commonest answer, and `tied` says that there are several. An item
     is doubtful under 80% confidence, and overruled when another class has more votes than its label.
 
-    For ratings, `mean` and `spread` are those of the item's ratings, and the widest spread comes first. An item
-    is doubtful at over twice the usual spread, and overruled when its label is over 2 sd from the mean.
+    For ratings, `mean` and `spread` are those of the item's ratings, and `n_slips` counts those that the fit set
+    aside. Items with a slip come first, then the widest spreads. An item is doubtful with a slip or over twice the
+    usual spread, and overruled when its label is over 2 sd from the mean.
     """
     result = as_result(run)
     table = item_flags(result)
@@ -34,7 +35,8 @@ def item_flags(result: Result) -> pd.DataFrame:
 def doubt_of(table: pd.DataFrame) -> np.ndarray:
     if "confidence" in table:
         return 1 - table["confidence"].to_numpy()
-    return np.where(table["gold"], 0, table["spread"].fillna(0))
+    spread = table["spread"].fillna(0)
+    return np.where(table["gold"], 0, spread + (table["n_slips"] > 0) * (spread.max() + 1))
 
 
 def _classes(result: Result) -> pd.DataFrame:
@@ -62,13 +64,15 @@ def _ratings(result: Result) -> pd.DataFrame:
     mean = np.bincount(labels.item, labels.label, len(n)) / n
     squares = np.bincount(labels.item, (labels.label - mean[labels.item]) ** 2, len(n))
     spread = np.sqrt(squares / np.where(n > 1, n - 1, np.nan))
-    usual = np.sqrt(squares.sum() / max(1, (n - 1).sum()))
+    slips = np.bincount(labels.item[is_slip(result)], minlength=len(n))
+    usual = np.sqrt(squares[slips == 0].sum() / max(1, (n - 1)[slips == 0].sum()))
     # Gold has an sd of 0, so it is held against the mean's own error. The last term allows for rounding.
     sd = np.where(gold, usual / np.sqrt(n), table["sd"]) + 1e-5 * np.abs(labels.label).max()
     return table.assign(
         mean=mean,
         spread=spread,
+        n_slips=slips,
         gold=gold,
-        doubtful=(spread > 2 * usual) & ~gold,
+        doubtful=((spread > 2 * usual) | (slips > 0)) & ~gold,
         overruled=np.abs(table["label"].to_numpy() - mean) > 2 * sd,
     )

@@ -7,6 +7,7 @@ import pandas as pd
 
 from pplcrowd.analysis.annotators import ONE_ANSWER, POOR, Measure, measure_of, review_annotators
 from pplcrowd.analysis.items import SURE, item_flags
+from pplcrowd.analysis.runs import is_slip
 from pplcrowd.analysis.wording import percent, short
 from pplcrowd.data.agreement import krippendorff_alpha
 from pplcrowd.data.notes import count
@@ -31,10 +32,12 @@ class Overview:
     items: pd.DataFrame
     """`item_flags`"""
     alpha: float
+    """Without the slips, as one typing error can outweigh all the other ratings."""
 
     @classmethod
     def of(cls, result: Result) -> "Overview":
-        alpha = krippendorff_alpha(result.annotations)
+        labels, slips = result.annotations, is_slip(result)
+        alpha = krippendorff_alpha(labels.select(~slips) if 0 < slips.sum() < len(slips) else labels)
         return cls(result, measure_of(result), review_annotators(result), item_flags(result), alpha)
 
     @property

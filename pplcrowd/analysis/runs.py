@@ -42,6 +42,13 @@ def has_gold(result: Result) -> np.ndarray:
     return known
 
 
+def is_slip(result: Result) -> np.ndarray:
+    """(n_labels,) whether the fit set the rating aside as a slip, such as 38 for 3.8."""
+    slips = np.zeros(result.annotations.n_labels, dtype=bool)
+    slips[result.extras.get("slips", [])] = True
+    return slips
+
+
 def vote_counts(labels: Annotations) -> sparse.csr_array:
     """(N, C)"""
     votes = np.ones(labels.n_labels, np.int32), (labels.item.astype(np.int32), labels.label.astype(np.int32))

@@ -158,6 +158,19 @@ def test_a_share_is_never_rounded_to_none_or_all():
     assert [percent(share) for share in shares] == ["0%", "under 1%", "1%", "99%", "over 99%", "100%"]
 
 
+def test_a_slip_is_listed_first_and_leaves_agreement_alone(ratings_fit, tmp_path, monkeypatch):
+    monkeypatch.setattr(report, "plot_uri", lambda draw, size: "")
+    result = ratings_fit.result_
+    labels = result.annotations
+    typed = replace(labels, label=np.where(np.arange(labels.n_labels) == 50, 5000, labels.label))
+    slipped = replace(result, annotations=typed, extras={"slips": np.array([50])})
+    table = analysis.review_items(slipped)
+    assert table.index[0] == labels.item_ids[labels.item[50]] and table["n_slips"].sum() == 1
+    alpha = analysis.krippendorff_alpha(labels.select(typed.label < 5000))
+    page = written(slipped, tmp_path)
+    assert f"alpha is {alpha:.2f} without the slips" in page and 'class="flag slip"' in page
+
+
 def test_ratings(ratings_fit, tmp_path):
     page = written(ratings_fit, tmp_path)
     assert re.search(r">generous<.*Rates about [23][.\d]* too high", page)
