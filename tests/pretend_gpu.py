@@ -7,21 +7,27 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils import _device
 
+from pplcrowd.data.sparse import SparseRows
+
 DEVICE = torch.device("meta")  # only the name is borrowed
 _READS = {"item", "tolist", "__bool__", "__int__", "__float__", "__index__", "equal", "allclose"}
 _SIZED_BY_VALUES = {"nonzero", "argwhere", "unique", "unique_consecutive", "masked_select", "bincount"}
 _CHECKED = {"linalg_cholesky", "linalg_solve", "linalg_inv", "linalg_eigh", "linalg_svd", "inverse"}
+_WAITS = _READS | _SIZED_BY_VALUES | _CHECKED | {"new_tensor"}
 _MIXES = {"_has_compatible_shallow_copy_type", "__set__", "_parse_to", "expand_as", "view_as", "backward"}
 
 
+def _storage(tensor):
+    while torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+        tensor = torch._C._functorch.get_unwrapped(tensor)
+    return tensor.untyped_storage()
+
+
 def _is_there(tensor):
-    """None for the tensors of vmap, which have no storage to mark."""
-    if type(tensor).__name__ == "SparseRows":
-        return None
-    try:
-        return getattr(tensor.untyped_storage(), "is_there", False)
-    except RuntimeError:
-        return None
+    """Sparse tensors have no storage to mark, and are taken to be there."""
+    if isinstance(tensor, SparseRows) or tensor.layout != torch.strided:
+        return True
+    return getattr(_storage(tensor), "is_there", False)
 
 
 def _tensors(value):
@@ -45,7 +51,7 @@ class PretendGPU(TorchFunctionMode):
         kwargs, name = dict(kwargs or {}), getattr(func, "__name__", "")
         tensors = _tensors([*args, *kwargs.values()])
         places = [_is_there(tensor) for tensor in tensors]
-        there = True in places or None in places
+        there = any(places)
         if name == "__get__" and there and func.__self__ in (Tensor.device, Tensor.is_cpu):
             return DEVICE if func.__self__ is Tensor.device else False
         if name in _MIXES:
@@ -57,21 +63,21 @@ class PretendGPU(TorchFunctionMode):
         if kwargs.get("device") is not None:
             there, kwargs["device"] = _names_it(kwargs["device"]), "cpu"
             if name in ("tensor", "as_tensor", "asarray"):
-                if there != (True in places):
+                if there != any(places):
                     self._sync()
                 return self._mark(func(*args, **kwargs).clone(), there)
         elif there:
             self._check(name, args, kwargs, tensors, places)
-            there = places[0] is not False if name in ("copy_", "__setitem__") else True
+            there = places[0] if name in ("copy_", "__setitem__") else True
         return self._mark(func(*args, **kwargs), there)
 
     def _check(self, name, args, kwargs, tensors, places):
         if name in ("numpy", "__array__"):
             raise TypeError("A tensor on the device cannot become a numpy array.")
-        on_host = any(place is False and t.dim() > 0 for t, place in zip(tensors, places, strict=True))
+        on_host = any(not place and t.dim() > 0 for t, place in zip(tensors, places, strict=True))
         if name in ("__getitem__", "__setitem__"):
             indices = _tensors(args[1])
-            if places[0] is False and any(map(_is_there, indices)):
+            if not places[0] and any(map(_is_there, indices)):
                 raise RuntimeError("A tensor on the host is indexed by one on the device.")
             masked = any(index.dtype == torch.bool or index.dim() == 0 for index in indices)
             if masked or on_host or isinstance(args[1], list):
@@ -81,17 +87,15 @@ class PretendGPU(TorchFunctionMode):
                 self._sync()
         elif on_host:
             raise RuntimeError(f"{name} was given tensors on the device and on the host.")
-        elif name in _READS | _SIZED_BY_VALUES | _CHECKED or name == "new_tensor":
-            self._sync()
-        elif name == "repeat_interleave" and len(tensors) > 1 and "output_size" not in kwargs:
+        elif name in _WAITS or (name == "repeat_interleave" and tensors[1:] and "output_size" not in kwargs):
             self._sync()
 
     def _move(self, name, args, kwargs):
-        tensor, was_there = args[0], _is_there(args[0]) is not False
+        tensor, was_there = args[0], _is_there(args[0])
         there, dtype = was_there and name != "cpu", tensor.dtype
         for value in (*args[1:], *kwargs.values()):
             if isinstance(value, Tensor):
-                there, dtype = _is_there(value) is not False, value.dtype
+                there, dtype = _is_there(value), value.dtype
             elif isinstance(value, str | torch.device):
                 there = _names_it(value)
             elif isinstance(value, torch.dtype):
@@ -104,8 +108,8 @@ class PretendGPU(TorchFunctionMode):
 
     def _mark(self, result, there):
         for tensor in _tensors(result) if there else ():
-            if _is_there(tensor) is False:
-                tensor.untyped_storage().is_there = True
+            if not _is_there(tensor):
+                _storage(tensor).is_there = True
         return result
 
     def _sync(self):
