@@ -146,6 +146,7 @@ def _build_doctor_net(parts: Parts) -> nn.Module:
 def _fit_doctor_net(problem: Problem, weighted: bool) -> Fitted:
     fit, data, labels = _Fit(problem), problem.data, problem.data.labels
     net, answers = fit.model.predictor, labels.label
+    assert answers is not None
     if labels.gold is not None:  # there is no true tag to clamp, so gold replaces the answers
         answers = torch.where(labels.gold[labels.item] >= 0, labels.gold[labels.item], answers)
     fit.run("majority vote", Imitation(fit.model), fit.early, data=data.replace(label=fit.votes[labels.item]))

@@ -208,6 +208,6 @@ class TagReliability:
 
     def __call__(self, values: Values) -> tuple[Tensor, Tensor]:
         expected = self.weight.unsqueeze(-1) * transitions(self.model, self.batch, values)
-        counts = expected.new_zeros(self.shape).index_add(0, self.batch.annotator, expected)
+        counts = self.weight.new_zeros(self.shape).index_add(0, self.batch.annotator, expected)
         accuracy = counts.diagonal(dim1=1, dim2=2).sum(1) / counts.sum((1, 2))
         return counts / counts.sum(-1, keepdim=True), accuracy

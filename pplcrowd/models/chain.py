@@ -73,11 +73,6 @@ class Chain:
         before, after = self._messages
         return (before + self._unary.detach() + after).softmax(-1).to(self.scores.dtype)
 
-    def log_prob(self, path: Tensor) -> Tensor:
-        """(sentences,): the log probability of the path (tokens,)."""
-        steps = torch.where(self.layout.position > 0, self.transitions[path.roll(1), path], 0.0)
-        return self.layout.total(self._unary.gather(1, path[:, None])[:, 0] + steps) - self.log_partition
-
     @torch.no_grad()
     def best(self) -> Tensor:
         """(tokens,): the most probable path, by Viterbi's algorithm. Ties go to the lower tag."""

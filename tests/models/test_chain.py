@@ -49,8 +49,6 @@ def test_sums_gradients_marginals_and_best_path_equal_brute_force(lengths, seed,
 
     best = torch.cat([paths[total.argmax()] for paths, total in tables])
     assert chain.best().tolist() == best.tolist()
-    top = torch.stack([total.log_softmax(0).max() for _, total in tables])
-    torch.testing.assert_close(chain.log_prob(best), top)
 
 
 def test_forbidding_all_tags_but_one_gives_that_path_and_finite_gradients():
@@ -58,7 +56,8 @@ def test_forbidding_all_tags_but_one_gives_that_path_and_finite_gradients():
     path = torch.tensor([1, 2, 0, 0, 1])
     clamped = chain.given(torch.eye(3)[path].log())
     assert clamped.best().tolist() == path.tolist()
-    torch.testing.assert_close(clamped.log_partition - chain.log_partition, chain.log_prob(path))
+    expected = scores[range(5), path].sum() + steps[[3, 1, 2, 3, 0], path].sum()
+    torch.testing.assert_close(clamped.log_partition.sum(), expected)
     gradients = torch.autograd.grad(clamped.log_partition.sum(), [scores, steps])
     assert all(gradient.isfinite().all() for gradient in gradients)
 
