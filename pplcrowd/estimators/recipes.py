@@ -107,6 +107,11 @@ class Likelihood:
             start=earlier_beliefs(problem),
         )
         draws = posterior_draws(problem, model, guide)
+        if has_network and len(draws) > 1:
+            problem.notes.append(
+                "The network has trained on the items that the annotators are judged by, so their accuracies "
+                "and intervals may be too high. The method auto allows for this."
+            )
         return Fitted(model_findings(model, problem.data, draws, problem.inference), model, guide.median())
 
     def _annotators(self, settings: Settings) -> AnnotatorModel:

@@ -90,6 +90,7 @@ def test_a_classifier_is_trained_first_and_then_held_fixed():
     )
     np.testing.assert_array_equal(first.predict_proba(crowd.X), svi.predict_proba(crowd.X))
     pd.testing.assert_frame_equal(first.annotators_, second.annotators_)
+    assert "may be too high" in svi.result_.notes[-1]
     assert not first.annotators_.equals(svi.annotators_)
     assert all(weight.requires_grad for weight in first.model_.parameters())
 
