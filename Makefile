@@ -1,0 +1,35 @@
+# Each target sets up its own virtual environment; only Python 3.11+ and make are needed.
+PYTHON ?= python3
+VENV ?= .venv
+EXTRAS ?= dev,encoders
+WORKERS ?= 2
+BIN := $(VENV)/bin
+WITH_EXTRAS := $(VENV)/.installed-$(EXTRAS)
+
+.PHONY: demo test lint install-check
+
+demo: $(VENV)/.installed
+	$(BIN)/pplcrowd demo
+
+test: $(WITH_EXTRAS)
+	$(BIN)/pytest -q -n $(WORKERS) --dist worksteal
+
+lint: $(WITH_EXTRAS)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+install-check: $(WITH_EXTRAS)
+	bash .ci/install-check $(BIN)/python
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -q -e .
+	touch $@
+
+$(WITH_EXTRAS): pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -q -e '.[$(EXTRAS)]'
+	touch $@ $(VENV)/.installed
