@@ -16,8 +16,15 @@ from pplcrowd.estimators.auto_summary import explain
 from pplcrowd.estimators.problem import Fitted, Method, Parts, Problem
 from pplcrowd.estimators.recipes import guide_inference, posterior_draws, without_features
 from pplcrowd.estimators.warm_start import earlier_beliefs
-from pplcrowd.inference.confidence import dependence, gold_temperature, repeat_weights, residual_correlation
+from pplcrowd.inference.confidence import (
+    USUAL_DEPENDENCE,
+    dependence,
+    gold_temperature,
+    repeat_weights,
+    residual_correlation,
+)
 from pplcrowd.inference.crossfit import over_items
+from pplcrowd.inference.em import Counts, vote_shares
 from pplcrowd.inference.guide import Guide
 from pplcrowd.inference.relabel import relabel, with_gold
 from pplcrowd.inference.scope import Given
@@ -28,8 +35,10 @@ from pplcrowd.models.ensemble import Ensemble, Overview
 from pplcrowd.models.hierarchical import Hierarchical, LocalSkill
 from pplcrowd.models.predictors import FixedPredictor, Predictor, Prevalence
 from pplcrowd.results.classification import model_findings
+from pplcrowd.results.result import Findings
 
 _FEWEST_ITEMS = 3  # to hold one out and still have something to learn from
+_LEAST_GAIN = 0.35  # of the way from guessing the commonest class to certainty
 _OVERVIEW = (256, 32)  # landmarks, components
 _LOCAL_SKILL_CELLS = 20_000_000  # labels × classes²
 _LOCAL_SKILL_GAIN = 0.02  # nats a label; real but smaller gains do not repay the extra parameters
@@ -58,6 +67,7 @@ class Auto:
     rounds: int = 3
     """Of fitting the classifier and then the annotators, where kernels make a round cheap; else at most 2."""
     networks: bool = True
+    even_out: bool = True
     local_skill: bool = True
     temper: bool = True
 
@@ -84,7 +94,7 @@ class Auto:
         predictor = Prevalence(problem.data.sizes.n_classes)
         crowd = _fit_crowd(problem, "annotators", predictor, earlier_beliefs(problem), final=True)
         details: dict[str, Any] = {}
-        findings, _ = self._conclude(problem, crowd, details)
+        findings = self._conclude(problem, crowd, details)
         return Fitted(findings, crowd.model, crowd.guide.median())
 
     def _fit_with_features(self, problem: Problem) -> Fitted:
@@ -98,16 +108,19 @@ class Auto:
         crowd = _fit_crowd(labels, "annotators", Prevalence(n_classes), start, final=not learns)
         details: dict[str, Any] = {}
         if not learns:
-            findings, _ = self._conclude(labels, crowd, details)
+            findings = self._conclude(labels, crowd, details)
             constant = Ensemble([], n_classes).to(problem.data.device)
             constant.offsets.copy_(crowd.log_prior[0])
             return Fitted(
                 findings, _crowd_model(problem.parts, constant), crowd.guide.median(), {"members": []}
             )
 
-        candidates = Candidates(problem)
+        candidates = Candidates(problem, self.even_out)
         overview, hidden = None, None
         n_rounds = self.rounds if candidates.kernels else min(self.rounds, 2)
+        if _rests_on_little(crowd) and start is None:
+            crowd, details["started_from_votes"] = _from_votes(labels, candidates, crowd), True
+            n_rounds += bool(candidates.kernels)
         for number in range(1, n_rounds + 1):
             last, evidence = number == n_rounds, clamp(crowd.evidence, gold)
             beliefs = (crowd.log_prior + evidence).softmax(1)
@@ -118,34 +131,40 @@ class Auto:
                 details["classifiers"] = candidates.report(blend, evidence)
                 details["held_out_log_likelihood"] = blend.log_likelihood
             # The features may show a swap of classes that the labels alone could not.
-            start = (blend.log_probs + crowd.evidence).softmax(1)
-            log_prior = blend.log_probs
+            start, log_prior = (blend.log_probs + crowd.evidence).softmax(1), blend.log_probs
             if not last and (renamed := relabel(start, gold)) is not None:
                 start, log_prior = renamed, (0.9 * renamed + 0.1 / n_classes).log()
             name = f"annotators, round {number}"
             crowd = _fit_crowd(labels, name, FixedPredictor(log_prior, hidden), start, final=last)
             if number == 1 and not last and self.local_skill and candidates.dense:
                 overview, hidden, crowd = _try_local_skill(problem, candidates.shuffled, crowd, details)
+            if overview is not None:  # the targets get much sharper, and need less of a penalty
+                candidates.reconsider()
 
-        findings, temperature = self._conclude(labels, crowd, details)
+        findings = self._conclude(labels, crowd, details)
+        temperature = (
+            1 + details["dependence"] / 2
+        )  # the blend predicts the crowd's verdict, not quite the truth
         ensemble, specs = candidates.ensemble(blend, temperature, overview)
         model = _crowd_model(problem.parts, ensemble)
         shape = None if overview is None else [*overview.kernel.landmarks.shape, ensemble.n_hidden]
         return Fitted(findings, model, crowd.guide.median(), {"members": specs, "overview": shape})
 
-    def _conclude(self, problem: Problem, crowd: _Crowd, details: dict[str, Any]) -> tuple[Any, float]:
-        """The findings, and the temperature that the classifier's verdicts are given."""
+    def _conclude(self, problem: Problem, crowd: _Crowd, details: dict[str, Any]) -> Findings:
         data, model, values = problem.data, crowd.model, crowd.guide.median()
         gold, has_classifier = data.labels.gold, isinstance(model.predictor, FixedPredictor)
         beliefs = clamp(crowd.log_joint, gold).softmax(1)
         correlation, error = residual_correlation(model, data, values, beliefs)
-        rho = dependence(correlation, error) if self.temper else 0.0
+        rho = dependence(correlation, error)
+        if has_classifier:  # it learned from the crowd, and no residual shows how far it errs along with them
+            rho = max(rho, USUAL_DEPENDENCE)
+        rho *= self.temper
         n_voters = data.labels.per_item(torch.ones_like(data.labels.item, dtype=beliefs.dtype))
         redundancy = 1 + rho * (n_voters.unsqueeze(1) - 1)
-        if has_classifier:  # it learned from the crowd, so it is one more voter who errs along with them
-            logits, temperature = (crowd.log_prior + crowd.evidence / redundancy) / (1 + rho), 1 + rho
+        if has_classifier:
+            logits = (crowd.log_prior + crowd.evidence / redundancy) / (1 + 2 * rho)
         else:
-            logits, temperature = crowd.log_joint / redundancy, 1.0
+            logits = crowd.log_joint / redundancy
         by_gold = gold_temperature(logits, gold) if self.temper else 1.0
         probabilities = with_gold((logits / by_gold).softmax(1), gold)
         draws = posterior_draws(problem, model, crowd.guide, data)
@@ -158,7 +177,7 @@ class Auto:
         if gold is not None:
             details["gold_temperature"] = by_gold
         details = findings.details | {"summary": explain(details, data)} | details
-        return replace(findings, details=details), temperature * by_gold
+        return replace(findings, details=details)
 
 
 def _crowd_model(parts: Parts, predictor: Predictor) -> CrowdModel:
@@ -191,6 +210,22 @@ def _fit_crowd(
             log_priors.append(log_prior)
             evidence.append(model.evidence(context))
     return _Crowd(model, guide, torch.cat(log_priors), torch.cat(evidence))
+
+
+def _rests_on_little(crowd: _Crowd) -> bool:
+    """Whether the labels alone barely told the annotators from guessers, so that the fit may be anywhere."""
+    beliefs = crowd.log_joint.softmax(1)
+    guess = beliefs.mean(0).max()
+    return bool(beliefs.amax(1).mean() - guess < _LEAST_GAIN * (1 - guess))
+
+
+def _from_votes(problem: Problem, candidates: Candidates, crowd: _Crowd) -> _Crowd:
+    """Start again from a classifier of the plain votes, which pools weak labels over similar items."""
+    counts, votes = Counts(problem.data), vote_shares(problem.data)
+    blend = candidates.fit(votes, counts.evidence(counts.confusions(votes)), networks=not candidates.kernels)
+    guesses = torch.zeros_like(votes).scatter_(1, blend.log_probs.argmax(1, keepdim=True), 1.0)
+    log_prior = (0.8 * guesses + 0.2 / votes.shape[1]).log()
+    return replace(crowd, log_prior=log_prior, evidence=counts.evidence(counts.confusions(guesses)))
 
 
 def _try_local_skill(

@@ -19,7 +19,9 @@ Spec = dict[str, Any]
 _PENALTIES = (0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0)
 _MOST_LANDMARKS, _FEWEST_LANDMARKS = 2000, 300
 _KERNEL_CELLS, _KERNEL_WORK = 40_000_000, 8_000_000_000  # items × landmarks, and that × features
-_FOLD_STEPS = 4000
+_FOLD_EPOCHS, _FEW_STEPS, _FOLD_STEPS = 40, 600, 4000  # that many epochs, within these numbers of steps
+_MIXUP_SCHEDULE = {"learning_rate": 3e-3, "weight_decay": 0.1}
+_LINEAR_SCHEDULE = {"learning_rate": 0.01, "weight_decay": 0.5}
 
 
 def make_classifier(parts: Parts, spec: Spec) -> Classifier:
@@ -27,8 +29,10 @@ def make_classifier(parts: Parts, spec: Spec) -> Classifier:
     if "kernel" in spec:
         kernel = KernelFeatures(spec["kernel"], spec["landmarks"], parts.example.shape[1])
         return Classifier(kernel, spec["landmarks"], parts.sizes.n_classes)
-    hidden = parts.settings.hidden if spec["hidden"] is None else tuple(spec["hidden"])
-    return replace(parts, settings=replace(parts.settings, hidden=hidden)).classifier()
+    settings = parts.settings
+    hidden = tuple(spec["hidden"]) if "hidden" in spec else settings.hidden
+    dropout = spec.get("dropout") if settings.dropout is None else settings.dropout
+    return replace(parts, settings=replace(settings, hidden=hidden, dropout=dropout)).classifier()
 
 
 class Kernel:
@@ -44,39 +48,30 @@ class Kernel:
         if self.penalty is None:
             fits = [blend([self.ridge.fit(probabilities, p)], evidence, even_out=False) for p in _PENALTIES]
             self.penalty = _PENALTIES[int(np.argmax([fit.log_likelihood for fit in fits]))]
-            self.name += f", penalty {self.penalty:g}"
+            self.name = f"{self.spec['kernel']} kernel, penalty {self.penalty:g}"
         return self.ridge.fit(probabilities, self.penalty)
 
 
 class Network:
     """A network per fold. A second `fit` goes on from the first."""
 
-    def __init__(
-        self, problem: Problem, name: str, hidden: list[int] | None, fold: np.ndarray, schedule: Schedule
-    ) -> None:
-        self.problem, self.name, self.spec = problem, name, {"hidden": hidden}
-        self.fold, self.schedule = fold, schedule
-        self.classifiers = [
-            make_classifier(problem.parts, self.spec).to(problem.data.device) for _ in range(fold.max() + 1)
-        ]
+    def __init__(self, problem: Problem, name: str, spec: Spec, fold: np.ndarray, schedule: Schedule) -> None:
+        self.problem, self.name, self.spec, self.fold, self.schedule = problem, name, spec, fold, schedule
+        device = problem.data.device
+        self.classifiers = [make_classifier(problem.parts, spec).to(device) for _ in range(fold.max() + 1)]
 
     def fit(self, probabilities: Tensor, evidence: Tensor) -> Tensor:
-        problem = self.problem
+        data, trainer, mixup = self.problem.data, self.problem.trainer, self.spec.get("mixup", False)
         return cross_fit(
-            self.name,
-            self.classifiers,
-            problem.data,
-            self.fold,
-            probabilities,
-            self.schedule,
-            problem.trainer,
+            self.name, self.classifiers, data, self.fold, probabilities, self.schedule, trainer, mixup
         )
 
 
 class Candidates:
     """Kernels on dense vectors, which are quick to refit; and networks, which are not."""
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, even_out: bool) -> None:
+        self.even_out = even_out
         self.problem, data, settings = problem, problem.data, problem.settings
         assert data.x is not None
         rng = np.random.default_rng(problem.trainer.next_seed())
@@ -92,11 +87,16 @@ class Candidates:
             if room >= min(len(data), _FEWEST_LANDMARKS):
                 self.kernels = [Kernel(problem, kernel, self.shuffled[:room]) for kernel in KERNELS]
         n_folds = min(len(data), 5 if self.vectors and len(data) <= 20_000 else 3)
-        fold, schedule = np.argsort(self.shuffled) % n_folds, self._schedule()
-        if own_choice or self.dense:
-            self.networks = [Network(problem, "network", None, fold, schedule)]
+        fold = np.argsort(self.shuffled) % n_folds
+        if self.kernels and data.x.tensor is not None:  # mixup regularises enough, and unlike the kernels
+            spec, schedule = {"mixup": True, "dropout": 0.2}, self._schedule(**_MIXUP_SCHEDULE)
+            self.networks = [Network(problem, "network with mixup", spec, fold, schedule)]
+        elif own_choice or self.dense:
+            self.networks = [Network(problem, "network", {}, fold, self._schedule())]
         else:  # a hidden layer over a vocabulary costs a hundred times more, and gains nothing
-            self.networks = [Network(problem, "linear model", [], fold, self._schedule(learning_rate=0.03))]
+            self.networks = [
+                Network(problem, "linear model", {"hidden": []}, fold, self._schedule(**_LINEAR_SCHEDULE))
+            ]
         self.scores: dict[Kernel | Network, Tensor] = {}
 
     def _schedule(self, **defaults: Any) -> Schedule:
@@ -104,15 +104,22 @@ class Candidates:
         schedule = self.problem.schedule(**defaults)
         if self.problem.settings.epochs is not None:
             return schedule
-        epochs = schedule.epochs if self.kernels else schedule.epochs // 2
-        most = _FOLD_STEPS * schedule.batch_size // len(self.problem.data)
-        return replace(schedule, epochs=max(1, min(epochs, most)))
+        steps = len(self.problem.data.split(schedule.batch_size))
+        epochs = min(schedule.epochs, max(_FOLD_EPOCHS, _FEW_STEPS // steps)) if defaults else schedule.epochs
+        return replace(
+            schedule, epochs=max(1, min(epochs // (1 if self.kernels else 2), _FOLD_STEPS // steps))
+        )
 
     def fit(self, probabilities: Tensor, evidence: Tensor, networks: bool) -> Blend:
         """Refit to the present beliefs about the true labels, and weigh the held-out verdicts."""
         for candidate in (*self.kernels, *(self.networks if networks else ())):
             self.scores[candidate] = candidate.fit(probabilities, evidence)
-        return blend(list(self.scores.values()), evidence)
+        return blend(list(self.scores.values()), evidence, self.even_out)
+
+    def reconsider(self) -> None:
+        """Choose the kernels' penalties anew at the next fit."""
+        for kernel in self.kernels:
+            kernel.penalty = None
 
     def ensemble(
         self, final: Blend, temperature: float, overview: Overview | None
@@ -135,7 +142,7 @@ class Candidates:
         return [
             {
                 "name": candidate.name,
-                "held_out_log_likelihood": blend([scores], evidence).log_likelihood,
+                "held_out_log_likelihood": blend([scores], evidence, self.even_out).log_likelihood,
                 "share": float(share / shares.sum().clamp(min=1e-12)),
             }
             for (candidate, scores), share in zip(self.scores.items(), shares, strict=True)

@@ -20,6 +20,10 @@ def explain(details: dict[str, Any], data: CrowdData) -> list[str]:
         if ways
         else "The annotators are much alike, so each one's estimate leans on the crowd's."
     ]
+    if details.get("started_from_votes"):
+        sentences.append(
+            "The labels alone said little about the annotators, so the features were used to judge them."
+        )
     if classifiers := details.get("classifiers"):
         ranked = sorted(classifiers, key=lambda classifier: -classifier["share"])
         parts = "; ".join(f"{each['name']}: {each['share']:.0%}" for each in ranked)

@@ -14,6 +14,7 @@ _CELLS = 10_000_000
 _USUAL, _USUAL_SD = 0.04, 0.02  # residual correlation among real crowds, the prior where few labels overlap
 _HIDDEN_FACTOR = 7.0  # a fit takes most of a shared mistake for the truth, so the residuals show only a part
 _MOST = 0.5
+USUAL_DEPENDENCE = _HIDDEN_FACTOR * _USUAL
 
 
 def repeat_weights(annotations: Annotations) -> np.ndarray | None:

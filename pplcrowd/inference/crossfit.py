@@ -11,7 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pplcrowd.data.batch import CrowdData
+from pplcrowd.data.batch import Batch, CrowdData, to_device
+from pplcrowd.data.shards import item_noise
 from pplcrowd.inference.loop import Stage, Trainer
 from pplcrowd.inference.objectives import Supervised
 from pplcrowd.inference.two_stage import Schedule
@@ -69,6 +70,21 @@ class KernelRidge:
         return (self.basis @ weights - leverage * targets) / (1 - leverage)
 
 
+class Mixup(nn.Module):
+    """Cross-entropy on random blends of two training items and of their targets (Zhang et al. 2018)."""
+
+    def __init__(self, model: nn.Module, targets: Tensor, features: Tensor, rows: Tensor) -> None:
+        super().__init__()
+        self.model, self.targets, self.features, self.rows = model, targets, features, rows
+
+    def forward(self, batch: Batch) -> Tensor:
+        assert batch.x is not None
+        pick, share = item_noise(torch.rand, batch.x[:, :1].expand(-1, 2)).unbind(1)
+        other, share = self.rows[(pick * len(self.rows)).long().clamp(max=len(self.rows) - 1)], share[:, None]
+        log_probs, _ = self.model.predictor.classify(batch.x.lerp(self.features[other], share))  # type: ignore[union-attr,operator]
+        return -(self.targets[batch.index].lerp(self.targets[other], share) * log_probs).sum(-1).mean()
+
+
 def cross_fit(
     name: str,
     classifiers: Sequence[Classifier],
@@ -77,13 +93,17 @@ def cross_fit(
     probabilities: Tensor,
     schedule: Schedule,
     trainer: Trainer,
+    mixup: bool = False,
 ) -> Tensor:
     """Train classifier k on the items outside fold k. Gives (N, C) log probabilities, each from its own fold."""
     scores = torch.zeros_like(probabilities)
     for number, classifier in enumerate(classifiers):
-        objective = Supervised(nn.ModuleDict({"predictor": classifier}), probabilities)
+        model = nn.ModuleDict({"predictor": classifier})
         groups = [schedule.weights(classifier.parameters())]
         training, held_out = np.flatnonzero(fold != number), np.flatnonzero(fold == number)
+        objective: nn.Module = Supervised(model, probabilities)
+        if mixup:
+            objective = Mixup(model, probabilities, data.full().x, to_device(training, data.device))  # type: ignore[arg-type]
         stage = Stage(f"{name}, fold {number + 1}", schedule.epochs, schedule.batch_size, groups, training)
         trainer.run(objective, data, stage)
         scores[held_out] = over_items(lambda x, fitted=classifier: fitted.classify(x)[0], data, held_out)  # type: ignore[misc]
@@ -131,7 +151,8 @@ def blend(scores: Sequence[Tensor], evidence: Tensor, even_out: bool = True) -> 
 
     _minimise(loss, [roots, offsets])
     if even_out:
-        offsets *= (1 - _CROWD_BIAS**2 / offsets.var().clamp(min=1e-12)).clamp(min=0)
+        shares = (offsets + torch.tensordot(roots.square(), sample, 1)).softmax(-1).mean(0)
+        offsets *= (1 - _CROWD_BIAS**2 / shares.clamp(min=1e-6).log().var().clamp(min=1e-12)).clamp(min=0)
         _minimise(loss, [roots])
     weights = roots.square()
     scaled = weights / units.flatten()
