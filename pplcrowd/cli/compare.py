@@ -1,0 +1,37 @@
+"""pplcrowd compare"""
+
+from typing import Any
+
+import pandas as pd
+
+from pplcrowd.cli.inputs import Inputs, comma_list
+from pplcrowd.errors import InputError
+from pplcrowd.estimators.comparison import compare
+
+_MEANING = {
+    "classification": ("log probability of each held-out crowd label", "majority vote", "accuracy"),
+    "regression": ("negative error on each held-out rating", "the mean", "absolute error"),
+}
+
+
+def run_compare(inputs: Inputs, methods: str | None, arguments: dict[str, Any], quiet: bool) -> None:
+    if inputs.task not in _MEANING:
+        raise InputError(f"compare takes the tasks classification and regression, not {inputs.task!r}.")
+    X, labels, gold = inputs.read(quiet)
+    arguments = arguments | {"encoder": inputs.encoder, "verbose": not quiet}
+    table = compare(labels, X, methods=comma_list(methods), gold=gold, task=inputs.task, **arguments)
+    shown = {
+        name: [
+            f"{mean:.3f} ± {error:.3f}" for mean, error in zip(table[name], table[f"{name}_se"], strict=True)
+        ]
+        for name in table.columns
+        if not name.endswith("_se")
+    }
+    print(pd.DataFrame(shown, index=table.index).reset_index().to_string(index=False))
+    score, reference, measure = _MEANING[inputs.task]
+    print(f"\nscore: the mean {score} ± its standard error. Higher is better.")
+    print(f"gain: the score less that of {reference}. Under two standard errors it may be noise.")
+    if "gold_inferred" in table:
+        print(f"gold_inferred: the {measure} of the inferred labels on the gold items. No fit saw the gold.")
+    if "gold_predicted" in table:
+        print("gold_predicted: the same for predictions from the features of held-out items.")
