@@ -1,6 +1,6 @@
 """The ArviZ groups of a classification fit, each within a budget of time and memory."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -79,27 +79,24 @@ class Export:
         names = self._latents_within(GROUP_VALUES // 2 // len(kept))
         keep = torch.from_numpy(np.tile(np.isin(draws.numbers(), kept.numbers()), draws.n_chains))
         total = self.reliability.prevalence.new_zeros(sizes.n_annotators, sizes.n_classes, sizes.n_classes)
-        accuracy, parts, done = [], [], 0
+        accuracy, stored, done = total.new_empty(len(draws), sizes.n_annotators), _Stored(kept), 0
         for values, (confusion, right) in over_draws(self.reliability, draws, self.cost):
             total += confusion[0] if len(confusion) == 1 else confusion.sum(0)
-            accuracy.append(right)
+            run, done = slice(done, done + len(right)), done + len(right)
+            accuracy[run] = right
             found = {"accuracy": right, **({"confusion": confusion} if with_confusion else {})}
-            rows, done = keep[done : done + len(right)], done + len(right)
             found |= {latent: values[latent] for latent in names}
-            parts.append({key: value.cpu()[rows] for key, value in found.items()})
+            stored.add({key: value.cpu()[keep[run]].numpy() for key, value in found.items()})
             del values, confusion, found  # or two draws of a large crowd would be held at once
         dims = {"accuracy": ("annotator",), "confusion": _MATRIX} | {n: self.latents[n][1] for n in names}
         shown = self._short_names(dims)
-        variables = {
-            shown[key]: (_SAMPLE + dims[key], _by_chain([part.pop(key) for part in parts], kept))
-            for key in list(parts[0])
-        }
+        variables = {shown[key]: (_SAMPLE + dims[key], array) for key, array in stored.arrays.items()}
         if name == "posterior":
             self._note_thinning(name, kept, given)
             left_out = ["confusion"] * (not with_confusion) + [n for n in self.latents if n not in names]
             if left_out:
                 self.notes.append(f"posterior has no {', '.join(n.split('.')[-1] for n in left_out)}")
-        return Annotators(total.div_(len(draws)), torch.cat(accuracy), self._group(variables, kept))
+        return Annotators(total.div_(len(draws)), accuracy, self._group(variables, kept))
 
     def groups(self, draws: Draws, posterior: xr.Dataset) -> dict[str, xr.Dataset]:
         """Every group there is room for, given the one that `annotators` made."""
@@ -110,7 +107,8 @@ class Export:
             stats = {name: (_SAMPLE, values[:, kept]) for name, values in draws.stats.items()}
             divergences = int(draws.stats["diverging"].sum())
             groups["sample_stats"] = group(stats, {"draw": kept}, self.inference, divergences=divergences)
-        if self.cost * ENOUGH_DRAWS <= _WORK:
+        cells = labels.n_annotators * labels.n_classes**2
+        if min(_WORK // self.cost, GROUP_VALUES // cells) >= ENOUGH_DRAWS:
             groups["prior"] = self.annotators(PriorDraws(model, data, _CHECK_DRAWS), "prior").group
         likelihood = ItemLikelihood(model, data, self.per_item)
         if (room := affordable(likelihood.cost, labels.n_items)) >= ENOUGH_DRAWS:
@@ -151,8 +149,11 @@ class Export:
     def _walk(
         self, function: Callable[[Values], tuple[Tensor]], draws: Draws, cost: int, dtype: Any = None
     ) -> np.ndarray:
-        parts = (found.cpu().numpy() for _, (found,) in over_draws(function, draws, cost + self.cost))
-        return _by_chain([part.astype(dtype or part.dtype, copy=False) for part in parts], draws)
+        stored = _Stored(draws)
+        for _, (found,) in over_draws(function, draws, cost + self.cost):
+            part = found.cpu().numpy()
+            stored.add({"": part.astype(dtype or part.dtype, copy=False)})
+        return stored.arrays[""]
 
     def _group(self, variables: dict[str, Any], draws: Draws) -> xr.Dataset:
         return group(variables, self.coords | {"draw": draws.numbers()}, self.inference)
@@ -200,6 +201,16 @@ def _fits(dims: tuple[str, ...], shape: tuple[int, ...], coords: dict[str, Any])
     )
 
 
-def _by_chain(parts: Iterable[Any], draws: Draws) -> np.ndarray:
-    joined = np.concatenate([np.asarray(part) for part in parts])
-    return joined.reshape(draws.n_chains, draws.n_draws, *joined.shape[1:])
+class _Stored:
+    """Arrays (chain, draw, ...) filled run by run. A list of small parts would fragment the heap badly."""
+
+    def __init__(self, draws: Draws) -> None:
+        self.shape, self.done = (draws.n_chains, draws.n_draws), 0
+        self.arrays: dict[str, np.ndarray] = {}
+
+    def add(self, parts: dict[str, np.ndarray]) -> None:
+        for name, part in parts.items():
+            if name not in self.arrays:
+                self.arrays[name] = np.empty(self.shape + part.shape[1:], part.dtype)
+            self.arrays[name].reshape(-1, *part.shape[1:])[self.done : self.done + len(part)] = part
+        self.done += len(part)
