@@ -159,7 +159,7 @@ def growth(args: argparse.Namespace) -> list[Line]:
         "items": (10 * n_items, n_annotators, 5),
         "annotators": (n_items, 10 * n_annotators, 5),
     }
-    work = "`pplcrowd fit` with ten times the {} of 100k labels, 20k items and 200 annotators"
+    work = "`pplcrowd fit` with ten times the {}, from 100k labels, 20k items and 200 annotators"
     return [
         _growth(small, measure_fit(*sizes, args.clock), work.format(name)) for name, sizes in larger.items()
     ]
@@ -197,7 +197,11 @@ def table(store: Store) -> str:
     lines, methods = [], {}
     for record in (latest[row] for row in ROWS if row in latest):
         lines += [(*line[:3], "yes" if line[3] else "**no**") for line in record["lines"]]
-        clock = "Wall time" if record["clock"] == "wall" else "Provisional, as CPU time on a busy machine,"
+        clock = (
+            "Wall time"
+            if record["clock"] == "wall"
+            else "CPU time, best of the turns, on a machine that was busy with other work,"
+        )
         threads = f"{record['threads']} thread{'s' * (record['threads'] > 1)}"
         methods.setdefault(f"{clock} with {threads} ({record['hardware']})", []).append(record["row"])
     notes = [

@@ -45,7 +45,7 @@ def own_products(weight: Tensor, owner: np.ndarray, table: Tensor, picks: Tensor
         ends = torch.from_numpy(counts.cumsum(dtype=np.int32))
         product = grouped_mm(grouped, weight.contiguous().transpose(1, 2), offs=ends)
         return product.index_select(0, torch.from_numpy(place))
-    width = -(-len(owner) // np.count_nonzero(counts))
+    width = -(-len(owner) // int(np.count_nonzero(counts)))
     if width >= 8:  # products whose width is a multiple of 16 vectorise twice as well
         width = 16 * ((width + 8) // 16)
     chunks = -(-counts // width)

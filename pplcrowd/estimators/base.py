@@ -220,7 +220,7 @@ class CrowdEstimator(BaseEstimator):
         if "model_" not in vars(self):
             self._fitted()
         source: FeatureSource = self._preprocessor.transform(X)
-        size = int(np.clip(_BATCH_VALUES // max(1, np.prod(source.shape)), 8, 8192))
+        size = int(np.clip(_BATCH_VALUES // max(1, int(np.prod(source.shape))), 8, 8192))
         for start in range(0, len(source), size):
             yield take_features(source, np.arange(start, min(start + size, len(source))), self._device)
 

@@ -56,7 +56,8 @@ class Settings:
         hidden = given.get("hidden")
         if hidden is not None:
             given["hidden"] = tuple(hidden) if pd.api.types.is_list_like(hidden) else (hidden,)
-        return cls(**given | {"random_state": _seed(given.get("random_state"))})
+        given["random_state"] = _seed(given.get("random_state"))
+        return cls(**given)
 
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():
@@ -65,7 +66,7 @@ class Settings:
                 raise InputError(f"{name} must be one of {named}, not {getattr(self, name)!r}.")
         counts = [(name, getattr(self, name)) for name in ("epochs", "batch_size", "chains", "draws")]
         for name, value in counts + [("each width in hidden", width) for width in self.hidden or ()]:
-            if value is not None and not (isinstance(value, Integral) and value >= 1):
+            if value is not None and not (isinstance(value, Integral) and int(value) >= 1):
                 raise InputError(f"{name} must be a whole number of at least 1, not {value!r}.")
         for name, wanted, holds in (
             ("learning_rate", "above 0", lambda value: 0 < value < np.inf),
@@ -111,7 +112,7 @@ def _seed(random_state: Any) -> int:
         return int(random_state.integers(2**31))
     if isinstance(random_state, np.random.RandomState):
         return int(random_state.randint(2**31))
-    if not isinstance(random_state, Integral) or random_state < 0:
+    if not isinstance(random_state, Integral) or int(random_state) < 0:
         raise InputError(
             f"The seed (random_state) must be a whole number of at least 0, not {random_state!r}."
         )

@@ -23,10 +23,15 @@ def vote_shares(data: CrowdData) -> Tensor:
     labels, n_classes = data.labels, data.sizes.n_classes
     weight = torch.ones(len(labels.item), device=data.device) if labels.weight is None else labels.weight
     votes = weight.new_zeros(len(labels) * n_classes).index_add_(
-        0, labels.item * n_classes + labels.label, weight
+        0, labels.item * n_classes + _answers(data), weight
     )
     votes = votes.view(-1, n_classes)
     return with_gold(votes / votes.sum(1, keepdim=True), labels.gold)
+
+
+def _answers(data: CrowdData) -> Tensor:
+    assert data.labels.label is not None
+    return data.labels.label
 
 
 class Counts:
@@ -49,7 +54,7 @@ class Counts:
         self.row_strength = to_device(
             np.nan_to_num(strength / self.sizes.n_classes, nan=_ROW_STRENGTH), data.device
         ).view(-1, 1, 1)
-        self.cell = (labels.annotator * self.sizes.n_classes + labels.label).int()
+        self.cell = (labels.annotator * self.sizes.n_classes + _answers(data)).int()
         self.item_starts = to_device(data.starts, data.device).int()
         by_cell, order = self.cell.sort(stable=True)
         self.items_by_cell = labels.item[order].int()

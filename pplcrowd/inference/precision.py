@@ -35,8 +35,11 @@ def networks_in(dtype: torch.dtype, objective: nn.Module, device: torch.device) 
             if name.rpartition(".")[2] == "network":
                 hooks.enter_context(module.register_forward_pre_hook(enter))
                 hooks.enter_context(module.register_forward_hook(leave, always_call=True))
-        hooks.callback(lambda: [stack.close() for stack in reversed(entered)])  # Ctrl-C skips `leave`
-        yield
+        try:
+            yield
+        finally:
+            while entered:  # Ctrl-C skips `leave`
+                entered.pop().close()
 
 
 class LossScale:

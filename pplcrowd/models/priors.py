@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -19,7 +19,7 @@ from pplcrowd.errors import InputError, some
 DEFAULT_ACCURACY = 0.7
 """Above chance for any number of classes, which is what tells a fit which class is which."""
 
-PerAnnotator = float | Mapping[Any, float] | pd.Series | None
+PerAnnotator: TypeAlias = float | Mapping[Any, float] | pd.Series | None
 
 
 class StandardNormal(dist.Independent):
