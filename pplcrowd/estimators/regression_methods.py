@@ -98,6 +98,8 @@ class _Fit:
                     break
             if between is not None and end:
                 between()
+                if stops:  # the targets have moved, and the next round must be judged on the same ones
+                    least = mean_loss(objective, self.data, self.held, schedule.batch_size)
         if best is not None:
             objective.load_state_dict(best)
         if len(self.held):
