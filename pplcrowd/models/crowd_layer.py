@@ -62,10 +62,20 @@ class CrowdLayer(AnnotatorModel):
         return given_column(self.log_transition(context), label)
 
     def log_marginal(self, label: Tensor, log_prior: Tensor, context: Context) -> Tensor:
+        if context.batch.gold is None:
+            return self._log_answer(label, log_prior.exp(), context.annotator)
         # Where gold has clamped the prior, σ is one-hot and `kept` is the classifier's log p(gold); else 0.
-        kept = log_prior.logsumexp(-1, keepdim=True)
-        logits = self.logits((log_prior - kept).exp().unsqueeze(1), context.annotator).squeeze(1)
-        return (log_softmax_last(logits).gather(1, label.unsqueeze(1)) + kept).squeeze(1)
+        kept = log_prior.logsumexp(-1)
+        return self._log_answer(label, (log_prior - kept.unsqueeze(1)).exp(), context.annotator) + kept
+
+    def _log_answer(self, label: Tensor, sigma: Tensor, who: Tensor) -> Tensor:
+        if type(self) is CrowdLayer and len(who) >= self.sizes.n_annotators:  # faster: make each W_r once
+            centre, spread, pooled = self.prior[:, None, None].unbind(-1)
+            weights = torch.addcmul(spread * self.own, centre + pooled * self.crowd, self.identity)
+            logits = (sigma.unsqueeze(-1) * weights.index_select(0, who)).sum(1)
+        else:
+            logits = self.logits(sigma.unsqueeze(1), who).squeeze(1)
+        return log_softmax_last(logits).gather(1, label.unsqueeze(1)).squeeze(1)
 
 
 class VectorCrowdLayer(CrowdLayer):

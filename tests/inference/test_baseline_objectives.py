@@ -89,6 +89,13 @@ def test_the_crowd_layer_is_a_softmax_of_weighted_probabilities(layer, loss, for
     np.testing.assert_allclose(transitions(model, guide, data), at_one_hot, rtol=1e-4)
 
 
+def test_the_crowd_layers_small_batches_average_to_the_whole():
+    data = crowd()
+    objective = Elbo(*shaken(CrowdLayer(), data))
+    singles = [objective(data.batch(np.array([n]))).item() for n in range(5)]
+    assert np.mean(singles) == pytest.approx(objective(data.full()).item(), rel=1e-5)
+
+
 @pytest.mark.parametrize(("stated", "diagonal"), [(None, np.e / (np.e + 2)), (0.9, 0.9)])
 def test_the_crowd_layer_starts_at_the_identity_or_the_stated_accuracy(stated, diagonal):
     data = crowd()
