@@ -142,7 +142,7 @@ def publish_tables(args: argparse.Namespace, frame: pd.DataFrame, encoding: dict
             "accuracy_error": "error of an annotator's accuracy, points",
             "coverage": "true accuracies inside their 90% interval, %",
         }
-        costs = means(ours, {"epochs": "epochs chosen", "cpu_seconds": "CPU seconds to fit and predict"}, 1)
+        costs = means(ours, {"epochs": "epochs chosen", "cpu_seconds": "CPU seconds, less encoding"}, 1)
         text = markdown(means(ours, shown).join(costs).T.rename_axis(None))
         if encoding is not None:
             text += (
