@@ -120,7 +120,7 @@ def time_encoder(corpus: Corpus) -> dict:
 
 
 def means(frame: pd.DataFrame, names: dict[str, str], scale: float = 100) -> pd.DataFrame:
-    long = frame.rename(columns=names).melt("method", list(names.values())).astype({"value": float})
+    long = frame[["method", *names]].rename(columns=names).melt("method").astype({"value": float})
     return summary(long, "method", "variable", "value", scale)
 
 
