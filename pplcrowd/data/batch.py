@@ -156,6 +156,15 @@ class CrowdData:
             other.x = other._resident = None
         return other
 
+    @property
+    def unchecked(self) -> bool:
+        """Whether no label can be compared with another annotator's or with gold.
+
+        A rare class then cannot be told from noise, and a fit that learned the class shares would erase it.
+        """
+        labels = self.annotations
+        return self.labels.gold is None and labels.n_labels - labels.n_repeats == labels.n_items
+
     def full(self) -> Batch:
         """All the data as one batch."""
         if self.x is None:

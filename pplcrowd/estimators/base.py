@@ -68,7 +68,7 @@ class CrowdEstimator(BaseEstimator):
         earlier = self._earlier(start_from)
         settings = join(world, settings, self.get_params(deep=False).get("random_state"))
         notes: list[str] = []
-        with isolated(settings.device):
+        with isolated(settings.device), torch.enable_grad():
             seed_torch(settings.random_state, settings.device)
             data, preprocessor = self._prepare(X, y, gold, settings, notes)
             example = data.features(np.zeros(2, dtype=np.int64))

@@ -61,6 +61,7 @@ class Counts:
         self.cell_starts = torch.searchsorted(by_cell, torch.arange(n_cells, device=data.device).int()).int()
         self.weight = labels.weight
         self.weight_by_cell = None if labels.weight is None else labels.weight[order]
+        self.equal_shares = self.smoothed and data.unchecked
         self.alone = None if data.counts.min() > 1 else to_device(data.counts == 1, data.device)
 
     def evidence(self, confusions: Tensor) -> Tensor:
@@ -144,6 +145,7 @@ def _iterate(
     for iteration in range(1, iterations + 1):
         confusions = counts.confusions(counts.checked(probabilities, gold))
         prevalence = probabilities.sum(0) + (1 / probabilities.shape[1] if counts.smoothed else _TINY)
+        prevalence = torch.ones_like(prevalence) if counts.equal_shares else prevalence
         prevalence = prevalence / prevalence.sum()
         log_joint = clamp(counts.evidence(confusions).add_(prevalence.log()), gold)
         top = log_joint.amax(1, keepdim=True)
