@@ -20,6 +20,7 @@ from experiments import datasets, records
 from pplcrowd import CrowdClassifier
 from pplcrowd.data import Annotations
 from pplcrowd.data.containers import Keyed
+from pplcrowd.data.features import take
 from pplcrowd.data.simulate import (
     simulate_clustering,
     simulate_confusions,
@@ -41,11 +42,12 @@ _EPOCHS = {
     "waveform": (16, 400),
     "labelme": (100, 400),
     "sentiment": (8, 400),
-    "cifar10": (15, 120),
-    "dogs_vs_cats": (12, 50),
+    "cifar10": (12, 120),
+    "dogs_vs_cats": (9, 50),
 }
 _QUICK_EPOCHS = {"labelme": 12}
-_PIXELS = {"cifar10": (16, 32), "dogs_vs_cats": (24, 128)}
+_PIXELS = {"cifar10": (16, 32), "dogs_vs_cats": (16, 128)}
+_MOST_IMAGES = 5000  # to train a cut run on
 _HIDDEN = {"sentiment": (500, 128), "labelme": (128,)}
 _FILTERS = ((16, 16, 16, 32, 32), (64, 128, 128, 256, 256))
 _MOST_SCORES = 40  # of a cut run's epochs, about this many are scored on the test set
@@ -150,7 +152,9 @@ def _data(folder: Path | None, quick: bool, full: bool, name: str, seed: int) ->
     if name not in _PIXELS:
         return data
     size = 8 if quick else _PIXELS[name][full]
-    return replace(data, X_train=_resized(data.X_train, size), X_test=_resized(data.X_test, size))
+    rows = np.random.default_rng(0).permutation(len(data.gold_train))[: None if full else _MOST_IMAGES]
+    X_train, X_test = _resized(take(data.X_train, rows), size), _resized(data.X_test, size)
+    return replace(data, X_train=X_train, X_test=X_test, gold_train=data.gold_train.iloc[rows])
 
 
 def _resized(X: Any, size: int) -> Keyed:

@@ -41,8 +41,8 @@ def table4(args: argparse.Namespace) -> None:
     _publish(args, "table4", _beside(args, cells, list(zip(*TABLE_4.values(), strict=True))))
 
 
-def binary(args: argparse.Namespace) -> None:
-    """Two checks on the two-class rows of Table 2: the library's own start, and another reading of §5.1."""
+def checks(args: argparse.Namespace) -> None:
+    """Two checks on the rows of Table 2 that are near chance: the library's own start, and another reading of §5.1."""
     rows = []
     for name, crowd in [*((name, crowd) for name in BINARY for crowd in CROWDS), ("sentiment", "real")]:
         if name in _sets(args, [name]):
@@ -55,10 +55,12 @@ def binary(args: argparse.Namespace) -> None:
             rows.append(row)
     _publish(args, "starts", rows)
     rows = []
-    for name in _sets(args, BINARY):
+    for name in _sets(args, (*BINARY, "waveform")):
         for crowd in CROWDS:
             cells = [Cell(name, f"{crowd}-redrawn", method) for method in METHODS]
-            rows += [{"crowd": crowd} | row for row in _beside(args, cells, TABLE_2[crowd, name])]
+            rows += [
+                {"crowd": crowd} | row for row in _beside(args, cells, TABLE_2[crowd, name], _fewer(args))
+            ]
     _publish(args, "redrawn", rows)
 
 
@@ -68,7 +70,7 @@ def fig4(args: argparse.Namespace) -> None:
     for axis, crowd in zip(axes, CROWDS, strict=True):
         cells = [as_printed(Cell("cifar10", crowd, m)) for m in ("majority-vote", "dawid-skene", *DRAWN)]
         rows.append({"crowd": crowd})
-        for method, runs in results(args, cells, _figure_seeds(args)).groupby("method", sort=False):
+        for method, runs in results(args, cells, _fewer(args)).groupby("method", sort=False):
             curve = np.mean(runs["curve"].tolist(), axis=0)
             axis.plot(np.arange(len(curve)) + 1, curve, label=METHODS[method])
             rows[-1][METHODS[method]] = f"{spread(runs['best'])} / {spread(runs['last'])}"
@@ -94,13 +96,14 @@ def fig6(args: argparse.Namespace) -> None:
     axis = figure.subplots()
     for method, title in (("majority-vote", "Noisy Classifier"), ("lfc0", "LFC-0"), ("lfcx", "LFC-x")):
         cells = [as_printed(Cell("cifar10", "pairs", method, noise=level)) for level in levels]
-        last = results(args, cells, _figure_seeds(args)).groupby("noise")["last"]
+        last = results(args, cells, _fewer(args)).groupby("noise")["last"]
         axis.plot(last.mean(), marker="o", label=title)
         rows.append({"method": title} | {f"p = {level}": spread(values) for level, values in last})
     axis.set(xlabel="chance of airplane → bird and of deer → horse", ylabel="test accuracy (%), last epoch")
     axis.legend()
     save(args, figure, "li2022-fig6")
-    _publish(args, "fig6", rows)
+    plot = "![Test accuracy by the chance of a flip](images/li2022-fig6.png)"
+    publish(args, PAGE, "fig6", f"{plot}\n\n{markdown(pd.DataFrame(rows), index=False)}")
 
 
 def _sets(args: argparse.Namespace, names: Iterable[str]) -> list[str]:
@@ -108,13 +111,19 @@ def _sets(args: argparse.Namespace, names: Iterable[str]) -> list[str]:
     return [name for name in names if not args.quick or name in ("qsar", "labelme")]
 
 
-def _figure_seeds(args: argparse.Namespace) -> int:
-    return max(1, args.seeds // 3)  # an image run costs as much as a whole row of a table
+def _fewer(args: argparse.Namespace) -> int:
+    """The seeds of a figure, whose runs on images are dear, or of a check that is not in the paper."""
+    return max(1, args.seeds // 3)
 
 
-def _beside(args: argparse.Namespace, cells: list[Cell], published: Sequence[Sequence[float]]) -> list[dict]:
+def _beside(
+    args: argparse.Namespace,
+    cells: list[Cell],
+    published: Sequence[Sequence[float]],
+    seeds: int | None = None,
+) -> list[dict]:
     """One set's rows: ours with the published mean in brackets, and where runs flipped, how many did."""
-    runs = {_title(cell): results(args, [cell]) for cell in cells}
+    runs = {_title(cell): results(args, [cell], seeds) for cell in cells}
     rows = {
         epoch: {
             title: f"{spread(each[epoch])} ({figure:.1f})"
@@ -143,7 +152,7 @@ def _publish(args: argparse.Namespace, name: str, rows: list[dict]) -> None:
     publish(args, PAGE, name, markdown(pd.DataFrame(rows), index=False))
 
 
-PARTS = {part.__name__: part for part in (table2, table3, table4, fig5, fig4, fig6, binary)}
+PARTS = {part.__name__: part for part in (table2, table3, table4, fig5, fig4, fig6, checks)}
 
 
 def main(argv: Sequence[str] | None = None) -> None:
