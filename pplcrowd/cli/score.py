@@ -5,7 +5,7 @@ from pathlib import Path
 import pandas as pd
 
 from pplcrowd.analysis.scores import classification_scores, regression_scores, shared_items
-from pplcrowd.data.gold import read_gold
+from pplcrowd.data.gold import check_gold_classes, read_gold
 from pplcrowd.data.ids import match_classes, match_ids
 from pplcrowd.data.tables import read_table, to_numbers
 
@@ -29,7 +29,11 @@ def _is_conll(path: Path) -> bool:
         return True
     with path.open("rb") as file:
         first = next((line.split() for line in file.read(4096).splitlines() if line.strip()), [])
-    return len(first) > 1 and (first[-1] == b"O" or first[-1][:2] in (b"B-", b"I-"))
+    return (
+        len(first) > 1
+        and not first[0].startswith(b"item,")
+        and (first[-1] == b"O" or first[-1][:2] in (b"B-", b"I-"))
+    )
 
 
 def _table_scores(result: Path, gold: Path) -> dict[str, float]:
@@ -46,6 +50,7 @@ def _table_scores(result: Path, gold: Path) -> dict[str, float]:
         return regression_scores(labels, truth, column("sd") if "item" in table.columns else None)
     rows, known = shared_items(labels.index, truth)
     given = labels.unique()
+    check_gold_classes(known, given)
     right = match_classes(known, given) == match_classes(labels, given, exact=True)[rows]
     scores = {"n_items": len(rows), "accuracy": float(right.mean())}
     names = [name for name in table.columns if name.startswith("p_")]

@@ -87,7 +87,11 @@ def take_features(source: FeatureSource, rows: np.ndarray, device: torch.device)
     """These rows of a source on `device`. Does not wait."""
     if source.sparse is not None and source.sparse.nnz < _SPARSE_SHARE * len(source) * source.shape[0]:
         return SparseRows(source.sparse[rows], device)
-    return source.take(rows).to(device, non_blocking=True)
+    return _for_networks(source.take(rows), device)
+
+
+def _for_networks(x: Tensor, device: torch.device) -> Tensor:
+    return x.to(device, torch.get_default_dtype() if x.is_floating_point() else x.dtype, non_blocking=True)
 
 
 def spans(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
@@ -126,7 +130,7 @@ class CrowdData:
         self.lengths = lengths
         self.counts = np.bincount(annotations.item, minlength=annotations.n_items)
         self.starts = np.cumsum(self.counts) - self.counts
-        self._resident = None if x is None or x.tensor is None else x.tensor.to(self.device)
+        self._resident = None if x is None or x.tensor is None else _for_networks(x.tensor, self.device)
         gold_on_device, weight_on_device, previous_on_device = (
             None if array is None else self._put(np.asarray(array)) for array in (gold, weight, previous)
         )

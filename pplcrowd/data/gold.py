@@ -15,7 +15,14 @@ from pplcrowd.data.columns import (
     header_key,
     is_nameless,
 )
-from pplcrowd.data.ids import class_key, encode_ids, plain_index, refuse_rounded_ids, spell_class
+from pplcrowd.data.ids import (
+    class_key,
+    encode_ids,
+    match_classes,
+    plain_index,
+    refuse_rounded_ids,
+    spell_class,
+)
 from pplcrowd.data.label_column import LabelColumn
 from pplcrowd.data.label_values import LabelRules, encode_labels, only_answer
 from pplcrowd.data.notes import Where, source_of, where_in
@@ -56,6 +63,16 @@ def as_gold(gold: Any, task: str = "classification") -> pd.Series:
         gold = pd.Series(values)
     items = gold.index.to_flat_index()
     return clean_gold(items.to_series(), LabelColumn(gold, lambda at: f"gold, item {str(items[at])!r}"), task)
+
+
+def check_gold_classes(gold: pd.Series, classes: Any) -> None:
+    """Gold may bring a class that nobody gave. With several classes and none in common, it names them otherwise."""
+    names = gold.unique()
+    if len(names) > 1 and (match_classes(names, classes) < 0).all():
+        raise InputError(
+            f"None of the gold's classes ({some(names)}) is among the labels' ({some(classes)}). Spell them "
+            "alike or, if they are further classes, list all of them in --classes (classes=) when fitting."
+        )
 
 
 def _from_table(table: pd.DataFrame, task: str) -> pd.Series:

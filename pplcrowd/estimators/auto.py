@@ -39,6 +39,7 @@ from pplcrowd.results.result import Findings
 
 _FEWEST_ITEMS = 3  # to hold one out and still have something to learn from
 _LEAST_GAIN = 0.35  # of the way from guessing the commonest class to certainty
+_CLEARLY = 3  # standard errors
 _OVERVIEW = (256, 32)  # landmarks, components
 _LOCAL_SKILL_CELLS = 20_000_000  # labels × classes²
 _LOCAL_SKILL_GAIN = 0.02  # nats a label; real but smaller gains do not repay the extra parameters
@@ -118,33 +119,41 @@ class Auto:
         candidates = Candidates(problem, self.even_out)
         overview, hidden = None, None
         n_rounds = self.rounds if candidates.kernels else min(self.rounds, 2)
-        if _rests_on_little(crowd) and start is None:
-            crowd, details["started_from_votes"] = _from_votes(labels, candidates, crowd), True
+        if start is None and _rests_on_little(crowd) and (again := _from_votes(labels, candidates, crowd)):
+            crowd, details["started_from_votes"] = again, True
             n_rounds += bool(candidates.kernels)
+        votes = vote_shares(problem.data)
         for number in range(1, n_rounds + 1):
-            last, evidence = number == n_rounds, clamp(crowd.evidence, gold)
+            evidence = clamp(crowd.evidence, gold)
             beliefs = (crowd.log_prior + evidence).softmax(1)
-            blend = candidates.fit(
-                beliefs, evidence, networks=not candidates.kernels or (last and self.networks)
-            )
+            blend = candidates.fit(beliefs, evidence)
+            # Rounds feed a classifier's verdicts back to it, which from a start in noise breeds false certainty.
+            last = number == n_rounds or not _beats_chance(blend.log_probs.exp(), votes)
+            if last and candidates.kernels and self.networks:
+                blend = candidates.fit(beliefs, evidence, candidates.networks)
             if last:
                 details["classifiers"] = candidates.report(blend, evidence)
                 details["held_out_log_likelihood"] = blend.log_likelihood
+            if hidden is None and last and not _beats_chance(blend.log_probs.exp(), votes):
+                details["features_ignored"] = True
+                crowd = _fit_crowd(labels, "annotators again", Prevalence(n_classes), start, final=True)
+                break
             # The features may show a swap of classes that the labels alone could not.
-            start, log_prior = (blend.log_probs + crowd.evidence).softmax(1), blend.log_probs
-            if not last and (renamed := relabel(start, gold)) is not None:
-                start, log_prior = renamed, (0.9 * renamed + 0.1 / n_classes).log()
+            beliefs, log_prior = (blend.log_probs + crowd.evidence).softmax(1), blend.log_probs
+            if not last and (renamed := relabel(beliefs, gold)) is not None:
+                beliefs, log_prior = renamed, (0.9 * renamed + 0.1 / n_classes).log()
             name = f"annotators, round {number}"
-            crowd = _fit_crowd(labels, name, FixedPredictor(log_prior, hidden), start, final=last)
-            if number == 1 and not last and self.local_skill and candidates.dense:
+            crowd = _fit_crowd(labels, name, FixedPredictor(log_prior, hidden), beliefs, final=last)
+            if last:
+                break
+            if number == 1 and self.local_skill and candidates.dense:
                 overview, hidden, crowd = _try_local_skill(problem, candidates.shuffled, crowd, details)
             if overview is not None:  # the targets get much sharper, and need less of a penalty
                 candidates.reconsider()
 
         findings = self._conclude(labels, crowd, details)
-        temperature = (
-            1 + details["dependence"] / 2
-        )  # the blend predicts the crowd's verdict, not quite the truth
+        # The blend predicts the crowd's verdict, which is not quite the truth.
+        temperature = 1 + details["dependence"] / 2
         ensemble, specs = candidates.ensemble(blend, temperature, overview)
         model = _crowd_model(problem.parts, ensemble)
         shape = None if overview is None else [*overview.kernel.landmarks.shape, ensemble.n_hidden]
@@ -219,11 +228,23 @@ def _rests_on_little(crowd: _Crowd) -> bool:
     return bool(beliefs.amax(1).mean() - guess < _LEAST_GAIN * (1 - guess))
 
 
-def _from_votes(problem: Problem, candidates: Candidates, crowd: _Crowd) -> _Crowd:
-    """Start again from a classifier of the plain votes, which pools weak labels over similar items."""
+def _beats_chance(verdicts: Tensor, votes: Tensor) -> bool:
+    """Whether held-out class probabilities clearly go with the vote shares, both (N, C)."""
+    agreement = ((votes - votes.mean(0)) * (verdicts - verdicts.mean(0))).sum(1)
+    return bool(agreement.sum() > _CLEARLY * agreement.norm())
+
+
+def _from_votes(problem: Problem, candidates: Candidates, crowd: _Crowd) -> _Crowd | None:
+    """Start again from a classifier of the plain votes, which pools weak labels over similar items.
+
+    None unless it clearly beats chance on held-out votes: judged against noise, annotators get a random sign.
+    """
     counts, votes = Counts(problem.data), vote_shares(problem.data)
-    blend = candidates.fit(votes, counts.evidence(counts.confusions(votes)), networks=not candidates.kernels)
+    blend = candidates.fit(votes, counts.evidence(counts.confusions(votes)))
     guesses = torch.zeros_like(votes).scatter_(1, blend.log_probs.argmax(1, keepdim=True), 1.0)
+    if not _beats_chance(guesses, votes):
+        candidates.reconsider()
+        return None
     log_prior = (0.8 * guesses + 0.2 / votes.shape[1]).log()
     return replace(crowd, log_prior=log_prior, evidence=counts.evidence(counts.confusions(guesses)))
 
@@ -255,6 +276,6 @@ def _try_local_skill(
     gains = (local.log_joint.logsumexp(1) - crowd.log_joint.logsumexp(1))[held_out]
     per_label = len(data) / data.annotations.n_labels
     gain, error = float(gains.mean()) * per_label, float(gains.std()) / len(gains) ** 0.5 * per_label
-    used = gain > max(_LOCAL_SKILL_GAIN, 3 * error)
+    used = gain > max(_LOCAL_SKILL_GAIN, _CLEARLY * error)
     details["local_skill"] = {"used": used, "gain": gain, "standard_error": error}
     return (overview, hidden, local) if used else (None, None, crowd)

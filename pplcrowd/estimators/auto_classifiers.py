@@ -1,5 +1,6 @@
 """The classifiers that `auto` tries, bounded by the size of the data."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -110,9 +111,9 @@ class Candidates:
             schedule, epochs=max(1, min(epochs // (1 if self.kernels else 2), _FOLD_STEPS // steps))
         )
 
-    def fit(self, probabilities: Tensor, evidence: Tensor, networks: bool) -> Blend:
-        """Refit to the present beliefs about the true labels, and weigh the held-out verdicts."""
-        for candidate in (*self.kernels, *(self.networks if networks else ())):
+    def fit(self, probabilities: Tensor, evidence: Tensor, which: Sequence[Kernel | Network] = ()) -> Blend:
+        """Refit `which` (default: the quickest kind) to the beliefs, and weigh all the held-out verdicts."""
+        for candidate in which or self.kernels or self.networks:
             self.scores[candidate] = candidate.fit(probabilities, evidence)
         return blend(list(self.scores.values()), evidence, self.even_out)
 

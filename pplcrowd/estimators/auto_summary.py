@@ -32,6 +32,11 @@ def explain(details: dict[str, Any], data: CrowdData) -> list[str]:
             if len(ranked) > 1
             else f"The classifier is a {ranked[0]['name']}, weighted by how well it predicted held-out items' labels."
         )
+    if details.get("features_ignored"):
+        sentences.append(
+            "It did not clearly beat chance, so the inferred labels rest on the crowd alone. "
+            "Do not rely on its predictions for new items."
+        )
     if local := details.get("local_skill"):
         measured = f"{local['gain']:+.3f} ± {local['standard_error']:.3f} nats a held-out label"
         sentences.append(

@@ -287,9 +287,8 @@ def _stored_state(stored: Stored) -> FeatureState:
 def _rebuild(result: Result, stored: Stored, settings: Settings) -> nn.Module | None:
     described, example = stored.meta["example"], None
     if described is not None:
-        example = torch.zeros(
-            2, *described["shape"], dtype=getattr(torch, described["dtype"]), device=settings.device
-        )
+        dtype = torch.int64 if described["dtype"] == "int64" else torch.get_default_dtype()
+        example = torch.zeros(2, *described["shape"], dtype=dtype, device=settings.device)
     parts = Parts(Sizes.of(result.annotations), settings, example, stored.meta["choices"])
     with isolated(settings.device):
         model = find_method(result.task, settings.method).build(parts)

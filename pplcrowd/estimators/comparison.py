@@ -24,6 +24,7 @@ from pplcrowd.estimators.methods import check_call, find_method
 from pplcrowd.inference.em import Counts
 from pplcrowd.inference.loop import Trainer
 from pplcrowd.inference.scope import resolve_device
+from pplcrowd.models.annotator import AnnotatorModel
 from pplcrowd.results.tables import most_likely
 
 _DEFAULTS = {  # by task and whether there are features; the reference comes first
@@ -32,6 +33,7 @@ _DEFAULTS = {  # by task and whether there are features; the reference comes fir
     ("regression", False): ("mean", "auto", "em"),
     ("regression", True): ("mean", "auto", "em", "crowd-layer-b"),
 }
+_MODELLING = ("inference", "likelihood", "loss", "prior_accuracy", "prior_strength")  # the reference has none
 
 
 def compare(
@@ -65,7 +67,10 @@ def compare(
     labels, truth = with_gold_labels(as_annotations(y, task), gold, [])
     check_classes(labels)
     reference, *usual = _DEFAULTS[task, X is not None]
-    chosen = [reference, *(usual if methods is None else [methods] if isinstance(methods, str) else methods)]
+    chosen = [
+        reference,
+        *(usual if methods is None else [methods] if isinstance(methods, str | AnnotatorModel) else methods),
+    ]
     encoder = arguments.pop("encoder", None)
     estimators = _estimators(task, X is not None, chosen, arguments | {"random_state": random_state})
     if X is not None:
@@ -105,7 +110,9 @@ def _estimators(
     made: dict[str, Any] = {}
     for method in methods:
         row, estimator = find_method(task, method), estimator_class(task, has_features)(method)
-        estimator.set_params(**arguments | ({} if has_features else {"task": task}))
+        is_reference = method == methods[0]
+        own = {name: value for name, value in arguments.items() if not (is_reference and name in _MODELLING)}
+        estimator.set_params(**own | ({} if has_features else {"task": task}))
         check_call(row, estimator._settings(), has_features)
         taken = row.name in made and not isinstance(method, str)
         made[f"{row.name} {len(made)}" if taken else row.name] = estimator

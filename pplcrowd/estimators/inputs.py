@@ -9,7 +9,7 @@ import pandas as pd
 
 from pplcrowd.data.annotations import Annotations
 from pplcrowd.data.features import Images, Texts
-from pplcrowd.data.gold import as_gold
+from pplcrowd.data.gold import as_gold, check_gold_classes
 from pplcrowd.data.ids import match_classes, match_ids
 from pplcrowd.errors import InputError, some
 
@@ -27,6 +27,8 @@ def with_gold_labels(
     if not sources:
         return replace(labels, gold=None), None
     if labels.classes is not None:
+        if given is not None:
+            check_gold_classes(given, labels.classes)
         labels = labels.with_classes(np.concatenate([series.to_numpy(object) for series in sources]))
     classes = labels.classes
     vector = np.full(labels.n_items, np.nan if classes is None else -1)

@@ -38,14 +38,15 @@ def load(
     arguments = from_json(result.settings) | {"task": result.task, "device": device}
     arguments |= {"verbose": False, "checkpoint": None}
     for name, given in (("network", network), ("method", method)):
-        if isinstance(arguments[name], dict):
+        own: Any = arguments[name]
+        if isinstance(own, dict):
             if given is None:
                 raise InputError(
-                    f"{path} was fitted with your own {name} ({arguments[name]['object']}), and a run stores no "
+                    f"{path} was fitted with your own {name} ({own['object']}), and a run stores no "
                     f"code. Open it in Python with pplcrowd.load(path, {name}=...)."
                 )
             arguments[name] = given
-        elif given is not None and given != arguments[name]:
+        elif given is not None and given != own:
             raise InputError(f"{path} was not fitted with a {name} of your own. Leave out {name}=.")
     kind = estimator_class(result.task, stored.meta["preprocessing"] is not None)
     names = kind().get_params(deep=False)

@@ -83,9 +83,8 @@ def fit(problem: Problem) -> Fitted:
         em, findings = posterior_findings(problem, units, data, em, guide, predicted)
 
     held_out = {name: units.unit * error for name, error in forms.items()}
-    findings = replace(
-        findings, details={"annotators": describe(em.form), "held_out_rmse": held_out} | details
-    )
+    details = {"annotators": describe(em.form), "held_out_rmse": held_out} | details
+    findings = replace(findings, details={"summary": _summary(details)} | details)
     _explain(problem, em, findings)
     if data.x is None:
         return Fitted(findings)
@@ -121,6 +120,16 @@ def set_output(predictor: Regressor, units: RatingUnits, em: RatingFit, sd: floa
         units.unit * float(raters.gain),
     )
     predictor.sd = units.unit * float(variance + errors.shift**2 + errors.gain**2) ** 0.5
+
+
+def _summary(details: dict[str, Any]) -> list[str]:
+    sentences = [f"Each annotator has their own {details['annotators']}, chosen on held-out ratings."]
+    used = [name for name, scores in details.get("predictor", {}).items() if scores["weight"] > 0]
+    if used:
+        sentences.append(f"The model for new items is what predicted held-out items best: {', '.join(used)}.")
+    elif "predictor" in details:
+        sentences.append("No model predicted held-out items from their features, so new items get the mean.")
+    return sentences
 
 
 def _explain(problem: Problem, em: RatingFit, findings: Findings) -> None:

@@ -112,8 +112,8 @@ def _seed(random_state: Any) -> int:
         return int(random_state.integers(2**31))
     if isinstance(random_state, np.random.RandomState):
         return int(random_state.randint(2**31))
-    if not isinstance(random_state, Integral) or int(random_state) < 0:
+    if not isinstance(random_state, Integral) or not 0 <= int(random_state) < 2**63:
         raise InputError(
-            f"The seed (random_state) must be a whole number of at least 0, not {random_state!r}."
+            f"The seed (random_state) must be a whole number from 0 to 2^63 - 1, not {random_state!r}."
         )
     return int(random_state)

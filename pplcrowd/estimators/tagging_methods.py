@@ -89,15 +89,11 @@ class _Sequences:
             draws = GuideDraws(guide, N_DRAWS, trainer.next_seed())
             findings = sequence_findings(model, labels, draws, problem.inference, probabilities)
         epochs = schedule.epochs * (1 + curve.index(max(curve)))
+        why = "as asked" if rounds == 1 else "by the likelihood of crowd tags on sentences that it never saw"
         details = {
             "epochs": epochs,
             "held_out_log_likelihood": curve,
-            "reason": f"Each of {N_FOLDS} networks trained for {epochs} epochs, "
-            + (
-                "as asked."
-                if rounds == 1
-                else "by the likelihood of crowd tags on sentences that it never saw."
-            ),
+            "summary": [f"Each of {N_FOLDS} networks trained for {epochs} epochs, {why}."],
         }
         return Fitted(
             replace(with_path(findings, labels, path), details=details), model, guide.median(), choices

@@ -16,6 +16,7 @@ from pplcrowd.inference.relabel import relabel, with_gold
 from pplcrowd.inference.scope import isolated
 from pplcrowd.inference.summary import true_label_posterior
 from pplcrowd.models.crowd import CrowdModel
+from pplcrowd.models.predictors import Prevalence
 
 _NETWORK_STEPS = 1600  # the paper's 400 epochs on LabelMe
 _LATENT_STEPS = 300
@@ -94,6 +95,8 @@ def fit_model(
         raise InputError(f"loss={loss!r} replaces each label's log loss, so it needs likelihood='per-label'.")
     trainer = trainer or Trainer()
     schedule = schedule or Schedule.default(data, network=data.x is not None)
+    if isinstance(model.predictor, Prevalence) and data.unchecked:
+        model.predictor.concentration.fill_(10 * len(data))  # holds the shares equal
     with isolated(data.device), _set(model, "collapsed", True):
         guide = Guide(model, data.batch(np.arange(min(2, len(data)))), point=inference == "map")
         objective = Elbo(model, guide) if loss == "ce" else RobustLoss(model, guide, loss)

@@ -48,5 +48,5 @@ class Result(Findings):
     @property
     def probabilities(self) -> pd.DataFrame:
         """Items × classes."""
-        classes = [] if self.annotations.classes is None else self.annotations.classes
+        classes: Any = [] if self.annotations.classes is None else self.annotations.classes
         return self.items[[f"p_{name}" for name in classes]].set_axis(classes, axis=1)

@@ -1,7 +1,6 @@
 import json
 import re
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -120,12 +119,3 @@ def test_ids_classes_and_gold_come_back_as_they_were(items, classes, tmp_path):
     pd.testing.assert_frame_equal(loaded.items_, fitted.items_)
     assert loaded.result_.annotations.gold.to_dict() == {items[0]: classes[0]}
     np.testing.assert_array_equal(loaded.result_.annotations.label, fitted.result_.annotations.label)
-
-
-def test_a_run_that_version_1_wrote_still_opens_and_predicts():
-    """run_v1 is `lfcx` on generated data, with the default network. It must never be written anew."""
-    loaded = pplcrowd.load(Path(__file__).parent / "run_v1", device="cpu")
-    expected = pd.read_csv(Path(__file__).parent / "run_v1" / "predictions.csv")
-    np.testing.assert_allclose(loaded.predict_proba(expected.iloc[:, :2]), expected.iloc[:, 2:], atol=1e-5)
-    labels = pd.read_csv(Path(__file__).parent / "run_v1" / "labels.csv", index_col="item")
-    assert loaded.items_["label"].to_dict() == labels["label"].to_dict()

@@ -1,0 +1,104 @@
+import re
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from pplcrowd.cli import main
+from pplcrowd.data import simulate_uniform
+from pplcrowd.estimators.methods import METHODS
+
+
+def run(capsys, line):
+    with pytest.raises(SystemExit) as stop:
+        main(line.split())
+    return stop.value.code, *capsys.readouterr()
+
+
+@pytest.fixture
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rng = np.random.default_rng(0)
+    number, ids = rng.integers(0, 3, 120), pd.Index([f"{n:03d}" for n in range(120)], name="item")
+    truth = pd.Series(np.array(["=a", "-2", "type O"])[number], ids, name="label")
+    truth.to_csv("gold.csv")
+    pd.DataFrame(4 * np.eye(3)[number] + rng.normal(size=(120, 3)), ids).add_prefix("f").to_csv(
+        "features.csv"
+    )
+    labels = simulate_uniform(truth[:90], accuracies=[0.6, 0.7, 0.9], coverage=1, random_state=0)
+    labels.to_long().to_csv("labels.csv", index=False)
+    return tmp_path
+
+
+def test_fit_predict_and_score(files, capsys):
+    code, _, said = run(capsys, "fit labels.csv --features features.csv --method lfcx --epochs 40 --out run")
+    assert code == 0
+    assert said.startswith("Read 90 items, 3 annotators, 270 labels, 3 classes")
+    assert "30 items with features but no labels" in said
+    names = "annotations.parquet annotators.csv labels.csv model.safetensors report.html run.json"
+    assert sorted(path.name for path in (files / "run").iterdir()) == names.split()
+    assert run(capsys, "predict run --features features.csv --out new.csv")[0] == 0
+    lines = (files / "new.csv").read_text().splitlines()
+    assert lines[0] == "item,label,confidence,p_-2,p_=a,p_type O"
+    assert lines[1].startswith("000,") and any(",'=a," in line for line in lines)
+    for result, n_items in (("new.csv", 120), ("run/labels.csv", 90)):
+        scores = dict(line.split() for line in run(capsys, f"score {result} --gold gold.csv")[1].splitlines())
+        assert int(scores["n_items"]) == n_items and float(scores["accuracy"]) > 0.9
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("fit absent.csv --out run", "absent.csv"),
+        ("fit labels.csv --method lfcx --out run", "--features"),
+        ("fit labels.csv --method nothing --out run", "The methods are auto"),
+        ("fit labels.csv --inference em --out run", "cannot be fitted by em"),
+        ("fit labels.csv --encoder some-model --out run", "--texts or --images"),
+        ("fit labels.csv --features features.csv --texts gold.csv --out run", "only one of"),
+        ("fit labels.csv --exclude-annotator nobody --out run", "nobody"),
+        ("fit labels.csv --overwrite --out gold.csv", "not a run folder"),
+        ("predict absent --features features.csv --out new.csv", "not a run folder"),
+        ("predict absent --features features.csv --out features.csv", "would replace"),
+        ("score absent.csv --gold gold.csv", "absent.csv"),
+        ("compare labels.csv --task tagging", "classification and regression"),
+    ],
+)
+def test_a_faulty_call_exits_with_2_and_writes_nothing(files, capsys, line, message):
+    before = {path: path.read_bytes() for path in files.iterdir()}
+    code, _, said = run(capsys, line)
+    assert code == 2 and message in said
+    assert {path: path.read_bytes() for path in files.iterdir()} == before
+
+
+def test_an_aggregation_is_quiet_when_asked_and_cannot_predict(files, capsys):
+    assert run(capsys, "fit labels.csv --method dawid-skene --quiet --out run") == (0, "", "")
+    assert "--overwrite" in run(capsys, "fit labels.csv --out run")[2]
+    assert "without features" in run(capsys, "predict run --features features.csv --out new.csv")[2]
+
+
+def test_compare_ranks_beside_majority_vote(files, capsys):
+    code, table, _ = run(capsys, "compare labels.csv --methods dawid-skene --gold gold.csv")
+    assert code == 0
+    assert re.search(r"majority-vote +-\d\.\d+ ± \d\.\d+ +0\.000 ± 0\.000 +0\.\d+ ±", table)
+
+
+def test_methods_lists_every_row(capsys):
+    listed = [line.split()[0] for line in run(capsys, "methods")[1].splitlines() if line]
+    assert all(name in listed for rows in METHODS.values() for name in rows)
+
+
+def test_the_demo_beats_majority_vote(tmp_path, capsys):
+    code, shown, _ = run(capsys, f"demo --out {tmp_path / 'run'}")
+    assert code == 0 and "simulated crowd" in shown
+    assert all(float(gain) > 3 for gain in re.search(r"gain +(\S+) +(\S+)", shown).groups())
+    assert (tmp_path / "run" / "report.html").exists()
+
+
+def test_help_imports_nothing_heavy():
+    done = subprocess.run(
+        [sys.executable, "-Ximporttime", "-m", "pplcrowd", "--help"], capture_output=True, text=True
+    )
+    assert done.returncode == 0 and "suggest" in done.stdout
+    assert not re.search(r"\| +(torch|pandas|numpy|pyro)$", done.stderr, re.MULTILINE)

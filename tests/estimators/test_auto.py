@@ -1,0 +1,141 @@
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from scipy import sparse
+from sklearn.kernel_ridge import KernelRidge as ReferenceRidge
+
+import pplcrowd
+from pplcrowd import Aggregator, CrowdClassifier
+from pplcrowd.analysis import classification_scores
+from pplcrowd.data import Annotations, CrowdData, simulate_clustering, simulate_uniform
+from pplcrowd.inference.crossfit import KernelRidge, blend
+from pplcrowd.models import Classifier
+from pplcrowd.models.ensemble import KernelFeatures
+
+
+def auto(kind=Aggregator, **settings):
+    return kind(random_state=0, draws=20, **settings)
+
+
+@pytest.mark.parametrize(("kernel", "name"), [("Gaussian", "rbf"), ("Laplace", "laplacian")])
+def test_leave_one_out_scores_equal_refits_without_each_item(kernel, name):
+    torch.manual_seed(0)
+    X, beliefs = torch.randn(25, 4), torch.randn(25, 3).softmax(1)
+    classifier = Classifier(KernelFeatures(kernel, 25, 4), 25, 3)
+    data = CrowdData(Annotations.from_wide(np.arange(25)[:, None] % 3), X)
+    scores = KernelRidge(classifier, data, np.random.default_rng(0).permutation(25)).fit(beliefs, 0.3)
+    targets = ((beliefs - beliefs.mean(0)) / (beliefs.mean(0) + 1 / 25).sqrt()).numpy()
+    reference = ReferenceRidge(alpha=0.3, kernel=name, gamma=1 / classifier.network.width.item())
+    refits = [
+        reference.fit(np.delete(X, i, 0), np.delete(targets, i, 0)).predict(X[[i]])[0] for i in range(25)
+    ]
+    np.testing.assert_allclose(scores, refits, atol=2e-3)
+    whole = torch.tensor(reference.fit(X, targets).predict(X)).log_softmax(1)
+    np.testing.assert_allclose(classifier.classify(X)[0].detach(), whole, atol=2e-3)
+
+
+def test_the_blend_ignores_noise_and_keeps_a_real_imbalance():
+    torch.manual_seed(0)
+    logits = 2 * torch.randn(4000, 2) + torch.tensor([4.0, 0.0])
+    truth = torch.distributions.Categorical(logits=logits).sample()
+    evidence, noise = torch.eye(2)[truth].clamp(min=1e-6).log(), torch.randn(4000, 2)
+    found = blend([0.5 * logits + 7, noise], evidence)
+    np.testing.assert_allclose(found.weights, [2, 0], atol=0.2)
+    assert found.log_probs.exp()[:, 1].mean().item() == pytest.approx(truth.float().mean().item(), abs=0.03)
+
+
+def shared_mistakes(misled, n_items=1500):
+    """Seven annotators, each 80% right about what an item looks like; `misled` items look like a blur."""
+    rng = np.random.default_rng(0)
+    truth = rng.integers(0, 2, n_items)
+    right = np.where(rng.random(n_items) < misled, rng.uniform(0.1, 0.6, n_items), 0.8 + misled / 3)
+    given = np.where(rng.random((n_items, 7)) < right[:, None], truth[:, None], 1 - truth[:, None])
+    return given, pd.Series(truth)
+
+
+def test_votes_are_discounted_only_where_errors_overlap():
+    given, truth = shared_mistakes(0)
+    independent = auto().fit(given)
+    assert independent.details_["dependence"] < 0.05
+    assert classification_scores(independent.result_.probabilities, truth)["calibration_error"] < 0.03
+    given, truth = shared_mistakes(0.25)
+    ours, theirs = auto().fit(given), Aggregator("dawid-skene").fit(given)
+    assert ours.details_["dependence"] > 0.15
+    assert any("errors overlap" in sentence for sentence in ours.details_["summary"])
+    ours, theirs = (classification_scores(fit.result_.probabilities, truth) for fit in (ours, theirs))
+    assert ours["calibration_error"] < 0.6 * theirs["calibration_error"]
+    assert ours["log_loss"] < theirs["log_loss"]
+
+
+def test_gold_exposes_mistakes_that_everyone_shares():
+    given, truth = shared_mistakes(0)
+    truth = truth.where(np.arange(len(truth)) % 5 > 0, 1 - truth)  # nobody can see it on a fifth of the items
+    blind, told = auto().fit(given), auto().fit(given, gold=truth[:150])
+    blind, told = (classification_scores(fit.result_.probabilities, truth[150:]) for fit in (blind, told))
+    assert blind["calibration_error"] > 0.15 > 0.1 > told["calibration_error"]
+
+
+def test_saying_it_again_does_not_outvote_the_others():
+    labels = simulate_uniform(np.arange(200) % 2, accuracies=[0.8] * 4, coverage=1, random_state=0).to_long()
+    who = labels["annotator"].unique()
+    extra = [(200, who[0], 0)] * 9 + [(200, other, 1) for other in who[1:]]
+    labels = pd.concat([labels, pd.DataFrame(extra, columns=labels.columns)])
+    assert auto().fit_predict(labels)[200] == 1
+    assert Aggregator("dawid-skene").fit_predict(labels)[200] == 0
+
+
+def blobs(n_items, n_classes=4):
+    rng = np.random.default_rng(0)
+    truth = rng.integers(0, n_classes, n_items)
+    regions = 6 * np.eye(5)[rng.integers(0, 5, n_items)]
+    return np.c_[4 * np.eye(n_classes)[truth], regions] + rng.normal(size=(n_items, n_classes + 5)), truth
+
+
+def test_skill_depends_on_the_item_only_where_it_does(tmp_path):
+    X, truth = blobs(600)
+    plain = auto(CrowdClassifier, epochs=10).fit(X, simulate_uniform(truth, random_state=0))
+    assert not plain.details_["local_skill"]["used"]
+    labels = simulate_clustering(truth, X[:, 4:], accuracy_elsewhere=0.4, random_state=0)
+    local = auto(CrowdClassifier, epochs=10).fit(X, labels)
+    assert local.details_["local_skill"]["used"]
+    assert local.score(X, truth) > 0.93
+    local.save(tmp_path / "run")
+    loaded = pplcrowd.load(tmp_path / "run")
+    np.testing.assert_array_equal(loaded.predict_proba(X), local.predict_proba(X))
+
+
+def test_useless_features_do_no_harm_and_are_not_believed():
+    given, truth = shared_mistakes(0, n_items=300)
+    X = np.random.default_rng(1).normal(size=(300, 40))
+    fitted = auto(CrowdClassifier).fit(X, given)
+    assert (fitted.items_["label"] == truth).mean() >= (auto().fit_predict(given) == truth).mean() - 0.01
+    assert fitted.predict_proba(np.random.default_rng(2).normal(size=(300, 40))).max(1).mean() < 0.6
+
+
+@pytest.mark.filterwarnings("ignore::pplcrowd.CrowdWarning")
+def test_a_weak_crowd_with_useless_features_keeps_its_classes():
+    rng = np.random.default_rng(0)
+    truth = rng.integers(0, 2, 300)
+    labels = simulate_uniform(truth, accuracies=[0.66] * 3, coverage=1, random_state=0)
+    fitted = auto(CrowdClassifier, epochs=5).fit(rng.normal(size=(300, 4)), labels)
+    vote = Aggregator("majority-vote").fit_predict(labels)
+    assert (fitted.items_["label"] == truth).mean() > (vote == truth).mean() - 0.03
+
+
+def test_sparse_features_get_a_linear_model():
+    X, truth = blobs(200)
+    fitted = auto(CrowdClassifier).fit(
+        sparse.csr_matrix(X > 2.0, dtype=float), simulate_uniform(truth, random_state=0)
+    )
+    assert [each["name"] for each in fitted.details_["classifiers"]] == ["linear model"]
+    assert fitted.score(sparse.csr_matrix(X > 2.0, dtype=float), truth) > 0.85
+
+
+@pytest.mark.filterwarnings("ignore::pplcrowd.CrowdWarning")
+@pytest.mark.parametrize("n_items", [2, 3])
+def test_a_handful_of_items(n_items):
+    given = np.tile(np.arange(n_items) % 2, (3, 1)).T
+    fitted = auto(CrowdClassifier, epochs=5).fit(np.eye(n_items), given)
+    assert fitted.items_["label"].tolist() == given[:, 0].tolist()
+    assert np.isfinite(fitted.predict_proba(np.eye(n_items))).all()

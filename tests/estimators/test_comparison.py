@@ -1,0 +1,61 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from pplcrowd import InputError, compare
+from pplcrowd.data import simulate_uniform
+from pplcrowd.estimators.base import CrowdEstimator
+
+
+@pytest.fixture(scope="module")
+def crowd():
+    rng = np.random.default_rng(0)
+    truth = pd.Series(rng.integers(0, 3, 400), [f"i{number}" for number in range(400)])
+    labels = simulate_uniform(truth, accuracies=[0.34] * 5 + [0.95] * 3, coverage=0.8, random_state=0)
+    return pd.DataFrame(2 * np.eye(3)[truth] + rng.normal(size=(400, 3)), truth.index), labels, truth
+
+
+def test_held_out_labels_rank_as_gold_does_and_no_fit_sees_it(crowd, monkeypatch):
+    _, labels, truth = crowd
+    fit, seen = CrowdEstimator._fit, []
+
+    def watched(self, X, y):
+        seen.append(y.gold)
+        return fit(self, X, y)
+
+    monkeypatch.setattr(CrowdEstimator, "_fit", watched)
+    table = compare(labels, methods=["dawid-skene"], gold=truth)
+    assert seen == [None] * 8
+    assert table.index.tolist() == ["dawid-skene", "majority-vote"]
+    assert table["gold_inferred"].is_monotonic_decreasing
+    assert table.loc["dawid-skene", "gain"] > 3 * table.loc["dawid-skene", "gain_se"] > 0
+    assert table.loc["majority-vote", "gain"] == 0
+    pd.testing.assert_frame_equal(compare(labels, methods=["dawid-skene"]), table.iloc[:, :4])
+
+
+def test_nothing_beats_chance_on_labels_that_are_noise():
+    noise = np.random.default_rng(0).integers(0, 3, (300, 5))
+    assert (compare(noise, methods="dawid-skene", prior_accuracy=0.8)["score"] < np.log(1 / 3)).all()
+
+
+def test_with_features_whole_items_are_held_out(crowd):
+    X, labels, truth = crowd
+    table = compare(labels, X.sample(frac=1, random_state=0), methods=["lfc0"], gold=truth, epochs=25)
+    assert table["gold_predicted"].between(0.75, 0.92).all()  # the features allow about 0.87
+    assert table.loc["lfc0", "gold_inferred"] > table.loc["majority-vote", "gold_inferred"]
+
+
+def test_ratings_are_compared_with_the_mean():
+    rng = np.random.default_rng(0)
+    truth = rng.normal(size=300)
+    given = truth[:, None] + rng.normal(size=(300, 6)) * [0.1, 0.1, 0.2, 0.2, 2, 2]
+    table = compare(given, task="regression", methods=["em"], gold=truth)
+    assert table.index.tolist() == ["em", "mean"]
+    assert table["gold_inferred"].is_monotonic_increasing
+
+
+def test_what_cannot_be_compared_says_why(crowd):
+    with pytest.raises(InputError, match="needs the items' features"):
+        compare(crowd[1], methods=["lfcx"])
+    with pytest.raises(InputError, match="two annotators"):
+        compare(np.arange(9)[:, None] % 3)
