@@ -1,6 +1,6 @@
 """Accuracy and calibration beside crowd-kit, cleanlab and scikit-activeml, on real crowds.
 
-    pip install 'pplcrowd[benchmark]'
+    pip install '.[benchmark]'
     python -m experiments.benchmark --data DIR [--only ROW ...] [--sets SET ...]
 
 A row is a function of a data set and a seed that gives class probabilities for the training items and the
@@ -13,34 +13,36 @@ from dataclasses import replace
 
 import pandas as pd
 
-from experiments import datasets
+from experiments import datasets, ours
 from experiments.datasets import Dataset
-from experiments.records import Store, arguments, markdown, parse, summary
+from experiments.records import Store, arguments, markdown, parse, publish, summary
 from pplcrowd.analysis.scores import classification_scores
 
 Row = Callable[[Dataset, int], tuple[pd.DataFrame, pd.DataFrame | None]]
 
 FEATURE_SETS = ("labelme", "music", "labelme:dinov2", "sentiment:mpnet")
 QUICK_SETS = ("music", "rte")
-# name: (scale, digits)
+ABLATED_SETS = ("labelme", "music", *datasets.LABELS_ONLY)
+# name: (heading, scale, digits)
 SCORES = {
-    "test_accuracy": (100, 1),
-    "train_accuracy": (100, 1),
-    "train_calibration_error": (1, 3),
-    "train_log_loss": (1, 2),
-    "train_auroc": (1, 3),
-    "cpu_seconds": (1, 1),
+    "test_accuracy": ("test", 100, 1),
+    "train_accuracy": ("training labels", 100, 1),
+    "train_calibration_error": ("calibration error", 1, 3),
+    "train_log_loss": ("log loss", 1, 2),
+    "train_auroc": ("AUROC", 1, 3),
+    "cpu_seconds": ("CPU s", 1, 0),
 }
 
 
 def rows() -> tuple[dict[str, Row], dict[str, Row]]:
     """The rows for sets with features, and those for sets without."""
+    with_features, labels_only = dict(ours.WITH_FEATURES), dict(ours.LABELS_ONLY)
     try:
         from experiments import peers
     except ModuleNotFoundError as error:
-        print(f"Skipping the peers ({error}): pip install 'pplcrowd[benchmark]'", file=sys.stderr)
-        return {}, {}
-    return dict(peers.WITH_FEATURES), dict(peers.LABELS_ONLY)
+        print(f"Skipping the peers ({error}): pip install '.[benchmark]'", file=sys.stderr)
+        return with_features, labels_only
+    return peers.WITH_FEATURES | with_features, peers.LABELS_ONLY | labels_only
 
 
 def measure(row: Row, data: Dataset, seed: int) -> dict[str, float]:
@@ -56,20 +58,28 @@ def measure(row: Row, data: Dataset, seed: int) -> dict[str, float]:
 
 
 def tables(results: pd.DataFrame) -> dict[str, str]:
-    """For each score, a table of the sets with features and one of those without, which also has their mean."""
-    made = {}
-    for alone, part in results.groupby(results["set"].isin(datasets.LABELS_ONLY)):
-        if alone:
-            by_seed = part.groupby(["row", "seed"], sort=False)
-            complete = by_seed["set"].nunique() == len(datasets.LABELS_ONLY)
-            part = pd.concat(
-                [part, by_seed.mean(numeric_only=True)[complete].reset_index().assign(set="mean")]
-            )
-        for score, (scale, digits) in SCORES.items():
-            if score in part and part[score].notna().any():
-                table = summary(part, "row", "set", score, scale, digits).rename_axis("method")
-                made[f"{'labels' if alone else 'features'}_{score}"] = markdown(table)
+    """A table for each set with features; and for those without, their accuracies and their mean scores."""
+    order = {name: place for place, name in enumerate([*ours.WITH_FEATURES, *ours.LABELS_ONLY], 1)}
+    results = results.sort_values("row", key=lambda names: names.map(order).fillna(0), kind="stable")
+    alone = results["set"].isin(datasets.LABELS_ONLY)
+    made = {name: _scores(part) for name, part in results[~alone].groupby("set", sort=False)}
+    if alone.any():
+        by_seed = results[alone].groupby(["row", "seed"], sort=False)
+        means = by_seed.mean(numeric_only=True)[by_seed["set"].nunique() == len(datasets.LABELS_ONLY)]
+        accuracy = results[alone].pivot_table("train_accuracy", "row", "set", sort=False)
+        made["labels_only_sets"] = markdown(100 * accuracy.sort_index(axis=1).rename_axis("method"), digits=1)
+        made |= {"labels_only_mean": _scores(means.reset_index())} if len(means) else {}
     return made
+
+
+def _scores(part: pd.DataFrame) -> str:
+    """Rows by scores: the mean over seeds, and for accuracies also the sd."""
+    table = {}
+    for score, (heading, scale, digits) in SCORES.items():
+        if score in part and part[score].notna().any():
+            cells = summary(part.assign(all=0), "row", "all", score, scale, digits)[0]
+            table[heading] = cells if scale == 100 else cells.str.replace(r" ±.*", "", regex=True)
+    return markdown(pd.DataFrame(table).rename_axis("method"))
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -88,6 +98,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     for name in args.sets or (QUICK_SETS if args.quick else (*FEATURE_SETS, *datasets.LABELS_ONLY)):
         table, data = with_features if name in FEATURE_SETS else labels_only, None
         for row in filter(chosen.__contains__, table):
+            if row.startswith(ours.ABLATION) and name not in ABLATED_SETS:
+                continue
             for seed in range(args.seeds or (1 if args.quick else 3)):
                 cell = {"set": name, "row": row, "seed": seed}
                 if store.get(cell) is None:
@@ -95,7 +107,7 @@ def main(argv: Sequence[str] | None = None) -> None:
                     store.run(cell, measure, table[row], data, seed)
     if len(results := store.frame()):
         for name, text in tables(results).items():
-            print(f"\n{name}\n{text}")
+            publish(args, "benchmark.md", name, text)
 
 
 if __name__ == "__main__":

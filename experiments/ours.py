@@ -1,0 +1,50 @@
+"""pplcrowd's rows in the benchmark: its defaults, and `auto` with one ingredient taken out at a time."""
+
+from functools import partial
+from typing import Any
+from unittest.mock import patch
+
+import pandas as pd
+
+import pplcrowd
+from experiments.datasets import Dataset
+from pplcrowd.estimators.auto import Auto
+from pplcrowd.estimators.methods import METHODS
+
+ABLATION = "auto, "
+
+
+def fit(
+    data: Dataset, seed: int, method: str = "auto", gold: Any = None, **arguments: Any
+) -> tuple[pd.DataFrame, pd.DataFrame | None]:
+    """Class probabilities for the training items, and with features for the test items."""
+    if data.X_train is None:
+        aggregator = pplcrowd.Aggregator(method, random_state=seed, **arguments).fit(data.labels, gold)
+        return aggregator.result_.probabilities, None
+    fitted = pplcrowd.CrowdClassifier(method, random_state=seed, **arguments).fit(
+        data.X_train, data.labels, gold
+    )
+    test = pd.DataFrame(fitted.predict_proba(data.X_test), data.X_test.index, fitted.classes_)
+    return fitted.result_.probabilities, test
+
+
+def ablated(recipe: Auto, data: Dataset, seed: int) -> tuple[pd.DataFrame, pd.DataFrame | None]:
+    with patch.dict(METHODS["classification"], auto=recipe.method()):
+        return fit(data, seed)
+
+
+WITH_FEATURES = {
+    "pplcrowd lfcx": partial(fit, method="lfcx"),
+    "pplcrowd auto": fit,
+    ABLATION + "no cross-fitting (`hierarchical`)": partial(fit, method="hierarchical"),
+    ABLATION + "one round": partial(ablated, Auto(rounds=1)),
+    ABLATION + "kernels only": partial(ablated, Auto(networks=False)),
+    ABLATION + "class offsets not shrunk": partial(ablated, Auto(even_out=False)),
+    ABLATION + "votes not discounted": partial(ablated, Auto(temper=False)),
+}
+LABELS_ONLY = {
+    "pplcrowd dawid-skene": partial(fit, method="dawid-skene"),
+    "pplcrowd auto": fit,
+    ABLATION + "no pooling (`dawid-skene` by SVI)": partial(fit, method="dawid-skene", inference="svi"),
+    ABLATION + "votes not discounted": partial(ablated, Auto(temper=False)),
+}
