@@ -123,7 +123,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         for name, method in AGGREGATED
         for seed in (seeds if method == "auto" else [0])  # the others draw no random numbers
     )
-    publish(args, "reproduction-regression.md", "slides-table2", markdown(table2(texts), index=False))
+    publish(args, "reproduction.md", "slides-table2", markdown(table2(texts), index=False))
     publish(args, "regression.md", "ratings", markdown(defaults(texts, alone)))
 
 

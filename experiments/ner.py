@@ -132,7 +132,7 @@ def publish_tables(args: argparse.Namespace, frame: pd.DataFrame, encoding: dict
     table["published P / R / F1"] = published.iloc[:, 1:].astype(str).agg(" / ".join, axis=1)
     table["F1 of the inferred training tags"] = means(frame, {"train_f1": "f1"})["f1"]
     table["seeds"] = frame.groupby("method").size()
-    publish(args, "reproduction-tagging.md", "ner-table3", markdown(table))
+    publish(args, "reproduction.md", "ner-table3", markdown(table))
 
     ours = frame[frame["method"].isin(["auto", WITH_ENCODER])]
     if len(ours):

@@ -45,7 +45,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     table.columns = ["test accuracy (%)", "training labels (%)"]
     table.insert(0, "method", [title for title, _ in ROWS.values()])
     table.insert(2, "published", [published for _, published in ROWS.values()])
-    publish(args, "reproduction-regression.md", "slides-ma-sldac", markdown(table, index=False))
+    publish(args, "reproduction.md", "slides-ma-sldac", markdown(table, index=False))
 
 
 if __name__ == "__main__":

@@ -50,10 +50,10 @@ def _table_scores(result: Path, gold: Path) -> dict[str, float]:
         return regression_scores(labels, truth, column("sd") if "item" in table.columns else None)
     rows, known = shared_items(labels.index, truth)
     given = labels.unique()
-    check_gold_classes(known, given)
+    names = [name for name in table.columns if name.startswith("p_")]
+    check_gold_classes(known, [name.removeprefix("p_") for name in names] or given)
     right = match_classes(known, given) == match_classes(labels, given, exact=True)[rows]
     scores = {"n_items": len(rows), "accuracy": float(right.mean())}
-    names = [name for name in table.columns if name.startswith("p_")]
     if names and "item" in table.columns:
         probabilities = pd.DataFrame({name.removeprefix("p_"): column(name) for name in names})
         scores = classification_scores(probabilities, truth) | scores  # the label column may have been edited

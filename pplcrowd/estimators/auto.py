@@ -176,6 +176,8 @@ class Auto:
             logits = crowd.log_joint / redundancy
         by_gold = gold_temperature(logits, gold) if self.temper else 1.0
         probabilities = with_gold((logits / by_gold).softmax(1), gold)
+        # The joint mode would inflate the spreads and undo the pooling, so the point estimate is SVI's centre.
+        crowd.guide.point = problem.inference == "map"
         draws = posterior_draws(problem, model, crowd.guide, data)
         findings = model_findings(model, data, draws, problem.inference, probabilities)
         annotators = model.annotators
@@ -207,9 +209,9 @@ def _fit_crowd(
     model, schedule = _crowd_model(problem.parts, predictor), problem.schedule(network=False)
     if start is not None and not final:
         schedule = replace(schedule, epochs=max(3, schedule.epochs // 2))
-    inference = guide_inference(problem, model) if final or problem.inference == "nuts" else "svi"
+    guide_inference(problem, model)  # refuses what NUTS cannot do
     trainer, first = problem.trainer, len(problem.trainer.history)
-    guide = fit_model(model, data or problem.data, inference, schedule=schedule, trainer=trainer, start=start)
+    guide = fit_model(model, data or problem.data, "svi", schedule=schedule, trainer=trainer, start=start)
     for record in trainer.history[first:]:
         record["stage"] = name if record["stage"] == "fit" else f"{name} ({record['stage']})"
     log_priors, evidence = [], []

@@ -68,6 +68,13 @@ def test_votes_are_discounted_only_where_errors_overlap():
     assert ours["log_loss"] < theirs["log_loss"]
 
 
+def test_the_point_estimate_has_the_same_labels_and_no_intervals():
+    given, _ = shared_mistakes(0, n_items=100)
+    point = auto(inference="map").fit(given)
+    pd.testing.assert_frame_equal(point.items_, auto().fit(given).items_)
+    assert point.annotators_["accuracy_low"].isna().all()
+
+
 def test_gold_exposes_mistakes_that_everyone_shares():
     given, truth = shared_mistakes(0)
     truth = truth.where(np.arange(len(truth)) % 5 > 0, 1 - truth)  # nobody can see it on a fifth of the items
