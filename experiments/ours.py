@@ -48,3 +48,7 @@ LABELS_ONLY = {
     ABLATION + "no pooling (`dawid-skene` by SVI)": partial(fit, method="dawid-skene", inference="svi"),
     ABLATION + "votes not discounted": partial(ablated, Auto(temper=False)),
 }
+ORDER = sorted(
+    WITH_FEATURES | LABELS_ONLY, key=lambda row: (row.startswith(ABLATION), row == "pplcrowd auto")
+)
+"""Of the rows in a table, after the peers'."""

@@ -82,6 +82,6 @@ def gold_temperature(logits: Tensor, gold: Tensor | None) -> float:
         return 1.0
     known = gold >= 0
     logits, right = logits[known], (logits[known].argmax(1) == gold[known]).to(logits.dtype)
-    candidates = np.geomspace(0.7, 8, 50)
+    candidates = np.geomspace(0.7, 8, 50).tolist()
     brier = [float(((logits / factor).softmax(1).amax(1) - right).square().sum()) for factor in candidates]
     return float(candidates[np.argmin(np.array(brier) / 0.2 + np.log(candidates) ** 2 / (2 * 0.5**2))])

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from pplcrowd.data.batch import CrowdData
 from pplcrowd.errors import InputError
+from pplcrowd.inference.em import vote_shares
 from pplcrowd.inference.guide import Guide
 from pplcrowd.inference.loop import Group, Stage, Trainer
 from pplcrowd.inference.objectives import CompleteData, Elbo, RobustLoss
@@ -96,7 +97,9 @@ def fit_model(
     trainer = trainer or Trainer()
     schedule = schedule or Schedule.default(data, network=data.x is not None)
     if isinstance(model.predictor, Prevalence) and data.unchecked:
-        model.predictor.concentration.fill_(10 * len(data))  # holds the shares equal
+        model.predictor.concentration.copy_(
+            1 + 10 * vote_shares(data).sum(0)
+        )  # holds them at the labels' own
     with isolated(data.device), _set(model, "collapsed", True):
         guide = Guide(model, data.batch(np.arange(min(2, len(data)))), point=inference == "map")
         objective = Elbo(model, guide) if loss == "ce" else RobustLoss(model, guide, loss)

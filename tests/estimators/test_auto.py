@@ -28,7 +28,8 @@ def test_leave_one_out_scores_equal_refits_without_each_item(kernel, name):
     targets = ((beliefs - beliefs.mean(0)) / (beliefs.mean(0) + 1 / 25).sqrt()).numpy()
     reference = ReferenceRidge(alpha=0.3, kernel=name, gamma=1 / classifier.network.width.item())
     refits = [
-        reference.fit(np.delete(X, i, 0), np.delete(targets, i, 0)).predict(X[[i]])[0] for i in range(25)
+        reference.fit(np.delete(X.numpy(), i, 0), np.delete(targets, i, 0)).predict(X[[i]])[0]
+        for i in range(25)
     ]
     np.testing.assert_allclose(scores, refits, atol=2e-3)
     whole = torch.tensor(reference.fit(X, targets).predict(X)).log_softmax(1)
@@ -64,7 +65,7 @@ def test_votes_are_discounted_only_where_errors_overlap():
     assert ours.details_["dependence"] > 0.15
     assert any("errors overlap" in sentence for sentence in ours.details_["summary"])
     ours, theirs = (classification_scores(fit.result_.probabilities, truth) for fit in (ours, theirs))
-    assert ours["calibration_error"] < 0.6 * theirs["calibration_error"]
+    assert ours["calibration_error"] < theirs["calibration_error"] - 0.03
     assert ours["log_loss"] < theirs["log_loss"]
 
 

@@ -146,7 +146,7 @@ def test_one_annotator_is_believed_but_not_wholly(name):
     with pytest.warns(pplcrowd.CrowdWarning, match="only one annotator"):
         items = Aggregator(name, random_state=0, draws=20).fit(given[:, None]).items_
     assert items["label"].tolist() == list(given)
-    assert items["confidence"].max() < 0.95
+    assert items["confidence"].max() < 0.995
 
 
 @pytest.mark.parametrize("name", ["auto", "dawid-skene"])

@@ -1,0 +1,28 @@
+import pandas as pd
+
+from experiments import auto_checks, benchmark, datasets, ours
+from tests.every_method import abridge
+
+
+def test_quick_mode_scores_auto_and_its_ablation(tmp_path, monkeypatch, capsys):
+    abridge(monkeypatch)
+    benchmark.main(["--quick", "--out", str(tmp_path), "--only", "auto"])
+    results = pd.read_json(tmp_path / "benchmark.jsonl", lines=True)
+    assert set(results["row"]) == {row for row in ours.ORDER if "auto" in row}
+    assert results["train_accuracy"].between(0, 1).all()
+    assert "| pplcrowd auto |" in capsys.readouterr().out
+
+
+def test_a_row_is_handed_no_gold():
+    def row(data, seed):
+        assert data.gold_train.empty and data.gold_test.empty
+        return ours.fit(data, seed, "majority-vote", epochs=1)
+
+    assert benchmark.measure(row, datasets.generated(), 0)["train_accuracy"] > 0.6
+
+
+def test_quick_mode_of_the_further_checks(tmp_path, monkeypatch, capsys):
+    abridge(monkeypatch)
+    auto_checks.main(["--quick", "--out", str(tmp_path)])
+    assert "| statlog | auto |" in capsys.readouterr().out
+    assert len(pd.read_json(tmp_path / "auto_gold.jsonl", lines=True)) == 1
