@@ -1,16 +1,20 @@
-"""Two further checks of `auto`: calibration by 100 gold labels, and the paper's clustering-based crowds.
+"""Further checks of `auto`: with 100 gold labels, on clustering-based crowds, and on crowds that err together.
 
 python -m experiments.auto_checks --data DIR
 """
 
+import argparse
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from experiments import datasets, ours
 from experiments.datasets import Dataset
+from experiments.overlapping_crowds import KINDS, overlapping_crowd
 from experiments.records import Store, arguments, markdown, parse, publish, summary
 from pplcrowd.analysis.scores import classification_scores
 from pplcrowd.data import simulate_clustering
+from pplcrowd.estimators.auto import Auto
 
 N_GOLD = 100
 
@@ -27,6 +31,27 @@ def clustered(data: Dataset, method: str, seed: int) -> dict[str, float]:
     inferred, predicted = ours.fit(replace(data, labels=labels), seed, method)
     scores = classification_scores(inferred, data.gold_train)
     return scores | {"test_accuracy": classification_scores(predicted, data.gold_test)["accuracy"]}
+
+
+def overlapping(args: argparse.Namespace) -> None:
+    rows = {
+        "majority vote": partial(ours.fit, method="majority-vote"),
+        "auto, no subtypes": partial(ours.ablated, Auto(subtypes=False)),
+        "auto": ours.fit,
+    }
+
+    def scores(kind: str, row: str, seed: int) -> dict[str, float]:
+        labels, truth = overlapping_crowd(kind, seed, 200 if args.quick else 2000)
+        inferred, _ = rows[row](Dataset(kind, labels, None, None, truth[:0], truth[:0]), seed)
+        return classification_scores(inferred, truth)
+
+    store = Store(args.out, "auto_overlapping")
+    for kind in KINDS[-1:] if args.quick else KINDS:
+        for row in rows:
+            for seed in range(1 if args.quick else 6):
+                store.run({"crowd": kind, "row": row, "seed": seed}, scores, kind, row, seed)
+    table = summary(store.frame(), "crowd", "row", "accuracy", 100)
+    publish(args, "benchmark.md", "overlapping", markdown(table))
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -46,6 +71,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     table = summary(long, ["set", "method"], "variable", "value", 100)
     errors = summary(crowds.frame().assign(all=0), ["set", "method"], "all", "calibration_error", 1, 3)
     publish(args, "benchmark.md", "clustering", markdown(table.assign(**{"calibration error": errors[0]})))
+    overlapping(args)
 
 
 if __name__ == "__main__":

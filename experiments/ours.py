@@ -46,6 +46,7 @@ LABELS_ONLY = {
     "pplcrowd dawid-skene": partial(fit, method="dawid-skene"),
     "pplcrowd auto": fit,
     ABLATION + "no pooling (`dawid-skene` by SVI)": partial(fit, method="dawid-skene", inference="svi"),
+    ABLATION + "no subtypes": partial(ablated, Auto(subtypes=False)),
     ABLATION + "votes not discounted": partial(ablated, Auto(temper=False)),
 }
 ORDER = sorted(

@@ -14,12 +14,9 @@ _WAYS = {
 
 
 def explain(details: dict[str, Any], data: CrowdData) -> list[str]:
-    ways = [_WAYS[name] for name, spread in details["spreads"].items() if spread > _NOTABLE]
-    sentences = [
-        f"The annotators differ mainly in {' and in '.join(ways)}; in other ways each is taken to be like the crowd."
-        if ways
-        else "The annotators are much alike, so each one's estimate leans on the crowd's."
-    ]
+    sentences = [_differences(details["spreads"])]
+    if subtypes := details.get("subtypes"):
+        sentences.append(_subtypes(subtypes))
     if details.get("started_from_votes"):
         sentences.append(
             "The labels alone said little about the annotators, so the features were used to judge them."
@@ -38,7 +35,7 @@ def explain(details: dict[str, Any], data: CrowdData) -> list[str]:
             "Do not rely on its predictions for new items."
         )
     if local := details.get("local_skill"):
-        measured = f"{local['gain']:+.3f} ± {local['standard_error']:.3f} nats a held-out label"
+        measured = _measured(local)
         sentences.append(
             f"Annotators are better on some kinds of item than on others ({measured}), so that is modelled."
             if local["used"]
@@ -55,3 +52,23 @@ def explain(details: dict[str, Any], data: CrowdData) -> list[str]:
     if factor := details.get("gold_temperature"):
         sentences.append(f"The gold labels calibrated the confidences: log odds are divided by {factor:.2f}.")
     return sentences
+
+
+def _differences(spreads: dict[str, float]) -> str:
+    ways = " and in ".join(_WAYS[name] for name, spread in spreads.items() if spread > _NOTABLE)
+    if not ways:
+        return "The annotators are much alike, so each one's estimate leans on the crowd's."
+    return f"The annotators differ mainly in {ways}; in other ways each is taken to be like the crowd."
+
+
+def _subtypes(verdict: dict[str, Any]) -> str:
+    if verdict["used"]:
+        return (
+            f"Some annotators seem to err alike on certain kinds of item ({_measured(verdict)}), so the labels "
+            "and confidences are averaged with those of a model that allows for it. Only gold can tell which is right."
+        )
+    return f"Allowing for annotators who err alike did not clearly help ({_measured(verdict)}), so it is left out."
+
+
+def _measured(verdict: dict[str, Any]) -> str:
+    return f"{verdict['gain']:+.3f} ± {verdict['standard_error']:.3f} nats a held-out label"

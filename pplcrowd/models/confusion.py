@@ -3,9 +3,7 @@
 from collections.abc import Mapping
 from typing import ClassVar
 
-import numpy as np
 import torch
-from scipy.special import logit
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
@@ -13,9 +11,7 @@ from pplcrowd.data.batch import Sizes
 from pplcrowd.data.limits import check_parameters
 from pplcrowd.data.sparse import sum_rows
 from pplcrowd.models.annotator import AnnotatorModel, Context
-from pplcrowd.models.priors import DEFAULT_ACCURACY, PerAnnotator, standard_normal, stated_prior
-
-_WEAKEST = 0.1  # labels; a flat prior has no posterior for an annotator who is never wrong
+from pplcrowd.models.priors import PerAnnotator, accuracy_prior, standard_normal
 
 
 class ConfusionMatrix(AnnotatorModel):
@@ -46,12 +42,7 @@ class ConfusionMatrix(AnnotatorModel):
     def build(self, sizes: Sizes) -> None:
         n_annotators, n_classes = sizes.n_annotators, sizes.n_classes
         check_parameters(n_annotators * n_classes**2, "the confusion matrices")
-        accuracy, strength = stated_prior(self.prior_accuracy, self.prior_strength, sizes)
-        centre = np.where(np.isnan(accuracy), DEFAULT_ACCURACY, accuracy)
-        # The Laplace approximation, on the logit scale, of a Beta prior worth `strength` labels.
-        spread = np.nan_to_num((np.maximum(strength, _WEAKEST) * centre * (1 - centre)) ** -0.5, nan=1.0)
-        prior = np.stack([logit(centre), spread, np.isnan(accuracy), np.isnan(strength)], axis=1)
-        self.register_buffer("prior", torch.tensor(prior, dtype=torch.get_default_dtype()))
+        self.register_buffer("prior", accuracy_prior(self.prior_accuracy, self.prior_strength, sizes))
         self.register_buffer("diagonal", torch.eye(n_classes, dtype=torch.bool), persistent=False)
         self.register_buffer("off_diagonal", 1 - torch.eye(n_classes), persistent=False)
         self.register_buffer("barred", -1e4 * torch.eye(n_classes), persistent=False)

@@ -10,6 +10,7 @@ import pandas as pd
 import pyro.distributions as dist
 import torch
 from pyro.nn import PyroSample
+from scipy.special import logit
 from torch import Tensor, nn
 
 from pplcrowd.data.batch import Sizes
@@ -18,6 +19,7 @@ from pplcrowd.errors import InputError, some
 
 DEFAULT_ACCURACY = 0.7
 """Above chance for any number of classes, which is what tells a fit which class is which."""
+_WEAKEST = 0.1  # labels; a flat prior has no posterior for an annotator who is never wrong
 
 PerAnnotator: TypeAlias = float | Mapping[Any, float] | pd.Series | None
 
@@ -65,6 +67,16 @@ def stated_prior(
     if np.any((worth < 0) | np.isinf(worth)):
         raise InputError("prior_strength is a number of labels, so it must be finite and not negative.")
     return stated, worth
+
+
+def accuracy_prior(accuracy: PerAnnotator, strength: PerAnnotator, sizes: Sizes) -> Tensor:
+    """(R, 4) the centre and spread of each accuracy's logit, and for each of the two whether it was left unstated."""
+    stated, worth = stated_prior(accuracy, strength, sizes)
+    centre = np.where(np.isnan(stated), DEFAULT_ACCURACY, stated)
+    # The Laplace approximation, on the logit scale, of a Beta prior worth that many labels.
+    spread = np.nan_to_num((np.maximum(worth, _WEAKEST) * centre * (1 - centre)) ** -0.5, nan=1.0)
+    prior = np.stack([logit(centre), spread, np.isnan(stated), np.isnan(worth)], axis=1)
+    return torch.tensor(prior, dtype=torch.get_default_dtype())
 
 
 def _per_annotator(value: PerAnnotator, name: str, sizes: Sizes) -> np.ndarray:

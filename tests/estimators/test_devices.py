@@ -6,6 +6,7 @@ import torch
 
 import pplcrowd
 from experiments.datasets import generated
+from experiments.overlapping_crowds import overlapping_crowd
 from pplcrowd.inference import loop, precision
 from tests.every_method import CASES, abridge, fit, make, numbers
 from tests.pretend_gpu import DEVICE, PretendGPU
@@ -55,6 +56,14 @@ def test_no_mix_up_and_no_sync_in_a_step(case, gpu, monkeypatch):
         if case.endswith("features"):
             estimator.predict(arguments[0])
     assert gpu.syncs, "nothing was ever on the device"
+    assert not set(gpu.in_steps)
+
+
+def test_the_trial_of_subtypes_stays_on_the_device(gpu):
+    labels, truth = overlapping_crowd("few experts", 0)
+    with gpu:
+        fitted = pplcrowd.Aggregator(device=DEVICE, epochs=30, draws=4, random_state=0).fit(labels, truth[:5])
+    assert "subtypes" in fitted.details_
     assert not set(gpu.in_steps)
 
 

@@ -24,5 +24,6 @@ def test_a_row_is_handed_no_gold():
 def test_quick_mode_of_the_further_checks(tmp_path, monkeypatch, capsys):
     abridge(monkeypatch)
     auto_checks.main(["--quick", "--out", str(tmp_path)])
-    assert "| statlog | auto |" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "| statlog | auto |" in printed and "| few experts |" in printed
     assert len(pd.read_json(tmp_path / "auto_gold.jsonl", lines=True)) == 1
