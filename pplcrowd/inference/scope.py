@@ -12,6 +12,7 @@ from pyro.poutine.util import site_is_subsample
 from torch import Tensor
 
 from pplcrowd.errors import InputError
+from pplcrowd.models.predictors import weights_unannounced
 from pplcrowd.models.priors import StandardNormal
 
 Values = Mapping[str, Tensor]
@@ -28,6 +29,7 @@ def isolated(device: torch.device | None = None) -> Iterator[None]:
     gpus = [device] if device is not None and device.type == "cuda" else []
     with (
         pyro.settings.context(module_local_params=True),
+        weights_unannounced(),
         pyro.validation_enabled(False),
         torch.random.fork_rng(gpus),
     ):

@@ -1,5 +1,8 @@
 """p(t | x): what is believed about the true label before any annotator is heard."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import pyro
@@ -10,6 +13,21 @@ from torch import Tensor, nn
 
 from pplcrowd.data.batch import Batch
 from pplcrowd.errors import InputError
+
+_announcing: ContextVar[bool] = ContextVar("announcing", default=True)
+
+
+@contextmanager
+def weights_unannounced() -> Iterator[None]:
+    """Classifiers make no `pyro.param` statement for each weight, which is a tenth of a small model's step.
+
+    For code that takes the weights from `parameters()`; stock `SVI` finds them through those statements.
+    """
+    token = _announcing.set(False)
+    try:
+        yield
+    finally:
+        _announcing.reset(token)
 
 
 class Predictor(PyroModule):
@@ -55,8 +73,9 @@ class Classifier(Predictor):
 
     def classify(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """log p(t | x) and h(x) for any items."""
-        hidden = self.network(x).flatten(1).to(self.head.weight.dtype)
-        return self.head(hidden).log_softmax(-1), hidden
+        layers: Any = {"network": self.network, "head": self.head} if _announcing.get() else self._modules
+        hidden = layers["network"](x).flatten(1).to(layers["head"].weight.dtype)
+        return layers["head"](hidden).log_softmax(-1), hidden
 
 
 class FixedPredictor(Predictor):

@@ -118,6 +118,13 @@ def test_minibatch_losses_average_to_the_full_one(kind, likelihood):
     assert total / 2 == pytest.approx(4 * full.item(), rel=1e-5)
 
 
+def test_stock_pyro_is_told_of_the_classifiers_weights_and_our_own_loop_is_not():
+    model, data = make(ConfusionMatrix)
+    with isolated():
+        assert not poutine.trace(model).get_trace(data.full()).param_nodes
+    assert len(poutine.trace(model).get_trace(data.full()).param_nodes) == len(list(model.parameters())) == 4
+
+
 @pytest.mark.parametrize(
     ("kind", "autoguide"),
     [(LFCX, AutoDelta), (GLAD, AutoNormal), (ConfusionMatrix, AutoLowRankMultivariateNormal)],
