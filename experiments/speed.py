@@ -49,7 +49,7 @@ def step_times(
     """Milliseconds a step, over turns of about `steps` steps."""
     per_epoch = -(-n_items // speed_steps.BATCH)
     epochs = 1 if args.quick else max(1, steps // per_epoch)
-    seconds, _ = race(args, [partial(train, epochs) for train in trainers], turns=5)
+    seconds, _ = race(args, [partial(train, epochs) for train in trainers], turns=15)
     return [1000 * each / (epochs * per_epoch) for each in seconds]
 
 
@@ -57,7 +57,7 @@ def labelme(args: argparse.Namespace) -> tuple[Annotations, np.ndarray, np.ndarr
     """The labels, standardised training and test features, and the test items' class numbers."""
     data = datasets.get(args, "labelme")
     X, X_test = data.X_train.loc[data.labels.item_ids].to_numpy(np.float32), data.X_test.to_numpy(np.float32)
-    X, X_test = ((each - X.mean(0)) / (X.std(0) + 1e-6) for each in (X, X_test))
+    X, X_test = (np.ascontiguousarray((each - X.mean(0)) / (X.std(0) + 1e-6)) for each in (X, X_test))
     return data.labels, X, X_test, pd.Index(data.labels.classes).get_indexer(data.gold_test)
 
 
@@ -79,7 +79,7 @@ def crowd_layer(args: argparse.Namespace) -> list[Line]:
 
     labels, X, X_test, truth = labelme(args)
     fits = (peers.our_crowd_layer, peers.crowd_kit_crowd_layer, peers.activeml_crowd_layer)
-    seconds, models = race(args, [partial(fit, labels, X, 1 if args.quick else 100) for fit in fits], turns=3)
+    seconds, models = race(args, [partial(fit, labels, X, 1 if args.quick else 100) for fit in fits], turns=7)
     each = [
         f"{name} {taken:.2f} s ({np.mean(predict(X_test) == truth):.1%})"
         for name, taken, predict in zip(

@@ -33,13 +33,15 @@ def sum_rows(
 def own_products(weight: Tensor, owner: np.ndarray, table: Tensor, picks: Tensor) -> Tensor:
     """(L, O) `weight[owner[l]] @ table[picks[l]]` for `weight` (R, O, H), with no copy of it for each l.
 
-    A CPU takes one product for each owner. Elsewhere, or with very many owners, there is one batched product
-    over chunks of about the mean group's size, so that padding at most triples the work however uneven they are.
+    A single CPU thread takes one product for each owner; these are too small for threads to share. Otherwise, or with
+    very many owners, there is one batched product over chunks of about the mean group's size, so that padding at
+    most triples the work however uneven they are.
     """
     order, counts = np.argsort(owner, kind="stable"), np.bincount(owner, minlength=len(weight))
     place = np.empty(len(owner), dtype=np.int64)
     aligned = weight.shape[1] % 4 == 0 and weight.shape[2] % 4 == 0  # grouped_mm wants rows of 16 bytes
-    if _is_plain(weight) and weight.dtype == torch.float32 and aligned and len(owner) >= 4 * len(weight):
+    one_thread = _is_plain(weight) and torch.get_num_threads() == 1
+    if one_thread and weight.dtype == torch.float32 and aligned and len(owner) >= 4 * len(weight):
         place[order] = np.arange(len(owner))
         grouped = table.index_select(0, picks.index_select(0, torch.from_numpy(order)))
         ends = torch.from_numpy(counts.cumsum(dtype=np.int32))
