@@ -169,6 +169,14 @@ class CrowdData:
         labels = self.annotations
         return self.labels.gold is None and labels.n_labels - labels.n_repeats == labels.n_items
 
+    @property
+    def undisputed(self) -> bool:
+        """Whether no label is contradicted, by another label or by gold."""
+        item, label, gold = self.annotations.item, self.annotations.label, self.labels.gold
+        if ((item[1:] == item[:-1]) & (label[1:] != label[:-1])).any():
+            return False
+        return gold is None or bool(((gold < 0) | (gold == self._put(label[self.starts]))).all())
+
     def full(self) -> Batch:
         """All the data as one batch."""
         if self.x is None:

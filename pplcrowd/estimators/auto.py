@@ -21,6 +21,7 @@ from pplcrowd.estimators.auto_annotators import (
 )
 from pplcrowd.estimators.auto_classifiers import Candidates, make_classifier
 from pplcrowd.estimators.auto_summary import explain
+from pplcrowd.estimators.auto_votes import even_ties, keep_undisputed
 from pplcrowd.estimators.problem import Fitted, Method, Parts, Problem
 from pplcrowd.estimators.recipes import posterior_draws, without_features
 from pplcrowd.estimators.warm_start import earlier_beliefs
@@ -28,7 +29,7 @@ from pplcrowd.inference.confidence import (
     USUAL_DEPENDENCE,
     dependence,
     gold_temperature,
-    repeat_weights,
+    label_weights,
     residual_correlation,
 )
 from pplcrowd.inference.em import Counts, vote_shares
@@ -70,7 +71,7 @@ class Auto:
         return crowd_model(parts, Ensemble(members, n_classes, None if shape is None else Overview(*shape)))
 
     def fit(self, problem: Problem) -> Fitted:
-        weight = repeat_weights(problem.data.annotations)
+        weight = label_weights(problem.data.annotations)
         if weight is not None:
             problem = replace(
                 problem, data=problem.data.replace(weight=to_device(weight, problem.data.device))
@@ -156,12 +157,13 @@ class Auto:
         if has_classifier:
             logits = (crowd.log_prior + crowd.evidence / redundancy) / (1 + 2 * rho)
         else:
-            logits = crowd.log_joint / redundancy
+            logits = keep_undisputed(data, crowd) / redundancy
             overlaps = self.subtypes and correlation > PROBABLY * error
             if overlaps and (split := try_subtypes(problem, details)):
                 # No labels can say which account is right, so both count. Subtypes explain part of the overlap.
                 second = split.log_joint / (1 + rho / 2 * (n_voters.unsqueeze(1) - 1))
                 logits = torch.logaddexp(logits.log_softmax(1), second.log_softmax(1))
+            logits = even_ties(problem, logits)
         by_gold = gold_temperature(logits, gold) if self.temper else 1.0
         probabilities = with_gold((logits / by_gold).softmax(1), gold)
         # The joint mode would inflate the spreads and undo the pooling, so the point estimate is SVI's centre.

@@ -14,15 +14,25 @@ _CELLS = 10_000_000
 _USUAL, _USUAL_SD = 0.04, 0.02  # residual correlation among real crowds, the prior where few labels overlap
 _HIDDEN_FACTOR = 7.0  # a fit takes most of a shared mistake for the truth, so the residuals show only a part
 _MOST = 0.5
+_ITEM_SHARE, _FULL_VOTERS = 0.05, 20  # an item may always count for this share of all labels, or this many
 USUAL_DEPENDENCE = _HIDDEN_FACTOR * _USUAL
 
 
-def repeat_weights(annotations: Annotations) -> np.ndarray | None:
-    """(L,) weights under which an annotator's several labels for one item count as one; None if all are 1."""
-    if not annotations.n_repeats:
+def label_weights(annotations: Annotations) -> np.ndarray | None:
+    """(L,) how much each label counts; None if all count in full.
+
+    An annotator's several labels for one item count as one. An item that holds much of all the labels, as a
+    screening question may, counts for less, or its own ambiguity would pass for the whole crowd's confusion.
+    """
+    first = _first_of_pair(annotations.item, annotations.annotator)
+    voters = np.bincount(annotations.item[first])
+    least, most = max(_FULL_VOTERS, 2 * float(np.median(voters))), np.inf
+    for _ in range(20):
+        most = max(least, _ITEM_SHARE * np.minimum(voters, most).sum())
+    if not annotations.n_repeats and voters.max() <= most:
         return None
-    pair = np.cumsum(_first_of_pair(annotations.item, annotations.annotator)) - 1
-    return 1 / np.bincount(pair)[pair]
+    pair = np.cumsum(first) - 1
+    return np.minimum(1, most / voters)[annotations.item] / np.bincount(pair)[pair]
 
 
 def _first_of_pair(item: np.ndarray, annotator: np.ndarray) -> np.ndarray:

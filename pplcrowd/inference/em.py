@@ -61,7 +61,7 @@ class Counts:
         self.cell_starts = torch.searchsorted(by_cell, torch.arange(n_cells, device=data.device).int()).int()
         self.weight = labels.weight
         self.weight_by_cell = None if labels.weight is None else labels.weight[order]
-        self.equal_shares = self.smoothed and data.unchecked
+        self.equal_shares = self.smoothed and (data.unchecked or data.undisputed)
         self.alone = None if data.counts.min() > 1 else to_device(data.counts == 1, data.device)
 
     def evidence(self, confusions: Tensor) -> Tensor:

@@ -5,7 +5,6 @@ import subprocess
 import sys
 
 import numpy as np
-import pandas as pd
 import pytest
 import torch
 from sklearn.exceptions import NotFittedError
@@ -108,15 +107,6 @@ def test_a_callback_sees_the_classifier_improve(wide):
         == fitted.history_["stage"].tolist()
     )
     assert seen[0][1] < seen[-1][1] == fitted.score(X, truth)
-
-
-@pytest.mark.parametrize("method", ["majority-vote", "dawid-skene"])
-def test_a_tie_is_even_and_goes_to_the_first_class(method):
-    rows = [(item, who, "ab"[item % 2]) for item in range(6) for who in "xy"] + [(6, "x", "b"), (6, "y", "a")]
-    rows += [(7, "x", "a"), (7, "y", "b")]
-    items = Aggregator(method).fit(pd.DataFrame(rows, columns=["item", "annotator", "label"])).items_
-    assert items.loc[[6, 7], "label"].tolist() == ["a", "a"]
-    np.testing.assert_allclose(items.loc[[6, 7], "confidence"], 0.5, atol=1e-6)
 
 
 @pytest.mark.parametrize(

@@ -58,3 +58,8 @@ def test_weighted_shards_add_up_to_their_batch(n_processes, n_rows, lengths):
     parts = [World(rank, n_processes).shard(data, rows, 5) for rank in range(n_processes)]
     assert np.mean([shard.weight * loss(batch) for batch, shard in parts]) == pytest.approx(loss(whole))
     assert all(torch.equal(batch.index, whole.index[shard.start :][: shard.size]) for batch, shard in parts)
+
+
+def test_a_device_that_holds_no_values_is_refused():
+    with pytest.raises(InputError, match="'meta' is not available"):
+        resolve_device("meta")
