@@ -8,6 +8,7 @@ from typing import Any
 
 from pplcrowd import data
 from pplcrowd.cli.output import say
+from pplcrowd.data.conll import looks_like_conll
 from pplcrowd.errors import InputError
 
 
@@ -46,18 +47,7 @@ class Inputs:
             return read_tagging(self, quiet)
         if self.encoder and not (self.texts or self.images):
             raise InputError("--encoder embeds --texts or --images, and neither was given.")
-        labels = data.read_annotations(
-            self.labels,
-            task=self.task,
-            item_column=self.item_column,
-            annotator_column=self.annotator_column,
-            label_column=self.label_column,
-            layout=self.layout,
-            annotator_per_file=self.annotator_per_file,
-            missing=self.missing or None,
-            classes=comma_list(self.classes),
-            exact_labels=self.exact_labels,
-        ).without_annotators(self.exclude_annotator or [])
+        labels = self._annotations().without_annotators(self.exclude_annotator or [])
         if not quiet:
             say(f"Read {labels.describe()}.")
         gold = None if self.gold is None else data.read_gold(self.gold, self.task)
@@ -66,6 +56,27 @@ class Inputs:
             for note in (*labels.notes, *notes_of(gold), *notes_of(X)):
                 say(note)
         return X, labels, gold
+
+    def _annotations(self) -> data.Annotations:
+        try:
+            return data.read_annotations(
+                self.labels,
+                task=self.task,
+                item_column=self.item_column,
+                annotator_column=self.annotator_column,
+                label_column=self.label_column,
+                layout=self.layout,
+                annotator_per_file=self.annotator_per_file,
+                missing=self.missing or None,
+                classes=comma_list(self.classes),
+                exact_labels=self.exact_labels,
+            )
+        except InputError:
+            if self.labels[0].is_file() and looks_like_conll(self.labels[0]):
+                raise InputError(
+                    f"{self.labels[0]} holds tokens and their tags, not a table of labels. Fit it with --task tagging."
+                ) from None
+            raise
 
 
 def read_items(features: Path | None, texts: Path | None, images: Path | None) -> Any:

@@ -18,6 +18,7 @@ from pplcrowd.errors import InputError, some
 
 Paths = str | os.PathLike | Iterable[str | os.PathLike]
 _COMMENT = re.compile(r"# ([A-Za-z][\w.]*) = (.*)")
+_TAGGED_LINE = re.compile(r"\S+([ \t]+(O|\?|[BI]-\w+))+\s*")
 
 
 @dataclass
@@ -117,6 +118,16 @@ def read_columns(path: Path) -> Columns:
     _check_widths(table)
     _take_header(table)
     return table
+
+
+def looks_like_conll(path: Path) -> bool:
+    """Whether most of the file's first lines are a token and BIO tags."""
+    try:
+        with path.open(encoding="utf-8", errors="replace") as file:
+            lines = [line for line in file.read(10_000).splitlines() if line.strip()]
+    except OSError:
+        return False
+    return sum(bool(_TAGGED_LINE.fullmatch(line)) for line in lines) > len(lines) / 2
 
 
 def check_same_tokens(table: Columns, model: Columns) -> None:

@@ -66,3 +66,8 @@ def test_a_faulty_call_says_why_and_writes_nothing(files, capsys, flags, message
     assert call("fit", *flags, "--task", "tagging", "--out", "run") == 2
     assert message in capsys.readouterr().err
     assert not list(files.glob("run*"))
+
+
+def test_tags_without_their_task_are_told_the_flag(files, capsys):
+    assert call("fit", "answers.txt", "--out", "run") == 2
+    assert "--task tagging" in capsys.readouterr().err
