@@ -4,10 +4,9 @@ import copy
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-import torch
 from torch import Tensor, nn
 
-from pplcrowd.data.batch import CrowdData
+from pplcrowd.data.batch import CrowdData, to_device
 from pplcrowd.errors import InputError
 from pplcrowd.estimators.problem import Fitted, Method, Parts, Problem
 from pplcrowd.estimators.settings import Settings
@@ -25,7 +24,7 @@ from pplcrowd.models.crowd import CrowdModel
 from pplcrowd.models.predictors import Prevalence
 from pplcrowd.results.classification import model_findings, point_findings
 from pplcrowd.results.result import Findings
-from pplcrowd.results.tables import most_likely
+from pplcrowd.results.tables import winners
 
 N_DRAWS = 1000
 
@@ -134,8 +133,9 @@ class AggregateThenTrain:
         if data.x is None:
             return Fitted(self.aggregate(problem))
         findings = self.aggregate(without_features(problem))
-        best = most_likely(findings.items.iloc[:, -data.sizes.n_classes :].to_numpy())
-        targets = torch.eye(data.sizes.n_classes)[best].to(data.device)
+        # Giving every tie to the first class would teach the classifier to prefer it.
+        best = winners(findings.items.iloc[:, -data.sizes.n_classes :].to_numpy())
+        targets = to_device(best / best.sum(1, keepdims=True), data.device)
         model, schedule = problem.build(), problem.schedule()
         stage = Stage(
             "classifier", schedule.epochs, schedule.batch_size, [schedule.weights(model.parameters())]

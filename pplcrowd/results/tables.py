@@ -10,9 +10,14 @@ INTERVAL = (0.05, 0.95)
 _TIED = 1e-6  # sums in another order differ by rounding
 
 
+def winners(probabilities: np.ndarray) -> np.ndarray:
+    """Whether each cell is its row's best, or ties with it."""
+    return probabilities >= probabilities.max(1, keepdims=True) - _TIED
+
+
 def most_likely(probabilities: np.ndarray) -> np.ndarray:
     """Each row's best column. A tie goes to the class that comes first."""
-    return (probabilities >= probabilities.max(1, keepdims=True) - _TIED).argmax(1)
+    return winners(probabilities).argmax(1)
 
 
 def prediction_table(ids: pd.Index, classes: np.ndarray, probabilities: np.ndarray) -> pd.DataFrame:

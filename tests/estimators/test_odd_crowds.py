@@ -1,10 +1,10 @@
-"""Crowds of unusual shape, given to the methods that most people run without features."""
+"""Crowds of unusual shape, given to the methods that most people run."""
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from pplcrowd import Aggregator
+from pplcrowd import Aggregator, CrowdClassifier
 from pplcrowd.data import Annotations
 from pplcrowd.inference.confidence import label_weights
 
@@ -26,6 +26,13 @@ def test_a_tie_is_even_and_goes_to_the_first_class(method):
     items = infer([*AGREED, (6, "x", "b"), (6, "y", "a"), (7, "x", "a"), (7, "y", "b")], method)
     assert items.loc[[6, 7], "label"].tolist() == ["a", "a"]
     np.testing.assert_allclose(items.loc[[6, 7], "confidence"], 0.5, atol=1e-6)
+
+
+def test_a_classifier_of_the_vote_learns_no_preference_from_ties():
+    votes = np.array([[0, 0], [1, 1], [0, 1], [1, 0]] * 10)
+    X = np.eye(3)[[0, 1, 2, 2] * 10]
+    fitted = CrowdClassifier("majority-vote", dropout=0, random_state=0).fit(X, votes)
+    np.testing.assert_allclose(fitted.predict_proba(np.eye(3))[:, 1], [0, 1, 0.5], atol=0.05)
 
 
 def test_a_split_vote_goes_to_the_better_annotator():
