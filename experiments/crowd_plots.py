@@ -24,7 +24,12 @@ def save(args: argparse.Namespace, figure: Figure, name: str) -> None:
     print(f"\n{folder / name}.png")
 
 
-def confusion_grid(run: pd.Series, rows: Mapping[str, list], n_annotators: int) -> Figure:
+def confusion_grid(
+    run: pd.Series,
+    rows: Mapping[str, list],
+    n_annotators: int,
+    scale: str = "p(given class in column | true class in row)",
+) -> Figure:
     """A row of matrices for each entry of `rows`, and a column for each of the run's busiest annotators."""
     figure = Figure(figsize=(1.7 * n_annotators + 2, 1.7 * len(rows) + 0.9), layout="constrained")
     axes = figure.subplots(len(rows), n_annotators, sharex=True, sharey=True, squeeze=False)
@@ -37,5 +42,5 @@ def confusion_grid(run: pd.Series, rows: Mapping[str, list], n_annotators: int) 
         line[0].set_ylabel(name)
     for axis, annotator in zip(axes[0], run["annotators"], strict=False):
         axis.set_title(f"annotator {annotator}", fontsize=9)
-    figure.colorbar(image, ax=axes, shrink=0.7, label="p(given class in column | true class in row)")
+    figure.colorbar(image, ax=axes, shrink=0.7, label=scale)
     return figure

@@ -1,7 +1,7 @@
 """One run of the papers' classification experiments: its data, crowd, network and schedule, and its scores.
 
-All their tables and figures read one store, so a run that two of them show is made once. By default the runs
-are cut to fit one CPU core; `--full` takes the papers' own epochs, seeds and image sizes.
+All their tables and figures read one store, so a run that two of them show is made once. By default those on
+texts and images are cut to fit one CPU core; `--full` takes the papers' own epochs, seeds and image sizes.
 """
 
 import argparse
@@ -20,7 +20,6 @@ from experiments import datasets, records
 from pplcrowd import CrowdClassifier
 from pplcrowd.data import Annotations
 from pplcrowd.data.containers import Keyed
-from pplcrowd.data.features import take
 from pplcrowd.data.simulate import (
     simulate_clustering,
     simulate_confusions,
@@ -34,20 +33,11 @@ EQUATION_10 = 0.46
 N_SHOWN = 6  # the busiest annotators, whose confusions are kept for the figures
 DRAWN = ("crowd-layer", "lfcx")
 
-# Epochs when cut, and in the papers. The slides give none for Dogs vs. Cats.
-_EPOCHS = {
-    "parkinson": (50, 400),
-    "qsar": (60, 400),
-    "statlog": (60, 400),
-    "waveform": (16, 400),
-    "labelme": (100, 400),
-    "sentiment": (8, 400),
-    "cifar10": (12, 120),
-    "dogs_vs_cats": (9, 50),
-}
+_EPOCHS = 400
+# For the sets that are cut: here, and in the papers. The slides give no epochs for Dogs vs. Cats.
+_CUT_EPOCHS = {"sentiment": (30, 400), "cifar10": (30, 120), "dogs_vs_cats": (30, 50)}
 _QUICK_EPOCHS = {"labelme": 12}
-_PIXELS = {"cifar10": (16, 32), "dogs_vs_cats": (16, 128)}
-_MOST_IMAGES = 5000  # to train a cut run on
+_PIXELS = {"cifar10": (32, 32), "dogs_vs_cats": (32, 128)}
 _HIDDEN = {"sentiment": (500, 128), "labelme": (128,)}
 _FILTERS = ((16, 16, 16, 32, 32), (64, 128, 128, 256, 256))
 _MOST_SCORES = 40  # of a cut run's epochs, about this many are scored on the test set
@@ -143,6 +133,7 @@ def _confusions(model: CrowdClassifier, labels: Annotations, gold: pd.Series, ke
     if keep:
         result |= {"learned": learned.round(2), "true": true.round(2), "classes": list(labels.classes)}
         result["annotators"] = [str(name) for name in labels.annotator_ids[shown]]
+        result["log_learned"] = np.log(learned.clip(1e-30)).round(2)
     return result
 
 
@@ -152,9 +143,7 @@ def _data(folder: Path | None, quick: bool, full: bool, name: str, seed: int) ->
     if name not in _PIXELS:
         return data
     size = 8 if quick else _PIXELS[name][full]
-    rows = np.random.default_rng(0).permutation(len(data.gold_train))[: None if full else _MOST_IMAGES]
-    X_train, X_test = _resized(take(data.X_train, rows), size), _resized(data.X_test, size)
-    return replace(data, X_train=X_train, X_test=X_test, gold_train=data.gold_train.iloc[rows])
+    return replace(data, X_train=_resized(data.X_train, size), X_test=_resized(data.X_test, size))
 
 
 def _resized(X: Any, size: int) -> Keyed:
@@ -194,22 +183,19 @@ def _crowd(data: datasets.Dataset, cell: Cell) -> Annotations:
 
 
 def _settings(args: argparse.Namespace, cell: Cell) -> dict[str, Any]:
+    epochs = _CUT_EPOCHS[cell.set][args.full] if cell.set in _CUT_EPOCHS else _EPOCHS
     settings: dict[str, Any] = {
         "method": "majority-vote" if cell.method == "gold" else cell.method,
         "loss": cell.loss,
         "prior_accuracy": cell.start,
-        "epochs": _QUICK_EPOCHS.get(cell.set, 2) if args.quick else _EPOCHS[cell.set][args.full],
+        "epochs": _QUICK_EPOCHS.get(cell.set, 2) if args.quick else epochs,
         "batch_size": 256,
         "random_state": cell.seed,
     }
     if cell.method == "raykar":
         return settings
-    if cell.set in datasets.UCI:  # a higher rate makes up for the epochs that are cut
-        return settings | {
-            "hidden": (32, 32),
-            "learning_rate": 1e-3 if args.full else 0.01,
-            "weight_decay": 0,
-        }
+    if cell.set in datasets.UCI:
+        return settings | {"hidden": (32, 32), "learning_rate": 1e-3, "weight_decay": 0}
     if cell.set in _HIDDEN:
         return settings | {"hidden": _HIDDEN[cell.set]}
     with torch.random.fork_rng([]):

@@ -70,7 +70,7 @@ def fig4(args: argparse.Namespace) -> None:
     for axis, crowd in zip(axes, CROWDS, strict=True):
         cells = [as_printed(Cell("cifar10", crowd, m)) for m in ("majority-vote", "dawid-skene", *DRAWN)]
         rows.append({"crowd": crowd})
-        for method, runs in results(args, cells, _fewer(args)).groupby("method", sort=False):
+        for method, runs in results(args, cells).groupby("method", sort=False):
             curve = np.mean(runs["curve"].tolist(), axis=0)
             axis.plot(np.arange(len(curve)) + 1, curve, label=METHODS[method])
             rows[-1][METHODS[method]] = f"{spread(runs['best'])} / {spread(runs['last'])}"
@@ -91,7 +91,7 @@ def fig5(args: argparse.Namespace) -> None:
 
 
 def fig6(args: argparse.Namespace) -> None:
-    levels = np.linspace(0.1, 0.6, 26).round(2).tolist() if args.full else [0.1, 0.4, 0.6]
+    levels = np.linspace(0.1, 0.6, 26 if args.full else 2 if args.quick else 6).round(2).tolist()
     figure, rows = Figure(figsize=(5.5, 3.4), layout="constrained"), []
     axis = figure.subplots()
     for method, title in (("majority-vote", "Noisy Classifier"), ("lfc0", "LFC-0"), ("lfcx", "LFC-x")):
@@ -112,7 +112,7 @@ def _sets(args: argparse.Namespace, names: Iterable[str]) -> list[str]:
 
 
 def _fewer(args: argparse.Namespace) -> int:
-    """The seeds of a figure, whose runs on images are dear, or of a check that is not in the paper."""
+    """The seeds of Fig. 6, whose many runs on images are dear, or of a check that is not in the paper."""
     return max(1, args.seeds // 3)
 
 

@@ -6,6 +6,7 @@ python -m experiments.rodrigues2018 --data DIR [PART ...]
 import argparse
 from collections.abc import Sequence
 
+import numpy as np
 import pandas as pd
 
 from experiments.crowd_plots import PAGE, confusion_grid, save, spread
@@ -40,8 +41,19 @@ def table1(args: argparse.Namespace) -> None:
 
 def fig3(args: argparse.Namespace) -> None:
     run = results(args, [Cell("labelme", "real", "crowd-layer")], 1).iloc[0]
-    figure = confusion_grid(run, {"true": run["true"], "softmax of W": run["learned"]}, N_SHOWN)
+    true, weights = np.array(run["true"], dtype=float), np.array(run["log_learned"])
+    weights -= weights.mean(2, keepdims=True)  # a softmax ignores a row's level, so this is W up to that
+    low = weights.min((1, 2), keepdims=True)
+    scaled = (weights - low) / (weights.max((1, 2), keepdims=True) - low)
+    rows = {"true": true.tolist(), "W": scaled.tolist()}
+    figure = confusion_grid(run, rows, N_SHOWN, "probability; W from its least to its most")
     save(args, figure, "rodrigues2018-fig3")
+    mistakes = ~np.eye(true.shape[1], dtype=bool)
+    correlations = {
+        f"annotator {name}": f"{pd.Series(t[mistakes]).corr(pd.Series(w[mistakes])):.2f}"
+        for name, t, w in zip(run["annotators"], true, weights, strict=True)
+    }
+    publish(args, PAGE, "slides-fig3", markdown(pd.DataFrame([correlations]), index=False))
 
 
 PARTS = {part.__name__: part for part in (table1, fig3)}
