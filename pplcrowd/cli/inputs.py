@@ -8,7 +8,6 @@ from typing import Any
 
 from pplcrowd import data
 from pplcrowd.cli.output import say
-from pplcrowd.data.conll import looks_like_conll
 from pplcrowd.errors import InputError
 
 
@@ -57,7 +56,7 @@ class Inputs:
                 say(note)
         return X, labels, gold
 
-    def _annotations(self) -> data.Annotations:
+    def _annotations(self) -> "data.Annotations":
         try:
             return data.read_annotations(
                 self.labels,
@@ -72,6 +71,8 @@ class Inputs:
                 exact_labels=self.exact_labels,
             )
         except InputError:
+            from pplcrowd.data.conll import looks_like_conll  # not at the top: --help must not import pandas
+
             if self.labels[0].is_file() and looks_like_conll(self.labels[0]):
                 raise InputError(
                     f"{self.labels[0]} holds tokens and their tags, not a table of labels. Fit it with --task tagging."
