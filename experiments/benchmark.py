@@ -59,9 +59,9 @@ def measure(row: Row, data: Dataset, seed: int) -> dict[str, float]:
 
 def tables(results: pd.DataFrame) -> dict[str, str]:
     """A table for each set with features; and for those without, their accuracies and their mean scores."""
-    order = {name: place for place, name in enumerate(ours.ORDER, 1)}
-    results = results.sort_values("row", key=lambda names: names.str.replace("majority", " "), kind="stable")
-    results = results.sort_values("row", key=lambda names: names.map(order).fillna(0), kind="stable")
+    others = set(results["row"]) - set(ours.ORDER)
+    order = [*sorted(others, key=lambda row: (not row.startswith("majority"), row)), *ours.ORDER]
+    results = results.sort_values("row", key=lambda rows: rows.map(order.index), kind="stable")
     alone = results["set"].isin(datasets.LABELS_ONLY)
     made = {name: _scores(part) for name, part in results[~alone].groupby("set", sort=False)}
     if alone.any():

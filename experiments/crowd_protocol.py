@@ -40,7 +40,7 @@ _QUICK_EPOCHS = {"labelme": 12}
 _PIXELS = {"cifar10": (32, 32), "dogs_vs_cats": (32, 128)}
 _HIDDEN = {"sentiment": (500, 128), "labelme": (128,)}
 _FILTERS = ((16, 16, 16, 32, 32), (64, 128, 128, 256, 256))
-_MOST_SCORES = 40  # of a cut run's epochs, about this many are scored on the test set
+_MOST_SCORES = 40  # without --full, about this many of a run's epochs are scored on the test set
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pplcrowd.data.batch import CrowdData
+from pplcrowd.data.batch import CrowdData, to_device
 from pplcrowd.estimators.auto_annotators import Crowd
 from pplcrowd.estimators.problem import Problem
 from pplcrowd.inference.em import dawid_skene, vote_shares
-
-_ROUNDING = 1e-6
+from pplcrowd.results.tables import winners
 
 
 def keep_undisputed(data: CrowdData, crowd: Crowd) -> Tensor:
@@ -32,10 +31,6 @@ def even_ties(problem: Problem, logits: Tensor) -> Tensor:
     beliefs = dawid_skene(
         data, iterations=3, prior_accuracy=settings.prior_accuracy, prior_strength=settings.prior_strength
     ).probabilities
-    tied = _leading(beliefs) & _leading(vote_shares(data))
+    tied = to_device(winners(beliefs.cpu().numpy()) & winners(vote_shares(data).cpu().numpy()), data.device)
     mean = logits.where(tied, 0).sum(1, keepdim=True) / tied.sum(1, keepdim=True).clamp(min=1)
     return torch.where(tied, mean, logits)
-
-
-def _leading(probabilities: Tensor) -> Tensor:
-    return probabilities >= probabilities.amax(1, keepdim=True) - _ROUNDING
