@@ -19,7 +19,7 @@ import torch
 from experiments import datasets, records
 from pplcrowd import CrowdClassifier
 from pplcrowd.data import Annotations
-from pplcrowd.data.containers import Keyed
+from pplcrowd.data.features.containers import Keyed
 from pplcrowd.data.simulate import (
     simulate_clustering,
     simulate_confusions,

@@ -23,8 +23,8 @@ import numpy as np
 import pandas as pd
 
 from pplcrowd.data import Annotations, Images, Texts, read_features, read_texts
-from pplcrowd.data.containers import Keyed
-from pplcrowd.data.features import item_ids, take
+from pplcrowd.data.features.containers import Keyed
+from pplcrowd.data.features.matching import item_ids, take
 from pplcrowd.data.simulate import simulate_confusions
 
 CACHE = Path(__file__).resolve().parent / "cache"
@@ -78,7 +78,7 @@ def load(data_dir: Path | str, name: str, seed: int = 0) -> Dataset:
 
 def embed(X: Texts | Images, encoder: str, name: str) -> pd.DataFrame:
     """What `--encoder` computes from X, kept in the cache under the data set's name."""
-    from pplcrowd.data.encoders import embed_images, embed_texts
+    from pplcrowd.data.features.encoders import embed_images, embed_texts
 
     function = embed_texts if isinstance(X, Texts) else embed_images
     return _cached(f"{name}-{encoder.split('/')[-1]}", X, lambda: function(list(X), encoder, progress=True))

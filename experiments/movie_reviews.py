@@ -15,7 +15,7 @@ from experiments import datasets
 from experiments.records import Store, arguments, markdown, parse, publish, summary
 from pplcrowd import Aggregator, CrowdRegressor
 from pplcrowd.analysis import regression_scores
-from pplcrowd.data.preprocessing import Preprocessor
+from pplcrowd.data.features.preprocessing import Preprocessor
 
 # The slides' name, and the published MAE, RMSE (on a scale of 0 to 10) and R² (%).
 TABLE_2 = {

@@ -21,10 +21,10 @@ from experiments.datasets import CACHE
 from experiments.records import Store, arguments, markdown, parse, publish, summary
 from pplcrowd import CrowdTagger, CrowdWarning
 from pplcrowd.data import TaggedSentences, read_conll
+from pplcrowd.data.features.token_encoders import TokenEncoder
+from pplcrowd.data.features.tokens import TokenFeatures
 from pplcrowd.data.simulate_tags import simulate_tags
 from pplcrowd.data.spans import tag_scores
-from pplcrowd.data.token_encoders import TokenEncoder
-from pplcrowd.data.token_features import TokenFeatures
 
 ENCODER = "google-bert/bert-base-cased"
 WITH_ENCODER, ON_GOLD = "auto, bert-base-cased", "trained on the true tags"

@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 
 from pplcrowd.data import Annotations
+from pplcrowd.data.io.tables import write_csv
 from pplcrowd.data.simulate import simulate_confusions
-from pplcrowd.data.tables import write_csv
 
 
 def crowd(

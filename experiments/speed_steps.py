@@ -17,9 +17,10 @@ from torch.nn.functional import logsigmoid
 from pplcrowd.data import Annotations
 from pplcrowd.data.batch import CrowdData
 from pplcrowd.inference.guide import Guide
-from pplcrowd.inference.loop import Group, Stage, Trainer
 from pplcrowd.inference.objectives import Elbo
 from pplcrowd.inference.scope import isolated
+from pplcrowd.inference.training.loop import Stage, Trainer
+from pplcrowd.inference.training.optimizer import Group
 from pplcrowd.models import LFCX, CrowdModel
 from pplcrowd.models.networks import mlp
 from pplcrowd.models.predictors import Classifier

@@ -10,7 +10,7 @@ from experiments.datasets import generated
 from pplcrowd.estimators.loading import estimator_class
 from pplcrowd.estimators.methods import METHODS
 from pplcrowd.inference.guide import GuideDraws
-from pplcrowd.inference.loop import Trainer
+from pplcrowd.inference.training.loop import Trainer
 
 CASES = [
     f"{task}/{name}/{inputs}"

@@ -53,7 +53,7 @@ def thumbnail_uri(content: str) -> str | None:
     is_share = content.startswith(("//", "\\\\"))
     if is_share or not path.is_absolute() or path.suffix.lower() not in _PICTURES:
         return None
-    from pplcrowd.data.pictures import open_picture
+    from pplcrowd.data.features.pictures import open_picture
 
     try:
         if not path.is_file():

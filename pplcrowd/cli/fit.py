@@ -10,7 +10,7 @@ from pplcrowd.cli.report import print_summary, save_with_report
 from pplcrowd.errors import InputError
 from pplcrowd.estimators.loading import estimator_class
 from pplcrowd.estimators.methods import check_call, find_method
-from pplcrowd.inference.distributed import World
+from pplcrowd.inference.training.distributed import World
 from pplcrowd.results.checkpoint import discard, has_checkpoints
 from pplcrowd.results.folder import check_destination, partial_folder
 

@@ -71,7 +71,9 @@ class Inputs:
                 exact_labels=self.exact_labels,
             )
         except InputError:
-            from pplcrowd.data.conll import looks_like_conll  # not at the top: --help must not import pandas
+            from pplcrowd.data.io.conll import (
+                looks_like_conll,  # not at the top: --help must not import pandas
+            )
 
             if self.labels[0].is_file() and looks_like_conll(self.labels[0]):
                 raise InputError(

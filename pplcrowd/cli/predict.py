@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pplcrowd.cli.inputs import notes_of, read_items
 from pplcrowd.cli.output import say
-from pplcrowd.data.tables import write_csv
+from pplcrowd.data.io.tables import write_csv
 from pplcrowd.errors import InputError
 from pplcrowd.estimators.loading import load
 

@@ -7,7 +7,7 @@ import pandas as pd
 from pplcrowd.analysis.scores import classification_scores, regression_scores, shared_items
 from pplcrowd.data.gold import check_gold_classes, read_gold
 from pplcrowd.data.ids import match_classes, match_ids
-from pplcrowd.data.tables import read_table, to_numbers
+from pplcrowd.data.io.tables import read_table, to_numbers
 
 
 def run_score(result: Path, gold: Path) -> None:

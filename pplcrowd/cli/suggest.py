@@ -7,8 +7,8 @@ from pplcrowd.analysis.overview import round_size
 from pplcrowd.cli.inputs import comma_list
 from pplcrowd.cli.output import say
 from pplcrowd.cli.predict import check_output
+from pplcrowd.data.io.tables import write_csv
 from pplcrowd.data.notes import count
-from pplcrowd.data.tables import write_csv
 from pplcrowd.results.folder import load_run
 
 

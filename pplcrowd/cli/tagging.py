@@ -5,8 +5,8 @@ from typing import Any
 
 from pplcrowd.cli.inputs import Inputs, comma_list
 from pplcrowd.cli.output import say
-from pplcrowd.data.conll import format_conll, read_columns, read_conll
 from pplcrowd.data.gold_tags import gold_rows
+from pplcrowd.data.io.conll import format_conll, read_columns, read_conll
 from pplcrowd.data.notes import count
 from pplcrowd.data.sequences import TaggedSentences
 from pplcrowd.data.spans import tag_scores

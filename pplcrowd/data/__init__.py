@@ -10,10 +10,10 @@ if TYPE_CHECKING:
     from pplcrowd.data.agreement import krippendorff_alpha
     from pplcrowd.data.annotations import Annotations
     from pplcrowd.data.batch import Batch, CrowdData
-    from pplcrowd.data.conll import read_conll
-    from pplcrowd.data.features import Images, Texts, read_features, read_texts
+    from pplcrowd.data.features.matching import Images, Texts, read_features, read_texts
     from pplcrowd.data.gold import read_gold
-    from pplcrowd.data.label_files import read_annotations
+    from pplcrowd.data.io.conll import read_conll
+    from pplcrowd.data.io.label_files import read_annotations
     from pplcrowd.data.sequences import TaggedSentences
     from pplcrowd.data.simulate import (
         simulate_clustering,
@@ -26,15 +26,15 @@ _HOMES = {
     "Annotations": "annotations",
     "Batch": "batch",
     "CrowdData": "batch",
-    "Images": "features",
+    "Images": "features.matching",
     "TaggedSentences": "sequences",
-    "Texts": "features",
+    "Texts": "features.matching",
     "krippendorff_alpha": "agreement",
-    "read_annotations": "label_files",
-    "read_conll": "conll",
-    "read_features": "features",
+    "read_annotations": "io.label_files",
+    "read_conll": "io.conll",
+    "read_features": "features.matching",
     "read_gold": "gold",
-    "read_texts": "features",
+    "read_texts": "features.matching",
     "simulate_clustering": "simulate",
     "simulate_confusions": "simulate",
     "simulate_pair_flips": "simulate",

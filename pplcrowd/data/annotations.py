@@ -9,8 +9,6 @@ import numpy as np
 import pandas as pd
 
 from pplcrowd.data import limits
-from pplcrowd.data.answers import Answers, Choices
-from pplcrowd.data.columns import header_key
 from pplcrowd.data.ids import (
     as_text,
     class_array,
@@ -24,12 +22,14 @@ from pplcrowd.data.ids import (
     spell_class,
 )
 from pplcrowd.data.indexing import count_repeats, encode, sort_labels
+from pplcrowd.data.io.answers import Answers, Choices
+from pplcrowd.data.io.columns import header_key
+from pplcrowd.data.io.layouts import from_long_table, from_table
+from pplcrowd.data.io.numerals import NULL_WORDS
+from pplcrowd.data.io.wide import from_grid, from_wide_table
 from pplcrowd.data.label_column import LabelColumn
 from pplcrowd.data.label_values import LabelRules
-from pplcrowd.data.layouts import from_long_table, from_table
-from pplcrowd.data.layouts_wide import from_grid, from_wide_table
 from pplcrowd.data.notes import count
-from pplcrowd.data.numerals import NULL_WORDS
 from pplcrowd.errors import InputError, some
 
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from pplcrowd.data.annotations import Annotations
-from pplcrowd.data.sources import FeatureSource, TensorSource
+from pplcrowd.data.features.sources import FeatureSource, TensorSource
 from pplcrowd.data.sparse import SparseRows, sum_rows
 from pplcrowd.errors import InputError
 

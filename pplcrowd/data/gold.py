@@ -7,14 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pplcrowd.data.columns import (
-    CONTENT_HEADERS,
-    GOLD_HEADERS,
-    REMARK_HEADERS,
-    find_column,
-    header_key,
-    is_nameless,
-)
 from pplcrowd.data.ids import (
     class_key,
     encode_ids,
@@ -23,11 +15,19 @@ from pplcrowd.data.ids import (
     refuse_rounded_ids,
     spell_class,
 )
+from pplcrowd.data.io.columns import (
+    CONTENT_HEADERS,
+    GOLD_HEADERS,
+    REMARK_HEADERS,
+    find_column,
+    header_key,
+    is_nameless,
+)
+from pplcrowd.data.io.numerals import NULL_WORDS, decimal_mark, parse_number
+from pplcrowd.data.io.tables import read_table
 from pplcrowd.data.label_column import LabelColumn
 from pplcrowd.data.label_values import LabelRules, encode_labels, only_answer
 from pplcrowd.data.notes import Where, source_of, where_in
-from pplcrowd.data.numerals import NULL_WORDS, decimal_mark, parse_number
-from pplcrowd.data.tables import read_table
 from pplcrowd.errors import InputError, some
 
 _NOT_GOLD = REMARK_HEADERS | CONTENT_HEADERS - {"image"}

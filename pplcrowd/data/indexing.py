@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 
-from pplcrowd.data.answers import Answers
 from pplcrowd.data.ids import (
     drop_unused,
     encode_ids,
@@ -11,6 +10,7 @@ from pplcrowd.data.ids import (
     loose_ids,
     refuse_rounded_ids,
 )
+from pplcrowd.data.io.answers import Answers
 from pplcrowd.data.label_values import LabelRules, encode_labels
 from pplcrowd.data.notes import count, warn
 from pplcrowd.errors import InputError, some

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from pplcrowd.data.ids import as_text, class_key
+from pplcrowd.data.io.numerals import NULL_WORDS, parse_number
 from pplcrowd.data.notes import Where, count, warn
-from pplcrowd.data.numerals import NULL_WORDS, parse_number
 from pplcrowd.errors import InputError, some
 
 NOT_CLASSES = "Name the right column with --label-column, or use --task regression for ratings."

@@ -23,6 +23,7 @@ from pplcrowd.data.ids import (
     recode,
     spell_class,
 )
+from pplcrowd.data.io.numerals import NULL_WORDS, parse_number, parse_numbers
 from pplcrowd.data.label_column import (
     NOT_CLASSES,
     Distinct,
@@ -32,7 +33,6 @@ from pplcrowd.data.label_column import (
     warn_of_typos,
 )
 from pplcrowd.data.notes import Where, warn
-from pplcrowd.data.numerals import NULL_WORDS, parse_number, parse_numbers
 from pplcrowd.errors import InputError, some
 
 _NEVER_A_CLASS = frozenset({"nan", "#n/a", "<na>", "\\n"})  # only programs write these, for no value

@@ -13,9 +13,9 @@ import pandas as pd
 
 from pplcrowd.data import limits
 from pplcrowd.data.annotations import Annotations
-from pplcrowd.data.containers import Keyed
+from pplcrowd.data.features.containers import Keyed
+from pplcrowd.data.features.scaling import chunks
 from pplcrowd.data.ids import class_order, factorize, match_classes
-from pplcrowd.data.scaling import chunks
 from pplcrowd.errors import InputError, some
 
 Chance = float | tuple[float, float]

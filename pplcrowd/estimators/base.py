@@ -15,9 +15,9 @@ from torch import Tensor, nn
 
 from pplcrowd.data.annotations import Annotations, as_annotations
 from pplcrowd.data.batch import CrowdData, Sizes, take_features
-from pplcrowd.data.features import align, as_features, take
-from pplcrowd.data.preprocessing import Preprocessor
-from pplcrowd.data.sources import FeatureSource
+from pplcrowd.data.features.matching import align, as_features, take
+from pplcrowd.data.features.preprocessing import Preprocessor
+from pplcrowd.data.features.sources import FeatureSource
 from pplcrowd.errors import InputError
 from pplcrowd.estimators.cautions import check_classes, warn_about_crowd
 from pplcrowd.estimators.execution import join, training
@@ -26,9 +26,9 @@ from pplcrowd.estimators.methods import check_call, find_method
 from pplcrowd.estimators.problem import Parts, Problem
 from pplcrowd.estimators.settings import Settings, from_json
 from pplcrowd.estimators.warm_start import FeatureState, start_from_run
-from pplcrowd.inference.distributed import World
-from pplcrowd.inference.loop import Record, Trainer
 from pplcrowd.inference.scope import Values, isolated, resolve_device, seed_torch
+from pplcrowd.inference.training.distributed import World
+from pplcrowd.inference.training.loop import Record, Trainer
 from pplcrowd.results.folder import Stored, load_run, save_run, under
 from pplcrowd.results.posterior import as_arviz
 from pplcrowd.results.result import Result

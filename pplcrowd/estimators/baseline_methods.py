@@ -14,12 +14,13 @@ from pplcrowd.estimators.settings import Settings
 from pplcrowd.estimators.warm_start import earlier_beliefs
 from pplcrowd.inference.doctor_net import Imitation, Trust
 from pplcrowd.inference.em import Counts, vote_shares
-from pplcrowd.inference.loop import Group, Stage
 from pplcrowd.inference.max_mig import MutualInformation
 from pplcrowd.inference.network_em import NetworkEM, em_step, log_predictions
 from pplcrowd.inference.objectives import Supervised
 from pplcrowd.inference.relabel import class_order, with_gold
 from pplcrowd.inference.summary import evaluation_batches
+from pplcrowd.inference.training.loop import Stage
+from pplcrowd.inference.training.optimizer import Group
 from pplcrowd.models.confusion import ConfusionMatrix
 from pplcrowd.models.crowd_layer import BiasedCrowdLayer, CrowdLayer, VectorCrowdLayer
 from pplcrowd.models.doctor_net import DoctorNet

@@ -10,7 +10,7 @@ from sklearn.utils import Tags
 from torch import nn
 
 from pplcrowd.data.annotations import as_annotations
-from pplcrowd.data.features import align, as_features, item_ids, n_rows, take
+from pplcrowd.data.features.matching import align, as_features, item_ids, n_rows, take
 from pplcrowd.data.ids import match_classes, match_ids
 from pplcrowd.data.limits import check_parameters
 from pplcrowd.errors import InputError, some

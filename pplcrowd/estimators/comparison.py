@@ -11,10 +11,10 @@ import torch
 
 from pplcrowd.data.annotations import Annotations, as_annotations
 from pplcrowd.data.batch import CrowdData
-from pplcrowd.data.containers import Keyed
-from pplcrowd.data.encoders import embed_images, embed_texts
-from pplcrowd.data.feature_columns import feature_columns
-from pplcrowd.data.features import Images, Texts, align, as_features, take
+from pplcrowd.data.features.columns import feature_columns
+from pplcrowd.data.features.containers import Keyed
+from pplcrowd.data.features.encoders import embed_images, embed_texts
+from pplcrowd.data.features.matching import Images, Texts, align, as_features, take
 from pplcrowd.data.ids import match_ids
 from pplcrowd.errors import CrowdWarning, InputError
 from pplcrowd.estimators.cautions import check_classes
@@ -22,8 +22,8 @@ from pplcrowd.estimators.inputs import with_gold_labels
 from pplcrowd.estimators.loading import estimator_class
 from pplcrowd.estimators.methods import check_call, find_method
 from pplcrowd.inference.em import Counts
-from pplcrowd.inference.loop import Trainer
 from pplcrowd.inference.scope import resolve_device
+from pplcrowd.inference.training.loop import Trainer
 from pplcrowd.models.annotator import AnnotatorModel
 from pplcrowd.results.tables import most_likely
 

@@ -16,13 +16,13 @@ from torch import Tensor, nn
 
 from pplcrowd import __version__
 from pplcrowd.data.batch import CrowdData
-from pplcrowd.data.sources import FeatureSource
+from pplcrowd.data.features.sources import FeatureSource
 from pplcrowd.errors import InputError, TrainingError
 from pplcrowd.estimators.problem import Problem
 from pplcrowd.estimators.settings import Settings
-from pplcrowd.inference.distributed import World
-from pplcrowd.inference.resume import Checkpoints
 from pplcrowd.inference.scope import isolated, seed_torch
+from pplcrowd.inference.training.distributed import World
+from pplcrowd.inference.training.resume import Checkpoints
 from pplcrowd.results.checkpoint import CheckpointFolder, described_fit, discard
 
 _MAY_DIFFER = ("device", "verbose", "checkpoint")

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from pplcrowd.data.annotations import Annotations
-from pplcrowd.data.features import Images, Texts
+from pplcrowd.data.features.matching import Images, Texts
 from pplcrowd.data.gold import as_gold, check_gold_classes
 from pplcrowd.data.ids import match_classes, match_ids
 from pplcrowd.errors import InputError, some

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from pplcrowd.data.batch import CrowdData, Sizes
 from pplcrowd.errors import CrowdWarning
 from pplcrowd.estimators.settings import Settings
-from pplcrowd.inference.loop import Trainer
 from pplcrowd.inference.scope import Values
+from pplcrowd.inference.training.loop import Trainer
 from pplcrowd.inference.two_stage import Schedule
 from pplcrowd.models.networks import feature_extractor
 from pplcrowd.models.predictors import Classifier

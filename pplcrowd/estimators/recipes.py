@@ -13,10 +13,10 @@ from pplcrowd.estimators.settings import Settings
 from pplcrowd.estimators.warm_start import earlier_beliefs
 from pplcrowd.inference.em import Counts, dawid_skene, vote_shares
 from pplcrowd.inference.guide import Draws, Guide, GuideDraws
-from pplcrowd.inference.loop import Stage
 from pplcrowd.inference.nuts import check_size, sample_nuts
 from pplcrowd.inference.objectives import Supervised
 from pplcrowd.inference.relabel import with_gold
+from pplcrowd.inference.training.loop import Stage
 from pplcrowd.inference.two_stage import fit_model
 from pplcrowd.models.annotator import AnnotatorModel
 from pplcrowd.models.confusion import ConfusionMatrix

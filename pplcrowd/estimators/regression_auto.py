@@ -15,13 +15,13 @@ from pplcrowd.errors import InputError
 from pplcrowd.estimators.problem import Fitted, Parts, Problem
 from pplcrowd.estimators.recipes import posterior_draws
 from pplcrowd.inference.guide import Guide, GuideDraws
-from pplcrowd.inference.loop import Stage
 from pplcrowd.inference.objectives import Elbo
 from pplcrowd.inference.rating_objectives import Squared, predictions
 from pplcrowd.inference.ratings import choose_form, describe, item_targets, started_guide
 from pplcrowd.inference.ratings_em import RatingFit, batch_size, fit_em
 from pplcrowd.inference.ridge import Candidate, curved, explained, straight
 from pplcrowd.inference.scope import Given
+from pplcrowd.inference.training.loop import Stage
 from pplcrowd.models.ratings import FixedValues, RatingModel
 from pplcrowd.models.regressors import Blend, Heads, Regressor, Ridge
 from pplcrowd.results.ratings import RatingSummary

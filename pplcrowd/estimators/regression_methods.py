@@ -14,7 +14,6 @@ from pplcrowd.data.rating_units import RatingUnits
 from pplcrowd.estimators import regression_auto
 from pplcrowd.estimators.problem import Fitted, Method, Parts, Problem
 from pplcrowd.estimators.topic_methods import start_topics, topics_of
-from pplcrowd.inference.loop import Group, Stage
 from pplcrowd.inference.objectives import Elbo
 from pplcrowd.inference.rating_objectives import (
     CrowdLayer,
@@ -26,6 +25,8 @@ from pplcrowd.inference.rating_objectives import (
 )
 from pplcrowd.inference.ratings import item_targets, plain_form, started_guide
 from pplcrowd.inference.ratings_em import fit_em
+from pplcrowd.inference.training.loop import Stage
+from pplcrowd.inference.training.optimizer import Group
 from pplcrowd.inference.two_stage import Schedule
 from pplcrowd.models.ratings import RatingModel
 from pplcrowd.models.regressors import Heads, Regressor

@@ -11,7 +11,7 @@ from sklearn.utils import Tags
 from torch import nn
 
 from pplcrowd.data.annotations import as_annotations
-from pplcrowd.data.features import align, as_features, item_ids, take
+from pplcrowd.data.features.matching import align, as_features, item_ids, take
 from pplcrowd.errors import InputError
 from pplcrowd.estimators.base import Callback, CrowdEstimator
 

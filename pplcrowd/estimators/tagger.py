@@ -11,12 +11,12 @@ import torch
 from torch import nn
 
 from pplcrowd.data.batch import CrowdData
-from pplcrowd.data.conll import format_conll
+from pplcrowd.data.features.tokens import TokenFeatures
 from pplcrowd.data.gold_tags import with_gold_tags
+from pplcrowd.data.io.conll import format_conll
 from pplcrowd.data.notes import count
 from pplcrowd.data.sequences import as_sentences, as_tagged, by_sentence, lengths_of
 from pplcrowd.data.spans import tag_scores
-from pplcrowd.data.token_features import TokenFeatures
 from pplcrowd.errors import InputError
 from pplcrowd.estimators.base import Callback, CrowdEstimator
 from pplcrowd.estimators.cautions import check_classes

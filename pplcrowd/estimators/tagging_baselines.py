@@ -30,11 +30,12 @@ from pplcrowd.inference.crf_ma import OneReliable
 from pplcrowd.inference.doctor_net import Imitation, Trust
 from pplcrowd.inference.em import Counts
 from pplcrowd.inference.guide import Guide, GuideDraws
-from pplcrowd.inference.loop import Group, Stage
 from pplcrowd.inference.network_em import NetworkEM, em_step
 from pplcrowd.inference.objectives import Elbo, Supervised
 from pplcrowd.inference.summary import true_label_posterior
 from pplcrowd.inference.tagging import decode, in_order, majority_tags, tag_shares, tagged_rows, token_scores
+from pplcrowd.inference.training.loop import Stage
+from pplcrowd.inference.training.optimizer import Group
 from pplcrowd.models.crowd import CrowdModel, clamp
 from pplcrowd.models.crowd_layer import BiasedCrowdLayer, CrowdLayer, VectorCrowdLayer
 from pplcrowd.models.doctor_net import DoctorNet

@@ -7,12 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pplcrowd.data.token_features import N_IDS
+from pplcrowd.data.features.tokens import N_IDS
 from pplcrowd.estimators.problem import HIDDEN, Parts, Problem
 from pplcrowd.estimators.warm_start import earlier_beliefs
-from pplcrowd.inference.loop import Stage
 from pplcrowd.inference.relabel import with_gold
 from pplcrowd.inference.tagging import sentences_for, tag_shares, tagged_rows
+from pplcrowd.inference.training.loop import Stage
 from pplcrowd.inference.two_stage import Schedule
 from pplcrowd.models.networks import feature_extractor
 from pplcrowd.models.token_networks import TokenNetwork

@@ -10,7 +10,7 @@ from pplcrowd.errors import InputError
 from pplcrowd.estimators.problem import Fitted, Method, Parts, Problem
 from pplcrowd.estimators.recipes import posterior_draws
 from pplcrowd.estimators.warm_start import earlier_beliefs
-from pplcrowd.inference.loop import Group
+from pplcrowd.inference.training.optimizer import Group
 from pplcrowd.inference.two_stage import Schedule, fit_model
 from pplcrowd.models.confusion import ConfusionMatrix
 from pplcrowd.models.crowd import CrowdModel

@@ -3,10 +3,10 @@
 from pplcrowd.inference.checking import check_annotator_model
 from pplcrowd.inference.em import dawid_skene, vote_shares
 from pplcrowd.inference.guide import Guide
-from pplcrowd.inference.loop import Trainer
 from pplcrowd.inference.nuts import sample_nuts
 from pplcrowd.inference.simulation import simulate_crowd
 from pplcrowd.inference.summary import true_label_posterior
+from pplcrowd.inference.training.loop import Trainer
 from pplcrowd.inference.two_stage import Schedule, fit_model
 
 __all__ = [

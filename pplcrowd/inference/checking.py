@@ -9,11 +9,11 @@ from torch import Tensor
 
 from pplcrowd.data.batch import Batch, CrowdData
 from pplcrowd.inference.guide import Guide, GuideDraws
-from pplcrowd.inference.loop import Trainer
 from pplcrowd.inference.predictive import latent_sites
 from pplcrowd.inference.scope import Given, LogJoint, Values, isolated, seed_torch
 from pplcrowd.inference.simulation import blank, simulated
 from pplcrowd.inference.summary import Reliability, over_draws, transitions
+from pplcrowd.inference.training.loop import Trainer
 from pplcrowd.inference.two_stage import Schedule, fit_model
 from pplcrowd.models.annotator import AnnotatorModel
 

@@ -13,8 +13,8 @@ from torch import Tensor, nn
 
 from pplcrowd.data.batch import Batch, CrowdData, to_device
 from pplcrowd.data.shards import item_noise
-from pplcrowd.inference.loop import Stage, Trainer
 from pplcrowd.inference.objectives import Supervised
+from pplcrowd.inference.training.loop import Stage, Trainer
 from pplcrowd.inference.two_stage import Schedule
 from pplcrowd.models.ensemble import KernelFeatures
 from pplcrowd.models.predictors import Classifier

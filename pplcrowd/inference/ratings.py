@@ -10,8 +10,8 @@ from torch import Tensor
 
 from pplcrowd.data.batch import CrowdData
 from pplcrowd.inference.guide import Guide
-from pplcrowd.inference.loop import Group
 from pplcrowd.inference.ratings_em import RatingFit, fit_em, rating_batches, soundness, typical_disagreement
+from pplcrowd.inference.training.optimizer import Group
 from pplcrowd.models.ratings import LOG_NORMAL_PRIORS, Form, RatingModel
 from pplcrowd.models.true_value import Raters, integrate
 

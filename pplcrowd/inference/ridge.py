@@ -8,7 +8,7 @@ from scipy import sparse
 from sklearn import linear_model
 from torch import nn
 
-from pplcrowd.data.sources import FeatureSource
+from pplcrowd.data.features.sources import FeatureSource
 from pplcrowd.models.regressors import Ridge
 
 _EXACT = 2500  # leaving one out is exact and cheap while the items or the features are no more than this

@@ -13,11 +13,12 @@ from torch import Tensor, nn
 from pplcrowd.data.batch import Batch, CrowdData, to_device
 from pplcrowd.errors import TrainingError
 from pplcrowd.inference.guide import Guide
-from pplcrowd.inference.loop import Group, Stage, Trainer
 from pplcrowd.inference.objectives import Elbo
 from pplcrowd.inference.scope import Given, Values
 from pplcrowd.inference.summary import pairs, transitions
 from pplcrowd.inference.tagging import decode, in_order, sentences_for, tagged_rows
+from pplcrowd.inference.training.loop import Stage, Trainer
+from pplcrowd.inference.training.optimizer import Group
 from pplcrowd.inference.two_stage import Schedule
 from pplcrowd.models.ensemble import Ensemble
 from pplcrowd.models.tagging import SequenceModel, layout_of, summed_out

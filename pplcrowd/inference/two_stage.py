@@ -11,11 +11,12 @@ from pplcrowd.data.batch import CrowdData
 from pplcrowd.errors import InputError
 from pplcrowd.inference.em import vote_shares
 from pplcrowd.inference.guide import Guide
-from pplcrowd.inference.loop import Group, Stage, Trainer
 from pplcrowd.inference.objectives import CompleteData, Elbo, RobustLoss
 from pplcrowd.inference.relabel import relabel, with_gold
 from pplcrowd.inference.scope import isolated
 from pplcrowd.inference.summary import true_label_posterior
+from pplcrowd.inference.training.loop import Stage, Trainer
+from pplcrowd.inference.training.optimizer import Group
 from pplcrowd.models.crowd import CrowdModel
 from pplcrowd.models.predictors import Prevalence
 

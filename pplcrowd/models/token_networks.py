@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from pplcrowd.data.features.tokens import N_IDS, N_TRAITS, UNKNOWN
 from pplcrowd.data.shards import item_noise
 from pplcrowd.data.sparse import sum_rows
-from pplcrowd.data.token_features import N_IDS, N_TRAITS, UNKNOWN
 from pplcrowd.models.networks import _Dropout, mlp
 
 _WIDTH = 48  # of a trait's embedding

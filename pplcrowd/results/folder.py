@@ -19,7 +19,7 @@ from safetensors.numpy import load_file, save_file
 
 from pplcrowd import __version__
 from pplcrowd.data.ids import class_array
-from pplcrowd.data.tables import write_csv
+from pplcrowd.data.io.tables import write_csv
 from pplcrowd.errors import InputError
 from pplcrowd.results.atomic import recover, replacing
 from pplcrowd.results.checkpoint import has_checkpoints

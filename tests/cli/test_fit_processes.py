@@ -26,7 +26,7 @@ import os, resource, signal, sys
 from pathlib import Path
 import numpy as np, pandas as pd, pytest, torch, pplcrowd
 from pplcrowd.cli import main
-from pplcrowd.inference import resume
+from pplcrowd.inference.training import resume
 from tests.every_method import abridge, fit, make, numbers
 
 os.dup2(os.open(log, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), 1)
@@ -97,7 +97,7 @@ def run(arguments):
 
 
 STALLING = """
-from pplcrowd.inference import loop
+from pplcrowd.inference.training import loop
 resume.INTERVAL = resume.WORK_PER_WRITE = 0
 resume._STEPS_PER_VOTE, step = 1, loop._Run._step
 
@@ -250,7 +250,7 @@ SHARED = [
 def test_two_processes_match_one(tmp_path, monkeypatch):
     """Under SGD a wrong weight on the prior or on a part would show; Adam would scale it away."""
     code = """
-    from pplcrowd.inference.distributed import World
+    from pplcrowd.inference.training.distributed import World
     abridge(pytest.MonkeyPatch())
     shard, seen = World.shard, []
     World.shard = lambda *arguments: seen.append(shard(*arguments)) or seen[-1]

@@ -8,8 +8,9 @@ import pytest
 import torch
 from PIL import Image
 
-from pplcrowd.data import Images, encoders
-from pplcrowd.data.preprocessing import Preprocessor
+from pplcrowd.data import Images
+from pplcrowd.data.features import encoders
+from pplcrowd.data.features.preprocessing import Preprocessor
 from pplcrowd.errors import InputError
 
 transformers = pytest.importorskip("transformers")

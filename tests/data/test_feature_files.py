@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from pplcrowd.data import read_features, read_texts
-from pplcrowd.data.features import item_ids
-from pplcrowd.data.preprocessing import Preprocessor
+from pplcrowd.data.features.matching import item_ids
+from pplcrowd.data.features.preprocessing import Preprocessor
 from pplcrowd.errors import InputError
 
 CLEAN = pd.DataFrame(

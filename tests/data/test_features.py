@@ -11,8 +11,8 @@ from scipy import sparse
 from sklearn.model_selection import train_test_split
 
 from pplcrowd.data import Annotations, Images, Texts
-from pplcrowd.data.features import align, item_ids, n_rows, take
-from pplcrowd.data.preprocessing import Preprocessor
+from pplcrowd.data.features.matching import align, item_ids, n_rows, take
+from pplcrowd.data.features.preprocessing import Preprocessor
 from pplcrowd.errors import InputError
 
 WIDE = np.array([[0, 1], [np.nan, np.nan], [1, 1], [0, np.nan]])
@@ -135,5 +135,5 @@ def test_scikit_learn_can_split_texts():
 
 
 def test_reading_features_does_not_import_torch():
-    check = "import sys, pplcrowd.data.features; sys.exit('torch' in sys.modules)"
+    check = "import sys, pplcrowd.data.features.matching; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0

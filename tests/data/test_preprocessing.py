@@ -15,10 +15,11 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.preprocessing import StandardScaler
 from torch.utils.data import TensorDataset
 
-from pplcrowd.data import Images, scaling
-from pplcrowd.data.features import take
-from pplcrowd.data.preprocessing import Preprocessor
-from pplcrowd.data.vocabulary import words_of
+from pplcrowd.data import Images
+from pplcrowd.data.features import scaling
+from pplcrowd.data.features.matching import take
+from pplcrowd.data.features.preprocessing import Preprocessor
+from pplcrowd.data.features.vocabulary import words_of
 from pplcrowd.errors import InputError
 
 RNG = np.random.default_rng(0)

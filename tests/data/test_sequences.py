@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pplcrowd.data import TaggedSentences
+from pplcrowd.data.features.tokens import EDGE, N_TRAITS, UNKNOWN, TokenFeatures
 from pplcrowd.data.gold_tags import with_gold_tags
 from pplcrowd.data.spans import allowed_steps, spans
-from pplcrowd.data.token_features import EDGE, N_TRAITS, UNKNOWN, TokenFeatures
 from pplcrowd.errors import InputError
 
 TOKENS = [["Al", "Roy", "ran"], ["No"], ["Go", "home"]]

@@ -12,8 +12,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pplcrowd.data import limits, read_annotations, read_gold, tables_csv
-from pplcrowd.data.tables import read_table, to_numbers, write_csv
+from pplcrowd.data import limits, read_annotations, read_gold
+from pplcrowd.data.io import delimited
+from pplcrowd.data.io.tables import read_table, to_numbers, write_csv
 from pplcrowd.errors import InputError
 
 HEADER = ["item", "annotator", "label"]
@@ -70,7 +71,7 @@ def test_any_dialect_reads_back_the_same(
         line = io.StringIO()
         csv.writer(line, delimiter=separator, quoting=quoting).writerow(row)
         lines.append(line.getvalue().removesuffix("\r\n"))
-    with mock.patch.object(tables_csv, "ARROW_FROM_BYTES", arrow_from):
+    with mock.patch.object(delimited, "ARROW_FROM_BYTES", arrow_from):
         table = read(path, (line_end.join(lines) + line_end).encode(encoding))
     assert cells(table) == [HEADER, *rows]
     assert table.index[0] == len(lines) - len(gap) - len(rows) + 1
@@ -145,7 +146,7 @@ BYTES = st.binary(max_size=40) | st.lists(st.sampled_from(PIECES), max_size=30).
 )
 def test_arbitrary_bytes_give_a_result_or_our_error(path, start, rest, task, arrow_from):
     path.write_bytes(start + rest)
-    with mock.patch.object(tables_csv, "ARROW_FROM_BYTES", arrow_from):
+    with mock.patch.object(delimited, "ARROW_FROM_BYTES", arrow_from):
         with contextlib.suppress(InputError):
             assert read_annotations(path, task=task).n_labels > 0
         with contextlib.suppress(InputError):
@@ -197,7 +198,7 @@ def test_irregular_files(path, content, expected):
     ],
 )
 def test_broken_files_name_the_cause(path, content, message, arrow_from, monkeypatch):
-    monkeypatch.setattr(tables_csv, "ARROW_FROM_BYTES", arrow_from)
+    monkeypatch.setattr(delimited, "ARROW_FROM_BYTES", arrow_from)
     with pytest.raises(InputError, match=f"table.csv.*{message}"):
         read(path, content)
 

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pplcrowd
+from pplcrowd.data.features.token_encoders import TokenEncoder, _windows
+from pplcrowd.data.features.tokens import N_IDS
 from pplcrowd.data.simulate_tags import simulate_tags
-from pplcrowd.data.token_encoders import TokenEncoder, _windows
-from pplcrowd.data.token_features import N_IDS
 from pplcrowd.errors import InputError
 
 

@@ -7,7 +7,7 @@ import torch
 import pplcrowd
 from experiments.datasets import generated
 from experiments.overlapping_crowds import overlapping_crowd
-from pplcrowd.inference import loop, precision
+from pplcrowd.inference.training import loop, precision
 from tests.every_method import CASES, abridge, fit, make, numbers
 from tests.pretend_gpu import DEVICE, PretendGPU
 

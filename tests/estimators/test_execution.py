@@ -9,7 +9,7 @@ import torch
 
 import pplcrowd
 from pplcrowd.errors import CrowdWarning, InputError, TrainingError
-from pplcrowd.inference import loop, resume
+from pplcrowd.inference.training import loop, resume
 from pplcrowd.results import checkpoint
 from tests.every_method import CASES, abridge, fit, make, numbers
 

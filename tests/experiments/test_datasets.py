@@ -3,8 +3,8 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 from experiments import datasets
-from pplcrowd.data.features import align, item_ids
-from pplcrowd.data.preprocessing import Preprocessor
+from pplcrowd.data.features.matching import align, item_ids
+from pplcrowd.data.features.preprocessing import Preprocessor
 
 
 @pytest.mark.parametrize("kind", ["table", "counts", "texts", "pixels"])

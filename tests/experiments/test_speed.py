@@ -5,7 +5,7 @@ import torch
 from experiments import speed, speed_command, speed_steps
 from experiments.records import Store
 from pplcrowd.data.batch import CrowdData
-from pplcrowd.inference.loop import Trainer
+from pplcrowd.inference.training.loop import Trainer
 
 
 @pytest.mark.parametrize("stage", [1, 2])

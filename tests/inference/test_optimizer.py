@@ -5,7 +5,7 @@ import torch
 from torch import nn
 from torch.optim import lr_scheduler
 
-from pplcrowd.inference.optimizer import Group, Optimizer
+from pplcrowd.inference.training.optimizer import Group, Optimizer
 from pplcrowd.models.networks import mlp
 
 

@@ -10,8 +10,8 @@ from scipy.stats import norm
 from experiments.datasets import generated
 from pplcrowd.data.batch import CrowdData
 from pplcrowd.errors import InputError
-from pplcrowd.inference.distributed import World
 from pplcrowd.inference.scope import LogJoint, resolve_device
+from pplcrowd.inference.training.distributed import World
 from pplcrowd.models.priors import standard_normal
 
 

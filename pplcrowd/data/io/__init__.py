@@ -1,0 +1,1 @@
+"""Files and tables to answers: formats, long and wide layouts, and platform exports."""

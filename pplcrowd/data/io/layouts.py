@@ -1,0 +1,136 @@
+"""Telling a long table from a wide one, and reading the long: a row per label."""
+
+from typing import Any
+
+import pandas as pd
+
+from pplcrowd.data import limits
+from pplcrowd.data.io.answers import Answers, Choices, check_headers, content_of, label_column, sample_values
+from pplcrowd.data.io.columns import (
+    CONTENT_HEADERS,
+    GOLD_HEADERS,
+    REMARK_HEADERS,
+    USUAL,
+    find_column,
+    header_key,
+    is_nameless,
+    option,
+)
+from pplcrowd.data.io.wide import from_wide_table
+from pplcrowd.data.notes import source_of, where_in
+from pplcrowd.errors import InputError, some
+
+
+def _long_columns(table: pd.DataFrame, choices: Choices) -> dict[str, Any]:
+    named = {"item": choices.item, "annotator": choices.annotator, "label": choices.label}
+    found = {role: find_column(table, role, name) for role, name in named.items() if name is not None}
+    if len(set(found.values())) < len(found):
+        raise InputError("The item, the annotator and the label must come from different columns.")
+    for role in named:
+        if role not in found:
+            found[role] = find_column(table, role, taken=found.values())
+    return found
+
+
+def from_table(table: pd.DataFrame, choices: Choices) -> Answers:
+    """The answers in a table of either layout. Its headers tell which, unless the user did."""
+    check_headers(table)
+    layout = choices.layout
+    if layout is None:
+        found = _long_columns(table, choices)
+        indexed = any(header_key(name) in ("annotator", "worker", "rater") for name in table.index.names)
+        long = found["annotator"] is not None or found["label"] is not None or indexed
+        layout = "long" if long else "wide"
+    if layout == "long":
+        return from_long_table(table, choices)
+    if choices.annotator is not None or choices.label is not None or choices.annotator_per_file:
+        raise InputError(
+            f"{source_of(table)} reads as a wide table, with one column per annotator, so it takes no "
+            "--annotator-column, --label-column or --annotator-per-file. For a long table, name its label column."
+        )
+    return from_wide_table(table, choices)
+
+
+def from_long_table(table: pd.DataFrame, choices: Choices) -> Answers:
+    check_headers(table)
+    source, in_file = source_of(table), "source" in table.attrs
+    limits.check_labels(len(table), source)
+    named_levels = [name for name in table.index.names if name is not None and name not in table.columns]
+    if named_levels and not in_file:
+        table = table.reset_index(named_levels)
+    found = _long_columns(table, choices)
+    spare = [name for name in table.columns if name not in found.values() and not is_nameless(name)]
+    unknown = [role for role in found if found[role] is None]
+    assumed = []
+    if len(unknown) == 1 and len(spare) == 1 and found["annotator"] is not None:
+        found[unknown[0]] = spare.pop()
+        if (
+            unknown == ["label"]
+            and len(sample_values(table[found["label"]]) & sample_values(table[found["annotator"]])) > 1
+        ):
+            found["label"] = None  # it may be a wide table, with an annotator called "judge" or the like
+        assumed.append(f"Took column {str(found[unknown[0]])!r} of {source} for the {unknown[0]}.")
+    if found["item"] is None and found["annotator"] is None:
+        nameless = len(table.columns) and is_nameless(table.columns[0])
+        found["item"] = table.columns[0] if nameless else named_levels[0] if len(named_levels) == 1 else None
+    by_index = found["annotator"] is None and not in_file and not spare
+    for role in ("label", "item"):
+        if found[role] is None and not (role == "item" and by_index):
+            raise InputError(
+                f"{source} has no {role} column that is known by its header. Its columns are "
+                f"{some(table.columns, 20)}. Name it with {option(table, role)}."
+            )
+    item = table.index.to_series() if found["item"] is None else table[found["item"]]
+    if choices.item is None and found["annotator"] is not None and header_key(found["item"]) == "id":
+        _check_row_ids(table, found["item"], spare)
+    label = label_column(table, table[found["label"]], where_in(table, found["label"]))
+    label.notes.extend(assumed)
+    answers = Answers(item, None, label, source)
+    if found["annotator"] is not None:
+        answers.annotator = table[found["annotator"]]
+    elif not choices.annotator_per_file:
+        _check_single_labels(table, item, spare, found["label"], choices)
+    keys = {header_key(name): name for name in spare}
+    if truths := [name for name in spare if header_key(name) in GOLD_HEADERS]:
+        answers.notes.append(
+            f"Left out the column {some(truths)} of {source}. To use it as gold, pass it with --gold."
+        )
+    if "annotationid" in keys:
+        answers.answer_id = table[keys["annotationid"]]
+    answers.content = content_of(table, item, spare)
+    return answers
+
+
+def _check_row_ids(table: pd.DataFrame, name: Any, spare: list[Any]) -> None:
+    """A column called "id" often numbers the rows, while another one says what was labelled."""
+    shown = [other for other in spare if header_key(other) in CONTENT_HEADERS.union(*USUAL["item"])]
+    if shown and table[name].is_unique:
+        repeated = [other for other in shown if 1 < table[other].astype(str).nunique() <= 0.7 * len(table)]
+        if repeated:
+            raise InputError(
+                f"{source_of(table)}: {name!r} differs on every row but {repeated[0]!r} repeats, so either could be "
+                f"the item. Choose one with {option(table, 'item')}."
+            )
+
+
+def _check_single_labels(
+    table: pd.DataFrame, item: pd.Series, spare: list[Any], label: Any, choices: Choices
+) -> None:
+    """With no annotator column, make sure that the annotators are not there under another name."""
+    source = source_of(table)
+    spare = [
+        name for name in spare if header_key(name) not in CONTENT_HEADERS | REMARK_HEADERS | GOLD_HEADERS
+    ]
+    if spare and item.duplicated().any():
+        raise InputError(
+            f"{source} repeats its items but has no annotator column that is known by its header. "
+            f"If it is one of {some(spare, 12)}, name it with {option(table, 'annotator')}."
+        )
+    if choices.layout is None and choices.label is None:
+        labels = sample_values(table[label])
+        alike = [name for name in spare if len(labels & sample_values(table[name])) > max(1, len(labels) / 2)]
+        if alike:
+            raise InputError(
+                f"{source}: the columns {some([label, *alike])} all seem to hold labels. If each is an annotator, "
+                f"pass --layout wide (or use Annotations.from_wide); else choose one with {option(table, 'label')}."
+            )

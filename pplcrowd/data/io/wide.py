@@ -1,0 +1,170 @@
+"""Wide tables: a row per item and a column per annotator."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pplcrowd.data import limits
+from pplcrowd.data.ids import class_key, factorize, plain_index
+from pplcrowd.data.io.answers import Answers, Choices, check_headers, content_of, label_column, sample_values
+from pplcrowd.data.io.columns import (
+    CONTENT_HEADERS,
+    GOLD_HEADERS,
+    REMARK_HEADERS,
+    find_column,
+    header_key,
+    is_nameless,
+    option,
+)
+from pplcrowd.data.io.numerals import parse_number
+from pplcrowd.data.notes import source_of, where_in
+from pplcrowd.errors import InputError, some
+
+_SUMMARIES = frozenset(
+    {"total", "sum", "mean", "average", "majority", "majorityvote", "consensus", "agreement"}
+)
+
+
+def from_wide_table(table: pd.DataFrame, choices: Choices) -> Answers:
+    source, in_file, stated = source_of(table), "source" in table.attrs, choices.layout == "wide"
+    long_advice = (
+        f"If each row is one label, name the columns with {option(table, 'item')}, {option(table, 'annotator')} "
+        f"and {option(table, 'label')}; they are {some(table.columns, 12)}."
+    )
+    notes = []
+    item = find_column(table, "item", choices.item)
+    if item is None and in_file:
+        item = _unnamed_item_column(table, choices)
+        if item is None and "first_gap" in table.attrs:
+            raise InputError(
+                f"{source} has no item column, and its empty row {table.attrs['first_gap']} could be a gap or an item "
+                "with no labels, which would number the later items differently. Add a column called 'item'."
+            )
+        if item is None:
+            notes.append(f"{source} has no item column, so its rows are the items 0, 1, 2 and so on.")
+    numbered = pd.RangeIndex(len(table)) if in_file else table.index
+    rows = numbered if item is None else pd.Index(table[item].array)
+    if item is not None and (rows.duplicated() & np.asarray(rows.astype(str) != "")).any():
+        at = int(np.argmax(rows.duplicated() & np.asarray(rows.astype(str) != "")))
+        raise InputError(
+            f"{where_in(table, item)(at)}: the item {rows[at]!r} comes twice, but a table with one column per "
+            f"annotator has one row per item. {long_advice}"
+        )
+
+    others = [name for name in table.columns if name != item]
+    not_annotators = CONTENT_HEADERS | REMARK_HEADERS | _SUMMARIES | GOLD_HEADERS
+    left_out = [name for name in others if header_key(name) in not_annotators or is_nameless(name)]
+    grid = table[[name for name in others if name not in left_out]]
+    if left_out:
+        notes.append(f"Left out the columns {some(left_out, 12)} of {source}, which are not annotators.")
+    if not len(grid.columns):
+        raise InputError(f"{source} has no column of labels. Its columns are {some(table.columns, 12)}.")
+    if not stated:
+        _check_annotator_columns(grid, choices.task, long_advice)
+    answers = from_grid(grid, rows)
+    answers.label.notes[:0] = [*table.attrs.get("notes", ()), *notes]
+    answers.content = content_of(table, rows.to_series(), left_out)
+    answers.numbered_rows = in_file and item is None
+    return answers
+
+
+def _unnamed_item_column(table: pd.DataFrame, choices: Choices) -> Any | None:
+    """The first column, if it holds ids and not labels."""
+    first = table.columns[0]
+    if is_nameless(first):
+        return first
+    values = sample_values(table[first])
+    rest = set().union(*(sample_values(table[name]) for name in table.columns[1:200]))
+    numbers = [parse_number(value.replace(",", "."), ".") for value in values]
+    ratings = None not in numbers and choices.task == "regression"
+    if (table[first] == "").any():
+        return None
+    if not ratings and len(values & rest) < len(values) / 2:
+        return first
+    fractions = any(number is not None and number % 1 for number in numbers)
+    if table[first].is_unique and len(table) > 2 and not fractions:
+        raise InputError(
+            f"{source_of(table)}: column {first!r} could hold item ids or an annotator's labels. "
+            "Name the item column with --item-column, or add one called 'item'."
+        )
+    return None
+
+
+def _check_annotator_columns(grid: pd.DataFrame, task: str, long_advice: str) -> None:
+    """Before taking every column for an annotator unasked, see that all hold the same kind of answer."""
+    source = source_of(grid)
+    advice = (
+        f"If every column is an annotator, pass --layout wide (or use Annotations.from_wide). {long_advice}"
+    )
+    if grid.shape[1] > 200:
+        return
+    grid = grid.iloc[:5_000]
+    values = {name: sample_values(grid[name]) for name in grid.columns}
+    everything = set().union(*values.values())
+    names = [class_key(name) for name in grid.columns]
+    numbered = names in ([str(n + start) for n in range(len(names))] for start in (0, 1))
+    if "source" in grid.attrs and not numbered and all(name in everything for name in names):
+        raise InputError(
+            f"{source} seems to have no header row: it starts with labels, {some(grid.columns)}. Add one."
+        )
+    full = grid.notna().all() & (grid.astype(str) != "").all()
+    if grid.shape[1] == 3 and len(grid) > 20 and not numbered and full.all():
+        ids = grid.iloc[:, :2].astype(str)
+        if not ids.duplicated().any() and all(ids[name].str.fullmatch(r"[0-9]+").all() for name in ids):
+            raise InputError(f"{source} could be a long table whose first two columns are ids. {advice}")
+    if task == "regression" or grid.shape[1] == 1:
+        return
+    for name in grid.columns[full.to_numpy(bool)]:
+        own = values[name]
+        rest = set().union(*(other for key, other in values.items() if key != name))
+        foreign = own - rest
+        if len(own) > 2 and len(foreign) > 0.8 * len(own) and (len(foreign) > len(rest) or not own & rest):
+            raise InputError(
+                f"{source}: column {str(name)!r} holds values that no other column has ({some(sorted(foreign), 3)}), "
+                f"so it may not be an annotator. Remove it, or name it with {option(grid, 'item')}. {advice}"
+            )
+
+
+def from_grid(grid: pd.DataFrame, rows: pd.Index) -> Answers:
+    """The answers in an items × annotators table whose every column is an annotator."""
+    check_headers(grid)
+    source, places, names = source_of(grid), grid.index, grid.columns
+    if all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in grid.dtypes):
+        matrix = grid.to_numpy()
+        filled = matrix == matrix
+        limits.check_labels(int(np.count_nonzero(filled)), source)
+        row, column = np.nonzero(filled)
+        values = pd.Series(matrix[filled])
+    else:
+        parts, positions, n_labels = [], [], 0
+        for _, cells in grid.items():
+            filled = cells.notna().to_numpy()
+            if cells.dtype.kind == "O":
+                filled = filled & (cells.astype(str) != "").to_numpy(bool, na_value=False)
+            positions.append(np.flatnonzero(filled))
+            parts.append(cells[filled])
+            n_labels += len(positions[-1])
+            limits.check_labels(n_labels, source)
+        row = np.concatenate(positions)
+        column = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
+        parts = [part for part in parts if len(part)] or parts[:1]
+        mixed = len({str(part.dtype) for part in parts}) > 1
+        values = pd.concat([part.astype(object) if mixed else part for part in parts], ignore_index=True)
+
+    label = label_column(
+        grid, values, lambda at: f"{source}, row {places[row[at]]}, column {str(names[column[at]])!r}"
+    )
+    label.notes.clear()
+    label.full_grid = len(values) == grid.size and grid.shape[1] > 1
+    rows = rows.to_flat_index()
+    row_codes, row_ids = factorize(rows)
+    if len(row_ids) < (row_codes >= 0).sum() and "source" not in grid.attrs:
+        raise InputError(
+            f"The table's index has the item {some(rows[rows.duplicated()])} twice. Use one row per item."
+        )
+    item = pd.Series(pd.Categorical.from_codes(row_codes[row], row_ids))
+    annotator_codes, annotator_ids = factorize(names.to_flat_index())
+    annotator = pd.Series(pd.Categorical.from_codes(annotator_codes[column], annotator_ids))
+    plain = rows if isinstance(rows, pd.RangeIndex) or rows.hasnans else plain_index(rows)
+    return Answers(item, annotator, label, source, row_ids=plain)
