@@ -14,7 +14,7 @@ from experiments.overlapping_crowds import KINDS, overlapping_crowd
 from experiments.records import Store, arguments, markdown, parse, publish, summary
 from pplcrowd.analysis.scores import classification_scores
 from pplcrowd.data import simulate_clustering
-from pplcrowd.estimators.auto import Auto
+from pplcrowd.methods.auto.classification.fit import Auto
 
 N_GOLD = 100
 

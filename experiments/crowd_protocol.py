@@ -27,7 +27,7 @@ from pplcrowd.data.simulate import (
     simulate_uniform,
 )
 from pplcrowd.errors import CrowdWarning
-from pplcrowd.models.networks import cnn
+from pplcrowd.models.predictors.networks import cnn
 
 EQUATION_10 = 0.46
 N_SHOWN = 6  # the busiest annotators, whose confusions are kept for the figures

@@ -8,8 +8,8 @@ import pandas as pd
 
 import pplcrowd
 from experiments.datasets import Dataset
-from pplcrowd.estimators.auto import Auto
-from pplcrowd.estimators.methods import METHODS
+from pplcrowd.methods.auto.classification.fit import Auto
+from pplcrowd.methods.table import METHODS
 
 ABLATION = "auto, "
 

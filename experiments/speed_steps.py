@@ -22,8 +22,8 @@ from pplcrowd.inference.scope import isolated
 from pplcrowd.inference.training.loop import Stage, Trainer
 from pplcrowd.inference.training.optimizer import Group
 from pplcrowd.models import LFCX, CrowdModel
-from pplcrowd.models.networks import mlp
-from pplcrowd.models.predictors import Classifier
+from pplcrowd.models.predictors.base import Classifier
+from pplcrowd.models.predictors.networks import mlp
 
 BATCH, HIDDEN = 256, 128
 Train = Callable[[int], None]

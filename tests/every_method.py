@@ -8,9 +8,9 @@ import pandas as pd
 
 from experiments.datasets import generated
 from pplcrowd.estimators.loading import estimator_class
-from pplcrowd.estimators.methods import METHODS
 from pplcrowd.inference.guide import GuideDraws
 from pplcrowd.inference.training.loop import Trainer
+from pplcrowd.methods.table import METHODS
 
 CASES = [
     f"{task}/{name}/{inputs}"

@@ -9,8 +9,8 @@ from pplcrowd.cli.output import say
 from pplcrowd.cli.report import print_summary, save_with_report
 from pplcrowd.errors import InputError
 from pplcrowd.estimators.loading import estimator_class
-from pplcrowd.estimators.methods import check_call, find_method
-from pplcrowd.inference.training.distributed import World
+from pplcrowd.inference.training.distributed import Processes
+from pplcrowd.methods.table import check_call, find_method
 from pplcrowd.results.checkpoint import discard, has_checkpoints
 from pplcrowd.results.folder import check_destination, partial_folder
 
@@ -27,7 +27,7 @@ def run_fit(
     method = find_method(inputs.task, arguments["method"])
     estimator = estimator_class(inputs.task, inputs.has_features)()
     leads, partial = (
-        World.find().rank == 0,
+        Processes.find().rank == 0,
         partial_folder(out),
     )  # under torchrun, one process prints and writes
     quiet = quiet or not leads

@@ -1,6 +1,6 @@
 """pplcrowd methods"""
 
-from pplcrowd.estimators.methods import METHODS
+from pplcrowd.methods.table import METHODS
 
 
 def run_methods() -> None:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from pplcrowd.errors import InputError
 from pplcrowd.estimators.base import CrowdEstimator
-from pplcrowd.models.annotator import AnnotatorModel
+from pplcrowd.models.annotators.base import AnnotatorModel
 from pplcrowd.models.priors import PerAnnotator
 
 

@@ -20,16 +20,16 @@ from pplcrowd.data.features.preprocessing import Preprocessor
 from pplcrowd.data.features.sources import FeatureSource
 from pplcrowd.errors import InputError
 from pplcrowd.estimators.cautions import check_classes, warn_about_crowd
-from pplcrowd.estimators.execution import join, training
 from pplcrowd.estimators.inputs import with_content, with_gold_labels
-from pplcrowd.estimators.methods import check_call, find_method
-from pplcrowd.estimators.problem import Parts, Problem
-from pplcrowd.estimators.settings import Settings, from_json
-from pplcrowd.estimators.warm_start import FeatureState, start_from_run
 from pplcrowd.inference.scope import Values, isolated, resolve_device, seed_torch
-from pplcrowd.inference.training.distributed import World
+from pplcrowd.inference.training.distributed import Processes
 from pplcrowd.inference.training.loop import Record, Trainer
-from pplcrowd.results.folder import Stored, load_run, save_run, under
+from pplcrowd.methods.shared.execution import join, training
+from pplcrowd.methods.shared.problem import Blueprint, Problem
+from pplcrowd.methods.shared.settings import Settings, from_json
+from pplcrowd.methods.shared.warm_start import FeatureState, start_from_run
+from pplcrowd.methods.table import check_call, find_method
+from pplcrowd.results.folder import StoredModel, load_run, save_run, under
 from pplcrowd.results.posterior import as_arviz
 from pplcrowd.results.result import Result
 
@@ -62,7 +62,7 @@ class CrowdEstimator(BaseEstimator):
         callback: Callback | None = None,
         keep_checkpoints: bool = False,
     ) -> Self:
-        settings, world = self._settings(), World.find()
+        settings, world = self._settings(), Processes.find()
         method = find_method(self._task, settings.method)
         inference = check_call(method, settings, has_features=X is not None)
         earlier = self._earlier(start_from)
@@ -77,16 +77,16 @@ class CrowdEstimator(BaseEstimator):
             if callback is not None:
                 trainer.on_epoch = self._watcher(callback, data.annotations, preprocessor, settings)
             problem = Problem(
-                method, inference, settings, data, Parts(data.sizes, settings, example), trainer
+                method, inference, settings, data, Blueprint(data.sizes, settings, example), trainer
             )
-            problem.notes = notes
+            problem.notes, problem.has_network = notes, example is not None
             if earlier is not None:
                 start_from_run(problem, *earlier, _state(preprocessor))
             with training(problem, keep_checkpoints):
                 fitted = method.fit(problem)
-        warn_about_crowd(problem, fitted.findings)
+        warn_about_crowd(problem, fitted.estimates)
         self.result_ = Result(
-            **{field.name: getattr(fitted.findings, field.name) for field in fields(fitted.findings)},
+            **{field.name: getattr(fitted.estimates, field.name) for field in fields(fitted.estimates)},
             task=self._task,
             method=method.name,
             inference=inference,
@@ -102,7 +102,7 @@ class CrowdEstimator(BaseEstimator):
         return self
 
     def _settings(self) -> Settings:
-        settings, world = Settings.of(self.get_params(deep=False)), World.find()
+        settings, world = Settings.of(self.get_params(deep=False)), Processes.find()
         device = resolve_device(world.own_device(settings.device))
         return replace(settings, device=device, verbose=settings.verbose and world.rank == 0)
 
@@ -253,9 +253,9 @@ class CrowdEstimator(BaseEstimator):
         if self._preprocessor is not None:
             meta["preprocessing"], learned = self._preprocessor.get_state()
             arrays |= {f"preprocessing/{name}": array for name, array in learned.items()}
-        save_run(path, result, Stored(meta, arrays), overwrite, texts)
+        save_run(path, result, StoredModel(meta, arrays), overwrite, texts)
 
-    def _restore(self, result: Result, stored: Stored) -> Self:
+    def _restore(self, result: Result, stored: StoredModel) -> Self:
         settings, preprocessor = self._settings(), None
         if (state := _stored_state(stored)) is not None:
             preprocessor = self._restore_preprocessor(*state, settings)
@@ -279,19 +279,19 @@ def _state(preprocessor: Any) -> FeatureState:
     return None if preprocessor is None else preprocessor.get_state()
 
 
-def _stored_state(stored: Stored) -> FeatureState:
+def _stored_state(stored: StoredModel) -> FeatureState:
     meta = stored.meta["preprocessing"]
     return None if meta is None else (meta, under("preprocessing/", stored.arrays))
 
 
-def _rebuild(result: Result, stored: Stored, settings: Settings) -> nn.Module | None:
+def _rebuild(result: Result, stored: StoredModel, settings: Settings) -> nn.Module | None:
     described, example = stored.meta["example"], None
     if described is not None:
         dtype = torch.int64 if described["dtype"] == "int64" else torch.get_default_dtype()
         example = torch.zeros(2, *described["shape"], dtype=dtype, device=settings.device)
-    parts = Parts(Sizes.of(result.annotations), settings, example, stored.meta["choices"])
+    blueprint = Blueprint(Sizes.of(result.annotations), settings, example, stored.meta["choices"])
     with isolated(settings.device):
-        model = find_method(result.task, settings.method).build(parts)
+        model = find_method(result.task, settings.method).build(blueprint)
     if model is None:
         return None
     try:

@@ -7,8 +7,8 @@ from pyro.ops.stats import split_gelman_rubin
 from pplcrowd.data.agreement import krippendorff_alpha
 from pplcrowd.data.annotations import Annotations
 from pplcrowd.errors import InputError
-from pplcrowd.estimators.problem import Problem
-from pplcrowd.results.result import Findings
+from pplcrowd.methods.shared.problem import Problem
+from pplcrowd.results.result import Estimates
 
 _CHANCE_ALPHA = 0.04  # that of two classes and annotators who are right 60% of the time; 65% gives 0.09
 _SETTLING_GOLD = 10
@@ -23,7 +23,7 @@ def check_classes(labels: Annotations) -> None:
         )
 
 
-def warn_about_crowd(problem: Problem, findings: Findings) -> None:
+def warn_about_crowd(problem: Problem, estimates: Estimates) -> None:
     labels = problem.data.annotations
     if labels.n_annotators == 1:
         problem.warn(
@@ -37,8 +37,8 @@ def warn_about_crowd(problem: Problem, findings: Findings) -> None:
         )
     else:
         _warn_about_chance(problem)
-    if findings.posterior is not None:
-        _warn_about_posterior(problem, findings)
+    if estimates.posterior is not None:
+        _warn_about_posterior(problem, estimates)
 
 
 def _warn_about_chance(problem: Problem) -> None:
@@ -61,9 +61,9 @@ def _warn_about_chance(problem: Problem) -> None:
         )
 
 
-def _warn_about_posterior(problem: Problem, findings: Findings) -> None:
-    assert findings.posterior is not None
-    posterior, stats = findings.posterior["posterior"], findings.posterior.get("sample_stats")
+def _warn_about_posterior(problem: Problem, estimates: Estimates) -> None:
+    assert estimates.posterior is not None
+    posterior, stats = estimates.posterior["posterior"], estimates.posterior.get("sample_stats")
     if "note" in posterior.attrs:
         problem.notes.append(posterior.attrs["note"])
     if stats is None:

@@ -16,7 +16,7 @@ from pplcrowd.data.limits import check_parameters
 from pplcrowd.errors import InputError, some
 from pplcrowd.estimators.base import Callback, CrowdEstimator
 from pplcrowd.inference.predictive import new_transitions
-from pplcrowd.models.annotator import AnnotatorModel
+from pplcrowd.models.annotators.base import AnnotatorModel
 from pplcrowd.models.crowd import CrowdModel
 from pplcrowd.models.priors import PerAnnotator
 from pplcrowd.results.tables import most_likely, prediction_table

@@ -20,11 +20,11 @@ from pplcrowd.errors import CrowdWarning, InputError
 from pplcrowd.estimators.cautions import check_classes
 from pplcrowd.estimators.inputs import with_gold_labels
 from pplcrowd.estimators.loading import estimator_class
-from pplcrowd.estimators.methods import check_call, find_method
 from pplcrowd.inference.em import Counts
 from pplcrowd.inference.scope import resolve_device
 from pplcrowd.inference.training.loop import Trainer
-from pplcrowd.models.annotator import AnnotatorModel
+from pplcrowd.methods.table import check_call, find_method
+from pplcrowd.models.annotators.base import AnnotatorModel
 from pplcrowd.results.tables import most_likely
 
 _DEFAULTS = {  # by task and whether there are features; the reference comes first

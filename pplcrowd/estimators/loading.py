@@ -7,8 +7,8 @@ from torch import nn
 
 from pplcrowd import estimators
 from pplcrowd.errors import InputError
-from pplcrowd.estimators.settings import from_json
-from pplcrowd.models.annotator import AnnotatorModel
+from pplcrowd.methods.shared.settings import from_json
+from pplcrowd.models.annotators.base import AnnotatorModel
 from pplcrowd.results.folder import load_run
 
 _WITH_FEATURES = {

@@ -20,8 +20,8 @@ from pplcrowd.data.spans import tag_scores
 from pplcrowd.errors import InputError
 from pplcrowd.estimators.base import Callback, CrowdEstimator
 from pplcrowd.estimators.cautions import check_classes
-from pplcrowd.estimators.settings import Settings
-from pplcrowd.models.annotator import AnnotatorModel
+from pplcrowd.methods.shared.settings import Settings
+from pplcrowd.models.annotators.base import AnnotatorModel
 from pplcrowd.models.chain import Chain, Layout
 from pplcrowd.models.priors import PerAnnotator
 from pplcrowd.models.tagging import step_rules, tag_chain

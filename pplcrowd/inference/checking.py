@@ -15,7 +15,7 @@ from pplcrowd.inference.simulation import blank, simulated
 from pplcrowd.inference.summary import Reliability, over_draws, transitions
 from pplcrowd.inference.training.loop import Trainer
 from pplcrowd.inference.two_stage import Schedule, fit_model
-from pplcrowd.models.annotator import AnnotatorModel
+from pplcrowd.models.annotators.base import AnnotatorModel
 
 _TOLERANCE = 1e-3
 _SIZES = {"n_items": 31, "n_annotators": 7, "labels_per_item": 2}  # all differ, so swapped axes show

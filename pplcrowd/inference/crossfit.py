@@ -16,8 +16,8 @@ from pplcrowd.data.shards import item_noise
 from pplcrowd.inference.objectives import Supervised
 from pplcrowd.inference.training.loop import Stage, Trainer
 from pplcrowd.inference.two_stage import Schedule
-from pplcrowd.models.ensemble import KernelFeatures
-from pplcrowd.models.predictors import Classifier
+from pplcrowd.models.predictors.base import Classifier
+from pplcrowd.models.predictors.ensemble import KernelFeatures
 
 _CHUNK_VALUES = 2_000_000
 _SCORED_ITEMS = 20_000

@@ -8,7 +8,7 @@ from torch import Tensor
 _HEAD_START = 1.5  # gold labels per class that the present naming is credited with
 
 
-def class_order(probabilities: Tensor, gold: Tensor | None) -> list[int]:
+def order_by_gold(probabilities: Tensor, gold: Tensor | None) -> list[int]:
     """For each class, the column of `probabilities` (N, C) that stands for it: its own, unless gold objects.
 
     They must come from a fit that did not see the gold. Clamping alone cannot undo a swap: the other
@@ -24,8 +24,8 @@ def class_order(probabilities: Tensor, gold: Tensor | None) -> list[int]:
 
 
 def relabel(probabilities: Tensor, gold: Tensor | None) -> Tensor | None:
-    """`probabilities` in their `class_order`, or None if they are in it already."""
-    order = class_order(probabilities, gold)
+    """`probabilities` in their `order_by_gold`, or None if they are in it already."""
+    order = order_by_gold(probabilities, gold)
     return None if order == sorted(order) else probabilities[:, order]
 
 

@@ -9,7 +9,7 @@ from sklearn import linear_model
 from torch import nn
 
 from pplcrowd.data.features.sources import FeatureSource
-from pplcrowd.models.regressors import Ridge
+from pplcrowd.models.predictors.regressors import Ridge
 
 _EXACT = 2500  # leaving one out is exact and cheap while the items or the features are no more than this
 _WORK = 1e10  # items × features² in one dense fit

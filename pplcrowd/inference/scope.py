@@ -12,7 +12,7 @@ from pyro.poutine.util import site_is_subsample
 from torch import Tensor
 
 from pplcrowd.errors import InputError
-from pplcrowd.models.predictors import weights_unannounced
+from pplcrowd.models.predictors.base import weights_unannounced
 from pplcrowd.models.priors import StandardNormal
 
 Values = Mapping[str, Tensor]

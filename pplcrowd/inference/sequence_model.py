@@ -20,7 +20,7 @@ from pplcrowd.inference.tagging import decode, in_order, sentences_for, tagged_r
 from pplcrowd.inference.training.loop import Stage, Trainer
 from pplcrowd.inference.training.optimizer import Group
 from pplcrowd.inference.two_stage import Schedule
-from pplcrowd.models.ensemble import Ensemble
+from pplcrowd.models.predictors.ensemble import Ensemble
 from pplcrowd.models.tagging import SequenceModel, layout_of, summed_out
 
 CORRELATION = 0.2

@@ -15,9 +15,9 @@ from pplcrowd.errors import InputError, some
 from pplcrowd.inference.predictive import Replicator, latent_sites
 from pplcrowd.inference.scope import Given, Values, isolated, seed_torch
 from pplcrowd.inference.summary import Reliability
-from pplcrowd.models.annotator import AnnotatorModel
+from pplcrowd.models.annotators.base import AnnotatorModel
 from pplcrowd.models.crowd import CrowdModel
-from pplcrowd.models.predictors import FixedPredictor
+from pplcrowd.models.predictors.base import FixedPredictor
 
 _N_FEATURES = 8
 

@@ -13,7 +13,7 @@ from torch import Tensor
 from pplcrowd.data.batch import Batch, CrowdData, to_device
 from pplcrowd.inference.scope import Given, Values, isolated
 from pplcrowd.models.crowd import CrowdModel
-from pplcrowd.models.predictors import Classifier, FixedPredictor
+from pplcrowd.models.predictors.base import Classifier, FixedPredictor
 
 _CELLS = 4_000_000  # numbers in the largest temporary of one evaluation batch
 _STACKED_CELLS = 1_500_000  # the same over draws that are evaluated together

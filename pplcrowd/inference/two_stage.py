@@ -1,6 +1,6 @@
 """MAP and SVI for a `CrowdModel`, in the paper's two stages."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -18,7 +18,7 @@ from pplcrowd.inference.summary import true_label_posterior
 from pplcrowd.inference.training.loop import Stage, Trainer
 from pplcrowd.inference.training.optimizer import Group
 from pplcrowd.models.crowd import CrowdModel
-from pplcrowd.models.predictors import Prevalence
+from pplcrowd.models.predictors.base import Prevalence
 
 _NETWORK_STEPS = 1600  # the paper's 400 epochs on LabelMe
 _LATENT_STEPS = 300
@@ -73,6 +73,81 @@ class Schedule:
         return Group(list(guide.parameters()), self.latent_rate, anneal=True, adaptive=True)
 
 
+class Stages:
+    """The training of one model, a stage at a time. The arguments are those of `fit_model`."""
+
+    def __init__(
+        self,
+        model: CrowdModel,
+        data: CrowdData,
+        inference: str,
+        schedule: Schedule,
+        trainer: Trainer,
+        loss: str,
+    ) -> None:
+        if inference not in ("map", "svi"):
+            raise InputError(f"inference must be 'map' or 'svi' here, not {inference!r}.")
+        if loss != "ce" and model.likelihood != "per-label":
+            raise InputError(
+                f"loss={loss!r} replaces each label's log loss, so it needs likelihood='per-label'."
+            )
+        if isinstance(model.predictor, Prevalence) and data.unchecked:
+            # Nothing can tell a rare class from noise, so the class shares are held at those of the labels.
+            model.predictor.concentration.copy_(1 + 10 * vote_shares(data).sum(0))
+        self.model, self.data, self.schedule, self.trainer = model, data, schedule, trainer
+        with isolated(data.device), _set(model, "collapsed", True):
+            self.guide = Guide(model, data.batch(np.arange(min(2, len(data)))), point=inference == "map")
+        self.objective = Elbo(model, self.guide) if loss == "ce" else RobustLoss(model, self.guide, loss)
+
+    def first(self, epochs: int, start: Tensor | None, held: Sequence[nn.Parameter] = ()) -> None:
+        """Train the latents, and every weight but those `held` at their start."""
+        model, data, guide, gold = self.model, self.data, self.guide, self.data.labels.gold
+        weights = self.schedule.weights(
+            [p for p in model.parameters() if all(p is not other for other in held)]
+        )
+        groups = [weights, self.schedule.latents(guide)]
+        with isolated(data.device), _set(model.annotators, "first_stage", bool(held)):
+            if start is None and gold is not None:
+                blind = data.replace(gold=None)
+                self._run("without gold", epochs // 3, groups, data=blind)
+                start = relabel(true_label_posterior(model, blind, [guide.median()]), gold)
+                epochs -= epochs // 3
+            if start is not None:
+                fast = Group(list(guide.parameters()), 0.2, anneal=True, adaptive=True)
+                self._run(
+                    "warm-up",
+                    epochs // 3,
+                    [weights, fast],
+                    CompleteData(model, guide, with_gold(start, gold)),
+                )
+                epochs -= epochs // 3
+            self._run("stage 1" if held else "fit", epochs, groups)
+
+    def second(self, epochs: int, released: Sequence[nn.Parameter]) -> None:
+        """Train the predictor and the weights that were held, with the latents frozen."""
+        self._run("stage 2", epochs, [self.schedule.weights([*self.model.predictor.parameters(), *released])])
+
+    def run(self, start: Tensor | None, two_stage: bool = True) -> None:
+        """Split the epochs evenly between the stages, if the annotator model has second-stage weights."""
+        held = list(self.model.annotators.second_stage()) if two_stage else []
+        late_epochs = self.schedule.epochs // 2 if held else 0
+        self.first(self.schedule.epochs - late_epochs, start, held)
+        if held:
+            self.second(late_epochs, held)
+
+    def _run(
+        self,
+        name: str,
+        epochs: int,
+        groups: list[Group],
+        objective: Elbo | None = None,
+        data: CrowdData | None = None,
+    ) -> None:
+        with _set(self.model, "collapsed", True):
+            stage = Stage(name, epochs, self.schedule.batch_size, groups)
+            self.trainer.run(objective or self.objective, data or self.data, stage)
+
+
 def fit_model(
     model: CrowdModel,
     data: CrowdData,
@@ -91,44 +166,10 @@ def fit_model(
     the classifier. `start`, (N, C), gives true labels to warm up on, such as an earlier fit's. With gold
     and no `start`, the first third of stage 1 runs blind to it, so that it can say which class is which.
     """
-    if inference not in ("map", "svi"):
-        raise InputError(f"inference must be 'map' or 'svi' here, not {inference!r}.")
-    if loss != "ce" and model.likelihood != "per-label":
-        raise InputError(f"loss={loss!r} replaces each label's log loss, so it needs likelihood='per-label'.")
-    trainer = trainer or Trainer()
     schedule = schedule or Schedule.default(data, network=data.x is not None)
-    if isinstance(model.predictor, Prevalence) and data.unchecked:
-        model.predictor.concentration.copy_(
-            1 + 10 * vote_shares(data).sum(0)
-        )  # holds them at the labels' own
-    with isolated(data.device), _set(model, "collapsed", True):
-        guide = Guide(model, data.batch(np.arange(min(2, len(data)))), point=inference == "map")
-        objective = Elbo(model, guide) if loss == "ce" else RobustLoss(model, guide, loss)
-        late = list(model.annotators.second_stage()) if two_stage else []
-        early = [p for p in model.parameters() if all(p is not other for other in late)]
-        groups = [schedule.weights(early), schedule.latents(guide)]
-        late_epochs = schedule.epochs // 2 if late else 0
-        epochs = schedule.epochs - late_epochs
-        with _set(model.annotators, "first_stage", bool(late)):
-            if start is None and data.labels.gold is not None:
-                blind = data.replace(gold=None)
-                trainer.run(objective, blind, Stage("without gold", epochs // 3, schedule.batch_size, groups))
-                start = relabel(true_label_posterior(model, blind, [guide.median()]), data.labels.gold)
-                epochs -= epochs // 3
-            if start is not None:
-                warm_up = CompleteData(model, guide, with_gold(start, data.labels.gold))
-                fast = Group(list(guide.parameters()), 0.2, anneal=True, adaptive=True)
-                trainer.run(
-                    warm_up, data, Stage("warm-up", epochs // 3, schedule.batch_size, [groups[0], fast])
-                )
-                epochs -= epochs // 3
-            trainer.run(
-                objective, data, Stage("stage 1" if late else "fit", epochs, schedule.batch_size, groups)
-            )
-        if late:
-            weights = schedule.weights([*model.predictor.parameters(), *late])
-            trainer.run(objective, data, Stage("stage 2", late_epochs, schedule.batch_size, [weights]))
-    return guide
+    stages = Stages(model, data, inference, schedule, trainer or Trainer(), loss)
+    stages.run(start, two_stage)
+    return stages.guide
 
 
 @contextmanager

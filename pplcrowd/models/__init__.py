@@ -1,15 +1,17 @@
 """Pyro programs and their parts. Nothing here optimises or touches a file."""
 
 from pplcrowd.data.batch import Sizes
-from pplcrowd.models.annotator import AnnotatorModel, Context
-from pplcrowd.models.confusion import ConfusionMatrix
+from pplcrowd.models.annotators.base import AnnotatorModel, Context
+from pplcrowd.models.annotators.conal import CoNAL
+from pplcrowd.models.annotators.confusion import ConfusionMatrix
+from pplcrowd.models.annotators.glad import GLAD
+from pplcrowd.models.annotators.hierarchical import Hierarchical
+from pplcrowd.models.annotators.lfcx import LFCX
+from pplcrowd.models.annotators.one_coin import OneCoin
 from pplcrowd.models.crowd import CrowdModel
-from pplcrowd.models.hierarchical import Hierarchical
-from pplcrowd.models.impact import LFCX
-from pplcrowd.models.networks import cnn, mlp
-from pplcrowd.models.predictors import Classifier, FixedPredictor, Predictor, Prevalence
+from pplcrowd.models.predictors.base import Classifier, FixedPredictor, Predictor, Prevalence
+from pplcrowd.models.predictors.networks import cnn, mlp
 from pplcrowd.models.priors import stated_prior
-from pplcrowd.models.variants import GLAD, CoNAL, OneCoin
 
 __all__ = [
     "GLAD",

@@ -15,8 +15,8 @@ from torch import Tensor, nn
 
 from pplcrowd.data.batch import Batch, Sizes
 from pplcrowd.errors import InputError
-from pplcrowd.models.annotator import AnnotatorModel, Context
-from pplcrowd.models.predictors import Predictor, Prevalence
+from pplcrowd.models.annotators.base import AnnotatorModel, Context
+from pplcrowd.models.predictors.base import Predictor, Prevalence
 
 LIKELIHOODS = ("joint", "per-label")
 RULED_OUT = -1e9

@@ -11,10 +11,10 @@ from torch import Tensor, nn
 from pplcrowd.data.batch import Batch
 from pplcrowd.data.spans import allowed_steps
 from pplcrowd.errors import InputError
-from pplcrowd.models.annotator import AnnotatorModel
+from pplcrowd.models.annotators.base import AnnotatorModel
 from pplcrowd.models.chain import Chain, Layout
 from pplcrowd.models.crowd import CrowdModel, clamp
-from pplcrowd.models.predictors import Classifier, Predictor
+from pplcrowd.models.predictors.base import Classifier, Predictor
 
 
 def step_rules(tags: Sequence[str]) -> Tensor:

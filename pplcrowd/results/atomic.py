@@ -19,13 +19,13 @@ def replacing(path: Path, overwrite: bool = True) -> Iterator[Path]:
     """
     path.parent.mkdir(parents=True, exist_ok=True)
     recover(path)
-    abandoned = _workshops(path)
-    workshop = Path(tempfile.mkdtemp(prefix=_prefix(path), dir=path.parent))
-    new = workshop / "new"
+    abandoned = _staging_folders(path)
+    staging = Path(tempfile.mkdtemp(prefix=_prefix(path), dir=path.parent))
+    new = staging / "new"
     try:
         for other in abandoned:  # moved first, so that a save that is still running fails and loses no file
             with contextlib.suppress(OSError):
-                shutil.rmtree(other.rename(workshop / other.name))
+                shutil.rmtree(other.rename(staging / other.name))
         new.mkdir()
         yield new
         for written in (*new.iterdir(), new):
@@ -35,21 +35,21 @@ def replacing(path: Path, overwrite: bool = True) -> Iterator[Path]:
                 path.rmdir()
             new.rename(path)
         elif not _exchange(new, path):
-            path.rename(workshop / "old")
+            path.rename(staging / "old")
             new.rename(path)
         _flush(path.parent)
     finally:
         recover(path)
-        if path.exists() or not (workshop / "old").exists():
-            shutil.rmtree(workshop, ignore_errors=True)
+        if path.exists() or not (staging / "old").exists():
+            shutil.rmtree(staging, ignore_errors=True)
 
 
 def recover(path: Path) -> None:
     """Put back the folder that a killed save had moved aside, on a file system that cannot swap two."""
-    for workshop in () if path.exists() else _workshops(path):
-        if (workshop / "new").exists():  # else the save was finished, and "old" may be half deleted
+    for staging in () if path.exists() else _staging_folders(path):
+        if (staging / "new").exists():  # else the save was finished, and "old" may be half deleted
             with contextlib.suppress(OSError):
-                (workshop / "old").rename(path)
+                (staging / "old").rename(path)
 
 
 def write_whole(path: Path, content: bytes) -> None:
@@ -66,7 +66,7 @@ def _prefix(path: Path) -> str:
     return f".{path.name}.saving-"
 
 
-def _workshops(path: Path) -> list[Path]:
+def _staging_folders(path: Path) -> list[Path]:
     return list(path.parent.glob(glob.escape(_prefix(path)) + "?" * 8))
 
 

@@ -1,4 +1,4 @@
-"""The findings of a classification fit."""
+"""The estimates of a classification fit."""
 
 import numpy as np
 import torch
@@ -13,22 +13,22 @@ from pplcrowd.inference.scope import isolated
 from pplcrowd.inference.summary import Reliability, fixed_classifier, label_cost, true_label_posterior
 from pplcrowd.models.crowd import CrowdModel
 from pplcrowd.results.export import ENOUGH_DRAWS, Export, at_most
-from pplcrowd.results.result import Findings
+from pplcrowd.results.result import Estimates
 from pplcrowd.results.tables import INTERVAL, annotator_table, confusion_array, item_table
 
 _ITEM_WORK = 100_000_000  # numbers computed over all draws for the items' probabilities
 _ITEM_DRAWS = 200
 
 
-def point_findings(annotations: Annotations, probabilities: Tensor, confusions: Tensor) -> Findings:
+def point_estimates(annotations: Annotations, probabilities: Tensor, confusions: Tensor) -> Estimates:
     """From the true labels' probabilities (N, C) and one estimate of the confusions (R, C, C)."""
     accuracy = confusions.diagonal(dim1=1, dim2=2) @ probabilities.mean(0)
-    return _findings(annotations, probabilities, confusions, accuracy[None])
+    return _estimates(annotations, probabilities, confusions, accuracy[None])
 
 
-def model_findings(
+def model_estimates(
     model: CrowdModel, data: CrowdData, draws: Draws, inference: str, probabilities: Tensor | None = None
-) -> Findings:
+) -> Estimates:
     """From draws of a model's latents: one for a point estimate. `probabilities` replaces the model's own."""
     annotations, sizes = data.annotations, data.sizes
     with isolated(data.device), torch.no_grad(), fixed_classifier(model, data) as labels:
@@ -39,14 +39,14 @@ def model_findings(
         reliability = Reliability(model, labels, probabilities)
         if len(draws) == 1:
             confusions, accuracy = reliability(next(iter(draws)))
-            return _findings(annotations, probabilities, confusions, accuracy[None])
+            return _estimates(annotations, probabilities, confusions, accuracy[None])
         export = Export(model, labels, reliability, inference)
         found = export.annotators(draws)
         groups = export.groups(draws, found.group)
-    findings = _findings(annotations, probabilities, found.confusions, found.accuracy, groups)
+    estimates = _estimates(annotations, probabilities, found.confusions, found.accuracy, groups)
     if len(found.accuracy) < ENOUGH_DRAWS:
-        findings.annotators[["accuracy_low", "accuracy_high"]] = _interval_from_few(found.accuracy).T
-    return findings
+        estimates.annotators[["accuracy_low", "accuracy_high"]] = _interval_from_few(found.accuracy).T
+    return estimates
 
 
 def _interval_from_few(accuracy: Tensor) -> np.ndarray:
@@ -56,15 +56,15 @@ def _interval_from_few(accuracy: Tensor) -> np.ndarray:
     return special.expit(logits.mean(0) + steps[:, None] * logits.std(0))
 
 
-def _findings(
+def _estimates(
     annotations: Annotations,
     probabilities: Tensor,
     confusions: Tensor,
     accuracy: Tensor,
     groups: dict | None = None,
-) -> Findings:
+) -> Estimates:
     matrices = np.ascontiguousarray(confusions.cpu().numpy())
-    return Findings(
+    return Estimates(
         items=item_table(annotations, probabilities.cpu().numpy()),
         annotators=annotator_table(annotations, matrices, accuracy.cpu().numpy()),
         confusions=confusion_array(annotations, matrices),

@@ -33,7 +33,7 @@ _LIBRARIES = ("torch", "pyro-ppl", "numpy", "pandas")
 
 
 @dataclass(frozen=True)
-class Stored:
+class StoredModel:
     """What an estimator needs beyond the result to predict again: JSON values, and arrays by name."""
 
     meta: dict[str, Any] = field(default_factory=dict)
@@ -83,7 +83,7 @@ def check_destination(path: Path, overwrite: bool) -> None:
 def save_run(
     path: Path,
     result: Result,
-    stored: Stored,
+    stored: StoredModel,
     overwrite: bool = False,
     texts: Mapping[str, str] | None = None,
 ) -> None:
@@ -140,7 +140,7 @@ def _write_posterior(groups: Mapping[str, xr.Dataset], file: Path) -> None:
     file.write_bytes(content.getbuffer())
 
 
-def load_run(path: Path) -> tuple[Result, Stored]:
+def load_run(path: Path) -> tuple[Result, StoredModel]:
     recover(path.resolve())
     if not (path / "run.json").is_file():
         reason = "it has no run.json." if path.exists() else "it does not exist."
@@ -182,7 +182,7 @@ def load_run(path: Path) -> tuple[Result, Stored]:
             annotations=labels,
             **described,
         )
-    return result, Stored(meta, under("model/", arrays))
+    return result, StoredModel(meta, under("model/", arrays))
 
 
 def under(prefix: str, named: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The findings of a fit to ratings, in the user's units."""
+"""The estimates of a fit to ratings, in the user's units."""
 
 import math
 from dataclasses import replace
@@ -19,7 +19,7 @@ from pplcrowd.inference.scope import Given, Values, isolated, seed_torch
 from pplcrowd.models.ratings import FixedValues, RatingModel
 from pplcrowd.models.true_value import N_NODES, Raters
 from pplcrowd.results.posterior import GROUP_VALUES, group, storable
-from pplcrowd.results.result import Findings
+from pplcrowd.results.result import Estimates
 from pplcrowd.results.tables import coordinates, with_interval
 
 _WORK = 30_000_000  # ratings × nodes, over all the draws that the items are worked out for
@@ -48,9 +48,9 @@ def annotator_table(
     return pd.DataFrame(columns, index=labels.annotator_ids.rename("annotator"))
 
 
-def averaged_findings(
+def averaged_estimates(
     labels: Annotations, units: RatingUnits, data: CrowdData, weight: Tensor, bias: Tensor, scale: Tensor
-) -> Findings:
+) -> Estimates:
     """For methods with no model of the noise: each item's value by weighted least squares, the rest from residuals.
 
     `weight`, `bias` and `scale` are the method's own, (R,), and `data` is in standard units.
@@ -79,7 +79,7 @@ def averaged_findings(
         "noise_sd": units.unit * np.sqrt(variance(error - lean[who])),
         "scale": scales,
     }
-    return Findings(
+    return Estimates(
         items=item_table(labels, units.restore(value), units.unit * sd),
         annotators=annotator_table(labels, {name: values[None] for name, values in about.items()}),
     )
@@ -96,15 +96,15 @@ class RatingSummary:
         self.model = RatingModel(FixedValues(predicted), fit.form, fit.anchor)
         self.believed = beliefs(self.data, fit.raters, predicted, fit.form.robust)
 
-    def point(self) -> Findings:
+    def point(self) -> Estimates:
         mean, variance = self.fit.raters.to_true(self.believed.mean, self.believed.variance)
-        return self._findings(mean, variance + self._common_doubt(), self._variables([self.fit.raters]))
+        return self._estimates(mean, variance + self._common_doubt(), self._variables([self.fit.raters]))
 
     def _common_doubt(self) -> Tensor:
         """(N,) the variance that comes from not knowing the whole crowd's shift and gain."""
         return self.fit.errors.shift**2 + (self.fit.errors.gain * self.believed.mean) ** 2
 
-    def posterior(self, draws: Draws, inference: str, seed: int) -> Findings:
+    def posterior(self, draws: Draws, inference: str, seed: int) -> Estimates:
         labels, n_chains = self.labels, draws.n_chains
         draws = draws.thinned(_even(min(GROUP_VALUES // (3 * labels.n_annotators), len(draws)) // n_chains))
         few = draws.thinned(_even(_WORK // (N_NODES * labels.n_labels * n_chains)))
@@ -134,7 +134,7 @@ class RatingSummary:
             prior = self._variables([self._raters({}) for _ in range(n_prior)])
         variables = self._variables(everyone)
         groups = self._groups(variables, prior, log_likelihoods, replicates, draws, few, inference)
-        return replace(self._findings(middle + mean, squares - mean**2, variables), posterior=groups)
+        return replace(self._estimates(middle + mean, squares - mean**2, variables), posterior=groups)
 
     def _raters(self, values: Values) -> Raters:
         with Given(values):
@@ -156,11 +156,11 @@ class RatingSummary:
             variables["shared_sd"] = unit * many.shared
         return {name: values.numpy() for name, values in variables.items()}
 
-    def _findings(self, mean: Tensor, variance: Tensor, variables: dict[str, np.ndarray]) -> Findings:
+    def _estimates(self, mean: Tensor, variance: Tensor, variables: dict[str, np.ndarray]) -> Estimates:
         labels, units = self.labels, self.units
         slips = soundness(self.data, self.fit.raters, self.predicted, self.form.robust).cpu().numpy() < 0.5
         sd = units.unit * variance.clamp(min=0).sqrt().cpu().double().numpy()
-        return Findings(
+        return Estimates(
             items=item_table(labels, units.restore(mean.cpu().numpy()), sd),
             annotators=annotator_table(labels, variables, slips if self.form.robust else None),
             extras={"slips": np.flatnonzero(slips)},

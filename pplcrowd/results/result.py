@@ -11,7 +11,7 @@ from pplcrowd.data.annotations import Annotations
 
 
 @dataclass(frozen=True)
-class Findings:
+class Estimates:
     """The part of a result that a method works out."""
 
     items: pd.DataFrame
@@ -29,7 +29,7 @@ class Findings:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Result(Findings):
+class Result(Estimates):
     """Everything about a fit but its network. Analyses and the report read this alone."""
 
     task: str

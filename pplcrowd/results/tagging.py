@@ -1,4 +1,4 @@
-"""The findings of a tagging fit. Its items are tokens."""
+"""The estimates of a tagging fit. Its items are tokens."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -18,25 +18,25 @@ from pplcrowd.inference.sequence_model import TagReliability, sentence_log_likel
 from pplcrowd.models.tagging import SequenceModel
 from pplcrowd.results.export import ENOUGH_DRAWS, Export, at_most
 from pplcrowd.results.posterior import GROUP_VALUES, group
-from pplcrowd.results.result import Findings
+from pplcrowd.results.result import Estimates
 from pplcrowd.results.tables import annotator_table, confusion_array, item_table
 
 _LIKELIHOOD_WORK = 100_000_000  # tokens × tags² over all draws: a few seconds
 
 
-def with_path(findings: Findings, data: CrowdData, path: Tensor) -> Findings:
-    """Token-level findings with one valid sequence as the labels, and the annotators' spans scored against it."""
+def with_path(estimates: Estimates, data: CrowdData, path: Tensor) -> Estimates:
+    """Token-level estimates with one valid sequence as the labels, and the annotators' spans scored against it."""
     labels, best = data.annotations, path.cpu().numpy()
     assert labels.classes is not None and data.lengths is not None
-    probabilities = findings.items.iloc[:, -labels.n_classes :].to_numpy()
-    items = findings.items.assign(
+    probabilities = estimates.items.iloc[:, -labels.n_classes :].to_numpy()
+    items = estimates.items.assign(
         label=pd.Index(labels.classes).take(best).array, confidence=probabilities[np.arange(len(best)), best]
     )
-    annotators = findings.annotators
+    annotators = estimates.annotators
     if marks_spans(labels.classes):
         scores = span_agreement(labels, data.lengths, labels.classes[best]).add_prefix("span_")
         annotators = annotators.assign(**{name: scores[name].to_numpy() for name in scores.columns[:3]})
-    return replace(findings, items=items, annotators=annotators, extras={"lengths": data.lengths})
+    return replace(estimates, items=items, annotators=annotators, extras={"lengths": data.lengths})
 
 
 def span_agreement(labels: Annotations, lengths: np.ndarray, tags: np.ndarray) -> pd.DataFrame:
@@ -64,9 +64,9 @@ def with_tokens(items: pd.DataFrame, tokens: Sequence[Sequence[str]]) -> pd.Data
     return pd.concat([pd.DataFrame(columns, index=items.index), items], axis=1)
 
 
-def sequence_findings(
+def sequence_estimates(
     model: SequenceModel, data: CrowdData, draws: Draws, inference: str, probabilities: Tensor
-) -> Findings:
+) -> Estimates:
     """From draws of the annotators' latents: one for a point estimate. The predictor must be a fixed one."""
     labels, reliability, groups = data.annotations, TagReliability(model, data, probabilities), None
     with torch.no_grad():
@@ -78,7 +78,7 @@ def sequence_findings(
             found = export.annotators(draws)
             confusions, accuracy, groups = found.confusions, found.accuracy, export.groups(draws, found.group)
     matrices = np.ascontiguousarray(confusions.cpu().numpy())
-    return Findings(
+    return Estimates(
         items=item_table(labels, probabilities.cpu().numpy()),
         annotators=annotator_table(labels, matrices, np.atleast_2d(accuracy.cpu().numpy())),
         confusions=confusion_array(labels, matrices),

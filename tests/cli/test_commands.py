@@ -8,7 +8,7 @@ import pytest
 
 from pplcrowd.cli import main
 from pplcrowd.data import simulate_uniform
-from pplcrowd.estimators.methods import METHODS
+from pplcrowd.methods.table import METHODS
 
 
 def run(capsys, line):

@@ -250,10 +250,10 @@ SHARED = [
 def test_two_processes_match_one(tmp_path, monkeypatch):
     """Under SGD a wrong weight on the prior or on a part would show; Adam would scale it away."""
     code = """
-    from pplcrowd.inference.training.distributed import World
+    from pplcrowd.inference.training.distributed import Processes
     abridge(pytest.MonkeyPatch())
-    shard, seen = World.shard, []
-    World.shard = lambda *arguments: seen.append(shard(*arguments)) or seen[-1]
+    shard, seen = Processes.shard, []
+    Processes.shard = lambda *arguments: seen.append(shard(*arguments)) or seen[-1]
     for number, (case, settings) in enumerate(cases):
         np.save(folder / f"{number}-{rank}.npy", numbers(fit(case, optimizer="sgd", **settings)))
     assert sum(part.size for _, part in seen) < 0.6 * sum(part.total for _, part in seen)

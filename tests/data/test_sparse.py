@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from pplcrowd.data.sparse import SparseRows, own_products, sum_rows
-from pplcrowd.models.networks import mlp
+from pplcrowd.models.predictors.networks import mlp
 
 
 def assert_same_with_gradients(ours, expected, inputs):

@@ -11,7 +11,7 @@ from pplcrowd.analysis import classification_scores
 from pplcrowd.data import Annotations, CrowdData, simulate_clustering, simulate_uniform
 from pplcrowd.inference.crossfit import KernelRidge, blend
 from pplcrowd.models import Classifier
-from pplcrowd.models.ensemble import KernelFeatures
+from pplcrowd.models.predictors.ensemble import KernelFeatures
 
 
 def auto(kind=Aggregator, **settings):

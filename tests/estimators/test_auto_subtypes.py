@@ -9,12 +9,12 @@ from experiments.overlapping_crowds import overlapping_crowd
 from pplcrowd import Aggregator, load
 from pplcrowd.analysis import classification_scores
 from pplcrowd.data import Annotations, CrowdData
-from pplcrowd.estimators.auto import Auto
-from pplcrowd.estimators.methods import METHODS
 from pplcrowd.inference.scope import isolated
 from pplcrowd.inference.summary import log_joints, transitions
+from pplcrowd.methods.auto.classification.fit import Auto
+from pplcrowd.methods.table import METHODS
 from pplcrowd.models import CrowdModel, Prevalence
-from pplcrowd.models.subtypes import N_SUBTYPES, Subtypes
+from pplcrowd.models.annotators.subtypes import N_SUBTYPES, Subtypes
 
 
 def fit(labels, gold=None):

@@ -10,9 +10,19 @@ from experiments.datasets import generated
 from pplcrowd import CrowdClassifier
 from pplcrowd.data.simulate import simulate_confusions, simulate_pair_flips, simulate_uniform
 from pplcrowd.errors import CrowdWarning, InputError
-from pplcrowd.estimators.baseline_methods import METHODS
 
-NAMES = [method.name for method in METHODS]
+NAMES = [
+    "raykar",
+    "aggnet",
+    "crowd-layer",
+    "crowd-layer-vw",
+    "crowd-layer-vwb",
+    "doctor-net",
+    "weighted-doctor-net",
+    "max-mig",
+    "lfcx-one-stage",
+    "lfcx-dot",
+]
 BRIEF = {"epochs": 24, "batch_size": 100, "learning_rate": 0.02, "random_state": 0}
 
 

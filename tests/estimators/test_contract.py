@@ -12,7 +12,7 @@ from sklearn.base import clone
 import pplcrowd
 from pplcrowd import Aggregator, CrowdClassifier
 from pplcrowd.data import simulate_uniform
-from pplcrowd.estimators.methods import METHODS
+from pplcrowd.methods.table import METHODS
 from tests.every_method import abridge
 
 pytestmark = pytest.mark.filterwarnings("ignore::pplcrowd.CrowdWarning")

@@ -6,7 +6,7 @@ import pytest
 
 from pplcrowd import Aggregator, CrowdClassifier
 from pplcrowd.data import Annotations
-from pplcrowd.inference.confidence import label_weights
+from pplcrowd.methods.auto.classification.confidence import label_weights
 
 pytestmark = pytest.mark.filterwarnings("ignore::pplcrowd.errors.CrowdWarning")
 COMMON = ["majority-vote", "dawid-skene", "auto"]

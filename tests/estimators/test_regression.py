@@ -12,8 +12,8 @@ from sklearn.model_selection import cross_val_score
 
 import pplcrowd
 from pplcrowd import Aggregator, CrowdRegressor, CrowdWarning, InputError
-from pplcrowd.estimators.methods import METHODS
 from pplcrowd.inference import ridge
+from pplcrowd.methods.table import METHODS
 
 NAMES = list(METHODS["regression"])
 LABELS_ONLY = [name for name in NAMES if METHODS["regression"][name].without_features]

@@ -12,8 +12,8 @@ from pplcrowd import CrowdTagger, CrowdWarning, InputError
 from pplcrowd.data import TaggedSentences, read_conll
 from pplcrowd.data.simulate_tags import simulate_tags
 from pplcrowd.data.spans import tag_scores
-from pplcrowd.estimators.tagging_methods import METHODS
 from pplcrowd.inference import sequence_model
+from pplcrowd.methods.table import METHODS
 from pplcrowd.models import ConfusionMatrix
 
 CROWD, TRUTH = simulate_tags(120, n_annotators=12)
@@ -21,7 +21,7 @@ TEST, TEST_TRUTH = simulate_tags(60, seed=1)
 # Sentence 0 has no tags, 1 has a gap, and 2 has gold that no annotator would agree with.
 ANSWERS = [{}, {0: [None, *TRUTH[1][1:]]}, *CROWD.tags[2:]]
 GOLD = {2: ["B-NEW", "I-NEW", *["O"] * (len(TRUTH[2]) - 2)]}
-every_method = pytest.mark.parametrize("name", [method.name for method in METHODS])
+every_method = pytest.mark.parametrize("name", list(METHODS["tagging"]))
 
 
 @cache

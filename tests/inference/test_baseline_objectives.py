@@ -9,17 +9,18 @@ from torch import nn
 from experiments.datasets import generated
 from pplcrowd.data import Annotations
 from pplcrowd.data.batch import CrowdData
-from pplcrowd.inference.doctor_net import Imitation, Trust
 from pplcrowd.inference.em import Counts, vote_shares
 from pplcrowd.inference.guide import Guide
-from pplcrowd.inference.max_mig import MutualInformation
-from pplcrowd.inference.network_em import NetworkEM
 from pplcrowd.inference.objectives import Elbo, RobustLoss
 from pplcrowd.inference.scope import Given, isolated
-from pplcrowd.models import LFCX, CrowdModel, doctor_net
-from pplcrowd.models.crowd_layer import BiasedCrowdLayer, CrowdLayer, VectorCrowdLayer
-from pplcrowd.models.impact_dot import LFCXDot
-from pplcrowd.models.predictors import Classifier
+from pplcrowd.methods import doctor_net
+from pplcrowd.methods.doctor_net import Imitation, Trust
+from pplcrowd.methods.max_mig import MutualInformation
+from pplcrowd.methods.raykar import NetworkEM
+from pplcrowd.models import LFCX, CrowdModel
+from pplcrowd.models.annotators.crowd_layer import BiasedCrowdLayer, CrowdLayer, VectorCrowdLayer
+from pplcrowd.models.annotators.lfcx import LFCXDot
+from pplcrowd.models.predictors.base import Classifier
 
 NA = np.nan
 WIDE = np.array([[0, 1, NA, 0], [2, NA, NA, NA], [1, 1, 2, 1], [NA, 0, 2, NA], [NA, NA, 0, 2]])

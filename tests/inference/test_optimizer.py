@@ -6,7 +6,7 @@ from torch import nn
 from torch.optim import lr_scheduler
 
 from pplcrowd.inference.training.optimizer import Group, Optimizer
-from pplcrowd.models.networks import mlp
+from pplcrowd.models.predictors.networks import mlp
 
 
 @pytest.mark.parametrize("kind", ["adam", "sgd"])

@@ -11,7 +11,7 @@ from experiments.datasets import generated
 from pplcrowd.data.batch import CrowdData
 from pplcrowd.errors import InputError
 from pplcrowd.inference.scope import LogJoint, resolve_device
-from pplcrowd.inference.training.distributed import World
+from pplcrowd.inference.training.distributed import Processes
 from pplcrowd.models.priors import standard_normal
 
 
@@ -55,7 +55,7 @@ def test_weighted_shards_add_up_to_their_batch(n_processes, n_rows, lengths):
         return (7 + batch.scale * float(batch.per_item(batch.label + 1.0).sum())) / (batch.scale * len(batch))
 
     whole = data.batch(rows, 5)
-    parts = [World(rank, n_processes).shard(data, rows, 5) for rank in range(n_processes)]
+    parts = [Processes(rank, n_processes).shard(data, rows, 5) for rank in range(n_processes)]
     assert np.mean([shard.weight * loss(batch) for batch, shard in parts]) == pytest.approx(loss(whole))
     assert all(torch.equal(batch.index, whole.index[shard.start :][: shard.size]) for batch, shard in parts)
 

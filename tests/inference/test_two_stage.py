@@ -7,11 +7,12 @@ from hypothesis import strategies as st
 from experiments.datasets import generated
 from pplcrowd.data import Annotations
 from pplcrowd.data.batch import CrowdData
+from pplcrowd.data.ids import class_order
 from pplcrowd.inference import Schedule, Trainer, fit_model
-from pplcrowd.inference.relabel import class_order, relabel
+from pplcrowd.inference.relabel import relabel
 from pplcrowd.models import LFCX, CrowdModel
-from pplcrowd.models.networks import mlp
-from pplcrowd.models.predictors import Classifier
+from pplcrowd.models.predictors.base import Classifier
+from pplcrowd.models.predictors.networks import mlp
 
 
 def watch(two_stage):

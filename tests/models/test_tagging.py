@@ -10,13 +10,13 @@ from pyro import poutine
 from torch import nn
 
 from pplcrowd.data import CrowdData, TaggedSentences
-from pplcrowd.inference.crf_ma import OneReliable
 from pplcrowd.inference.guide import Guide
 from pplcrowd.inference.scope import Given, isolated
 from pplcrowd.inference.sequence_model import label_evidence, sentence_log_likelihoods
 from pplcrowd.inference.tagging import decode
+from pplcrowd.methods.crf_ma import OneReliable
 from pplcrowd.models import FixedPredictor
-from pplcrowd.models.previous_tag import PreviousTag
+from pplcrowd.models.annotators.previous_tag import PreviousTag
 from pplcrowd.models.tagging import RandomField, SequenceModel, step_rules
 
 TAGS = ["O", "B-X", "I-X"]

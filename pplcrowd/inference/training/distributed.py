@@ -25,14 +25,14 @@ from pplcrowd.errors import InputError
 
 
 @dataclass(frozen=True)
-class World:
+class Processes:
     """The processes of a fit. With one, nothing is sent anywhere."""
 
     rank: int = 0
     size: int = 1
 
     @classmethod
-    def find(cls) -> "World":
+    def find(cls) -> "Processes":
         """The user's own process group, else the one that torchrun's variables describe. Connects to nothing."""
         if not dist.is_available():
             return cls()

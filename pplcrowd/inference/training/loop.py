@@ -16,7 +16,7 @@ from pplcrowd.data.batch import CrowdData
 from pplcrowd.data.shards import within
 from pplcrowd.errors import TrainingError
 from pplcrowd.inference.scope import isolated, random_states, seed_torch, set_random_states
-from pplcrowd.inference.training.distributed import World
+from pplcrowd.inference.training.distributed import Processes
 from pplcrowd.inference.training.optimizer import Group, Optimizer
 from pplcrowd.inference.training.precision import LossScale, half_dtype, networks_in
 from pplcrowd.inference.training.resume import Checkpoints, Position
@@ -55,7 +55,7 @@ class Trainer:
     history: list[Record] = field(default_factory=list)
     _seeds_given: int = 0
     mixed_precision: bool = False
-    world: World = field(default_factory=World)
+    world: Processes = field(default_factory=Processes)
     checkpoints: Checkpoints | None = None
 
     def next_seed(self) -> int:

@@ -15,7 +15,7 @@ import torch
 from safetensors.torch import load, save
 from torch import Tensor
 
-from pplcrowd.inference.training.distributed import World
+from pplcrowd.inference.training.distributed import Processes
 
 INTERVAL = 10.0
 """Seconds before the first snapshot, so that short fits write nothing, and at least between later ones."""
@@ -50,7 +50,7 @@ class Position:
 class Checkpoints:
     """Decides when a fit's state is worth keeping, and turns it into bytes and back. Rank 0 has the shelf."""
 
-    def __init__(self, shelf: Shelf, world: World) -> None:
+    def __init__(self, shelf: Shelf, world: Processes) -> None:
         self.shelf, self.world = shelf, world
         self._number = 0
         self._began = self._kept = self._stage_began = time.monotonic()

@@ -1,0 +1,46 @@
+"""Dawid and Skene (1979): a confusion matrix for each annotator, fitted to the labels alone.
+
+With features, a network is then trained on the inferred labels. `inference/em.py` has the two steps of EM.
+"""
+
+from pplcrowd.inference.em import dawid_skene
+from pplcrowd.methods.shared.aggregation import AggregateThenTrain, plain_classifier
+from pplcrowd.methods.shared.likelihood import Likelihood
+from pplcrowd.methods.shared.problem import Method, Problem
+from pplcrowd.methods.shared.warm_start import earlier_beliefs
+from pplcrowd.models.annotators.confusion import ConfusionMatrix
+from pplcrowd.results.classification import point_estimates
+from pplcrowd.results.result import Estimates
+
+_INFERENCE = ("em", "map", "svi", "nuts")
+
+
+def _aggregate(problem: Problem) -> Estimates:
+    settings, data = problem.settings, problem.data
+    if problem.inference != "em":
+        model = Likelihood(ConfusionMatrix)
+        return model.fit_built(problem, model.build(problem.blueprint)).estimates
+    fit = dawid_skene(
+        data,
+        iterations=settings.epochs or 100,
+        tolerance=0 if settings.epochs else 1e-6,
+        prior_accuracy=settings.prior_accuracy,
+        prior_strength=settings.prior_strength,
+        start=earlier_beliefs(problem),
+    )
+    for loss in fit.losses:
+        problem.trainer.record("EM", loss)
+    return point_estimates(data.annotations, fit.probabilities, fit.confusions)
+
+
+METHODS = [
+    Method(
+        "dawid-skene",
+        "a confusion matrix each, from the labels alone",
+        AggregateThenTrain(_aggregate).fit,
+        plain_classifier,
+        _INFERENCE,
+        _INFERENCE,
+        ("prior",),
+    )
+]

@@ -1,0 +1,6 @@
+"""GLAD (Whitehill et al. 2009): the odds of a right answer grow with expertise and fall with the item's difficulty."""
+
+from pplcrowd.methods.shared.likelihood import Likelihood
+from pplcrowd.models.annotators.glad import GLAD
+
+METHODS = [Likelihood(GLAD).method("glad", "annotators' expertise times items' easiness", default="svi")]

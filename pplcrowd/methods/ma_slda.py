@@ -1,0 +1,131 @@
+"""MA-sLDA (Rodrigues, Lourenço, Ribeiro and Pereira 2017): topics of word counts predict the true label."""
+
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from pplcrowd.data.limits import check_parameters
+from pplcrowd.errors import InputError
+from pplcrowd.inference.objectives import Elbo
+from pplcrowd.inference.rating_objectives import predictions
+from pplcrowd.inference.ratings import item_targets, plain_form, started_guide
+from pplcrowd.inference.ratings_em import fit_em
+from pplcrowd.inference.training.optimizer import Group
+from pplcrowd.inference.two_stage import Schedule, fit_model
+from pplcrowd.methods.shared.likelihood import posterior_draws
+from pplcrowd.methods.shared.problem import Blueprint, Fitted, Method, Problem
+from pplcrowd.methods.shared.ratings import RatingTraining, posterior_estimates, set_output
+from pplcrowd.methods.shared.warm_start import earlier_beliefs
+from pplcrowd.models.annotators.confusion import ConfusionMatrix
+from pplcrowd.models.crowd import CrowdModel
+from pplcrowd.models.predictors.topics import TopicClassifier, TopicRegressor, Topics
+from pplcrowd.models.ratings import RatingModel
+from pplcrowd.results.classification import model_estimates
+
+_MOST_TOPICS, _TOPIC_CELLS = 200, 200_000
+_STEPS, _BATCH, _RATE = 300, 128, 0.03
+_SEED_CELLS = 10_000_000
+
+
+class _Annealed(Schedule):
+    """Topics need a high rate to move at all, and must not end where that rate last threw them."""
+
+    def weights(self, parameters: Any) -> Group:
+        return replace(super().weights(parameters), anneal=True, adaptive=True)
+
+
+def _topics(blueprint: Blueprint) -> Topics:
+    """Untrained topics for these counts. `hidden` is their number; by default one for every five documents."""
+    settings = blueprint.settings
+    assert blueprint.example is not None
+    if settings.network is not None or settings.dropout is not None:
+        raise InputError("ma-slda's predictor is its topics, so it has no use for network= or dropout=.")
+    if settings.hidden is not None and (len(settings.hidden) != 1 or settings.hidden[0] < 2):
+        raise InputError(f"For ma-slda, hidden is the number of topics, at least 2, not {settings.hidden}.")
+    n_words = blueprint.example.shape[1]
+    usual = min(_MOST_TOPICS, blueprint.sizes.n_items // 5, n_words, max(20, _TOPIC_CELLS // n_words))
+    (n_topics,) = blueprint.setting("hidden", (max(2, usual),))
+    check_parameters(n_words * n_topics, "the topics")
+    return Topics(n_words, n_topics)
+
+
+def _start_topics(problem: Problem, topics: Topics, rows: np.ndarray) -> Schedule:
+    """Start the topics from the documents `rows`, unless an earlier run's are in place; give their schedule."""
+    data = problem.data
+    if not topics.logits.any():
+        rows = np.random.default_rng(problem.trainer.next_seed()).permutation(rows)
+        counts = data.features(rows[: max(topics.n_topics, _SEED_CELLS // topics.logits.shape[1])])
+        assert counts is not None
+        topics.start(counts)
+    size = problem.settings.batch_size or _BATCH
+    epochs = max(3, _STEPS // len(data.split(size)))
+    schedule = problem.schedule(epochs=epochs, batch_size=size, learning_rate=_RATE, latent_rate=_RATE)
+    return _Annealed(**asdict(schedule))
+
+
+def _build_classifier(blueprint: Blueprint) -> CrowdModel:
+    settings = blueprint.settings
+    annotators = ConfusionMatrix(settings.prior_accuracy, settings.prior_strength)
+    model = CrowdModel(
+        TopicClassifier(_topics(blueprint), blueprint.sizes.n_classes), annotators, collapsed=True
+    )
+    return model.build(blueprint.sizes, settings.device)
+
+
+def _fit_classes(problem: Problem) -> Fitted:
+    model = problem.build()
+    schedule = _start_topics(problem, model.predictor.network, np.arange(len(problem.data)))
+    guide = fit_model(
+        model,
+        problem.data,
+        problem.inference,
+        schedule=schedule,
+        trainer=problem.trainer,
+        start=earlier_beliefs(problem),
+    )
+    draws = posterior_draws(problem, model, guide)
+    return Fitted(model_estimates(model, problem.data, draws, problem.inference), model, guide.median())
+
+
+def _build_regressor(blueprint: Blueprint) -> nn.Module:
+    return nn.ModuleDict({"predictor": TopicRegressor(_topics(blueprint))})
+
+
+def _fit_ratings(problem: Problem) -> Fitted:
+    """t ~ N(η · z̄, s²) and y_r ~ N(t + b_r, v_r): the rating model, all normal, with topics for f(x)."""
+    fit = RatingTraining(problem)
+    data, predictor, nothing = fit.data, fit.predictor, fit.ones.new_zeros(len(fit.data))
+    schedule = _start_topics(problem, predictor.network.extractor, fit.rest)  # type: ignore[arg-type]
+    em = fit_em(data, plain_form(data, fit.units.rounding, robust=False), nothing)
+    guide, groups = started_guide(RatingModel(predictor, em.form, em.anchor), data, em)
+    objective = Elbo(RatingModel(predictor, em.form, em.anchor), guide)
+    fit.train(objective, schedule, [*groups, schedule.weights(predictor.parameters())])
+    predicted = predictions(predictor.network, data)
+    em, estimates = posterior_estimates(problem, fit.units, data, em, guide, predicted)
+    value, _ = item_targets(data, em, predicted)
+    set_output(predictor, fit.units, em, fit.held_out_sd(value - em.raters.centre))
+    return Fitted(estimates, fit.model)
+
+
+METHODS = [
+    Method(
+        "ma-slda",
+        "topics of word counts, with a confusion matrix each",
+        _fit_classes,
+        _build_classifier,
+        ("svi", "map"),
+        options=("prior",),
+        counts=True,
+    ),
+    Method(
+        "ma-slda",
+        "topics of word counts, with a bias and noise each",
+        _fit_ratings,
+        _build_regressor,
+        ("svi",),
+        counts=True,
+        task="regression",
+    ),
+]

@@ -1,0 +1,88 @@
+"""The one table of methods. A method is a file with a list `METHODS`, and a line here."""
+
+from difflib import get_close_matches
+from importlib import import_module
+from typing import Any
+
+from pplcrowd.errors import InputError
+from pplcrowd.methods.auto.tagging import own_model
+from pplcrowd.methods.shared.likelihood import Likelihood
+from pplcrowd.methods.shared.problem import Method
+from pplcrowd.methods.shared.settings import Settings
+from pplcrowd.models.annotators.base import AnnotatorModel
+
+FILES = (
+    "auto.classification.fit",
+    "auto.regression",
+    "auto.tagging",
+    "lfcx",
+    "dawid_skene",
+    "majority_vote",
+    "mean",
+    "raykar",
+    "crowd_layer",
+    "doctor_net",
+    "max_mig",
+    "one_coin",
+    "hierarchical",
+    "glad",
+    "conal",
+    "ma_slda",
+    "crf_ma",
+)
+
+METHODS: dict[str, dict[str, Method]] = {}
+"""By task, and then by name."""
+for _file in FILES:
+    for _method in import_module(f"pplcrowd.methods.{_file}").METHODS:
+        METHODS.setdefault(_method.task, {})[_method.name] = _method
+
+
+def find_method(task: str, method: Any) -> Method:
+    """The row for a name, or one made for the user's own annotator model."""
+    if task not in METHODS:
+        raise InputError(f"The task must be classification, regression or tagging, not {task!r}.")
+    if isinstance(method, AnnotatorModel) and task == "classification":
+        return Likelihood(method).method(type(method).__name__, "your own annotator model", default="svi")
+    if isinstance(method, AnnotatorModel) and task == "tagging":
+        return own_model(method)
+    if isinstance(method, type) and issubclass(method, AnnotatorModel):
+        raise InputError(f"method takes an annotator model, not its class: write {method.__name__}().")
+    if isinstance(method, str) and method in METHODS[task]:
+        return METHODS[task][method]
+    tasks = [other for other, rows in METHODS.items() if isinstance(method, str) and method in rows]
+    close = get_close_matches(str(method).lower().replace("_", "-"), METHODS[task], 1)
+    hint = (
+        f"It is a method for --task {tasks[0]}. " if tasks else f"Did you mean {close[0]}? " if close else ""
+    )
+    raise InputError(
+        f"There is no {task} method {method!r}. {hint}The methods are {', '.join(METHODS[task])}."
+    )
+
+
+def check_call(method: Method, settings: Settings, has_features: bool) -> str:
+    """Refuse what the method cannot do or would ignore. Gives the kind of inference to run."""
+    kinds = method.with_features if has_features else method.without_features
+    if not kinds and has_features:
+        raise InputError(f"{method.name} takes no features. Leave them out, or use the method auto.")
+    if not kinds:
+        raise InputError(
+            f"{method.name} needs the items' features (--features, --texts or --images; X in Python). "
+            "Without them use the method auto."
+        )
+    if settings.inference not in (None, *kinds):
+        raise InputError(
+            f"{method.name} cannot be fitted by {settings.inference} {'with' if has_features else 'without'} "
+            f"features. It takes the inference {' or '.join(kinds)}."
+        )
+    for option, argument, is_set in (
+        ("likelihood", "likelihood", settings.likelihood is not None),
+        ("loss", "loss", settings.loss != "ce"),
+        ("prior", "prior_accuracy", settings.prior_accuracy is not None),
+        ("prior", "prior_strength", settings.prior_strength is not None),
+    ):
+        if is_set and option not in method.options:
+            raise InputError(
+                f"{method.name} has no use for {argument}=. Leave it out, or choose another method."
+            )
+    return settings.inference or kinds[0]

@@ -1,0 +1,1 @@
+"""Annotator models, p(y | t, x, r), one to a file."""

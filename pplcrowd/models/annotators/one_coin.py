@@ -1,0 +1,56 @@
+"""The one-coin model: one accuracy for each annotator."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from scipy.special import logit
+from torch import Tensor
+from torch.nn.functional import logsigmoid
+
+from pplcrowd.data.batch import Sizes
+from pplcrowd.models.annotators.base import AnnotatorModel, Context
+from pplcrowd.models.priors import standard_normal, stated_prior
+
+
+class OneCoin(AnnotatorModel):
+    """One number each: an annotator is right with chance a_r, and else picks a wrong class at random.
+
+    logit a_r = crowd + ability_r. `prior_accuracy` and `prior_strength` are those of `ConfusionMatrix`.
+    """
+
+    dims: ClassVar[Mapping[str, tuple[str, ...]]] = {"ability": ("annotator",)}
+    prior: Tensor
+
+    def __init__(self, prior_accuracy: Any = None, prior_strength: Any = None) -> None:
+        super().__init__()
+        self.prior_accuracy, self.prior_strength = prior_accuracy, prior_strength
+
+    def build(self, sizes: Sizes) -> None:
+        accuracy, strength = stated_prior(self.prior_accuracy, self.prior_strength, sizes)
+        centre = np.nan_to_num(accuracy, nan=0.7)
+        # The Laplace approximation, on the logit scale, of a Beta prior worth `strength` labels.
+        spread = np.nan_to_num((np.maximum(strength, 0.1) * centre * (1 - centre)) ** -0.5, nan=1.0)
+        prior = np.stack([logit(centre), spread, np.isnan(accuracy)])
+        self.register_buffer("prior", torch.tensor(prior, dtype=torch.get_default_dtype()))
+        self.crowd = standard_normal()
+        self.ability = standard_normal(sizes.n_annotators)
+
+    def log_odds(self, context: Context) -> Tensor:
+        """(L,) of the right answer."""
+        centre, spread, pooled = self.prior
+        return (centre + pooled * self.crowd + spread * self.ability).index_select(0, context.annotator)
+
+    def log_prob(self, label: Tensor, context: Context) -> Tensor:
+        classes = torch.arange(self.sizes.n_classes, device=label.device)
+        return self._choose(label[:, None] == classes, self.log_odds(context)[:, None])
+
+    def log_transition(self, context: Context) -> Tensor:
+        diagonal = torch.eye(self.sizes.n_classes, dtype=torch.bool, device=context.annotator.device)
+        return self._choose(diagonal, self.log_odds(context)[:, None, None])
+
+    def _choose(self, is_right: Tensor, log_odds: Tensor) -> Tensor:
+        right = logsigmoid(log_odds)
+        return torch.where(is_right, right, right - log_odds - math.log(self.sizes.n_classes - 1))

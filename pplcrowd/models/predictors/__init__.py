@@ -1,0 +1,1 @@
+"""Predictors of the true label from the features, p(t | x)."""
