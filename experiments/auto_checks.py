@@ -12,9 +12,9 @@ from experiments import datasets, ours
 from experiments.datasets import Dataset
 from experiments.overlapping_crowds import KINDS, overlapping_crowd
 from experiments.records import Store, arguments, markdown, parse, publish, summary
-from pplcrowd.analysis.scores import classification_scores
 from pplcrowd.data import simulate_clustering
 from pplcrowd.methods.auto.classification.fit import Auto
+from pplcrowd.tasks.classification.scoring import classification_scores
 
 N_GOLD = 100
 

@@ -16,7 +16,7 @@ import pandas as pd
 from experiments import datasets, ours
 from experiments.datasets import Dataset
 from experiments.records import Store, arguments, markdown, parse, publish, summary
-from pplcrowd.analysis.scores import classification_scores
+from pplcrowd.tasks.classification.scoring import classification_scores
 
 Row = Callable[[Dataset, int], tuple[pd.DataFrame, pd.DataFrame | None]]
 

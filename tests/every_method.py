@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from experiments.datasets import generated
-from pplcrowd.estimators.loading import estimator_class
+from pplcrowd.estimators.loading import new_estimator
 from pplcrowd.inference.guide import GuideDraws
 from pplcrowd.inference.training.loop import Trainer
 from pplcrowd.methods.table import METHODS
@@ -34,36 +34,48 @@ def abridge(monkeypatch):
     )
 
 
-@cache
-def _inputs(task):
-    if task == "tagging":
-        rng = np.random.default_rng(0)
-        words = [list(rng.choice(["Ann", "saw", "Rome", "now"], rng.integers(2, 6))) for _ in range(15)]
-        tags = {"Ann": "B-PER", "Rome": "B-LOC"}
-        given = [
-            {who: [tags.get(word, "O") if rng.random() < 0.8 else "O" for word in sentence] for who in "abc"}
-            for sentence in words
-        ]
-        return words, given
+def _tagged():
+    rng = np.random.default_rng(0)
+    words = [list(rng.choice(["Ann", "saw", "Rome", "now"], rng.integers(2, 6))) for _ in range(15)]
+    tags = {"Ann": "B-PER", "Rome": "B-LOC"}
+    given = [
+        {who: [tags.get(word, "O") if rng.random() < 0.8 else "O" for word in sentence] for who in "abc"}
+        for sentence in words
+    ]
+    return words, given, {0: ["B-LOC"] * len(words[0])}
+
+
+def _classes():
     data = generated("counts", n_items=60)
-    if task == "classification":
-        return data.X_train, data.labels
-    return data.X_train, generated("ratings", n_items=60).labels
+    return data.X_train, data.labels, {"i0000": "c1", "i0001": "c1"}
+
+
+def _ratings():
+    return _classes()[0], generated("ratings", n_items=60).labels, {"i0000": 0.25, "i0001": 0.25}
+
+
+CROWDS = {"classification": _classes, "regression": _ratings, "tagging": _tagged}
+"""By task: features, labels, and gold that gives the first two items the same true label."""
+
+
+@cache
+def crowd(task):
+    return CROWDS[task]()
 
 
 def make(case, **settings):
     """The estimator, and the arguments of its `fit`."""
     task, name, inputs = case.split("/")
-    estimator = estimator_class(task, inputs == "features")()
+    estimator = new_estimator(task, inputs == "features")
     settings = {"task": task, "epochs": 4, "batch_size": 16, "hidden": 8, "random_state": 0} | settings
-    if inputs == "labels" and task != "tagging":
+    if inputs == "labels":
         del settings["batch_size"]
     settings = {"device": "cpu"} | settings
     estimator.set_params(
         method=name, **{key: settings[key] for key in settings.keys() & estimator.get_params()}
     )
-    X, y = _inputs(task)
-    return estimator, (X, y) if inputs == "features" or task == "tagging" else (y,)
+    X, y, _ = crowd(task)
+    return estimator, (X, y) if inputs == "features" else (y,)
 
 
 def fit(case, **settings):

@@ -8,14 +8,14 @@ from typing import Any
 
 _HOMES = {
     "check_agreement": "analysis.agreement",
-    "classification_scores": "analysis.scores",
+    "classification_scores": "tasks.classification.scoring",
     "krippendorff_alpha": "data.agreement",
     "minimax_bound": "analysis.bound",
     "plot_annotators": "analysis.plots",
     "plot_confidence": "analysis.plots",
     "plot_confusion": "analysis.plots",
     "plot_history": "analysis.plots",
-    "regression_scores": "analysis.scores",
+    "regression_scores": "tasks.regression.scoring",
     "review_annotators": "analysis.annotators",
     "review_items": "analysis.items",
     "span_scores": "data.spans",

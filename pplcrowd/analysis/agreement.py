@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from pplcrowd.analysis.runs import as_result
 from pplcrowd.errors import InputError
-from pplcrowd.results.result import Result
 from pplcrowd.results.tables import INTERVAL
 
 
@@ -20,10 +20,10 @@ def check_agreement(fit: Any, *, min_shared: int = 10, most_pairs: int = 1000) -
     A value near 0 marks two who agree more than their accuracies explain: they copy, or share a blind spot.
     `attrs["overall"]` has the same figures over all pairs of annotators.
     """
-    result = fit if isinstance(fit, Result) else fit._fitted()
+    result = as_result(fit)
     labels = result.annotations
-    if labels.classes is None:
-        raise InputError("check_agreement compares classes, and this fit is of ratings.")
+    if result.confusions is None:
+        raise InputError(f"check_agreement compares classes, and this is a {result.task} fit.")
     if result.posterior is None:
         raise InputError(
             f"{result.method} fitted by {result.inference} has no posterior to simulate from. "

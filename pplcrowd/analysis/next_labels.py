@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from pplcrowd.analysis.gain import Gain, gain_of
-from pplcrowd.analysis.runs import as_result
+from pplcrowd.analysis.runs import review_of
 from pplcrowd.data.ids import match_ids
 from pplcrowd.data.notes import count
 from pplcrowd.errors import CrowdWarning, InputError, some
+from pplcrowd.tasks.review import Gain
 
 _BLOCK = 4096  # items weighed at once
 _SAMPLE = 64  # doubtful items on which the annotators are ranked
@@ -49,8 +49,9 @@ def suggest(
         if isinstance(value, bool) or not isinstance(value, Integral) or value < 1:
             flag = "--" + name.replace("_", "-")
             raise InputError(f"{flag} ({name}=) must be a whole number of labels, 1 or more, not {value!r}.")
-    result = as_result(run)
-    gain, people = gain_of(result), result.annotations.annotator_ids
+    review = review_of(run)
+    result = review.result
+    gain, people = review.gain(), result.annotations.annotator_ids
     allowed = None
     if candidates is not None:
         allowed, people = _allowed_pairs(candidates, gain.ids, people)

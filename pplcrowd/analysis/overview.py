@@ -1,17 +1,17 @@
 """A run in plain words: the head of the report, and what `fit` prints."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from pplcrowd.analysis.annotators import ONE_ANSWER, POOR, Measure, measure_of, review_annotators
-from pplcrowd.analysis.items import SURE, item_flags
-from pplcrowd.analysis.runs import is_slip
-from pplcrowd.analysis.wording import percent, short
-from pplcrowd.data.agreement import krippendorff_alpha
+from pplcrowd.analysis.annotators import ONE_ANSWER, POOR, review_annotators
+from pplcrowd.analysis.runs import review_of
 from pplcrowd.data.notes import count
 from pplcrowd.results.result import Result
+from pplcrowd.tasks.review import Review
+from pplcrowd.wording import percent, short
 
 
 @dataclass(frozen=True)
@@ -26,27 +26,22 @@ class Action:
 @dataclass(frozen=True)
 class Overview:
     result: Result
-    measure: Measure
+    review: Review
     annotators: pd.DataFrame
     """`review_annotators`"""
     items: pd.DataFrame
-    """`item_flags`"""
+    """`Review.item_flags`"""
     alpha: float
-    """Without the slips, as one typing error can outweigh all the other ratings."""
+    alpha_remark: str
 
     @classmethod
-    def of(cls, result: Result) -> "Overview":
-        labels, slips = result.annotations, is_slip(result)
-        alpha = krippendorff_alpha(labels.select(~slips) if 0 < slips.sum() < len(slips) else labels)
-        return cls(result, measure_of(result), review_annotators(result), item_flags(result), alpha)
-
-    @property
-    def noun(self) -> str:
-        return "token" if self.result.task == "tagging" else "item"
+    def of(cls, run: Any) -> "Overview":
+        review = review_of(run)
+        return cls(review.result, review, review_annotators(run), review.item_flags(), *review.alpha())
 
     @property
     def round_size(self) -> int:
-        return round_size(self.result)
+        return round_size(self.review)
 
     @property
     def agreement(self) -> str:
@@ -65,7 +60,7 @@ class Overview:
         if not len(flagged):
             advice = "Nobody is clearly poor or keeps to one answer."
             if labels.n_annotators == 1 or labels.n_labels == labels.n_items:
-                advice = f"But little can be checked until some {self.noun}s are labelled by two people."
+                advice = f"But little can be checked until some {self.review.item_noun}s are labelled by two people."
             return Action("annotators", "No annotator is flagged", advice, False)
         poor, stuck = (int((flagged["flag"] == flag).sum()) for flag in (POOR, ONE_ANSWER))
         kinds = [f"{count(poor, 'annotator is', 'annotators are')} clearly poor"] if poor else []
@@ -79,30 +74,28 @@ class Overview:
         return Action("annotators", " and ".join(kinds), advice, True)
 
     def _about_doubt(self) -> Action:
-        n, ratings = int(self.items["doubtful"].sum()), self.result.task == "regression"
-        why = "ratings that are unusually far apart" if ratings else f"under {SURE:.0%} confidence"
+        n, why = int(self.items["doubtful"].sum()), self.review.doubt_reason
         if not n:
-            return Action("doubtful", f"No {self.noun} is in doubt", f"None has {why}.", False)
-        finding = f"{count(n, f'{self.noun} is', f'{self.noun}s are')} in doubt"
+            return Action("doubtful", f"No {self.review.item_noun} is in doubt", f"None has {why}.", False)
+        finding = f"{count(n, f'{self.review.item_noun} is', f'{self.review.item_noun}s are')} in doubt"
         share = percent(n / len(self.items))
         return Action(
             "doubtful", finding, f"That is {share}, with {why}. Check them or get more labels.", True
         )
 
     def _about_majority(self) -> Action:
-        n, ratings = int(self.items["overruled"].sum()), self.result.task == "regression"
-        plain = "plain average" if ratings else "majority vote"
-        ties = 0 if ratings else int((self.items["tied"] & ~self.items["overruled"]).sum())
-        tied = f" It is tied on {count(ties, self.noun if not n else 'other')}." if ties else ""
+        n, plain = int(self.items["overruled"].sum()), self.review.baseline
+        ties = int((self.items.get("tied", False) & ~self.items["overruled"]).sum())
+        tied = f" It is tied on {count(ties, self.review.item_noun if not n else 'other')}." if ties else ""
         if not n:
-            advice = f"No inferred label {'is far from' if ratings else 'goes against'} it.{tied}"
+            advice = f"No inferred label {self.review.overruling} it.{tied}"
             return Action("overruled", f"The {plain} stands", advice, False)
-        finding = f"The {plain} is overruled on {count(n, self.noun)}"
+        finding = f"The {plain} is overruled on {count(n, self.review.item_noun)}"
         return Action(
             "overruled", finding, f"If you have been using the {plain}, fix these first.{tied}", True
         )
 
 
-def round_size(result: Result) -> int:
+def round_size(review: Review) -> int:
     """The most labels to ask for between two fits: one for every fourth item or sentence."""
-    return max(1, len(result.extras["lengths"] if result.task == "tagging" else result.items) // 4)
+    return max(1, review.n_units // 4)

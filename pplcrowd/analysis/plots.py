@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from pplcrowd.analysis.annotators import ONE_ANSWER, POOR, Measure, measure_of, review_annotators
-from pplcrowd.analysis.items import SURE
-from pplcrowd.analysis.runs import as_result
-from pplcrowd.analysis.wording import short
+from pplcrowd.analysis.annotators import ONE_ANSWER, POOR, review_annotators
+from pplcrowd.analysis.runs import as_result, review_of
 from pplcrowd.data.ids import match_ids
 from pplcrowd.errors import InputError, some
 from pplcrowd.results.result import Result
+from pplcrowd.tasks.review import Measure
+from pplcrowd.wording import short
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -29,7 +29,7 @@ _WIDE_FONTS = (
 def plot_annotators(run: Any, ax: "Axes | None" = None) -> "Axes":
     """The annotators from best to worst, with their 90% intervals and flags. Up to 30 are named."""
     result = as_result(run)
-    return draw_annotators(review_annotators(result), measure_of(result), ax)
+    return draw_annotators(review_annotators(result), review_of(result).measure, ax)
 
 
 def draw_annotators(table: pd.DataFrame, measure: Measure, ax: "Axes | None") -> "Axes":
@@ -87,7 +87,7 @@ def plot_confusion(
 
     result = as_result(run)
     if result.confusions is None:
-        raise InputError("Ratings have no confusion matrices. plot_annotators shows each annotator's noise.")
+        raise InputError(f"A {result.task} run has no confusion matrices. Use plot_annotators.")
     if max_classes < 2:
         raise InputError(f"max_classes must be 2 or more, not {max_classes}.")
     labels = result.annotations
@@ -130,19 +130,15 @@ def plot_confusion(
 
 def plot_confidence(run: Any, ax: "Axes | None" = None) -> "Axes":
     """How sure the inferred labels are: a histogram of `confidence`, or for ratings of `sd`."""
-    result = as_result(run)
-    ax = _axes(ax, (6, 2.8))
-    if result.task == "regression":
-        counts, edges = np.histogram(result.items["sd"].dropna(), 20)
-        ax.bar(edges[:-1], counts, 0.92 * np.diff(edges), align="edge", color=BLUE)
-        ax.set_xlabel("Likely error of the inferred rating (sd)")
-    else:
-        edges = np.linspace(0, 1, 21)
-        counts = np.histogram(np.clip(result.items["confidence"].to_numpy(float) + 1e-6, 0, 1), edges)[0]
-        ax.bar(edges[:-1], counts, 0.046, align="edge", color=np.where(edges[:-1] < SURE - 1e-6, AMBER, BLUE))
-        ax.set(xlabel="Confidence in the inferred label", xlim=(edges[20 // result.annotations.n_classes], 1))
+    review = review_of(run)
+    histogram, ax = review.certainty(), _axes(ax, (6, 2.8))
+    edges, threshold = histogram.edges, histogram.doubtful_below
+    colours = BLUE if threshold is None else np.where(edges[:-1] < threshold - 1e-6, AMBER, BLUE)
+    ax.bar(edges[:-1], histogram.counts, 0.92 * np.diff(edges), align="edge", color=colours)
+    ax.set(xlabel=histogram.title, ylabel=f"{review.item_noun.capitalize()}s")
+    if threshold is not None:
+        ax.set_xlim(edges[0], edges[-1])
         ax.xaxis.set_major_formatter("{x:.0%}")
-    ax.set_ylabel("Tokens" if result.task == "tagging" else "Items")
     ax.yaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
     ax.yaxis.set_major_formatter("{x:,.0f}")
     return ax

@@ -31,7 +31,7 @@ def _root(
 
 
 @app.command()
-def demo(out: Annotated[Path | None, o.option("Also save the run here.", "RUN")] = None) -> None:
+def demo(out: Annotated[Path | None, o.option("--out", "Also save the run here.", "RUN")] = None) -> None:
     """Learn digits from a simulated crowd, and compare with majority vote. Needs no download."""
     from pplcrowd.cli.demo import run_demo
 
@@ -41,15 +41,21 @@ def demo(out: Annotated[Path | None, o.option("Also save the run here.", "RUN")]
 @app.command()
 def fit(
     labels: o.Labels,
-    out: Annotated[Path, o.option("The run folder to write.", "RUN")],
+    out: Annotated[Path, o.option("--out", "The run folder to write.", "RUN")],
     features: o.Features = None,
     texts: o.Texts = None,
     images: o.Images = None,
     encoder: o.Encoder = None,
-    gold: Annotated[Path | None, o.option("Known true labels: item,label.", "FILE", o.ITEMS)] = None,
+    gold: Annotated[
+        Path | None, o.option("--gold", "Known true labels: item,label.", "FILE", o.ITEMS)
+    ] = None,
     task: o.Task = "classification",
-    method: Annotated[str, o.option("One of `pplcrowd methods`. Default: auto.", "NAME", o.FITTING)] = "auto",
-    inference: Annotated[str | None, o.option("map, svi, em or nuts.", "NAME", o.FITTING)] = None,
+    method: Annotated[
+        str, o.option("--method", "One of `pplcrowd methods`. Default: auto.", "NAME", o.FITTING)
+    ] = "auto",
+    inference: Annotated[
+        str | None, o.option("--inference", "map, svi, em or nuts.", "NAME", o.FITTING)
+    ] = None,
     epochs: o.Epochs = None,
     item_column: o.ItemColumn = None,
     annotator_column: o.AnnotatorColumn = None,
@@ -60,7 +66,9 @@ def fit(
     classes: o.Classes = None,
     exact_labels: o.ExactLabels = False,
     exclude_annotator: o.Exclude = None,
-    start_from: Annotated[Path | None, o.option("An earlier run to start from.", "RUN", o.FITTING)] = None,
+    start_from: Annotated[
+        Path | None, o.option("--start-from", "An earlier run to start from.", "RUN", o.FITTING)
+    ] = None,
     seed: o.Seed = 0,
     device: o.Device = "auto",
     mixed_precision: Annotated[bool, o.flag("--mixed-precision", "Train in 16 bits.", o.FITTING)] = False,
@@ -79,11 +87,13 @@ def fit(
 @app.command()
 def predict(
     run: o.Run,
-    out: Annotated[Path, o.option("The file to write.", "FILE")],
+    out: Annotated[Path, o.option("--out", "The file to write.", "FILE")],
     features: o.Features = None,
     texts: o.Texts = None,
     images: o.Images = None,
-    tokens: Annotated[Path | None, o.option("For tagging: one token a line.", "FILE", o.ITEMS)] = None,
+    tokens: Annotated[
+        Path | None, o.option("--tokens", "For tagging: one token a line.", "FILE", o.ITEMS)
+    ] = None,
     device: o.Device = "auto",
     quiet: o.Quiet = False,
 ) -> None:
@@ -101,10 +111,12 @@ def compare(
     images: o.Images = None,
     encoder: o.Encoder = None,
     gold: Annotated[
-        Path | None, o.option("True labels to score on. No fit sees them.", "FILE", o.ITEMS)
+        Path | None, o.option("--gold", "True labels to score on. No fit sees them.", "FILE", o.ITEMS)
     ] = None,
     task: o.Task = "classification",
-    methods: Annotated[str | None, o.option("The methods to rank.", "A,B,...", o.FITTING)] = None,
+    methods: Annotated[
+        str | None, o.option("--methods", "The methods to rank.", "A,B,...", o.FITTING)
+    ] = None,
     epochs: o.Epochs = None,
     item_column: o.ItemColumn = None,
     annotator_column: o.AnnotatorColumn = None,
@@ -130,7 +142,7 @@ def compare(
 @app.command()
 def score(
     result: Annotated[Path, typer.Argument(help="A run's labels, or predictions.", show_default=False)],
-    gold: Annotated[Path, o.option("The true labels: item,label.", "FILE")],
+    gold: Annotated[Path, o.option("--gold", "The true labels: item,label.", "FILE")],
 ) -> None:
     """Score inferred labels or predictions against gold."""
     from pplcrowd.cli.score import run_score
@@ -141,10 +153,14 @@ def score(
 @app.command()
 def suggest(
     run: o.Run,
-    budget: Annotated[int, o.option("How many labels to ask for.", "N")],
-    out: Annotated[Path, o.option("The file to write: item,annotator,gain.", "FILE")],
-    annotators: Annotated[str | None, o.option("Who is available. Default: everyone.", "A,B,...")] = None,
-    per_annotator: Annotated[int | None, o.option("The most to ask of one annotator.", "N")] = None,
+    budget: Annotated[int, o.option("--budget", "How many labels to ask for.", "N")],
+    out: Annotated[Path, o.option("--out", "The file to write: item,annotator,gain.", "FILE")],
+    annotators: Annotated[
+        str | None, o.option("--annotators", "Who is available. Default: everyone.", "A,B,...")
+    ] = None,
+    per_annotator: Annotated[
+        int | None, o.option("--per-annotator", "The most to ask of one annotator.", "N")
+    ] = None,
 ) -> None:
     """Choose which items to send to whom next."""
     from pplcrowd.cli.suggest import run_suggest

@@ -5,18 +5,11 @@ from typing import Any
 import pandas as pd
 
 from pplcrowd.cli.inputs import Inputs, comma_list
-from pplcrowd.errors import InputError
 from pplcrowd.estimators.comparison import compare
-
-_MEANING = {
-    "classification": ("log probability of each held-out crowd label", "majority vote", "accuracy"),
-    "regression": ("negative error on each held-out rating", "the mean", "absolute error"),
-}
+from pplcrowd.tasks import find_task
 
 
 def run_compare(inputs: Inputs, methods: str | None, arguments: dict[str, Any], quiet: bool) -> None:
-    if inputs.task not in _MEANING:
-        raise InputError(f"compare takes the tasks classification and regression, not {inputs.task!r}.")
     X, labels, gold = inputs.read(quiet)
     arguments = arguments | {"encoder": inputs.encoder, "verbose": not quiet}
     table = compare(labels, X, methods=comma_list(methods), gold=gold, task=inputs.task, **arguments)
@@ -28,7 +21,8 @@ def run_compare(inputs: Inputs, methods: str | None, arguments: dict[str, Any], 
         if not name.endswith("_se")
     }
     print(pd.DataFrame(shown, index=table.index).reset_index().to_string(index=False))
-    score, reference, measure = _MEANING[inputs.task]
+    trial = find_task(inputs.task).cross_validation
+    score, reference, measure = trial.score_meaning, trial.reference_name, trial.gold_meaning
     print(f"\nscore: the mean {score} ± its standard error. Higher is better.")
     print(f"gain: the score less that of {reference}. Under two standard errors it may be noise.")
     if "gold_inferred" in table:

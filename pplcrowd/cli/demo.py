@@ -7,7 +7,6 @@ import pandas as pd
 from sklearn.datasets import load_digits
 
 from pplcrowd.cli.output import say
-from pplcrowd.cli.report import save_with_report
 from pplcrowd.data.simulate import simulate_confusions
 from pplcrowd.estimators.classifier import CrowdClassifier
 from pplcrowd.results.folder import check_destination
@@ -43,5 +42,5 @@ def run_demo(out: Path | None) -> None:
     print("\nEach annotator's accuracy, its 90% interval, and the value that was simulated")
     print(annotators.reset_index().to_string(float_format="%.2f", index=False))
     if out is not None:
-        save_with_report(fit, out, overwrite=False)
+        fit.save(out, report=True)
         say(f"The run is in {out}.")

@@ -6,11 +6,10 @@ from typing import Any
 
 from pplcrowd.cli.inputs import Inputs
 from pplcrowd.cli.output import say
-from pplcrowd.cli.report import print_summary, save_with_report
+from pplcrowd.cli.report import print_summary
 from pplcrowd.errors import InputError
-from pplcrowd.estimators.loading import estimator_class
+from pplcrowd.estimators.loading import new_estimator
 from pplcrowd.inference.training.distributed import Processes
-from pplcrowd.methods.table import check_call, find_method
 from pplcrowd.results.checkpoint import discard, has_checkpoints
 from pplcrowd.results.folder import check_destination, partial_folder
 
@@ -24,20 +23,13 @@ def run_fit(
     resume: bool,
     quiet: bool,
 ) -> None:
-    method = find_method(inputs.task, arguments["method"])
-    estimator = estimator_class(inputs.task, inputs.has_features)()
-    leads, partial = (
-        Processes.find().rank == 0,
-        partial_folder(out),
-    )  # under torchrun, one process prints and writes
-    quiet = quiet or not leads
-    arguments = arguments | {"task": inputs.task, "encoder": inputs.encoder}
-    arguments |= {"verbose": not quiet, "checkpoint": partial}
-    takes = estimator.get_params()
-    if arguments["mixed_precision"] and "mixed_precision" not in takes:
+    leads = Processes.find().rank == 0  # under torchrun, one process prints and writes
+    partial, quiet = partial_folder(out), quiet or not leads
+    arguments = arguments | {"encoder": inputs.encoder, "verbose": not quiet, "checkpoint": partial}
+    estimator = new_estimator(inputs.task, inputs.has_features, **arguments)
+    if arguments["mixed_precision"] and "mixed_precision" not in estimator.get_params():
         raise InputError("--mixed-precision is for a network, and without features there is none.")
-    estimator.set_params(**{name: value for name, value in arguments.items() if name in takes})
-    check_call(method, estimator._settings(), inputs.has_features or inputs.task == "tagging")
+    estimator.check_settings()
     if leads:
         _check_folders(out, overwrite, resume, quiet)
 
@@ -48,9 +40,11 @@ def run_fit(
             X, labels, gold = inputs.read(quiet)
             if leads and not resume:  # only now, so that a mistyped input loses nothing
                 discard(partial)
-            estimator._fit(X, labels, gold, start_from, keep_checkpoints=True)
+            estimator.fit(
+                *([] if X is None else [X]), labels, gold=gold, start_from=start_from, keep_checkpoint=True
+            )
         if leads:
-            save_with_report(estimator, out, overwrite)
+            estimator.save(out, overwrite, report=True)
             discard(partial)
     except KeyboardInterrupt:
         if leads and has_checkpoints(partial):

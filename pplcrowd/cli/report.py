@@ -2,30 +2,12 @@
 
 import sys
 import textwrap
-import warnings
 from pathlib import Path
-from typing import Any
 
 from pplcrowd.analysis.overview import Overview
-from pplcrowd.analysis.report import render, write_report
+from pplcrowd.analysis.report import REPORT, write_report
 from pplcrowd.cli.output import printable, say
-from pplcrowd.errors import CrowdWarning
 from pplcrowd.results.result import Result
-
-REPORT = "report.html"
-
-
-def save_with_report(estimator: Any, out: Path, overwrite: bool) -> None:
-    texts = {}
-    try:
-        texts[REPORT] = render(Overview.of(estimator.result_))
-    except Exception as error:  # a fit may have taken hours, and must not be lost for the sake of a page
-        warnings.warn(
-            f"The run is saved without its report, which failed: {error!r}. `pplcrowd report {out}` tries again.",
-            CrowdWarning,
-            stacklevel=2,
-        )
-    estimator._save(out, overwrite, texts)
 
 
 def print_summary(result: Result, out: Path) -> None:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from pplcrowd.analysis.next_labels import suggest
 from pplcrowd.analysis.overview import round_size
+from pplcrowd.analysis.runs import review_of
 from pplcrowd.cli.inputs import comma_list
 from pplcrowd.cli.output import say
 from pplcrowd.cli.predict import check_output
@@ -17,14 +18,12 @@ def run_suggest(run: Path, budget: int, annotators: str | None, per_annotator: i
     result = load_run(run)[0]
     table = suggest(result, budget, annotators=comma_list(annotators), per_annotator=per_annotator)
     write_csv(table, out, index=False)
-    tagging = result.task == "tagging"
-    noun = "sentence" if tagging else "item"
+    review = review_of(result)
     say(
-        f"Wrote {count(len(table), 'request')} to {out}: {count(table['item'].nunique(), noun)}, "
-        f"{count(table['annotator'].nunique(), 'annotator')}."
-        + (" Sentences are numbered from 0." if tagging else "")
+        f"Wrote {count(len(table), 'request')} to {out}: {count(table['item'].nunique(), review.unit_noun)}, "
+        f"{count(table['annotator'].nunique(), 'annotator')}." + review.unit_numbering
     )
-    small = round_size(result)
+    small = round_size(review)
     advice = f"Spend in small rounds of up to {count(small, 'request')}, and refit after each with --start-from {run}."
     if len(table) > small:
         say(f"A large budget spent at once can do worse than choosing at random. {advice}", "Warning: ")

@@ -1,9 +1,9 @@
 """How much annotators agree, with no model."""
 
 import numpy as np
-from scipy import sparse
 
 from pplcrowd.data.annotations import Annotations
+from pplcrowd.registry import label_kind
 
 
 def krippendorff_alpha(annotations: Annotations) -> float:
@@ -15,19 +15,11 @@ def krippendorff_alpha(annotations: Annotations) -> float:
     counts = np.bincount(annotations.item, minlength=annotations.n_items)
     paired = counts[annotations.item] > 1
     item, label = annotations.item[paired], annotations.label[paired]
-    n = len(item)
-    if n == 0:
+    if not len(item):
         return float("nan")
-    # Sums of squared distances over ordered pairs of labels, within each item and overall.
-    if annotations.classes is None:
-        label = label - label.mean()
-        sums, squares = (np.bincount(item, values, len(counts)) for values in (label, label**2))
-        within, overall = 2 * (counts * squares - sums**2), 2 * n * squares.sum()
-    else:
-        shape = (len(counts), len(annotations.classes))
-        votes = sparse.csr_array((np.ones(n), (item, label)), shape=shape)
-        within = np.where(counts > 1, counts**2 - votes.power(2).sum(axis=1), 0)
-        overall = n**2 - (np.bincount(label).astype(float) ** 2).sum()
+    distances = label_kind(annotations.task).pair_distances
+    overall = distances(annotations, np.zeros_like(item), label, 1)[0]
     if overall <= 0:
         return float("nan")
-    return float(1 - (n - 1) * (within / np.maximum(counts - 1, 1)).sum() / overall)
+    within = distances(annotations, item, label, len(counts))
+    return float(1 - (len(item) - 1) * (within / np.maximum(counts - 1, 1)).sum() / overall)

@@ -31,6 +31,7 @@ from pplcrowd.data.label_column import LabelColumn
 from pplcrowd.data.label_values import LabelRules
 from pplcrowd.data.notes import count
 from pplcrowd.errors import InputError, some
+from pplcrowd.registry import label_kind
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -49,6 +50,7 @@ class Annotations:
         notes: what was left out, merged or assumed while reading.
         n_rows, row_ids: the length and index of the wide table that the labels came from, rows with
             no label included; None for other sources.
+        kind: the task that the labels were read for. Read it as `task`.
     """
 
     item: np.ndarray
@@ -62,6 +64,7 @@ class Annotations:
     notes: tuple[str, ...] = ()
     n_rows: int | None = None
     row_ids: pd.Index | None = None
+    kind: str | None = None
 
     @classmethod
     def from_long(
@@ -113,7 +116,7 @@ class Annotations:
 
     @property
     def task(self) -> str:
-        return "regression" if self.classes is None else "classification"
+        return self.kind or ("regression" if self.classes is None else "classification")
 
     @property
     def n_items(self) -> int:
@@ -143,9 +146,7 @@ class Annotations:
             count(self.n_annotators, "annotator"),
             count(self.n_labels, "label"),
         ]
-        if self.classes is None:
-            return f"{', '.join(sizes)} from {self.label.min():g} to {self.label.max():g}"
-        return f"{', '.join(sizes)}, {count(self.n_classes, 'class', 'classes')} ({some(self.classes, 10)})"
+        return ", ".join(sizes) + label_kind(self.task).describe_values(self)
 
     def __repr__(self) -> str:
         return f"<Annotations: {self.describe()}>"
@@ -312,4 +313,6 @@ def _for_other_task(labels: Annotations, rules: LabelRules) -> Annotations:
 def build(answers: Answers, rules: LabelRules) -> Annotations:
     n_rows = None if answers.row_ids is None else len(answers.row_ids)
     encoded = encode(answers, rules)
-    return Annotations(*encoded, answers.gold, answers.content, tuple(answers.notes), n_rows, answers.row_ids)
+    return Annotations(
+        *encoded, answers.gold, answers.content, tuple(answers.notes), n_rows, answers.row_ids, rules.task
+    )

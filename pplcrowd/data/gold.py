@@ -26,9 +26,10 @@ from pplcrowd.data.io.columns import (
 from pplcrowd.data.io.numerals import NULL_WORDS, decimal_mark, parse_number
 from pplcrowd.data.io.tables import read_table
 from pplcrowd.data.label_column import LabelColumn
-from pplcrowd.data.label_values import LabelRules, encode_labels, only_answer
+from pplcrowd.data.label_values import LabelRules, encode_classes, only_answer
 from pplcrowd.data.notes import Where, source_of, where_in
 from pplcrowd.errors import InputError, some
+from pplcrowd.registry import label_kind
 
 _NOT_GOLD = REMARK_HEADERS | CONTENT_HEADERS - {"image"}
 
@@ -109,12 +110,7 @@ def _from_table(table: pd.DataFrame, task: str) -> pd.Series:
 
 def clean_gold(items: pd.Series, column: LabelColumn, task: str, from_file: bool = False) -> pd.Series:
     """One label for each item that has one, sorted by item."""
-    rules, where = LabelRules(task), column.where
-    if task == "regression":
-        numbers, _ = encode_labels(column, LabelRules(task, missing=""))
-        labels, known = pd.Index(numbers), ~np.isnan(numbers)
-    else:
-        labels, known = _classes(column, rules, from_file)
+    (labels, known), where = label_kind(task).encode_gold(column, from_file), column.where
     codes, ids = encode_ids(items, "item", where)
     if from_file:
         refuse_rounded_ids(codes, ids, where)
@@ -130,9 +126,9 @@ def clean_gold(items: pd.Series, column: LabelColumn, task: str, from_file: bool
     return gold
 
 
-def _classes(column: LabelColumn, rules: LabelRules, from_file: bool) -> tuple[pd.Index, np.ndarray]:
+def gold_classes(column: LabelColumn, from_file: bool) -> tuple[pd.Index, np.ndarray]:
     """Each row's class, and whether it has one. Spellings are not merged: `match_classes` sees to that."""
-    codes, classes = encode_labels(column, LabelRules(rules.task, missing="", exact=True))
+    codes, classes = encode_classes(column, LabelRules(missing="", exact=True))
     names: Any = classes
     keys = [class_key(name) for name in names]
     doubtful = np.array([key in NULL_WORDS for key in keys], dtype=bool)

@@ -11,9 +11,10 @@ from pplcrowd.data.ids import (
     refuse_rounded_ids,
 )
 from pplcrowd.data.io.answers import Answers
-from pplcrowd.data.label_values import LabelRules, encode_labels
+from pplcrowd.data.label_values import LabelRules
 from pplcrowd.data.notes import count, warn
 from pplcrowd.errors import InputError, some
+from pplcrowd.registry import label_kind
 
 ONLY_ANNOTATOR = "annotator"
 Encoded = tuple[np.ndarray, np.ndarray, np.ndarray, pd.Index, pd.Index, np.ndarray | None]
@@ -49,7 +50,7 @@ def encode(answers: Answers, rules: LabelRules) -> Encoded:
     where, notes = answers.label.where, answers.notes
     if not len(answers.item):
         raise InputError(" ".join([f"There are no labels in {answers.source}.", *notes]))
-    label, classes = encode_labels(answers.label, rules)
+    label, classes = label_kind(rules.task).encode(answers.label, rules)
     item, item_ids = encode_ids(answers.item, "item", where)
     if answers.annotator is None:
         annotator, annotator_ids = np.zeros_like(item), pd.Index([ONLY_ANNOTATOR], name="annotator")

@@ -34,6 +34,7 @@ from pplcrowd.data.label_column import (
 )
 from pplcrowd.data.notes import Where, warn
 from pplcrowd.errors import InputError, some
+from pplcrowd.registry import label_kind
 
 _NEVER_A_CLASS = frozenset({"nan", "#n/a", "<na>", "\\n"})  # only programs write these, for no value
 _OFTEN_A_CLASS = frozenset({"none", "-1", "-", "?", "."})
@@ -49,10 +50,7 @@ class LabelRules:
     exact: bool = False
 
     def __post_init__(self) -> None:
-        if self.task not in ("classification", "regression"):
-            raise InputError(f"task must be 'classification' or 'regression' here, not {self.task!r}.")
-        if self.task == "regression" and self.classes is not None:
-            raise InputError("Regression has no classes: leave out --classes, or --task regression.")
+        label_kind(self.task).check_rules(self)
 
     @property
     def missing_values(self) -> list[Any]:
@@ -67,19 +65,21 @@ class LabelRules:
         )
 
 
-def encode_labels(column: LabelColumn, rules: LabelRules) -> tuple[np.ndarray, np.ndarray | None]:
-    """Class indices (-1 where missing) and the classes; for regression, numbers (NaN where missing) and None."""
+def encode_classes(column: LabelColumn, rules: LabelRules) -> tuple[np.ndarray, np.ndarray]:
+    """Class indices, -1 where missing, and the classes."""
+    found = _distinct(column)
+    if len(found.names):
+        limits.check_classes(len(found.names), f"{column.where(0)}: this column", NOT_CLASSES)
+    return _classes(found, rules)
+
+
+def _distinct(column: LabelColumn) -> Distinct:
     try:
         codes, names = factorize(column.values)
     except (TypeError, NotImplementedError):  # lists, as from tick boxes
         cells = [_from_list(cell, column.where, at) for at, cell in enumerate(column.values)]
         codes, names = factorize(pd.Series(cells, dtype=object))
-    found = Distinct(codes, names, column)
-    if rules.task == "regression":
-        return _numbers(found, rules), None
-    if len(names):
-        limits.check_classes(len(names), f"{column.where(0)}: this column", NOT_CLASSES)
-    return _classes(found, rules)
+    return Distinct(codes, names, column)
 
 
 def _from_list(cell: Any, where: Where, at: int) -> Any:
@@ -108,8 +108,10 @@ def only_answer(text: str, where: Where, at: int) -> str:
     return "" if answer is None else as_text(answer).strip()
 
 
-def _numbers(found: Distinct, rules: LabelRules) -> np.ndarray:
-    names, column = found.names, found.column
+def encode_numbers(column: LabelColumn, rules: LabelRules) -> np.ndarray:
+    """The numbers given, NaN where missing."""
+    found = _distinct(column)
+    names = found.names
     if rules.missing_values:
         found.leave_out(match_classes(names, rules.missing_values) >= 0, "as asked")
     if is_text(names):

@@ -29,3 +29,7 @@ def warn(notes: list[str], message: str) -> None:
     """Note something that the user may have meant otherwise, and also raise it as a warning."""
     notes.append(message)
     warnings.warn(message, CrowdWarning, stacklevel=2)
+
+
+def notes_of(table: Any) -> tuple[str, ...]:
+    return tuple(getattr(table, "attrs", {}).get("notes", ()))

@@ -84,6 +84,11 @@ class TaggedSentences:
         assert self.annotations.classes is not None
         return self.annotations.classes.tolist()
 
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What was left out, merged or assumed while reading."""
+        return self.annotations.notes
+
     @cached_property
     def tags(self) -> list[dict[Any, list[str | None]]]:
         """For each sentence, {annotator: their tags}, as `from_lists` takes them."""

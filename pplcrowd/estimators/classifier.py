@@ -1,28 +1,28 @@
 """A classifier learned from crowd labels."""
 
-from pathlib import Path
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 from sklearn.utils import Tags
-from torch import nn
 
 from pplcrowd.data.annotations import as_annotations
 from pplcrowd.data.features.matching import align, as_features, item_ids, n_rows, take
 from pplcrowd.data.ids import match_classes, match_ids
 from pplcrowd.data.limits import check_parameters
 from pplcrowd.errors import InputError, some
-from pplcrowd.estimators.base import Callback, CrowdEstimator
+from pplcrowd.estimators.predictor import CrowdPredictor
 from pplcrowd.inference.predictive import new_transitions
-from pplcrowd.models.annotators.base import AnnotatorModel
 from pplcrowd.models.crowd import CrowdModel
 from pplcrowd.models.priors import PerAnnotator
 from pplcrowd.results.tables import most_likely, prediction_table
+from pplcrowd.tasks import find_task
 
 
-class CrowdClassifier(CrowdEstimator):
+@dataclass(eq=False, repr=False, kw_only=True)
+class CrowdClassifier(CrowdPredictor):
     """Infers the true labels, each annotator's reliability and a classifier for new items, together.
 
     Args:
@@ -47,68 +47,14 @@ class CrowdClassifier(CrowdEstimator):
     `classes_`, `history_`, `details_` and `to_arviz()`.
     """
 
-    _task = "classification"
+    likelihood: str | None = None
+    loss: str = "ce"
+    prior_accuracy: PerAnnotator = None
+    prior_strength: PerAnnotator = None
+    chains: int | None = None
+    draws: int | None = None
 
-    def __init__(
-        self,
-        method: str | AnnotatorModel = "auto",
-        *,
-        inference: str | None = None,
-        likelihood: str | None = None,
-        loss: str = "ce",
-        network: nn.Module | None = None,
-        encoder: str | Path | None = None,
-        hidden: tuple[int, ...] | None = None,
-        dropout: float | None = None,
-        epochs: int | None = None,
-        batch_size: int | None = None,
-        learning_rate: float | None = None,
-        weight_decay: float | None = None,
-        optimizer: str = "adam",
-        prior_accuracy: PerAnnotator = None,
-        prior_strength: PerAnnotator = None,
-        chains: int | None = None,
-        draws: int | None = None,
-        device: Any = "auto",
-        mixed_precision: bool = False,
-        checkpoint: str | Path | None = None,
-        random_state: Any = None,
-        verbose: bool = False,
-    ) -> None:
-        self.method = method
-        self.inference = inference
-        self.likelihood = likelihood
-        self.loss = loss
-        self.network = network
-        self.encoder = encoder
-        self.hidden = hidden
-        self.dropout = dropout
-        self.epochs = epochs
-        self.batch_size = batch_size
-        self.learning_rate = learning_rate
-        self.weight_decay = weight_decay
-        self.optimizer = optimizer
-        self.prior_accuracy = prior_accuracy
-        self.prior_strength = prior_strength
-        self.chains = chains
-        self.draws = draws
-        self.device = device
-        self.mixed_precision = mixed_precision
-        self.checkpoint = checkpoint
-        self.random_state = random_state
-        self.verbose = verbose
-
-    def fit(
-        self, X: Any, y: Any, gold: Any = None, *, start_from: Any = None, callback: Callback | None = None
-    ) -> Self:
-        """Fit to features `X` and crowd labels `y`: `Annotations`, a long DataFrame or a wide matrix.
-
-        `gold` gives known true labels for some items. `start_from` is an earlier fit or its run folder.
-        `callback(estimator, record)` runs after each epoch of a network, with an estimator that can predict.
-        """
-        if X is None:
-            raise InputError("CrowdClassifier needs features X. With labels alone, use Aggregator.")
-        return self._fit(X, y, gold, start_from, callback)
+    _task = find_task("classification")
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """(n, C) probabilities, in the order of `classes_`."""
@@ -119,13 +65,9 @@ class CrowdClassifier(CrowdEstimator):
         best = most_likely(self.predict_proba(X))
         return self.classes_[best]
 
-    def predict_table(self, X: Any) -> pd.DataFrame:
-        """label, confidence and p_<class>, by the items' ids where `X` has them."""
-        X = as_features(X)
-        probabilities, ids = self.predict_proba(X), item_ids(X)
-        return prediction_table(
-            pd.RangeIndex(len(probabilities)) if ids is None else ids, self.classes_, probabilities
-        )
+    def _table(self, X: Any, ids: pd.Index) -> pd.DataFrame:
+        probabilities = self.predict_proba(X)
+        return prediction_table(ids, self.classes_, probabilities)
 
     def transitions(self, X: Any, annotators: Any = None) -> xr.DataArray:
         """p(given label | true label, x, annotator) for any items, labelled or new.

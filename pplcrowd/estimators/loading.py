@@ -5,21 +5,20 @@ from typing import Any
 
 from torch import nn
 
-from pplcrowd import estimators
+import pplcrowd
 from pplcrowd.errors import InputError
 from pplcrowd.methods.shared.settings import from_json
 from pplcrowd.models.annotators.base import AnnotatorModel
 from pplcrowd.results.folder import load_run
-
-_WITH_FEATURES = {
-    "classification": "CrowdClassifier",
-    "regression": "CrowdRegressor",
-    "tagging": "CrowdTagger",
-}
+from pplcrowd.tasks import find_task
 
 
-def estimator_class(task: str, has_features: bool) -> Any:
-    return getattr(estimators, _WITH_FEATURES[task] if has_features or task == "tagging" else "Aggregator")
+def new_estimator(task: str, has_features: bool, /, **arguments: Any) -> Any:
+    """The task's estimator, with those of the `arguments` that it takes."""
+    own = find_task(task)
+    kind = getattr(pplcrowd, own.estimator if has_features or own.has_own_features else "Aggregator")
+    arguments["task"] = task
+    return kind(**{name: arguments[name] for name in kind().get_params(deep=False) if name in arguments})
 
 
 def load(
@@ -35,8 +34,7 @@ def load(
     the same kind of object again, and it gets the stored weights.
     """
     result, stored = load_run(Path(path))
-    arguments = from_json(result.settings) | {"task": result.task, "device": device}
-    arguments |= {"verbose": False, "checkpoint": None}
+    arguments = from_json(result.arguments) | {"device": device, "verbose": False, "checkpoint": None}
     for name, given in (("network", network), ("method", method)):
         own: Any = arguments[name]
         if isinstance(own, dict):
@@ -48,6 +46,6 @@ def load(
             arguments[name] = given
         elif given is not None and given != own:
             raise InputError(f"{path} was not fitted with a {name} of your own. Leave out {name}=.")
-    kind = estimator_class(result.task, stored.meta["preprocessing"] is not None)
-    names = kind().get_params(deep=False)
-    return kind(**{name: arguments[name] for name in names if name in arguments})._restore(result, stored)
+    return new_estimator(result.task, stored.meta["preprocessing"] is not None, **arguments)._restore(
+        result, stored
+    )

@@ -1,37 +1,36 @@
 """A sequence tagger learned from crowd tags."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
-from pathlib import Path
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import torch
-from torch import nn
 
 from pplcrowd.data.batch import CrowdData
 from pplcrowd.data.features.tokens import TokenFeatures
 from pplcrowd.data.gold_tags import with_gold_tags
-from pplcrowd.data.io.conll import format_conll
 from pplcrowd.data.notes import count
 from pplcrowd.data.sequences import as_sentences, as_tagged, by_sentence, lengths_of
 from pplcrowd.data.spans import tag_scores
 from pplcrowd.errors import InputError
-from pplcrowd.estimators.base import Callback, CrowdEstimator
-from pplcrowd.estimators.cautions import check_classes
+from pplcrowd.estimators.base import Callback
+from pplcrowd.estimators.predictor import CrowdPredictor
 from pplcrowd.methods.shared.settings import Settings
-from pplcrowd.models.annotators.base import AnnotatorModel
 from pplcrowd.models.chain import Chain, Layout
 from pplcrowd.models.priors import PerAnnotator
 from pplcrowd.models.tagging import step_rules, tag_chain
+from pplcrowd.results.tables import prediction_table
 from pplcrowd.results.tagging import with_tokens
+from pplcrowd.tasks import find_task
 
 _SENTENCES_AT_ONCE = 4000  # bounds the memory of an encoder's vectors
 _CONTEXT = 5  # tokens on each side, in the report
 
 
-class CrowdTagger(CrowdEstimator):
+@dataclass(eq=False, repr=False, kw_only=True)
+class CrowdTagger(CrowdPredictor):
     """Infers the true tags, each annotator's reliability and a tagger for new sentences, together.
 
     Args:
@@ -45,49 +44,11 @@ class CrowdTagger(CrowdEstimator):
     `annotators_`, `confusions_`, `classes_`, `history_`, `details_` and `to_arviz()`.
     """
 
-    _task = "tagging"
-    _features = TokenFeatures
+    prior_accuracy: PerAnnotator = None
+    prior_strength: PerAnnotator = None
 
-    def __init__(
-        self,
-        method: str | AnnotatorModel = "auto",
-        *,
-        inference: str | None = None,
-        network: nn.Module | None = None,
-        encoder: str | Path | None = None,
-        hidden: tuple[int, ...] | None = None,
-        dropout: float | None = None,
-        epochs: int | None = None,
-        batch_size: int | None = None,
-        learning_rate: float | None = None,
-        weight_decay: float | None = None,
-        optimizer: str = "adam",
-        prior_accuracy: PerAnnotator = None,
-        prior_strength: PerAnnotator = None,
-        device: Any = "auto",
-        mixed_precision: bool = False,
-        checkpoint: str | Path | None = None,
-        random_state: Any = None,
-        verbose: bool = False,
-    ) -> None:
-        self.method = method
-        self.inference = inference
-        self.network = network
-        self.encoder = encoder
-        self.hidden = hidden
-        self.dropout = dropout
-        self.epochs = epochs
-        self.batch_size = batch_size
-        self.learning_rate = learning_rate
-        self.weight_decay = weight_decay
-        self.optimizer = optimizer
-        self.prior_accuracy = prior_accuracy
-        self.prior_strength = prior_strength
-        self.device = device
-        self.mixed_precision = mixed_precision
-        self.checkpoint = checkpoint
-        self.random_state = random_state
-        self.verbose = verbose
+    _task = find_task("tagging")
+    _features = TokenFeatures
 
     def fit(
         self,
@@ -97,19 +58,28 @@ class CrowdTagger(CrowdEstimator):
         *,
         start_from: Any = None,
         callback: Callback | None = None,
+        keep_checkpoint: bool = False,
     ) -> Self:
         """Fit to `TaggedSentences`, or to lists of tokens `X` and one {annotator: tags} per sentence in `y`.
 
         `gold` gives known true tags: {sentence number: tags}, or `TaggedSentences` with one column.
-        `start_from` and `callback` are as for `CrowdClassifier`.
+        The other arguments are as for `CrowdClassifier`.
         """
-        return self._fit(X, y, gold, start_from, callback)
-
-    def _fit(self, X: Any, y: Any, *rest: Any, **named: Any) -> Self:  # type: ignore[override]
         tagged = as_tagged(X, y)
-        super()._fit(tagged, None, *rest, **named)
+        self._fit(tagged, None, gold, start_from, callback, keep_checkpoint)
         self.result_ = replace(self.result_, items=with_tokens(self.result_.items, tagged.tokens))
         return self
+
+    def predict_table(self, X: Any) -> pd.DataFrame:
+        """A row for each token of the sentences `X`, with the columns of `items_`."""
+        sentences = as_sentences(X)
+        probabilities, tags = (
+            np.concatenate(self.predict_proba(sentences)),
+            np.concatenate(self.predict(sentences)),
+        )
+        table = prediction_table(pd.RangeIndex(len(tags)), self.classes_, probabilities)
+        confidence = probabilities[np.arange(len(tags)), pd.Index(self.classes_).get_indexer(tags)]
+        return with_tokens(table.assign(label=tags, confidence=confidence), sentences)
 
     def _prepare(
         self, X: Any, y: Any, gold: Any, settings: Settings, notes: list[str]
@@ -118,7 +88,7 @@ class CrowdTagger(CrowdEstimator):
             raise InputError("For tagging, network= takes an encoder's vectors, so it needs encoder= too.")
         tagged, gold_tags = with_gold_tags(X, gold, notes)
         labels = tagged.annotations
-        check_classes(labels)
+        self._task.labels.check(labels)
         if untagged := labels.n_items - len(np.unique(labels.item)):
             notes.append(f"Nobody tagged {count(untagged, 'token')}. Their tags are the model's predictions.")
         features = self._features(settings.encoder, settings.device, settings.verbose)
@@ -179,11 +149,6 @@ class CrowdTagger(CrowdEstimator):
                 lengths_of(part),
             )
             yield tag_chain(torch.from_numpy(scores), Layout(lengths), rules), lengths
-
-    def _save(self, path: Path, overwrite: bool, texts: Mapping[str, str]) -> None:
-        result = self._fitted()
-        tokens = by_sentence(result.items["token"], result.extras["lengths"])
-        super()._save(path, overwrite, {**texts, "labels.conll": format_conll(tokens, self.tags_)})
 
     def _restore_preprocessor(
         self, meta: dict[str, Any], arrays: dict[str, np.ndarray], settings: Settings

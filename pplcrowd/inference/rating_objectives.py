@@ -8,8 +8,6 @@ from pplcrowd.data.batch import Batch, CrowdData
 from pplcrowd.inference.scope import isolated
 from pplcrowd.models.predictors.regressors import Regressor
 
-_CELLS = 1_000_000
-
 
 class Squared(nn.Module):
     """f(x) against `targets`, (N,), each with its weight."""
@@ -22,14 +20,6 @@ class Squared(nn.Module):
     def forward(self, batch: Batch) -> Tensor:
         error = self.model["predictor"](batch) - self.targets[batch.index]
         return (self.weights[batch.index] * error.square()).mean()
-
-
-def predictions(network: nn.Module, data: CrowdData, rows: np.ndarray | None = None) -> Tensor:
-    """f(x) of the items `rows`; of all by default."""
-    assert data.x is not None
-    size = max(8, _CELLS // int(np.prod(data.x.shape)))
-    with isolated(data.device), torch.no_grad():
-        return torch.cat([network.eval()(data.features(part)) for part in data.split(size, rows=rows)])
 
 
 def mean_loss(objective: nn.Module, data: CrowdData, rows: np.ndarray, batch_size: int) -> float:

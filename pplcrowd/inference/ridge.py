@@ -9,6 +9,7 @@ from sklearn import linear_model
 from torch import nn
 
 from pplcrowd.data.features.sources import FeatureSource
+from pplcrowd.inference.kernel_ridge import KernelRidge
 from pplcrowd.models.predictors.regressors import Ridge
 
 _EXACT = 2500  # leaving one out is exact and cheap while the items or the features are no more than this
@@ -57,13 +58,17 @@ def curved(x: FeatureSource, target: np.ndarray, weight: np.ndarray, order: np.n
 
     def fit_on(sharpness: float, rows: np.ndarray) -> tuple[float, float, np.ndarray, np.ndarray, float]:
         network.sharpness.fill_(sharpness * unit)
-        values, vectors = np.linalg.eigh(network.basis(network.landmarks).double().numpy())
-        clear = values > 1e-5 * values[-1]  # the rest is rounding error in single precision
-        whiten = vectors[:, clear] / np.sqrt(values[clear])
-        basis = network.basis(x.take(rows)).double().numpy() @ whiten
-        held_out, fit = _leave_one_out(basis, target[rows], weight[rows])
-        score = explained(held_out, target[rows], weight[rows])
-        return score, sharpness, held_out, whiten @ fit.coef_, fit.intercept_
+        similarity, among = (network.basis(each).double() for each in (x.take(rows), network.landmarks))
+        ridge = KernelRidge(
+            similarity, among, torch.from_numpy(weight[rows] / weight[rows].mean()), floor=1e-5
+        )
+        size = max(float(ridge.basis.var(0, correction=0).sum()), 1e-9)
+        fits = [
+            ridge.fit(torch.from_numpy(target[rows, None]), size * penalty) for penalty in _PENALTIES[::-1]
+        ]
+        scores = [explained(fit.held_out[:, 0].numpy(), target[rows], weight[rows]) for fit in fits]
+        coefficients, intercept, held_out = (part[..., 0].numpy() for part in fits[int(np.argmax(scores))])
+        return max(scores), sharpness, held_out, coefficients, float(intercept)
 
     rows = order[: 2 * _LANDMARKS]
     best = max((fit_on(sharpness, rows) for sharpness in (0.15, 0.6, 2.4)), key=lambda tried: tried[0])

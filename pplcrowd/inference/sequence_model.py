@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from pplcrowd.data.batch import Batch, CrowdData, to_device
 from pplcrowd.errors import TrainingError
+from pplcrowd.inference.folds import Folds
 from pplcrowd.inference.guide import Guide
 from pplcrowd.inference.objectives import Elbo
 from pplcrowd.inference.scope import Given, Values
@@ -152,7 +153,7 @@ class GivenEvidence(nn.Module):
         return summed_out(scores, self.evidence[batch.index], batch, self.rules)
 
 
-def cross_fit(
+def train_in_rounds(
     ensemble: Ensemble,
     data: CrowdData,
     evidence: Tensor,
@@ -169,14 +170,13 @@ def cross_fit(
     usable, n_folds = tagged_rows(data), len(ensemble.members)
     fold = np.zeros(len(data), dtype=np.int64)
     fold[usable] = np.random.default_rng(trainer.next_seed()).permutation(len(usable)) % n_folds
+    folds = Folds(data, trainer, usable, fold[usable])
     objectives = [GivenEvidence(member, evidence, rules) for member in ensemble.members]
     curve: list[float] = []
     for number in range(1, most_rounds + 1):
         scores, total = torch.empty_like(evidence), 0.0
         for member, objective in enumerate(objectives):
-            group = replace(schedule.weights(objective.parameters()), anneal=True)
-            name, rows = f"network {member + 1}, round {number}", usable[fold[usable] != member]
-            trainer.run(objective, data, Stage(name, schedule.epochs, schedule.batch_size, [group], rows))
+            folds.train(f"network, round {number}", member, objective, schedule, anneal=True)
             with torch.no_grad():
                 for batch in in_order(data, np.flatnonzero(fold == member)):
                     scores[batch.index] = objective.model["predictor"](batch)[0]

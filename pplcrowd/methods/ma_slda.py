@@ -8,8 +8,8 @@ from torch import nn
 
 from pplcrowd.data.limits import check_parameters
 from pplcrowd.errors import InputError
+from pplcrowd.inference.folds import over_items
 from pplcrowd.inference.objectives import Elbo
-from pplcrowd.inference.rating_objectives import predictions
 from pplcrowd.inference.ratings import item_targets, plain_form, started_guide
 from pplcrowd.inference.ratings_em import fit_em
 from pplcrowd.inference.training.optimizer import Group
@@ -102,7 +102,7 @@ def _fit_ratings(problem: Problem) -> Fitted:
     guide, groups = started_guide(RatingModel(predictor, em.form, em.anchor), data, em)
     objective = Elbo(RatingModel(predictor, em.form, em.anchor), guide)
     fit.train(objective, schedule, [*groups, schedule.weights(predictor.parameters())])
-    predicted = predictions(predictor.network, data)
+    predicted = over_items(predictor.network.eval(), data)
     em, estimates = posterior_estimates(problem, fit.units, data, em, guide, predicted)
     value, _ = item_targets(data, em, predicted)
     set_output(predictor, fit.units, em, fit.held_out_sd(value - em.raters.centre))

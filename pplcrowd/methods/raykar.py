@@ -13,8 +13,9 @@ from torch import Tensor, nn
 
 from pplcrowd.data.batch import Batch, CrowdData
 from pplcrowd.inference.em import Counts
+from pplcrowd.inference.folds import over_items
 from pplcrowd.inference.objectives import Supervised
-from pplcrowd.inference.rating_objectives import Squared, predictions
+from pplcrowd.inference.rating_objectives import Squared
 from pplcrowd.inference.ratings import plain_form
 from pplcrowd.inference.ratings_em import fit_em
 from pplcrowd.inference.tagging import tagged_rows
@@ -122,7 +123,7 @@ def _fit_ratings(problem: Problem) -> Fitted:
     objective = Squared(fit.predictor, fit.mean(fit.ones))
 
     def precisions() -> Tensor:
-        return _precisions(fit.data, predictions(fit.predictor.network, fit.data))
+        return _precisions(fit.data, over_items(fit.predictor.network.eval(), fit.data))
 
     def reweigh() -> None:
         objective.targets = fit.mean(precisions())

@@ -5,11 +5,8 @@ from importlib import import_module
 from typing import Any
 
 from pplcrowd.errors import InputError
-from pplcrowd.methods.auto.tagging import own_model
-from pplcrowd.methods.shared.likelihood import Likelihood
 from pplcrowd.methods.shared.problem import Method
 from pplcrowd.methods.shared.settings import Settings
-from pplcrowd.models.annotators.base import AnnotatorModel
 
 FILES = (
     "auto.classification.fit",
@@ -38,26 +35,15 @@ for _file in FILES:
         METHODS.setdefault(_method.task, {})[_method.name] = _method
 
 
-def find_method(task: str, method: Any) -> Method:
-    """The row for a name, or one made for the user's own annotator model."""
-    if task not in METHODS:
-        raise InputError(f"The task must be classification, regression or tagging, not {task!r}.")
-    if isinstance(method, AnnotatorModel) and task == "classification":
-        return Likelihood(method).method(type(method).__name__, "your own annotator model", default="svi")
-    if isinstance(method, AnnotatorModel) and task == "tagging":
-        return own_model(method)
-    if isinstance(method, type) and issubclass(method, AnnotatorModel):
-        raise InputError(f"method takes an annotator model, not its class: write {method.__name__}().")
-    if isinstance(method, str) and method in METHODS[task]:
-        return METHODS[task][method]
-    tasks = [other for other, rows in METHODS.items() if isinstance(method, str) and method in rows]
-    close = get_close_matches(str(method).lower().replace("_", "-"), METHODS[task], 1)
+def named_method(task: str, name: Any) -> Method:
+    if isinstance(name, str) and name in METHODS[task]:
+        return METHODS[task][name]
+    tasks = [other for other, rows in METHODS.items() if isinstance(name, str) and name in rows]
+    close = get_close_matches(str(name).lower().replace("_", "-"), METHODS[task], 1)
     hint = (
         f"It is a method for --task {tasks[0]}. " if tasks else f"Did you mean {close[0]}? " if close else ""
     )
-    raise InputError(
-        f"There is no {task} method {method!r}. {hint}The methods are {', '.join(METHODS[task])}."
-    )
+    raise InputError(f"There is no {task} method {name!r}. {hint}The methods are {', '.join(METHODS[task])}.")
 
 
 def check_call(method: Method, settings: Settings, has_features: bool) -> str:

@@ -11,7 +11,7 @@ from pplcrowd.models.annotators.one_coin import OneCoin
 from pplcrowd.models.crowd import CrowdModel
 from pplcrowd.models.predictors.base import Classifier, FixedPredictor, Predictor, Prevalence
 from pplcrowd.models.predictors.networks import cnn, mlp
-from pplcrowd.models.priors import stated_prior
+from pplcrowd.models.priors import standard_normal, stated_prior
 
 __all__ = [
     "GLAD",
@@ -30,5 +30,6 @@ __all__ = [
     "Sizes",
     "cnn",
     "mlp",
+    "standard_normal",
     "stated_prior",
 ]

@@ -1,4 +1,4 @@
-"""Making a folder or a file appear whole or not at all, whenever the process is killed."""
+"""Making a folder appear whole or not at all, whenever the process is killed."""
 
 import contextlib
 import ctypes
@@ -50,16 +50,6 @@ def recover(path: Path) -> None:
         if (staging / "new").exists():  # else the save was finished, and "old" may be half deleted
             with contextlib.suppress(OSError):
                 (staging / "old").rename(path)
-
-
-def write_whole(path: Path, content: bytes) -> None:
-    draft = path.with_name(f"{path.name}.{os.getpid()}.tmp")
-    try:
-        draft.write_bytes(content)
-        _flush(draft)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def _prefix(path: Path) -> str:

@@ -9,8 +9,8 @@ from typing import Any
 
 from safetensors import SafetensorError, safe_open
 
+from pplcrowd.data.io.atomic import write_whole
 from pplcrowd.errors import CrowdWarning, InputError
-from pplcrowd.results.atomic import write_whole
 
 _MANIFEST = "pplcrowd-checkpoint.json"
 _START_ANEW = "To start anew, delete that folder (on the command line, pass --overwrite without --resume)."
@@ -53,11 +53,10 @@ class CheckpointFolder:
                 write_whole(self.path / _MANIFEST, json.dumps({"fit": self._describe()}, indent=1).encode())
                 self._is_ours = True
             write_whole(self._file(number), snapshot)
-        except OSError as error:
+        except (OSError, InputError) as error:
             if not self._has_warned:
-                message = (
-                    f"No checkpoint could be written to {self.path} ({error.strerror}). The fit goes on."
-                )
+                reason = getattr(error.__cause__ or error, "strerror", error)
+                message = f"No checkpoint could be written to {self.path} ({reason}). The fit goes on."
                 warnings.warn(message, CrowdWarning, stacklevel=2)
             self._has_warned = True
 

@@ -6,7 +6,7 @@ import os
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -23,12 +23,13 @@ from pplcrowd.data.io.tables import write_csv
 from pplcrowd.errors import InputError
 from pplcrowd.results.atomic import recover, replacing
 from pplcrowd.results.checkpoint import has_checkpoints
+from pplcrowd.results.format_1 import from_format_1
 from pplcrowd.results.label_store import read_labels, write_labels
 from pplcrowd.results.result import Result
 from pplcrowd.results.tables import confusion_array
 
 FORMAT = "pplcrowd run"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _LIBRARIES = ("torch", "pyro-ppl", "numpy", "pandas")
 
 
@@ -84,10 +85,10 @@ def save_run(
     path: Path,
     result: Result,
     stored: StoredModel,
-    overwrite: bool = False,
-    texts: Mapping[str, str] | None = None,
+    overwrite: bool,
+    files: Mapping[str, pd.DataFrame | str],
 ) -> None:
-    """Write the folder, whole or not at all. `texts` are further files by name, such as the report."""
+    """Write the folder, whole or not at all. `files` are the tables and texts for people to read, by name."""
     check_destination(path, overwrite)
     labels = result.annotations
     arrays = {f"model/{name}": array for name, array in stored.arrays.items()}
@@ -102,6 +103,8 @@ def save_run(
         "method": result.method,
         "inference": result.inference,
         "settings": result.settings,
+        "arguments": result.arguments,
+        "label_kind": labels.task,
         "details": result.details,
         "notes": result.notes,
         "reading_notes": labels.notes,
@@ -116,17 +119,17 @@ def save_run(
     }
     try:
         with replacing(path.resolve(), overwrite) as folder:
-            if result.task != "tagging":
-                write_csv(result.items, folder / "labels.csv")
-            write_csv(result.annotators, folder / "annotators.csv")
             write_labels(labels, folder / "annotations.parquet")
             if result.posterior is not None:
                 _write_posterior(result.posterior, folder / "posterior.nc")
             contiguous = {name: np.require(array, requirements="C") for name, array in arrays.items()}
             save_file(contiguous, folder / "model.safetensors")
             (folder / "model.safetensors").chmod(folder.stat().st_mode & 0o666)  # it is made private
-            for name, text in {**(texts or {}), "run.json": json.dumps(manifest, default=_json)}.items():
-                (folder / name).write_text(text, encoding="utf-8")
+            for name, content in {**files, "run.json": json.dumps(manifest, default=_json)}.items():
+                if isinstance(content, str):
+                    (folder / name).write_text(content, encoding="utf-8")
+                else:
+                    write_csv(content, folder / name)
     except (OSError, SafetensorError, InputError) as error:
         cause = error.__cause__ or error
         reason = getattr(cause, "strerror", None) or cause
@@ -156,23 +159,29 @@ def load_run(path: Path) -> tuple[Result, StoredModel]:
                 f"{path} has format version {manifest['format_version']}, and this pplcrowd ({__version__}) "
                 f"reads up to {FORMAT_VERSION}. Upgrade pplcrowd."
             )
+    with _reading(path / "model.safetensors") as file:
+        arrays = load_file(file)
+    with _reading(path / "run.json"):
+        if manifest["format_version"] == 1:
+            manifest = from_format_1(manifest, arrays)
         item_ids, annotator_ids = (
             _index(manifest["items"], "item"),
             _index(manifest["annotators"], "annotator"),
         )
         classes = None if manifest["classes"] is None else class_array(_index(manifest["classes"], "class"))
-        described = {name: manifest[name] for name in ("task", "method", "inference", "settings", "details")}
+        names = ("task", "method", "inference", "settings", "arguments", "details")
+        described = {name: manifest[name] for name in names}
         described |= {"notes": tuple(manifest["notes"]), "warnings": tuple(manifest["warnings"])}
         described["history"] = pd.DataFrame(manifest["history"])
         meta, has_posterior = manifest["model"], manifest["has_posterior"]
     with _reading(path / "annotations.parquet") as file:
         labels = read_labels(file, item_ids, annotator_ids, classes, tuple(manifest["reading_notes"]))
+        labels = replace(labels, kind=manifest["label_kind"])
     posterior = None
     if has_posterior:
         with _reading(path / "posterior.nc") as file, xr.open_datatree(file, engine="h5netcdf") as tree:
             posterior = {name: node.to_dataset().load() for name, node in tree.children.items()}
-    with _reading(path / "model.safetensors") as file:
-        arrays = load_file(file)
+    with _reading(path / "model.safetensors"):
         result = Result(
             items=_restore(manifest["tables"]["items"], "items", arrays, item_ids),
             annotators=_restore(manifest["tables"]["annotators"], "annotators", arrays, annotator_ids),

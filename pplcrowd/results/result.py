@@ -8,6 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from pplcrowd.data.annotations import Annotations
+from pplcrowd.data.ids import match_ids
 
 
 @dataclass(frozen=True)
@@ -44,9 +45,27 @@ class Result(Estimates):
     """What was left out, merged or assumed."""
     warnings: tuple[str, ...] = ()
     settings: dict[str, Any] = field(default_factory=dict)
+    """As the fit resolved them. None marks one that the method has no use for."""
+    arguments: dict[str, Any] = field(default_factory=dict)
+    """The same as the user stated them, with None where one was left to the method."""
 
     @property
     def probabilities(self) -> pd.DataFrame:
         """Items × classes."""
         classes: Any = [] if self.annotations.classes is None else self.annotations.classes
         return self.items[[f"p_{name}" for name in classes]].set_axis(classes, axis=1)
+
+    @property
+    def label_codes(self) -> np.ndarray:
+        """(N,) each item's inferred label as a position in the classes."""
+        return pd.Index(self.annotations.classes).get_indexer(self.items["label"])
+
+    @property
+    def has_gold(self) -> np.ndarray:
+        """(N,) whether the item's true label was given."""
+        labels = self.annotations
+        known = np.zeros(labels.n_items, dtype=bool)
+        if labels.gold is not None:
+            places = match_ids(labels.gold.index, labels.item_ids)
+            known[places[places >= 0]] = True
+        return known

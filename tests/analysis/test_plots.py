@@ -48,7 +48,7 @@ def test_without_axes_a_pyplot_figure_is_made(fit):
 def test_refusals(fit, ratings_fit, crowd):
     with pytest.raises(InputError, match="no annotator 'nobody'"):
         analysis.plot_confusion(fit, "nobody")
-    with pytest.raises(InputError, match="Ratings have no confusion"):
+    with pytest.raises(InputError, match="regression run has no confusion"):
         analysis.plot_confusion(ratings_fit)
     with pytest.raises(InputError, match="no stage 'warm'"):
         analysis.plot_history(fit, "warm")

@@ -17,7 +17,7 @@ from PIL import Image
 from pplcrowd import Aggregator, Annotations, InputError, analysis
 from pplcrowd.analysis import report
 from pplcrowd.analysis.images import thumbnail_uri
-from pplcrowd.analysis.wording import percent
+from pplcrowd.wording import percent
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 AWKWARD = {

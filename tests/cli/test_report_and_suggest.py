@@ -3,7 +3,8 @@ import pandas as pd
 import pytest
 
 import pplcrowd
-from pplcrowd.cli import main, report
+from pplcrowd.analysis import report
+from pplcrowd.cli import main
 
 
 def call(*arguments):

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from pplcrowd import InputError, compare
+from pplcrowd import InputError, TaggedSentences, compare
 from pplcrowd.data import simulate_uniform
 from pplcrowd.estimators.base import CrowdEstimator
 
@@ -19,9 +19,9 @@ def test_held_out_labels_rank_as_gold_does_and_no_fit_sees_it(crowd, monkeypatch
     _, labels, truth = crowd
     fit, seen = CrowdEstimator._fit, []
 
-    def watched(self, X, y):
-        seen.append(y.gold)
-        return fit(self, X, y)
+    def watched(self, X, y, gold, *rest):
+        seen.append(y.gold if gold is None else gold)
+        return fit(self, X, y, gold, *rest)
 
     monkeypatch.setattr(CrowdEstimator, "_fit", watched)
     table = compare(labels, methods=["dawid-skene"], gold=truth)
@@ -59,3 +59,17 @@ def test_what_cannot_be_compared_says_why(crowd):
         compare(crowd[1], methods=["lfcx"])
     with pytest.raises(InputError, match="two annotators"):
         compare(np.arange(9)[:, None] % 3)
+
+
+def test_for_tagging_whole_sentences_are_held_out():
+    rng = np.random.default_rng(0)
+    words = [list(rng.choice(["Ann", "saw", "Rome", "now"], 4)) for _ in range(45)]
+    truth = [[{"Ann": "B-PER", "Rome": "B-LOC"}.get(word, "O") for word in sentence] for sentence in words]
+    given = [{who: [tag if rng.random() < 0.85 else "O" for tag in tags] for who in "abc"} for tags in truth]
+    given[3] = {}
+    tagged = TaggedSentences.from_lists(words, given)
+    table = compare(tagged, task="tagging", methods=["em"], gold=dict(enumerate(truth)), epochs=9, hidden=16)
+    assert set(table.index) == {"majority-vote", "em"}
+    assert (table["gold_predicted"] > 0.95).all() and (
+        table["score"] > -0.45
+    ).all()  # a guess scores about -1

@@ -120,7 +120,7 @@ def test_auto_stops_by_itself_and_keeps_its_best_round(brief):
     curve = tagger.details_["held_out_log_likelihood"]
     assert 2 <= len(curve) < 10
     assert curve[-1] < 0.99 * curve[-2]
-    per_round = (tagger.history_["stage"] == "network 1, round 1").sum()
+    per_round = (tagger.history_["stage"] == "network, round 1, fold 1").sum()
     assert tagger.details_["epochs"] == per_round * (np.argmax(curve) + 1)
 
 

@@ -7,9 +7,8 @@ from hypothesis import strategies as st
 from experiments.datasets import generated
 from pplcrowd.data import Annotations
 from pplcrowd.data.batch import CrowdData
-from pplcrowd.data.ids import class_order
 from pplcrowd.inference import Schedule, Trainer, fit_model
-from pplcrowd.inference.relabel import relabel
+from pplcrowd.inference.relabel import order_by_gold, relabel
 from pplcrowd.models import LFCX, CrowdModel
 from pplcrowd.models.predictors.base import Classifier
 from pplcrowd.models.predictors.networks import mlp
@@ -60,9 +59,9 @@ def test_a_few_gold_labels_a_class_undo_any_renaming(order):
     right = torch.eye(len(order))[truth]
     gold = torch.where(torch.arange(len(truth)) < 4 * len(order), truth, -1)
     renamed = right[:, order]
-    assert torch.equal(renamed[:, class_order(renamed, gold)], right)
+    assert torch.equal(renamed[:, order_by_gold(renamed, gold)], right)
     assert (relabel(renamed, gold) is None) == (order == sorted(order))
 
 
 def test_one_odd_gold_label_renames_nothing():
-    assert class_order(torch.eye(2)[[0, 1, 0, 1]], torch.tensor([1, -1, -1, -1])) == [0, 1]
+    assert order_by_gold(torch.eye(2)[[0, 1, 0, 1]], torch.tensor([1, -1, -1, -1])) == [0, 1]

@@ -9,15 +9,18 @@ from pplcrowd import Aggregator, CrowdClassifier, load, models
 from pplcrowd.inference import simulate_crowd
 from pplcrowd.inference.checking import _Trial
 from pplcrowd.inference.scope import isolated
-from pplcrowd.models import GLAD, CoNAL, Hierarchical, OneCoin, variants
+from pplcrowd.models import GLAD, CoNAL, Hierarchical, OneCoin
 
 
-def test_the_variants_use_public_names_only():
+@pytest.mark.parametrize("kind", [OneCoin, GLAD, CoNAL])
+def test_the_variants_use_public_names_only(kind):
     imports = [
-        node for node in ast.walk(ast.parse(inspect.getsource(variants))) if isinstance(node, ast.ImportFrom)
+        node
+        for node in ast.walk(ast.parse(inspect.getsource(inspect.getmodule(kind))))
+        if isinstance(node, ast.ImportFrom)
     ]
     ours = {alias.name for node in imports if node.module.startswith("pplcrowd") for alias in node.names}
-    assert "AnnotatorModel" in ours
+    assert "Context" in ours
     assert ours <= set(models.__all__)
 
 

@@ -48,7 +48,7 @@ def command_line():
 
     return {
         name: {
-            each.opts[0].lower() if each.opts[0].startswith("-") else f"argument {position}": [
+            each.opts[0] if each.opts[0].startswith("-") else f"argument {position}": [
                 each.required,
                 None if each.required else each.default,
             ]

@@ -64,8 +64,8 @@ def test_a_file_that_is_cut_short_or_missing_is_named(run, name):
 
 
 def test_a_newer_format_asks_for_an_upgrade(run):
-    (run / "run.json").write_text(json.dumps({"format": "pplcrowd run", "format_version": 2}))
-    with pytest.raises(InputError, match=r"format version 2.*Upgrade"):
+    (run / "run.json").write_text(json.dumps({"format": "pplcrowd run", "format_version": 99}))
+    with pytest.raises(InputError, match=r"format version 99.*Upgrade"):
         pplcrowd.load(run)
 
 

@@ -1,7 +1,9 @@
 """X, the items' features: what it can be, and which of its rows belongs to which labelled item."""
 
 import sys
+from dataclasses import replace
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -181,3 +183,13 @@ def _rows_by_id(X: Any, ids: pd.Index, items: pd.Index) -> np.ndarray:
 def _file_names(images: Images) -> pd.Index:
     names = pd.Index([path.name for path in images])
     return names if names.is_unique else pd.Index([""])
+
+
+def with_content(labels: Annotations, X: Any) -> Annotations:
+    """Keep each item's text or image path for the report. `X` has one row per item."""
+    if isinstance(X, Texts):
+        return replace(labels, content=pd.Series(X.values.tolist(), index=labels.item_ids))
+    if isinstance(X, Images):
+        paths = [str(Path(path).absolute()) for path in X.values]
+        return replace(labels, content=pd.Series(paths, index=labels.item_ids))
+    return labels

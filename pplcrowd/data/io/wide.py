@@ -20,6 +20,7 @@ from pplcrowd.data.io.columns import (
 from pplcrowd.data.io.numerals import parse_number
 from pplcrowd.data.notes import source_of, where_in
 from pplcrowd.errors import InputError, some
+from pplcrowd.registry import label_kind
 
 _SUMMARIES = frozenset(
     {"total", "sum", "mean", "average", "majority", "majorityvote", "consensus", "agreement"}
@@ -77,7 +78,7 @@ def _unnamed_item_column(table: pd.DataFrame, choices: Choices) -> Any | None:
     values = sample_values(table[first])
     rest = set().union(*(sample_values(table[name]) for name in table.columns[1:200]))
     numbers = [parse_number(value.replace(",", "."), ".") for value in values]
-    ratings = None not in numbers and choices.task == "regression"
+    ratings = None not in numbers and label_kind(choices.task).numeric
     if (table[first] == "").any():
         return None
     if not ratings and len(values & rest) < len(values) / 2:
@@ -113,7 +114,7 @@ def _check_annotator_columns(grid: pd.DataFrame, task: str, long_advice: str) ->
         ids = grid.iloc[:, :2].astype(str)
         if not ids.duplicated().any() and all(ids[name].str.fullmatch(r"[0-9]+").all() for name in ids):
             raise InputError(f"{source} could be a long table whose first two columns are ids. {advice}")
-    if task == "regression" or grid.shape[1] == 1:
+    if label_kind(task).numeric or grid.shape[1] == 1:
         return
     for name in grid.columns[full.to_numpy(bool)]:
         own = values[name]

@@ -1,9 +1,6 @@
 """Writing CSV files that are safe to open in a spreadsheet and that read back exactly."""
 
-import contextlib
 import os
-import uuid
-from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -11,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pplcrowd.errors import InputError
+from pplcrowd.data.io.atomic import whole_file
 
 # A cell that a spreadsheet would run gets one apostrophe. So does one that looks escaped already,
 # which is what makes the escaping reversible.
@@ -67,25 +64,9 @@ def write_csv(frame: pd.DataFrame, path: str | os.PathLike[str], index: bool = T
     names = ["" if level.name is None else str(level.name) for level in levels] + [
         str(name) for name in frame.columns
     ]
-    target = Path(path).expanduser()
-    in_place = target.exists() and not target.is_file()  # a pipe or a terminal must not be replaced
-    target = target if in_place else target.resolve()
-    draft = target if in_place else target.with_name(f".{target.name[:100]}.{uuid.uuid4().hex[:8]}.tmp")
-    try:
-        with draft.open("wb") as file:
-            file.write((",".join(_cells(pd.Index(names, dtype=object)).to_pylist()) + "\n").encode())
-            for start in range(0, len(frame), _ROWS_AT_ONCE):
-                rows = slice(start, start + _ROWS_AT_ONCE)
-                columns = [level[rows] for level in levels] + [cells for _, cells in frame.iloc[rows].items()]
-                _write_rows([_cells(column) for column in columns], file)
-            if not in_place:
-                file.flush()
-                os.fsync(file.fileno())
-        if not in_place:
-            draft.replace(target)
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror or error}.") from error
-    finally:
-        if not in_place:
-            with contextlib.suppress(OSError):
-                draft.unlink()
+    with whole_file(path) as file:
+        file.write((",".join(_cells(pd.Index(names, dtype=object)).to_pylist()) + "\n").encode())
+        for start in range(0, len(frame), _ROWS_AT_ONCE):
+            rows = slice(start, start + _ROWS_AT_ONCE)
+            columns = [level[rows] for level in levels] + [cells for _, cells in frame.iloc[rows].items()]
+            _write_rows([_cells(column) for column in columns], file)

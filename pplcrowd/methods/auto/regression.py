@@ -12,8 +12,9 @@ from torch import Tensor, nn
 from pplcrowd.data.batch import CrowdData, to_device
 from pplcrowd.data.rating_units import RatingUnits
 from pplcrowd.errors import InputError
+from pplcrowd.inference.folds import Folds, over_items
 from pplcrowd.inference.objectives import Elbo
-from pplcrowd.inference.rating_objectives import Squared, predictions
+from pplcrowd.inference.rating_objectives import Squared
 from pplcrowd.inference.ratings import choose_form, describe, item_targets, started_guide
 from pplcrowd.inference.ratings_em import RatingFit, batch_size, fit_em
 from pplcrowd.inference.ridge import Candidate, curved, explained, straight
@@ -186,19 +187,19 @@ def _cross_fit(
     schedule = problem.schedule(learning_rate=3e-3, weight_decay=0.1) if rivals else problem.schedule()
     held_out, networks = np.empty(len(data)), []
     checks = min(_CHECKS, schedule.epochs)
+    folds, most = (
+        Folds(data, problem.trainer, order, np.arange(len(order)) % _FOLDS),
+        _NETWORK_ITEMS if rivals else None,
+    )
     for fold in range(_FOLDS):
-        is_held = np.arange(len(order)) % _FOLDS == fold
-        held, rest = order[is_held], order[~is_held][: _NETWORK_ITEMS if rivals else None]
+        held = folds.held_out(fold)
         predictor = Regressor(_network(problem.blueprint)).to(data.device)
         predictor.offset, predictor.gain = units.centre, units.unit
         objective = Squared(predictor, to_device(target, data.device), to_device(weight, data.device))
         least, best = np.inf, predictor.network
         for epochs in map(len, np.array_split(np.arange(schedule.epochs), checks)):
-            groups = [replace(schedule.weights(predictor.parameters()), anneal=True)]
-            problem.trainer.run(
-                objective, data, Stage(f"network {fold + 1}", epochs, schedule.batch_size, groups, rest)
-            )
-            guess = predictions(predictor.network, data, held).cpu().double().numpy()
+            folds.train("network", fold, objective, replace(schedule, epochs=epochs), anneal=True, most=most)
+            guess = over_items(predictor.network.eval(), data, held).cpu().double().numpy()
             error = np.average((guess - target[held]) ** 2, weights=weight[held])
             if error < least:
                 least, best, held_out[held] = error, copy.deepcopy(predictor.network), guess

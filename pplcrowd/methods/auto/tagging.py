@@ -8,11 +8,11 @@ import torch
 from pplcrowd.errors import InputError
 from pplcrowd.inference.guide import GuideDraws
 from pplcrowd.inference.sequence_model import (
-    cross_fit,
     discounted,
     fit_from_labels,
     fit_given_scores,
     label_evidence,
+    train_in_rounds,
 )
 from pplcrowd.inference.tagging import decode, tagged_rows
 from pplcrowd.methods.shared.likelihood import N_DRAWS
@@ -79,7 +79,9 @@ class _Sequences:
             start_at_shares(member.head.bias, guess)
         schedule = tagging_schedule(problem, _ROUND_PASSES, _ROUND_STEPS)
         rounds = 1 if problem.settings.epochs else MOST_ROUNDS
-        scores, curve = cross_fit(model.predictor, data, evidence, model.rules, schedule, trainer, rounds)
+        scores, curve = train_in_rounds(
+            model.predictor, data, evidence, model.rules, schedule, trainer, rounds
+        )
 
         with model.predicting_with(FixedPredictor(scores)):
             guide = fit_given_scores(model, labels, first, trainer, point=problem.inference == "map")

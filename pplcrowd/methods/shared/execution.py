@@ -28,50 +28,50 @@ from pplcrowd.results.checkpoint import CheckpointFolder, described_fit, discard
 _MAY_DIFFER = ("device", "verbose", "checkpoint")
 
 
-def join(world: Processes, settings: Settings, asked_seed: Any) -> Settings:
+def join(processes: Processes, settings: Settings, asked_seed: Any) -> Settings:
     """Meet the other processes, and take rank 0's seed: that of its checkpoints, where none was fixed."""
-    world.connect(settings.device)
+    processes.connect(settings.device)
 
     def seed() -> int:
         if settings.checkpoint is None or isinstance(asked_seed, Integral):
             return settings.random_state
         return (described_fit(Path(settings.checkpoint)) or {}).get("random_state", settings.random_state)
 
-    return replace(settings, random_state=_on_first(world, seed))
+    return replace(settings, random_state=_on_first(processes, seed))
 
 
 @contextmanager
-def training(problem: Problem, keep_checkpoints: bool) -> Iterator[None]:
+def training(problem: Problem, keep_checkpoint: bool) -> Iterator[None]:
     """Around a method's fit: give its trainer checkpoints, and remove them once they are of no more use."""
-    settings, world = problem.settings, problem.trainer.world
-    if world.size > 1:
-        world.agree(_labels(problem.data), "their labels")
-        world.agree(str(_settings(settings)), "their settings")
+    settings, processes = problem.settings, problem.trainer.world
+    if processes.size > 1:
+        processes.agree(_labels(problem.data), "their labels")
+        processes.agree(str(_settings(settings)), "their settings")
     path = None if settings.checkpoint is None else Path(settings.checkpoint)
     if path is not None:
         folder = CheckpointFolder(path, lambda: _describe(problem))
-        _on_first(world, folder.open)
-        problem.trainer.checkpoints = Checkpoints(folder, world)
+        _on_first(processes, folder.open)
+        problem.trainer.checkpoints = Checkpoints(folder, processes)
     spent = False
     try:
         yield
-        world.agree("the end", "the stage that they have come to")
-        spent = not keep_checkpoints
+        processes.agree("the end", "the stage that they have come to")
+        spent = not keep_checkpoint
     except TrainingError:  # resuming would meet it again
         spent = True
         raise
     finally:
-        if spent and path is not None and world.rank == 0:
+        if spent and path is not None and processes.rank == 0:
             discard(path)
 
 
-def _on_first(world: Processes, function: Callable[[], Any]) -> Any:
+def _on_first(processes: Processes, function: Callable[[], Any]) -> Any:
     """Call it on rank 0 alone. Every process gets its JSON value or its InputError."""
     try:
-        outcome = {"value": function() if world.rank == 0 else None}
+        outcome = {"value": function() if processes.rank == 0 else None}
     except InputError as error:
         outcome = {"error": str(error)}
-    outcome = json.loads(world.from_first(json.dumps(outcome).encode()))
+    outcome = json.loads(processes.from_first(json.dumps(outcome).encode()))
     if "error" in outcome:
         raise InputError(outcome["error"])
     return outcome["value"]

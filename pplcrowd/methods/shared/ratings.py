@@ -10,8 +10,9 @@ from torch import Tensor, nn
 
 from pplcrowd.data.batch import CrowdData
 from pplcrowd.data.rating_units import RatingUnits
+from pplcrowd.inference.folds import over_items
 from pplcrowd.inference.guide import Guide, GuideDraws
-from pplcrowd.inference.rating_objectives import mean_loss, predictions
+from pplcrowd.inference.rating_objectives import mean_loss
 from pplcrowd.inference.ratings_em import RatingFit
 from pplcrowd.inference.scope import Given
 from pplcrowd.inference.training.loop import Stage
@@ -95,7 +96,7 @@ class RatingTraining:
         if best is not None:
             objective.load_state_dict(best)
         if len(self.held):
-            self.held_out = predictions(network, self.data, self.held)
+            self.held_out = over_items(network.eval(), self.data, self.held)
         last = max(1, n_epochs // 4) if stops else schedule.epochs - most
         settling = [replace(group, anneal=True) for group in groups]
         run(objective, self.data, Stage("all items", last, schedule.batch_size, settling))

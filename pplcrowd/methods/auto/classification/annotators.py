@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from pplcrowd.data.batch import CrowdData, to_device
-from pplcrowd.inference.crossfit import over_items
+from pplcrowd.inference.folds import over_items
 from pplcrowd.inference.guide import Guide
 from pplcrowd.inference.scope import Given
 from pplcrowd.inference.summary import evaluation_batches, label_cost

@@ -6,10 +6,14 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from pplcrowd.inference.crossfit import Blend, KernelRidge, blend, cross_fit
+from pplcrowd.data.batch import to_device
+from pplcrowd.inference.folds import Folds, over_items
+from pplcrowd.inference.kernel_ridge import KernelRidge
+from pplcrowd.inference.objectives import Supervised
 from pplcrowd.inference.two_stage import Schedule
+from pplcrowd.methods.auto.classification.blending import Blend, Mixup, blend
 from pplcrowd.methods.shared.problem import DROPOUT, Blueprint, Problem
 from pplcrowd.models.predictors.base import Classifier
 from pplcrowd.models.predictors.ensemble import KERNELS, Ensemble, KernelComponents, KernelFeatures
@@ -42,32 +46,53 @@ class Kernel:
     def __init__(self, problem: Problem, kernel: str, landmarks: np.ndarray) -> None:
         self.name, self.spec = f"{kernel} kernel", {"kernel": kernel, "landmarks": len(landmarks)}
         self.classifiers = [make_classifier(problem.blueprint, self.spec).to(problem.data.device)]
-        self.ridge = KernelRidge(self.classifiers[0], problem.data, landmarks)
+        features: Any = self.classifiers[0].network
+        features.place(problem.data.features(landmarks))
+        similarity = over_items(features, problem.data)
+        self.ridge = KernelRidge(similarity, similarity[landmarks])
         self.penalty: float | None = None
 
     def fit(self, probabilities: Tensor, evidence: Tensor) -> Tensor:
+        """Set the classifier's weights from all items, and give the (N, C) leave-one-out scores."""
+        shares = probabilities.mean(0)
+        targets = (probabilities - shares) / (
+            shares + 1 / len(probabilities)
+        ).sqrt()  # evens out rare classes
         if self.penalty is None:
-            fits = [blend([self.ridge.fit(probabilities, p)], evidence, even_out=False) for p in _PENALTIES]
+            fits = [
+                blend([self.ridge.fit(targets, p).held_out], evidence, even_out=False) for p in _PENALTIES
+            ]
             self.penalty = _PENALTIES[int(np.argmax([fit.log_likelihood for fit in fits]))]
             self.name = f"{self.spec['kernel']} kernel, penalty {self.penalty:g}"
-        return self.ridge.fit(probabilities, self.penalty)
+        fit, head = self.ridge.fit(targets, self.penalty), self.classifiers[0].head
+        with torch.no_grad():
+            head.weight.copy_(fit.coefficients.T)
+            head.bias.copy_(fit.intercept)
+        return fit.held_out
 
 
 class Network:
     """A network per fold. A second `fit` goes on from the first."""
 
     def __init__(self, problem: Problem, name: str, spec: Spec, fold: np.ndarray, schedule: Schedule) -> None:
-        self.problem, self.name, self.spec, self.fold, self.schedule = problem, name, spec, fold, schedule
-        device = problem.data.device
+        self.name, self.spec, self.schedule, data = name, spec, schedule, problem.data
+        self.folds = Folds(data, problem.trainer, np.arange(len(data)), fold)
         self.classifiers = [
-            make_classifier(problem.blueprint, spec).to(device) for _ in range(fold.max() + 1)
+            make_classifier(problem.blueprint, spec).to(data.device) for _ in range(len(self.folds))
         ]
 
     def fit(self, probabilities: Tensor, evidence: Tensor) -> Tensor:
-        data, trainer, mixup = self.problem.data, self.problem.trainer, self.spec.get("mixup", False)
-        return cross_fit(
-            self.name, self.classifiers, data, self.fold, probabilities, self.schedule, trainer, mixup
-        )
+        """(N, C) log probabilities, each from the network that did not train on the item."""
+        folds, data, scores = self.folds, self.folds.data, torch.zeros_like(probabilities)
+        for number, classifier in enumerate(self.classifiers):
+            model, held_out = nn.ModuleDict({"predictor": classifier}), folds.held_out(number)
+            objective: nn.Module = Supervised(model, probabilities)
+            if self.spec.get("mixup"):
+                others = to_device(np.flatnonzero(folds.fold != number), data.device)
+                objective = Mixup(model, probabilities, data.full().x, others)  # type: ignore[arg-type]
+            folds.train(self.name, number, objective, self.schedule)
+            scores[held_out] = over_items(lambda x, own=classifier: own.classify(x)[0], data, held_out)  # type: ignore[misc]
+        return scores
 
 
 class Candidates:

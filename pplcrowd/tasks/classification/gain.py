@@ -1,79 +1,14 @@
-"""What one more label is expected to tell about an item.
-
-A unit is what goes to an annotator: an item, or a sentence. Annotator number R, one past the last, is a
-newcomer who is taken to be like the crowd.
-"""
-
-from typing import Protocol
+"""What one more label is expected to tell about an item's class, or about a sentence's tags."""
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from pplcrowd.analysis.runs import has_gold
 from pplcrowd.results.result import Result
 
 _TINY = 1e-30
 _VALUES = 1_000_000  # probabilities worked on at once
 _MOST_OUTCOMES = 64
-
-
-class Gain(Protocol):
-    ids: pd.Index
-    """The units."""
-    unit: np.ndarray
-    """(n_labels,) the unit that each label belongs to."""
-    doubt: np.ndarray
-    """(units,) the most that can be gained; 0 where the truth is known."""
-    width: int
-    """How many annotators are worth weighing for one unit."""
-
-    def first(self, units: np.ndarray, annotator: int) -> np.ndarray:
-        """The gain from asking `annotator` about each of `units`, and nobody else."""
-
-    def further(self, unit: int, annotators: np.ndarray) -> np.ndarray:
-        """The gain from asking each of `annotators`, on top of those who were asked already."""
-
-    def ask(self, unit: int, annotator: int) -> None:
-        """Count on an answer that is not known yet."""
-
-
-def gain_of(result: Result) -> Gain:
-    return RatingGain(result) if result.task == "regression" else ClassGain(result)
-
-
-class RatingGain:
-    """The fall in the variance v of the true value: v² / (v + σ²) from a rating with noise σ."""
-
-    width = 128
-
-    def __init__(self, result: Result) -> None:
-        labels, table = result.annotations, result.annotators
-        self.ids, self.unit = labels.item_ids, labels.item
-        noise = table["noise_sd"].to_numpy(float) ** 2
-        usable = noise > 0
-        noise = np.where(usable, noise, np.median(noise[usable]) if usable.any() else labels.label.var() or 1)
-        if "scale" in table:  # someone whose ratings hardly move with the truth tells little about it
-            noise = noise / np.maximum(table["scale"].to_numpy(float) ** 2, 1e-6)
-        # The bias is taken off a rating only as well as it is known.
-        noise = noise * (1 + 1 / table["n_labels"].to_numpy())
-        self.noise = np.append(noise, 2 * np.median(noise))
-        variance = result.items["sd"].to_numpy(float) ** 2
-        # The plain mean has no sd, or one of 0, where an item has one rating or all its ratings are equal.
-        unstated = 1 / np.bincount(labels.item, 1 / noise[labels.annotator], labels.n_items)
-        self.variance = np.where(variance > 0, variance, unstated) * ~has_gold(result)
-        self.doubt = self.variance.copy()
-
-    def first(self, units: np.ndarray, annotator: int) -> np.ndarray:
-        variance = self.variance[units]
-        return variance**2 / (variance + self.noise[annotator])
-
-    def further(self, unit: int, annotators: np.ndarray) -> np.ndarray:
-        variance = self.variance[unit]
-        return variance**2 / (variance + self.noise[annotators])
-
-    def ask(self, unit: int, annotator: int) -> None:
-        self.variance[unit] -= self.further(unit, np.array(annotator))
 
 
 class ClassGain:
@@ -83,7 +18,7 @@ class ClassGain:
     chance, and a further answer is worth its mean over them. A sentence starts with one belief per token.
     """
 
-    def __init__(self, result: Result) -> None:
+    def __init__(self, result: Result, lengths: np.ndarray | None = None) -> None:
         labels = result.annotations
         assert result.confusions is not None
         self.confusions = result.confusions.to_numpy()
@@ -91,10 +26,9 @@ class ClassGain:
         self.noise = np.concatenate([*map(_entropy, _parts(self.confusions)), [_entropy(self.newcomer)]])
         self.width = int(np.clip(100_000 // labels.n_classes**2, 32, 128))
         self.beliefs = _beliefs(result)
-        doubt = np.concatenate([_entropy(part) for part in _parts(self.beliefs)]) * ~has_gold(result)
+        doubt = np.concatenate([_entropy(part) for part in _parts(self.beliefs)]) * ~result.has_gold
         self.ids, self.unit, self.starts = labels.item_ids, labels.item, np.arange(labels.n_items + 1)
-        if result.task == "tagging":
-            lengths = result.extras["lengths"]
+        if lengths is not None:
             self.ids, self.starts = pd.RangeIndex(len(lengths)), np.append(0, np.cumsum(lengths))
             self.unit = np.repeat(np.arange(len(lengths)), lengths)[labels.item]
         self.doubt = np.add.reduceat(doubt, self.starts[:-1])

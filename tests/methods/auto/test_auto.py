@@ -3,37 +3,16 @@ import pandas as pd
 import pytest
 import torch
 from scipy import sparse
-from sklearn.kernel_ridge import KernelRidge as ReferenceRidge
 
 import pplcrowd
 from pplcrowd import Aggregator, CrowdClassifier
 from pplcrowd.analysis import classification_scores
-from pplcrowd.data import Annotations, CrowdData, simulate_clustering, simulate_uniform
-from pplcrowd.inference.crossfit import KernelRidge, blend
-from pplcrowd.models import Classifier
-from pplcrowd.models.predictors.ensemble import KernelFeatures
+from pplcrowd.data import simulate_clustering, simulate_uniform
+from pplcrowd.methods.auto.classification.blending import blend
 
 
 def auto(kind=Aggregator, **settings):
     return kind(random_state=0, draws=20, **settings)
-
-
-@pytest.mark.parametrize(("kernel", "name"), [("Gaussian", "rbf"), ("Laplace", "laplacian")])
-def test_leave_one_out_scores_equal_refits_without_each_item(kernel, name):
-    torch.manual_seed(0)
-    X, beliefs = torch.randn(25, 4), torch.randn(25, 3).softmax(1)
-    classifier = Classifier(KernelFeatures(kernel, 25, 4), 25, 3)
-    data = CrowdData(Annotations.from_wide(np.arange(25)[:, None] % 3), X)
-    scores = KernelRidge(classifier, data, np.random.default_rng(0).permutation(25)).fit(beliefs, 0.3)
-    targets = ((beliefs - beliefs.mean(0)) / (beliefs.mean(0) + 1 / 25).sqrt()).numpy()
-    reference = ReferenceRidge(alpha=0.3, kernel=name, gamma=1 / classifier.network.width.item())
-    refits = [
-        reference.fit(np.delete(X.numpy(), i, 0), np.delete(targets, i, 0)).predict(X[[i]])[0]
-        for i in range(25)
-    ]
-    np.testing.assert_allclose(scores, refits, atol=2e-3)
-    whole = torch.tensor(reference.fit(X, targets).predict(X)).log_softmax(1)
-    np.testing.assert_allclose(classifier.classify(X)[0].detach(), whole, atol=2e-3)
 
 
 def test_the_blend_ignores_noise_and_keeps_a_real_imbalance():

@@ -1,4 +1,4 @@
-"""What every classification method promises, with features and without."""
+"""What every classification method promises beyond the contract of all tasks, with features and without."""
 
 from functools import cache
 
@@ -75,7 +75,11 @@ def test_it_learns_and_survives_saving(name, features, tmp_path):
     X, _, truth = crowd()
     estimator = fitted(name, features)
     assert_well_formed(estimator)
-    assert (estimator.items_["label"] == truth[estimator.items_.index]).mean() > 0.8
+    accuracy, vote = (
+        (each.items_["label"] == truth[each.items_.index]).mean()
+        for each in (estimator, fitted("majority-vote", False))
+    )
+    assert accuracy > (0.84 if name == "majority-vote" else vote + 0.02)
     assert estimator.annotators_["accuracy"].iloc[-1] > estimator.annotators_["accuracy"].iloc[0]
     estimator.save(tmp_path / "run")
     loaded = pplcrowd.load(tmp_path / "run")

@@ -5,7 +5,7 @@ import torch
 import pplcrowd
 from experiments.datasets import generated
 from pplcrowd import CrowdClassifier, InputError
-from pplcrowd.models import topics
+from pplcrowd.models.predictors import topics
 
 
 def test_topic_shares_and_likelihood_match_sums_over_each_words_assignment(monkeypatch):

@@ -1,11 +1,15 @@
-"""Scores of a result against gold labels."""
+"""Scores of inferred or predicted classes against gold."""
+
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from scipy.stats import norm, rankdata
+from scipy.stats import rankdata
 
-from pplcrowd.data.ids import match_classes, match_ids
-from pplcrowd.errors import InputError, some
+from pplcrowd.data.gold import check_gold_classes, read_gold
+from pplcrowd.data.ids import match_classes
+from pplcrowd.data.io.tables import read_table
+from pplcrowd.tasks.scoring import number_column, shared_items
 
 _FLOOR = 1e-12  # on probabilities in the log loss, so that one certain mistake is not infinite
 
@@ -33,25 +37,17 @@ def classification_scores(probabilities: pd.DataFrame, gold: pd.Series) -> dict[
     }
 
 
-def regression_scores(values: pd.Series, gold: pd.Series, sd: pd.Series | None = None) -> dict[str, float]:
-    """MAE, RMSE and R² on the items that have gold; with `sd`, how often the 90% interval holds it."""
-    rows, gold = shared_items(values.index, gold)
-    truth = gold.to_numpy(float)
-    errors = values.to_numpy(float)[rows] - truth
-    scores = {
-        "n_items": len(rows),
-        "mae": float(np.abs(errors).mean()),
-        "rmse": float(np.sqrt(np.mean(errors**2))),
-        "r2": float(1 - np.mean(errors**2) / truth.var()) if truth.var() > 0 else float("nan"),
-    }
-    if sd is not None and sd.notna().all():
-        scores["coverage_90"] = float(np.mean(np.abs(errors) <= norm.ppf(0.95) * sd.to_numpy(float)[rows]))
+def score_file(path: Path, gold: Path) -> dict[str, float]:
+    table, labels, truth = read_table(path), read_gold(path), read_gold(gold)
+    rows, known = shared_items(labels.index, truth)
+    given = labels.unique()
+    classes = [name.removeprefix("p_") for name in table.columns if name.startswith("p_")]
+    check_gold_classes(known, classes or given)
+    right = match_classes(known, given) == match_classes(labels, given, exact=True)[rows]
+    scores = {"n_items": len(rows), "accuracy": float(right.mean())}
+    if classes and "item" in table.columns:
+        probabilities = pd.DataFrame(
+            {name: number_column(table, f"p_{name}", labels.index) for name in classes}
+        )
+        scores = classification_scores(probabilities, truth) | scores  # the label column may have been edited
     return scores
-
-
-def shared_items(ids: pd.Index, gold: pd.Series) -> tuple[np.ndarray, pd.Series]:
-    """The rows of `ids` that have gold, and that gold."""
-    rows = match_ids(gold.index, ids)
-    if (rows < 0).all():
-        raise InputError(f"No item is in both the result ({some(ids)}) and the gold ({some(gold.index)}).")
-    return rows[rows >= 0], gold[rows >= 0]

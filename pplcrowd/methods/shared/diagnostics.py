@@ -1,29 +1,15 @@
-"""Refusals and warnings that rest on the crowd and not on the method."""
+"""Warnings that hold for every method: labels that nothing checks, and chains that did not converge."""
 
-import numpy as np
 import torch
 from pyro.ops.stats import split_gelman_rubin
 
-from pplcrowd.data.agreement import krippendorff_alpha
-from pplcrowd.data.annotations import Annotations
-from pplcrowd.errors import InputError
 from pplcrowd.methods.shared.problem import Problem
 from pplcrowd.results.result import Estimates
 
-_CHANCE_ALPHA = 0.04  # that of two classes and annotators who are right 60% of the time; 65% gives 0.09
-_SETTLING_GOLD = 10
 _MOST_R_HAT = 1.05
 
 
-def check_classes(labels: Annotations) -> None:
-    if labels.classes is not None and len(labels.classes) < 2:
-        raise InputError(
-            f"Every label is {str(labels.classes[0])!r}: with only one class there is nothing to learn. "
-            "Check the label column, or name the other classes with --classes (classes=)."
-        )
-
-
-def warn_about_crowd(problem: Problem, estimates: Estimates) -> None:
+def warn_about_fit(problem: Problem, estimates: Estimates) -> None:
     labels = problem.data.annotations
     if labels.n_annotators == 1:
         problem.warn(
@@ -35,30 +21,8 @@ def warn_about_crowd(problem: Problem, estimates: Estimates) -> None:
             "No item has more than one label, so no annotator can be checked against another. Their "
             "reliability and the confidences rest on the features and the priors."
         )
-    else:
-        _warn_about_chance(problem)
     if estimates.posterior is not None:
         _warn_about_posterior(problem, estimates)
-
-
-def _warn_about_chance(problem: Problem) -> None:
-    """Judged on raw agreement, as a fit would call a crowd that is below chance good and swap the classes."""
-    labels = problem.data.annotations
-    if labels.classes is None:
-        return
-    gold = labels.gold
-    if gold is not None and len(gold) >= _SETTLING_GOLD and gold.nunique() >= labels.n_classes - 1:
-        return
-    alpha = krippendorff_alpha(labels)
-    if alpha < _CHANCE_ALPHA / np.sqrt(
-        labels.n_classes - 1
-    ):  # chance agreement varies less with more classes
-        problem.warn(
-            f"The crowd looks no better than chance (Krippendorff's alpha is {alpha:.3f}), so the labels cannot "
-            "tell which class is which, and the classes may be swapped in every result. Give the true labels "
-            f"of {max(_SETTLING_GOLD, 2 * labels.n_classes)} items that cover the classes (--gold, or gold=) "
-            "to settle it."
-        )
 
 
 def _warn_about_posterior(problem: Problem, estimates: Estimates) -> None:

@@ -3,14 +3,18 @@
 Each was fitted to a tiny simulated crowd. Beside it stand the inputs that `predict` was given, and its output.
 """
 
+import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
 import pplcrowd
 from pplcrowd.cli import main
+from pplcrowd.methods.shared.problem import Blueprint
+from tests.every_method import make, numbers
 
 RUNS = sorted((Path(__file__).parent.parent / "fixtures").glob("format_*/*/run"))
 
@@ -45,3 +49,25 @@ def test_a_stored_run_opens_whole_and_predicts_as_it_did(run, tmp_path):
         command("predict", copy, f"--{given.stem}", given, "--out", tmp_path / "predicted.txt")
         now, then = (pd.read_csv(folder / "predicted.txt") for folder in (tmp_path, run.parent))
         pd.testing.assert_frame_equal(now, then, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["classification-lfcx", "regression-auto", "regression-mean", "tags"])
+def test_a_later_default_changes_no_stored_run(name, tmp_path, monkeypatch):
+    old = next(run for run in RUNS if run.parent.name == name and run.parent.parent.name == "format_1")
+    pplcrowd.load(old).save(tmp_path / "again")
+    estimator, arguments = make("classification/lfc0/features", hidden=None)
+    estimator.fit(*arguments).save(tmp_path / "new")
+    settings = json.loads((tmp_path / "new" / "run.json").read_text())["settings"]
+    assert (settings["hidden"], settings["dropout"], settings["likelihood"]) == ([128], 0.5, "per-label")
+    assert settings["learning_rate"] > 0
+
+    setting = Blueprint.setting
+    monkeypatch.setattr(
+        Blueprint,
+        "setting",
+        lambda self, key, default: setting(self, key, (7,) if key == "hidden" else default),
+    )
+    np.testing.assert_array_equal(numbers(pplcrowd.load(tmp_path / "again")), numbers(pplcrowd.load(old)))
+    loaded = pplcrowd.load(tmp_path / "new")
+    np.testing.assert_array_equal(loaded.predict_proba(arguments[0]), estimator.predict_proba(arguments[0]))
+    assert loaded.hidden is None

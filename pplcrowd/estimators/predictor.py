@@ -1,0 +1,90 @@
+"""What the estimators that take features add: a network's arguments, and predictions for new items."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor, nn
+
+from pplcrowd.data.batch import take_features
+from pplcrowd.data.features.matching import as_features, item_ids, n_rows
+from pplcrowd.data.features.sources import FeatureSource
+from pplcrowd.errors import InputError
+from pplcrowd.estimators.base import Callback, CrowdEstimator
+from pplcrowd.inference.scope import isolated
+
+_BATCH_VALUES = 1_000_000  # feature values in one batch of predictions
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class CrowdPredictor(CrowdEstimator):
+    network: nn.Module | None = None
+    encoder: str | Path | None = None
+    hidden: tuple[int, ...] | None = None
+    dropout: float | None = None
+    weight_decay: float | None = None
+    optimizer: str = "adam"
+    mixed_precision: bool = False
+
+    _has_features = True
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        gold: Any = None,
+        *,
+        start_from: Any = None,
+        callback: Callback | None = None,
+        keep_checkpoint: bool = False,
+    ) -> Self:
+        """Infer the true labels and the annotators' reliability, and train the model for new items.
+
+        Args:
+            X: the items' features: a table or array with a row for each, `Texts`, `Images` or a `Dataset`.
+            y: the crowd's labels: `Annotations`, a long DataFrame or an items × annotators matrix.
+            gold: known true labels for some items, as a Series or dict by item, a DataFrame or a file.
+            start_from: an earlier fit, or its run folder.
+            callback: called as `callback(estimator, record)` after each epoch of a network, with an
+                estimator that can predict.
+            keep_checkpoint: leave the `checkpoint` folder in place, so that the fit is safe until it is saved.
+
+        Returns:
+            This estimator.
+        """
+        if X is None:
+            raise InputError(
+                f"{type(self).__name__} needs features X. With labels alone, use Aggregator(task={self._task.name!r})."
+            )
+        return self._fit(X, y, gold, start_from, callback, keep_checkpoint)
+
+    def predict_table(self, X: Any) -> pd.DataFrame:
+        """The predictions with the columns of `items_`, by the items' ids where `X` has them.
+
+        `attrs["notes"]` says what was done to the features, such as filling in empty cells.
+        """
+        X = as_features(X)
+        ids = item_ids(X)
+        table = self._table(X, (pd.RangeIndex(n_rows(X)) if ids is None else ids).rename("item"))
+        table.attrs["notes"] = tuple(self._preprocessor.notes)
+        return table
+
+    def _table(self, X: Any, ids: pd.Index) -> pd.DataFrame:
+        raise NotImplementedError
+
+    def _apply(self, X: Any, function: Callable[[Any, Tensor], Tensor]) -> np.ndarray:
+        """`function(model, x)` over new items, which are prepared as in `fit`, in batches."""
+        if "model_" not in vars(self):
+            self._fitted()
+        self._preprocessor.progress = self.verbose
+        source: FeatureSource = self._preprocessor.transform(X)
+        size, parts = int(np.clip(_BATCH_VALUES // max(1, int(np.prod(source.shape))), 8, 8192)), []
+        for start in range(0, len(source), size):
+            x = take_features(source, np.arange(start, min(start + size, len(source))), self._device)
+            with isolated(self._device), torch.no_grad():
+                parts.append(function(self.model_, x).cpu())
+        return torch.cat(parts).double().numpy()

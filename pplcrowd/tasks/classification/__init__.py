@@ -1,0 +1,1 @@
+"""An item has one class out of several."""

@@ -1,0 +1,143 @@
+"""Annotators and items of a classification run, judged for the report."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from scipy.special import ndtri
+
+from pplcrowd.results.tables import INTERVAL
+from pplcrowd.tasks.classification.gain import ClassGain
+from pplcrowd.tasks.review import SURE, Gain, Histogram, Measure, Review
+from pplcrowd.wording import percent, short
+
+_BEHIND = 0.15  # accuracy below the median annotator's
+_NEAR_GUESSING = 0.05  # accuracy above a guess's
+
+
+class ClassReview(Review):
+    classes_noun = "classes"
+
+    @property
+    def measure(self) -> Measure:
+        meaning = "Accuracy is the estimated chance that an annotator's label is right."
+        return Measure("accuracy", "Accuracy", meaning, is_share=True)
+
+    @property
+    def guess(self) -> float:
+        """The measure of an annotator who answers at random."""
+        return 1 / self.labels.n_classes
+
+    def trials(self) -> np.ndarray:
+        """(R,) the count that each annotator's measure is a share of."""
+        return self.result.annotators["n_labels"].to_numpy(float)
+
+    def approximate_interval(self) -> tuple[np.ndarray, np.ndarray]:
+        """Wilson's."""
+        value = self.result.annotators[self.measure.column].to_numpy(float).clip(0, 1)
+        pull = ndtri(INTERVAL[1]) ** 2 / self.trials()
+        centre, half = value + pull / 2, np.sqrt(pull * value * (1 - value) + pull**2 / 4)
+        return (centre - half) / (1 + pull), (centre + half) / (1 + pull)
+
+    def why_poor(self, table: pd.DataFrame) -> np.ndarray:
+        measure, guess = self.measure, self.guess
+        value, _, high = (table[name].to_numpy() for name in measure.columns)
+        typical, reasons = table[measure.column].median(), np.full(len(table), "", dtype=object)
+        for at in np.flatnonzero(high < max(typical - _BEHIND, min(guess + _NEAR_GUESSING, typical))):
+            verdict = f"Well below the typical annotator's {typical:.0%}."
+            if high[at] < guess:
+                verdict = f"Worse than guessing ({guess:.0%}). They may have misread the task."
+            elif value[at] < guess + _NEAR_GUESSING:
+                verdict = f"About as good as guessing ({guess:.0%})."
+            reasons[at] = verdict
+        return reasons
+
+    def habits(self) -> dict[Any, str]:
+        """Each annotator's commonest mistake among those made 4 times and on a fifth of a class."""
+        labels = self.labels
+        classes, n_classes, inferred = (
+            np.asarray(labels.classes),
+            labels.n_classes,
+            self.result.label_codes[labels.item],
+        )
+        row, wrong = labels.annotator * n_classes + inferred, labels.label != inferred
+        cells, times = np.unique(row[wrong] * n_classes + labels.label[wrong], return_counts=True)
+        out_of = np.bincount(row)[cells // n_classes]
+        often = np.flatnonzero((times >= 4) & (5 * times >= out_of))
+        often = often[np.argsort(times[often], kind="stable")]
+        commonest = dict(zip((cells[often] // n_classes**2).tolist(), often.tolist(), strict=True))
+        mistakes = {}
+        for annotator, at in commonest.items():
+            true, given = (short(classes[code], 30) for code in divmod(cells[at] % n_classes**2, n_classes))
+            mistakes[labels.annotator_ids[annotator]] = (
+                f"Took “{true}” for “{given}” {times[at]:,} times out of {out_of[at]:,}."
+            )
+        return mistakes
+
+    def item_flags(self) -> pd.DataFrame:
+        result, labels, best = self.result, self.labels, self.result.label_codes
+        votes, rows = self._vote_counts(), np.arange(labels.n_items)
+        most = votes.max(axis=1).toarray().ravel()
+        row = np.repeat(rows.astype(np.int32), np.diff(votes.indptr))
+        leads = np.flatnonzero(votes.data == most[row])[::-1]
+        overruled = np.bincount(labels.item[labels.label == best[labels.item]], minlength=len(rows)) < most
+        majority = best.copy()
+        majority[row[leads]] = votes.indices[leads]
+        table = result.items[[name for name in result.items if not name.startswith("p_")]]
+        return table.assign(
+            majority=pd.Categorical.from_codes(np.where(overruled, majority, best), pd.Index(labels.classes)),
+            tied=np.bincount(row[leads], minlength=len(rows)) > 1,
+            gold=result.has_gold,
+            doubtful=table["confidence"] < SURE - 1e-6,
+            overruled=overruled,
+        )
+
+    def doubt(self, flags: pd.DataFrame) -> np.ndarray:
+        return 1 - flags["confidence"].to_numpy()
+
+    def doubt_meaning(self, flags: pd.DataFrame) -> str:
+        counted = self.result.method == "majority-vote"
+        meaning = (
+            "the label's share of the votes" if counted else "the estimated chance that the label is right"
+        )
+        return (
+            f"These {self.item_noun}s have the least certain labels. Confidence is {meaning}. "
+            "It cannot see a mistake that all the annotators share, so take it as optimistic."
+        )
+
+    def answer_name(self, label: Any) -> str:
+        return str(np.asarray(self.labels.classes)[int(label)])
+
+    def item_cells(self, row: Mapping[str, Any]) -> tuple[str, str, list[str]]:
+        confidence = row["confidence"] if row["gold"] else min(row["confidence"], 0.999)
+        return str(row["label"]), "", [percent(confidence)]
+
+    def votes(self, place: int, row: Mapping[str, Any]) -> list[tuple[str, int, bool]]:
+        named = [(self.answer_name(label), n) for label, n in self.answers(place).most_common()]
+        votes = [(name, n, name == str(row["label"])) for name, n in named]
+        return votes if len(votes) <= 8 else [*votes[:5], ("…", 0, False)]
+
+    def certainty(self) -> Histogram:
+        edges = np.linspace(0, 1, 21)[20 // self.labels.n_classes :]
+        confidence = np.clip(self.result.items["confidence"].to_numpy(float) + 1e-6, 0, 1)
+        return Histogram(*np.histogram(confidence, edges), "Confidence in the inferred label", SURE)
+
+    def raw_agreement(self) -> tuple[float, float] | None:
+        n = np.bincount(self.labels.item, minlength=self.labels.n_items)
+        if n.max() < 2:
+            return None
+        same, pairs = self._vote_counts().astype(np.int64).power(2).sum(axis=1) - n, n * (n - 1)
+        return np.mean(same[n > 1] / pairs[n > 1]), np.mean((same == pairs)[n > 1])
+
+    def gain(self) -> Gain:
+        return ClassGain(self.result)
+
+    def _vote_counts(self) -> sparse.csr_array:
+        """(N, C)"""
+        labels = self.labels
+        cells = labels.item.astype(np.int32), labels.label.astype(np.int32)
+        return sparse.csr_array(
+            (np.ones(labels.n_labels, np.int32), cells), (labels.n_items, labels.n_classes)
+        )

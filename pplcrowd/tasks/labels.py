@@ -1,0 +1,109 @@
+"""How a task's labels and gold are parsed. Nothing here or in a task's `labels.py` imports torch."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pplcrowd.data.annotations import Annotations, as_annotations
+from pplcrowd.data.gold import as_gold, read_gold
+from pplcrowd.data.ids import match_ids
+from pplcrowd.data.io.conll import looks_like_conll
+from pplcrowd.data.io.label_files import read_annotations
+from pplcrowd.data.label_column import LabelColumn
+from pplcrowd.data.label_values import LabelRules
+from pplcrowd.errors import InputError, some
+
+
+class LabelKind:
+    """What `pplcrowd.data` and the estimators ask about one kind of label."""
+
+    name: str
+    """The task's."""
+    numeric = False
+    """Whether any number is a label, so that a column of ids cannot be told from an annotator's by its values."""
+    unknown: float = -1
+    """What stands in a vector of gold for an item that has none."""
+
+    def read(self, paths: Sequence[Path], **options: Any) -> Any:
+        """The labels in these files. `options` are those of `read_annotations`."""
+        try:
+            return read_annotations(paths, task=self.name, **options)
+        except InputError:
+            if paths[0].is_file() and looks_like_conll(paths[0]):
+                raise InputError(
+                    f"{paths[0]} holds tokens and their tags, not a table of labels. Fit it with --task tagging."
+                ) from None
+            raise
+
+    def read_gold(self, path: Path, **options: Any) -> Any:
+        """The true labels in a file. `options` are those that the crowd's labels were read with."""
+        return read_gold(path, self.name)
+
+    def convert(self, y: Any) -> Annotations:
+        """The labels from whatever `fit` was given as `y`."""
+        return as_annotations(y, self.name)
+
+    def check_rules(self, rules: LabelRules) -> None:
+        """Refuse a flag that means nothing for these labels."""
+
+    def encode(self, column: LabelColumn, rules: LabelRules) -> tuple[np.ndarray, np.ndarray | None]:
+        """Positions (-1 where missing) and the classes that they stand for; or numbers (NaN) and None."""
+        raise NotImplementedError
+
+    def encode_gold(self, column: LabelColumn, from_file: bool) -> tuple[pd.Index, np.ndarray]:
+        """Each row's true label as the user would write it, and whether the row has one."""
+        raise NotImplementedError
+
+    def check(self, labels: Annotations) -> None:
+        """Refuse labels from which nothing can be learned."""
+
+    def describe_values(self, labels: Annotations) -> str:
+        """The end of a sentence that has counted the items, annotators and labels."""
+        raise NotImplementedError
+
+    def pair_distances(
+        self, labels: Annotations, group: np.ndarray, label: np.ndarray, n_groups: int
+    ) -> np.ndarray:
+        """(n_groups,) the sum of squared distances over the ordered pairs of labels in each group."""
+        raise NotImplementedError
+
+    def with_gold(
+        self, labels: Annotations, gold: Any, notes: list[str]
+    ) -> tuple[Annotations, np.ndarray | None]:
+        """The labels with `gold` joined to any that they came with, and all of that as a vector by item."""
+        given = None if gold is None else as_gold(gold, self.name)
+        if given is not None and len(given) and (match_ids(given.index, labels.item_ids) < 0).all():
+            raise InputError(
+                f"None of the gold items ({some(given.index)}) is among the labelled items ({some(labels.item_ids)})."
+            )
+        sources = [series for series in (labels.gold, given) if series is not None and len(series)]
+        if sources:
+            labels = self.admit_gold(labels, given, sources)
+        vector, known = np.full(labels.n_items, self.unknown), np.zeros(labels.n_items, dtype=bool)
+        for series in sources:  # the user's own come last, and win
+            place = match_ids(series.index, labels.item_ids)
+            vector[place[place >= 0]] = self.gold_values(series, labels)[place >= 0]
+            known[place[place >= 0]] = True
+            if (place < 0).any():
+                notes.append(
+                    f"Left out the gold labels of items that nobody labelled: {(place < 0).sum():,}."
+                )
+        if not known.any():
+            return replace(labels, gold=None), None
+        notes.append(f"Items whose true label is fixed by gold: {known.sum():,}.")
+        names = vector[known] if labels.classes is None else labels.classes[vector[known]]
+        return replace(labels, gold=pd.Series(names, index=labels.item_ids[known], name="gold")), vector
+
+    def admit_gold(
+        self, labels: Annotations, given: pd.Series | None, sources: list[pd.Series]
+    ) -> Annotations:
+        """The labels with room for values that only the gold has. `given` is the source that the user named."""
+        return labels
+
+    def gold_values(self, gold: pd.Series, labels: Annotations) -> np.ndarray:
+        """Gold in the form of `labels.label`."""
+        raise NotImplementedError

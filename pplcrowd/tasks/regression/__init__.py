@@ -1,0 +1,1 @@
+"""An item has a true value, and annotators rate it with a number."""

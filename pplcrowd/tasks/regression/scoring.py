@@ -1,0 +1,33 @@
+"""Scores of inferred or predicted values against gold."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from scipy.stats import norm
+
+from pplcrowd.data.gold import read_gold
+from pplcrowd.data.io.tables import read_table
+from pplcrowd.tasks.scoring import number_column, shared_items
+
+
+def regression_scores(values: pd.Series, gold: pd.Series, sd: pd.Series | None = None) -> dict[str, float]:
+    """MAE, RMSE and R² on the items that have gold; with `sd`, how often the 90% interval holds it."""
+    rows, gold = shared_items(values.index, gold)
+    truth = gold.to_numpy(float)
+    errors = values.to_numpy(float)[rows] - truth
+    scores = {
+        "n_items": len(rows),
+        "mae": float(np.abs(errors).mean()),
+        "rmse": float(np.sqrt(np.mean(errors**2))),
+        "r2": float(1 - np.mean(errors**2) / truth.var()) if truth.var() > 0 else float("nan"),
+    }
+    if sd is not None and sd.notna().all():
+        scores["coverage_90"] = float(np.mean(np.abs(errors) <= norm.ppf(0.95) * sd.to_numpy(float)[rows]))
+    return scores
+
+
+def score_file(path: Path, gold: Path) -> dict[str, float]:
+    table, values = read_table(path), read_gold(path, "regression")
+    sd = number_column(table, "sd", values.index) if "item" in table.columns else None
+    return regression_scores(values, read_gold(gold, "regression"), sd)

@@ -1,0 +1,21 @@
+"""What the tasks share in scoring a result against gold."""
+
+import numpy as np
+import pandas as pd
+
+from pplcrowd.data.ids import match_ids
+from pplcrowd.data.io.numerals import to_numbers
+from pplcrowd.errors import InputError, some
+
+
+def shared_items(ids: pd.Index, gold: pd.Series) -> tuple[np.ndarray, pd.Series]:
+    """The rows of `ids` that have gold, and that gold."""
+    rows = match_ids(gold.index, ids)
+    if (rows < 0).all():
+        raise InputError(f"No item is in both the result ({some(ids)}) and the gold ({some(gold.index)}).")
+    return rows[rows >= 0], gold[rows >= 0]
+
+
+def number_column(table: pd.DataFrame, name: str, items: pd.Index) -> pd.Series:
+    """A column of a result that `read_table` gave, for these items."""
+    return pd.Series(to_numbers(name, table)[match_ids(items, pd.Index(table["item"]))], items)

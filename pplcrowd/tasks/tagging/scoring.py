@@ -1,0 +1,21 @@
+"""Scores of inferred or predicted tags against gold."""
+
+import warnings
+from pathlib import Path
+
+from pplcrowd.data.gold_tags import gold_rows
+from pplcrowd.data.io.conll import read_conll
+from pplcrowd.data.spans import tag_scores
+from pplcrowd.errors import CrowdWarning, InputError
+
+
+def score_file(path: Path, gold: Path) -> dict[str, float]:
+    """On the sentences that both files have."""
+    found, notes = read_conll(path, last_column=True), list[str]()
+    truth = gold_rows(found.tokens, read_conll(gold, last_column=True), notes)
+    pairs = [(row, tags.get(1, [None])) for row, tags in zip(truth, found.tags, strict=True) if row]
+    if any(None in tags for _, tags in pairs):
+        raise InputError(f"{path} has tokens with no tag, so it cannot be scored.")
+    for note in notes:
+        warnings.warn(note, CrowdWarning, stacklevel=2)
+    return {"n_sentences": len(pairs), **tag_scores(*zip(*pairs, strict=True))}

@@ -1,0 +1,66 @@
+"""The task `tagging`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from pplcrowd.data.io.atomic import write_whole
+from pplcrowd.data.io.conll import format_conll, read_columns
+from pplcrowd.data.notes import count
+from pplcrowd.data.sequences import by_sentence
+from pplcrowd.errors import InputError
+from pplcrowd.results.result import Result
+from pplcrowd.tasks.classification.warnings import chance_warnings
+from pplcrowd.tasks.tagging.labels import refuse_table_flags
+from pplcrowd.tasks.tagging.review import TagReview
+from pplcrowd.tasks.task import Task
+
+if TYPE_CHECKING:
+    from pplcrowd.methods.shared.problem import Method
+    from pplcrowd.models.annotators.base import AnnotatorModel
+
+
+class Tagging(Task):
+    name, estimator, review = "tagging", "CrowdTagger", TagReview
+    labels_file, has_own_features = "labels.conll", True
+
+    def own_method(self, annotators: "AnnotatorModel") -> "Method":
+        from pplcrowd.methods.auto.tagging import own_model
+
+        return own_model(annotators)
+
+    def warnings(self, result: Result) -> list[str]:
+        return chance_warnings(result.annotations)
+
+    def files(self, result: Result) -> dict[str, pd.DataFrame | str]:
+        tokens, tags = (
+            by_sentence(result.items[name], result.extras["lengths"]) for name in ("token", "label")
+        )
+        return super().files(result) | {self.labels_file: format_conll(tokens, tags)}
+
+    def read_features(self, **paths: Path | None) -> Any:
+        given, tokens = set(paths), paths.pop("tokens", None)
+        if "tokens" in given and tokens is None:
+            raise InputError("This is a tagging run, which takes --tokens and nothing else.")
+        refuse_table_flags(paths)
+        return None if tokens is None else read_columns(tokens)
+
+    def write_predictions(self, estimator: Any, X: Any, out: Path) -> list[str]:
+        write_whole(out, format_conll(X.tokens, estimator.predict(X.tokens)).encode())
+        return [*X.notes, f"Wrote the tags of {count(len(X.tokens), 'sentence')} to {out}."]
+
+    def wrote(self, path: Path) -> bool:
+        """A table's first line names its item column; a CoNLL file's has a token and its tag."""
+        if path.suffix == ".conll":
+            return True
+        with path.open("rb") as file:
+            first = next((line.split() for line in file.read(4096).splitlines() if line.strip()), [])
+        return (
+            len(first) > 1
+            and not first[0].startswith(b"item,")
+            and (first[-1] == b"O" or first[-1][:2] in (b"B-", b"I-"))
+        )
+
+
+TASK = Tagging()

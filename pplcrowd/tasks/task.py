@@ -1,0 +1,99 @@
+"""The one object that knows a kind of label."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from pplcrowd.data.features.containers import Images
+from pplcrowd.data.features.files import read_features, read_texts
+from pplcrowd.data.io.writing import write_csv
+from pplcrowd.data.notes import notes_of
+from pplcrowd.errors import InputError
+from pplcrowd.registry import label_kind, task_part
+from pplcrowd.results.result import Result
+from pplcrowd.tasks.labels import LabelKind
+from pplcrowd.tasks.review import Review
+
+if TYPE_CHECKING:
+    from pplcrowd.methods.shared.problem import Method
+    from pplcrowd.models.annotators.base import AnnotatorModel
+    from pplcrowd.tasks.validation import CrossValidation
+
+
+class Task:
+    """A task's package has this in `task.py` as `TASK`. Whatever needs torch is imported when it is asked for."""
+
+    name: str
+    estimator: str
+    """The name in `pplcrowd` of its estimator for features."""
+    review: type[Review]
+    labels_file = "labels.csv"
+    """The file of a run that holds the inferred labels."""
+    has_own_features = False
+    """Whether the features come with the labels, as tokens do, so that there is no fit without them."""
+
+    @property
+    def labels(self) -> LabelKind:
+        return label_kind(self.name)
+
+    # Methods
+
+    @property
+    def methods(self) -> dict[str, "Method"]:
+        from pplcrowd.methods.table import METHODS
+
+        return METHODS[self.name]
+
+    def find_method(self, method: Any) -> "Method":
+        """The row for a name, or one made for the user's own annotator model."""
+        from pplcrowd.methods.table import named_method
+        from pplcrowd.models.annotators.base import AnnotatorModel
+
+        if isinstance(method, type) and issubclass(method, AnnotatorModel):
+            raise InputError(f"method takes an annotator model, not its class: write {method.__name__}().")
+        return (
+            self.own_method(method) if isinstance(method, AnnotatorModel) else named_method(self.name, method)
+        )
+
+    def own_method(self, annotators: "AnnotatorModel") -> "Method":
+        raise InputError(f"The task {self.name} takes a method by name: {', '.join(self.methods)}.")
+
+    def warnings(self, result: Result) -> list[str]:
+        """What the reader of this result should know, whichever method gave it."""
+        return []
+
+    @property
+    def cross_validation(self) -> type["CrossValidation"]:
+        """How `compare` holds labels out and scores them."""
+        return task_part(self.name, "validation").VALIDATION
+
+    # Files
+
+    def files(self, result: Result) -> dict[str, pd.DataFrame | str]:
+        """The tables and texts that a run folder holds for people to read, by file name."""
+        return {self.labels_file: result.items, "annotators.csv": result.annotators}
+
+    def read_features(self, **paths: Path | None) -> Any:
+        """X from the one of --features, --texts, --images and --tokens that was given; None if none was."""
+        given = {name: path for name, path in paths.items() if path is not None}
+        if len(given) > 1:
+            raise InputError("Give only one of --features, --texts and --images.")
+        if "tokens" in given:
+            raise InputError(f"This is a {self.name} run, and --tokens is for tagging runs.")
+        readers: dict[str, Any] = {"features": read_features, "texts": read_texts, "images": Images}
+        return next((readers[name](path) for name, path in given.items()), None)
+
+    def write_predictions(self, estimator: Any, X: Any, out: Path) -> list[str]:
+        """Predict for what `read_features` gave. Gives the notes to print."""
+        table = estimator.predict_table(X)
+        write_csv(table, out)
+        return [*notes_of(X), *notes_of(table), f"Wrote {len(table):,} predictions to {out}."]
+
+    def wrote(self, path: Path) -> bool:
+        """Whether a file of inferred labels or predictions looks like this task's."""
+        raise NotImplementedError
+
+    def score_file(self, path: Path, gold: Path) -> dict[str, float]:
+        """Scores of such a file against a file of true labels."""
+        return task_part(self.name, "scoring").score_file(path, gold)
