@@ -12,7 +12,7 @@ from scipy import sparse
 from pplcrowd.data.features.columns import feature_columns, is_number
 from pplcrowd.data.features.containers import Keyed, RowView
 from pplcrowd.data.features.matching import kind_of
-from pplcrowd.data.features.pictures import Picture, open_picture
+from pplcrowd.data.features.pictures import Picture, Ranges, open_picture
 from pplcrowd.errors import InputError, some
 
 
@@ -79,15 +79,15 @@ class Block:
 class Transformed:
     """Image files through the user's transform, as a Dataset."""
 
-    def __init__(self, pictures: Sequence[Picture], transform: Callable):
+    def __init__(self, pictures: Sequence[Picture], transform: Callable, ranges: Ranges):
         self.pictures = pictures
-        self.transform = transform
+        self.transform, self.ranges = transform, ranges
 
     def __len__(self) -> int:
         return len(self.pictures)
 
     def __getitem__(self, row: int) -> Any:
-        return self.transform(open_picture(self.pictures[row]))
+        return self.transform(open_picture(self.pictures[row], self.ranges))
 
 
 def channels_first(values: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pplcrowd.data.ids import SPREADSHEET_ERROR
 from pplcrowd.data.io.numerals import NULL_WORDS, parse_number, parse_numbers
 from pplcrowd.data.notes import Where
 from pplcrowd.errors import InputError, some
@@ -43,7 +44,14 @@ def column_numbers(text: pd.Series, where: Where, mark: Callable[[], str | None]
     """A column of text as numbers, or None where it holds categories.
 
     A word among many different numbers is an error, and among a few ("1", "2", "3+") one more category.
+    A spreadsheet's #DIV/0! among numbers is always an error.
     """
+    failed = text.str.fullmatch(SPREADSHEET_ERROR, na=False).to_numpy(bool)
+    if failed.any() and column_numbers(text.mask(failed, ""), where, mark) is not None:
+        at = int(failed.argmax())
+        raise InputError(
+            f"{where(at)}: {text.iloc[at]!r} is a failed calculation. Give a value, or empty the cell."
+        )
     try:
         numbers = parse_numbers(text, where, mark, required=False)
     except InputError:

@@ -1,49 +1,115 @@
 """Pretrained models that turn texts or images into vectors. They need the `encoders` extra."""
 
+import inspect
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 from rich.console import Console
 from rich.progress import track
 
-from pplcrowd.data.features.pictures import Picture, open_picture
+from pplcrowd.data.features.pictures import Picture, Ranges, open_picture, sampled_ranges
+from pplcrowd.data.notes import warn
 from pplcrowd.errors import InputError
 
 BATCH = 32
+PROBE_TEXT = "A good film, or a bad one? Ann saw 2 in Rome."
+_DRIFT = 0.01  # of a vector's length; another device's rounding stays well under this
 Device = str | torch.device
 
 
 def embed_texts(
-    texts: Sequence[str], encoder: str, device: Device = "cpu", progress: bool = False
+    texts: Sequence[str],
+    encoder: str,
+    device: Device = "cpu",
+    progress: bool = False,
+    prompt: str | None = None,
+    notes: list[str] | None = None,
 ) -> np.ndarray:
     """(N, D) float32 embeddings. A plain transformers model is mean-pooled over its tokens.
 
+    `prompt` goes before each text; by default it is the encoder's own. `notes` is told of texts that are too long.
     Each distinct text is embedded once, in batches of like length so that little is padding.
     """
-    model = _text_model(encoder, str(device))
+    model = _text_model(encoder, str(device), _last_change(encoder))
+    prompt = text_prompt(encoder, device) if prompt is None else prompt
+    texts = [text if text.startswith(prompt) else prompt + text for text in texts]
     distinct = sorted(set(texts), key=lambda text: (-len(text), text))
-    vectors = _in_batches(
-        distinct,
-        lambda batch: model.encode(list(batch), batch_size=BATCH, show_progress_bar=False),
-        "Embedding texts" if progress else None,
-    )
+    too_long: set[str] = set()
+
+    def embed(batch: Sequence[str]) -> np.ndarray:
+        if (limit := model.max_seq_length) is not None and callable(model.tokenizer):
+            pieces = model.tokenizer(list(batch), verbose=False)["input_ids"]
+            too_long.update(text for text, ids in zip(batch, pieces, strict=True) if len(ids) > limit)
+        return model.encode(list(batch), batch_size=BATCH, show_progress_bar=False)
+
+    vectors = _in_batches(distinct, embed, "Embedding texts" if progress else None)
+    if too_long and notes is not None:
+        warn(
+            notes,
+            f"{sum(text in too_long for text in texts):,} of the {len(texts):,} texts are longer than the "
+            f"{model.max_seq_length:,} tokens that the encoder reads, so only their beginning is used.",
+        )
     row_of = {text: row for row, text in enumerate(distinct)}
     return vectors[[row_of[text] for text in texts]]
 
 
+def text_prompt(encoder: str, device: Device = "cpu") -> str:
+    """What the encoder was trained to see before a text that is to be classified; empty for most."""
+    model = _text_model(encoder, str(device), _last_change(encoder))
+    if model.default_prompt_name is not None:  # sentence-transformers adds that one itself
+        return ""
+    declared = {name.lower(): prompt for name, prompt in model.prompts.items()}
+    # The e5 models do not declare their prompt, so they are known by name.
+    is_e5 = re.search(r"(^|[-_])e5-(small|base|large)(?!.*instruct)", Path(encoder).name.lower())
+    return declared.get("classification") or ("query: " if is_e5 else "")
+
+
+def check_fingerprint(encoder: str, then: np.ndarray | None, now: np.ndarray) -> None:
+    """Refuse an encoder that no longer gives the vectors that it gave for a fixed input when the run was fitted.
+
+    Unlike a revision or a checksum, this holds for a folder, and through a change of the weights' file format.
+    """
+    if then is not None and (
+        then.shape != now.shape or np.linalg.norm(now - then) > _DRIFT * np.linalg.norm(then)
+    ):
+        raise InputError(
+            f"The encoder {encoder!r} is no longer the one that the run was fitted with: under that name there "
+            "are now other weights or another tokenizer. Put the earlier model back, or fit again."
+        )
+
+
+def probe_picture() -> Image.Image:
+    return Image.fromarray((np.indices((64, 64, 3)).prod(0) % 251).astype(np.uint8))
+
+
+def _last_change(encoder: str) -> int:
+    """So that a folder which has been written to is loaded again."""
+    files = Path(encoder).rglob("*") if Path(encoder).is_dir() else ()
+    return max((file.stat().st_mtime_ns for file in files if file.is_file()), default=0)
+
+
 def embed_images(
-    pictures: Sequence[Picture], encoder: str, device: Device = "cpu", progress: bool = False
+    pictures: Sequence[Picture],
+    encoder: str,
+    device: Device = "cpu",
+    progress: bool = False,
+    ranges: Ranges | None = None,
 ) -> np.ndarray:
     """(N, D) float32 embeddings. Only one batch of images is in memory at a time."""
-    embed = _image_model(encoder, str(device))
+    embed = _image_model(encoder, str(device), _last_change(encoder))
+    ranges = sampled_ranges(pictures) if ranges is None else ranges
     return _in_batches(
         pictures,
-        lambda batch: embed([open_picture(picture) for picture in batch]),
+        lambda batch: embed([open_picture(picture, ranges) for picture in batch]),
         "Embedding images" if progress else None,
     )
 
@@ -57,29 +123,46 @@ def _in_batches(things: Sequence, embed: Callable[[Sequence], np.ndarray], title
 
 
 @lru_cache(maxsize=1)  # predicting item by item must not load the model every time
-def _text_model(encoder: str, device: str) -> Any:
+def _text_model(encoder: str, device: str, last_change: int) -> Any:
     library = _require("sentence_transformers")
     with _loading(encoder, "text"):
         model = library.SentenceTransformer(encoder, device=device).float().eval()
+        if (
+            getattr(model.tokenizer, "pad_token", "") is None
+        ):  # as in GPT-2; padding is masked, so any token does
+            model.tokenizer.pad_token = model.tokenizer.eos_token
         model.encode(["a trial"], show_progress_bar=False)
     return model
 
 
 @lru_cache(maxsize=1)
-def _image_model(encoder: str, device: str) -> Callable[[list], np.ndarray]:
+def _image_model(encoder: str, device: str, last_change: int) -> Callable[[list], np.ndarray]:
     library = _require("transformers")
     with _loading(encoder, "image"):
         processor = library.AutoImageProcessor.from_pretrained(encoder)
         model, report = library.AutoModel.from_pretrained(encoder, output_loading_info=True)
-    model = model.float().to(device).eval()
-    # A classification checkpoint such as ViT's has no pooler, and would get a random one.
-    has_pooler = not any("pooler" in key for key in report["missing_keys"])
-    forward = getattr(model, "get_image_features", model)  # CLIP and its kin have two towers
+        model = model.float().to(device).eval()
+        # A classification checkpoint such as ViT's has no pooler, and would get a random one.
+        has_pooler = not any("pooler" in key for key in report["missing_keys"])
+        forward = getattr(model, "get_image_features", model.forward)  # CLIP and its kin have two towers
+        takes, fixed = inspect.signature(forward).parameters, {}
+        if (
+            hasattr(model.config, "mask_ratio") and "noise" in takes
+        ):  # ViT-MAE hides and shuffles patches at random
+            model.config.mask_ratio = 0.0
+            fixed["noise"] = torch.arange(
+                (model.config.image_size // model.config.patch_size) ** 2, device=device
+            )
 
-    def embed(images: list) -> np.ndarray:
-        output = forward(pixel_values=processor(images=images, return_tensors="pt").pixel_values.to(device))
-        return _pool(output, has_pooler).cpu().numpy()
+        def embed(images: list) -> np.ndarray:
+            prepared = processor(images=images, return_tensors="pt")
+            inputs = {name: value.to(device) for name, value in prepared.items() if name in takes}
+            inputs |= {name: value.expand(len(images), -1) for name, value in fixed.items()}
+            return _pool(forward(**inputs), has_pooler).cpu().numpy()
 
+        with torch.inference_mode():
+            if not np.allclose(embed([probe_picture()]), embed([probe_picture()]), atol=1e-4):
+                raise ValueError("It gives other features each time that it sees the same image.")
     return embed
 
 
@@ -114,6 +197,8 @@ def _loading(encoder: str, kind: str) -> Iterator[None]:
             yield
     except Exception as error:  # the hub, the network and each architecture raise their own types
         reason = (str(error).strip().splitlines() or [type(error).__name__])[0]
+        if "timm" in f"{encoder} {error}".lower() and find_spec("timm") is None:
+            reason = "It is a timm model, and timm is not installed: pip install timm."
         raise InputError(
             f"The {kind} encoder {encoder!r} cannot be loaded: {reason} "
             f"--encoder takes the Hugging Face name or the folder of a pretrained {kind} model."

@@ -13,9 +13,16 @@ from scipy import sparse
 from pplcrowd.data.features import blocks
 from pplcrowd.data.features.columns import TableCoder, width_error
 from pplcrowd.data.features.containers import Images, Keyed, Texts
-from pplcrowd.data.features.encoders import embed_images, embed_texts
+from pplcrowd.data.features.encoders import (
+    PROBE_TEXT,
+    check_fingerprint,
+    embed_images,
+    embed_texts,
+    probe_picture,
+    text_prompt,
+)
 from pplcrowd.data.features.matching import as_features, kind_of, n_rows
-from pplcrowd.data.features.pictures import Pixels, square_side
+from pplcrowd.data.features.pictures import Pixels, Ranges, sampled_ranges, square_side
 from pplcrowd.data.features.scaling import LIMIT, Scaler, chunks, sample_rows
 from pplcrowd.data.features.sources import FeatureSource, SparseSource, StreamSource, TensorSource
 from pplcrowd.data.features.vocabulary import Vocabulary
@@ -25,6 +32,8 @@ CNN_SIDE = 64
 BACKBONE_SIDE = 224
 # What torchvision's pretrained backbones expect.
 IMAGENET = Scaler(255 * np.array([0.485, 0.456, 0.406]), 255 * np.array([0.229, 0.224, 0.225]))
+# How a run that stores no ranges read deep images when it was fitted.
+_FORMAT_1_RANGES = {"uint16": [0.0, 65536.0], "int32": [0.0, 256.0], "float32": [0.0, 256.0]}
 
 _MEDIA = {"texts": "texts (--texts FILE)", "images": "image files (--images DIR)"}
 _OTHER = "a table or an array of features (--features FILE)"
@@ -62,6 +71,9 @@ class Preprocessor:
         self._shape: tuple[int, ...] | None = None  # of one item, before it is rearranged or scaled
         self._side: int | None = None  # of resized image files
         self._token_ids = False
+        self._ranges: Ranges = {}
+        self._prompt = ""
+        self._fingerprint: np.ndarray | None = None
         self._scaler: Scaler | None = None
         self._table: TableCoder | None = None
         self._vocabulary: Vocabulary | None = None
@@ -109,7 +121,12 @@ class Preprocessor:
         if empty := sum(not text.strip() for text in texts):
             self.notes.append(f"{empty:,} of the texts are empty.")
         if self.encoder is not None:
-            return self._numbers(embed_texts(texts, self.encoder, self.device, self.progress), fit)
+            self._check_encoder(embed_texts([PROBE_TEXT], self.encoder, self.device, prompt=""), fit)
+            if fit and (prompt := text_prompt(self.encoder, self.device)):
+                self._prompt = prompt
+                self.notes.append(f"The encoder's prompt {prompt!r} is put before each text.")
+            vectors = embed_texts(texts, self.encoder, self.device, self.progress, self._prompt, self.notes)
+            return self._numbers(vectors, fit)
         if self._vocabulary is not None:
             return SparseSource(self._vocabulary(texts))
         self._vocabulary, matrix = Vocabulary.fit_transform(texts, self.counts)
@@ -123,23 +140,37 @@ class Preprocessor:
 
     def _images(self, X: Images, fit: bool) -> FeatureSource:
         paths = X.values.tolist()
+        if fit:
+            self._ranges = sampled_ranges(paths)
+            for dtype, (black, white) in self._ranges.items():
+                self.notes.append(
+                    f"In the images of type {dtype}, {black:g} is read as black and {white:g} as white."
+                )
         if self.encoder is not None:
             if X.transform is not None:
                 raise InputError("An encoder prepares images in its own way. Leave out transform=.")
-            return self._numbers(embed_images(paths, self.encoder, self.device, self.progress), fit)
+            self._check_encoder(embed_images([probe_picture()], self.encoder, self.device), fit)
+            return self._numbers(
+                embed_images(paths, self.encoder, self.device, self.progress, self._ranges), fit
+            )
         if not fit and (X.transform is None) == (self._side is None):
             how = "with a transform: give Images the same one" if self._side is None else "with no transform"
             raise InputError(f"The model was fitted on images {how}.")
         if X.transform is not None:
-            return self._numbers(blocks.Transformed(paths, X.transform), fit)
+            return self._numbers(blocks.Transformed(paths, X.transform, self._ranges), fit)
         if self._side is None:
             sample = [paths[row] for row in sample_rows(len(paths), 1, most=128)]
             self._side = square_side(sample, BACKBONE_SIDE if self.raw else CNN_SIDE)
             self.notes.append(f"The images are resized to {self._side} × {self._side} pixels.")
-        pixels = Pixels(paths, self._side)
+        pixels = Pixels(paths, self._side, self._ranges)
         return StreamSource(
             lambda rows: IMAGENET(pixels(rows)), np.arange(len(X)), (3, self._side, self._side)
         )
+
+    def _check_encoder(self, fingerprint: np.ndarray, fit: bool) -> None:
+        if fit:
+            self._fingerprint = fingerprint
+        check_fingerprint(str(self.encoder), self._fingerprint, fingerprint)
 
     def _tabular(self, X: Any, fit: bool) -> FeatureSource:
         if self._table is None:
@@ -233,7 +264,7 @@ class Preprocessor:
 
     def get_state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """What was learned, as JSON values and numeric arrays."""
-        meta = {
+        meta: dict[str, Any] = {
             "kind": self.kind,
             "encoder": self.encoder,
             "raw": self.raw,
@@ -243,7 +274,10 @@ class Preprocessor:
             "token_ids": bool(self._token_ids),
             "table": None if self._table is None else asdict(self._table),
         }
+        meta |= {"ranges": self._ranges} if self.kind == "images" else {}
+        meta |= {"prompt": self._prompt} if self._prompt else {}
         arrays = {} if self._scaler is None else asdict(self._scaler)
+        arrays |= {} if self._fingerprint is None else {"fingerprint": self._fingerprint}
         return meta, arrays | ({} if self._vocabulary is None else self._vocabulary.to_arrays())
 
     @classmethod
@@ -256,6 +290,8 @@ class Preprocessor:
     ) -> "Preprocessor":
         self = cls(meta["encoder"], meta["raw"], device, progress, meta["counts"])
         self.kind, self._side, self._token_ids = meta["kind"], meta["side"], meta["token_ids"]
+        self._ranges, self._prompt = meta.get("ranges", _FORMAT_1_RANGES), meta.get("prompt", "")
+        self._fingerprint = arrays.get("fingerprint")
         self._shape = None if meta["shape"] is None else tuple(meta["shape"])
         self._table = None if meta["table"] is None else TableCoder(**meta["table"])
         self._scaler = Scaler(arrays["centre"], arrays["scale"]) if "scale" in arrays else None

@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 
+from pplcrowd.data.features.encoders import PROBE_TEXT, check_fingerprint
 from pplcrowd.data.features.sources import TensorSource
 from pplcrowd.data.features.token_encoders import TokenEncoder
 from pplcrowd.data.sequences import as_sentences, lengths_of
@@ -59,11 +60,18 @@ class TokenFeatures:
         sentences = as_sentences(X)
         rows = self._ids(sentences).astype(np.float32)
         if self.encoder is not None:
+            self._model = self._model or TokenEncoder(self.encoder, device=self.device)
+            fingerprint = self._model([PROBE_TEXT.split()])
+            check_fingerprint(self.encoder, self.scaling.get("fingerprint"), fingerprint)
             vectors = self.encode(sentences)
             if not self.scaling:
                 spread, mean = torch.std_mean(torch.from_numpy(vectors), 0, correction=0)
-                self.scaling = {"mean": mean.numpy(), "spread": spread.numpy() + 1e-6}
-            if vectors.shape[1] != len(self.scaling["mean"]):
+                self.scaling = {
+                    "mean": mean.numpy(),
+                    "spread": spread.numpy() + 1e-6,
+                    "fingerprint": fingerprint,
+                }
+            if vectors.shape[1] != len(self.scaling["mean"]):  # all that a run with no fingerprint can check
                 raise InputError(
                     f"The encoder {self.encoder!r} is no longer the one that the run was fitted with."
                 )
@@ -73,8 +81,7 @@ class TokenFeatures:
         return TensorSource(torch.from_numpy(rows))
 
     def encode(self, sentences: list[list[str]]) -> np.ndarray:
-        assert self.encoder is not None
-        self._model = self._model or TokenEncoder(self.encoder, device=self.device)
+        assert self._model is not None
         return self._model(sentences, self.progress)
 
     def get_state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:

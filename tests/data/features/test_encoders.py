@@ -11,7 +11,7 @@ from PIL import Image
 from pplcrowd.data import Images
 from pplcrowd.data.features import encoders
 from pplcrowd.data.features.preprocessing import Preprocessor
-from pplcrowd.errors import InputError
+from pplcrowd.errors import CrowdWarning, InputError
 
 transformers = pytest.importorskip("transformers")
 pytest.importorskip("sentence_transformers")
@@ -106,3 +106,81 @@ def test_the_wrong_encoder_or_a_missing_extra_is_a_clear_error(tmp_path, picture
     monkeypatch.setitem(sys.modules, "sentence_transformers", None)
     with pytest.raises(InputError, match=r"pplcrowd\[encoders\]"):
         Preprocessor(tmp_path / "bert").fit_transform(TEXTS)
+
+
+def test_other_weights_under_the_same_name_are_refused(tmp_path, pictures):
+    save_bert(tmp_path / "text")
+    save_vit(tmp_path / "image")
+    for name, X, kind in (("text", TEXTS, "BertModel"), ("image", pictures, "ViTForImageClassification")):
+        preprocessor = Preprocessor(tmp_path / name)
+        preprocessor.fit_transform(X)
+        meta, arrays = preprocessor.get_state()
+        Preprocessor.from_state(meta, arrays).transform(X)
+        config = transformers.AutoConfig.from_pretrained(tmp_path / name)
+        getattr(transformers, kind)(config).save_pretrained(tmp_path / name)
+        with pytest.raises(InputError, match="no longer the one that the run was fitted with"):
+            Preprocessor.from_state(meta, arrays).transform(X)
+        del arrays["fingerprint"]  # as in a run of format 1
+        Preprocessor.from_state(meta, arrays).transform(X)
+
+
+def test_texts_that_are_cut_are_counted(tmp_path):
+    save_bert(tmp_path / "bert")
+    with pytest.warns(CrowdWarning, match="2 of the 8 texts are longer than the 512 tokens"):
+        Preprocessor(tmp_path / "bert").fit_transform([*TEXTS, "good " * 600, "good " * 600])
+
+
+def test_e5_gets_its_prompt_once_but_not_in_a_run_that_was_fitted_without(tmp_path):
+    save_bert(tmp_path / "e5-small-v2")
+    encoder = str(tmp_path / "e5-small-v2")
+    prompted = encoders.embed_texts(["query: good"], encoder, prompt="")
+    np.testing.assert_allclose(
+        encoders.embed_texts(["good", "query: good"], encoder), prompted[[0, 0]], atol=1e-6
+    )
+    preprocessor = Preprocessor(encoder)
+    features = preprocessor.fit_transform(TEXTS).tensor
+    meta, arrays = preprocessor.get_state()
+    assert torch.allclose(Preprocessor.from_state(meta, arrays).transform(TEXTS).tensor, features)
+    assert meta.pop("prompt") == "query: "
+    assert not torch.allclose(Preprocessor.from_state(meta, arrays).transform(TEXTS).tensor, features)
+
+
+def test_a_model_with_no_padding_token_embeds_each_text_as_if_alone(tmp_path):
+    _, tokenizer = save_bert(tmp_path / "gpt")
+    tokenizer.pad_token, tokenizer.eos_token = None, "[SEP]"
+    tokenizer.save_pretrained(tmp_path / "gpt")
+    config = transformers.GPT2Config(
+        vocab_size=8, n_embd=8, n_layer=1, n_head=2, bos_token_id=2, eos_token_id=3
+    )
+    transformers.GPT2Model(config).save_pretrained(tmp_path / "gpt")
+    alone = [encoders.embed_texts([text], str(tmp_path / "gpt"))[0] for text in TEXTS]
+    np.testing.assert_allclose(encoders.embed_texts(TEXTS, str(tmp_path / "gpt")), alone, atol=1e-5)
+
+
+def test_a_masked_autoencoder_sees_the_whole_image_every_time(tmp_path, pictures):
+    model = transformers.ViTMAEModel(transformers.ViTMAEConfig(image_size=8, patch_size=2, **TINY)).eval()
+    model.save_pretrained(tmp_path / "mae")
+    transformers.ViTImageProcessor(size={"height": 8, "width": 8}).save_pretrained(tmp_path / "mae")
+    first, second = (encoders.embed_images(list(pictures), str(tmp_path / "mae")) for _ in range(2))
+    np.testing.assert_array_equal(first, second)
+    model.config.mask_ratio = 0.0
+    pixels = torch.tensor(np.stack([np.asarray(Image.open(path)) for path in pictures])).permute(0, 3, 1, 2)
+    np.testing.assert_allclose(first, model(pixels / 127.5 - 1).last_hidden_state.mean(1).detach(), atol=1e-5)
+
+
+def test_siglip_2_gets_all_that_its_processor_makes(tmp_path, pictures):
+    if not hasattr(transformers, "Siglip2Model"):
+        pytest.skip("this release of transformers has no SigLIP 2")
+    vision = TINY | {"num_patches": 4, "patch_size": 4}
+    config = transformers.Siglip2Config(text_config=TINY | {"vocab_size": 8}, vision_config=vision)
+    transformers.Siglip2Model(config).save_pretrained(tmp_path / "siglip")
+    transformers.Siglip2ImageProcessor(patch_size=4, max_num_patches=4).save_pretrained(tmp_path / "siglip")
+    vectors = encoders.embed_images(list(pictures), str(tmp_path / "siglip"))
+    assert vectors.shape == (5, 8) and len(np.unique(vectors, axis=0)) == 5
+
+
+def test_a_timm_model_without_timm_says_so(tmp_path, pictures, monkeypatch):
+    monkeypatch.setattr(encoders, "find_spec", lambda name: None)
+    (tmp_path / "timm-resnet").mkdir()
+    with pytest.raises(InputError, match="pip install timm"):
+        encoders.embed_images(list(pictures), str(tmp_path / "timm-resnet"))
