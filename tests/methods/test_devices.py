@@ -7,7 +7,7 @@ import torch
 import pplcrowd
 from experiments.datasets import generated
 from experiments.overlapping_crowds import overlapping_crowd
-from pplcrowd.inference.training import loop, precision
+from pplcrowd.inference.training import loop
 from tests.every_method import CASES, abridge, fit, make, numbers
 from tests.pretend_gpu import DEVICE, PretendGPU
 
@@ -101,14 +101,6 @@ def test_mixed_precision_runs_the_network_alone_in_16_bits_and_learns_the_same(h
     assert seen == {(True, half), (False, torch.float32)}
     assert not torch.is_autocast_enabled("cpu")
     assert 0 < np.abs(mixed - numbers(fit(case, network=network, hidden=None))).max() < 0.02
-
-
-def test_an_overflow_halves_the_loss_scale_and_moves_nothing():
-    weight, scale = torch.nn.Parameter(torch.ones(2)), precision.LossScale(torch.device("cpu"))
-    scale.backward((100 * weight.half()).float().sum(), [weight])
-    assert weight.grad.tolist() == [0, 0] and scale.scale == 2**11
-    scale.backward((weight.half() * 1e-4 * 1e-4).float().sum(), [weight])  # would underflow unscaled
-    np.testing.assert_allclose(weight.grad, 1e-8, rtol=0.01)
 
 
 @needs_cuda

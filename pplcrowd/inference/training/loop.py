@@ -18,7 +18,7 @@ from pplcrowd.errors import TrainingError
 from pplcrowd.inference.scope import isolated, random_states, seed_torch, set_random_states
 from pplcrowd.inference.training.distributed import Processes
 from pplcrowd.inference.training.optimizer import Group, Optimizer
-from pplcrowd.inference.training.precision import LossScale, half_dtype, networks_in
+from pplcrowd.inference.training.precision import half_dtype, networks_in
 from pplcrowd.inference.training.resume import Checkpoints, Position
 
 _STEPS_PER_READ = 25  # reading a loss waits for the device, so short epochs are read several at a time
@@ -110,7 +110,7 @@ class _Run:
         self.steps_per_epoch = len(data.split(stage.batch_size, rows=stage.rows))
         self.n_steps = stage.epochs * self.steps_per_epoch
         self.half = half_dtype(data.device) if trainer.mixed_precision else None
-        self.loss_scale = LossScale(data.device) if self.half == torch.float16 else None
+        self.scaler = torch.amp.GradScaler(data.device.type, 2.0**12, enabled=self.half == torch.float16)
         self.position = Position()
         self.unread: list[Tensor] = []
         self.first_numbers = _numbers(objective) if trainer.checkpoints else {}
@@ -150,11 +150,11 @@ class _Run:
             loss = forward(self.data.full())
         else:
             loss = forward(self.data.batch(rows, among))
-        if self.loss_scale is None:
-            loss.backward()
-        else:
-            self.loss_scale.backward(loss, self.optimizer.parameters)
-        self.optimizer.step(done)
+        self.scaler.scale(loss).backward()
+        self.scaler.step(self.optimizer, done)  # type: ignore[arg-type]
+        for parameter in self.optimizer.parameters:
+            parameter.grad = None
+        self.scaler.update()
         return loss.detach()
 
     def _end_epoch(self, loss: Tensor) -> None:
@@ -181,13 +181,14 @@ class _Run:
             return
         own = self.objective.state_dict(keep_vars=True).values()
         weights = {id(t): t for t in (*own, *self.optimizer.parameters) if isinstance(t, Tensor)}
-        moments = self.optimizer.state() + ([] if self.loss_scale is None else [self.loss_scale.scale])
         self.position, generators = self.trainer.checkpoints.begin(
             signature,
             {f"weight/{number}": tensor for number, tensor in enumerate(weights.values())},
-            {f"moment/{number}": tensor for number, tensor in enumerate(moments)},
+            {f"moment/{number}": tensor for number, tensor in enumerate(self.optimizer.state())},
         )
         set_random_states(generators, self.data.device)
+        if self.position.scaler:
+            self.scaler.load_state_dict(self.position.scaler)
         for name, value in self.position.counters.items():
             owner, _, attribute = name.rpartition(".")
             setattr(self.objective.get_submodule(owner), attribute, value)
@@ -200,6 +201,7 @@ class _Run:
             self._read()
             self.position.total = float(self.world.gather(total).mean())
             self.position.counters = dict(_numbers(self.objective).items() - self.first_numbers.items())
+            self.position.scaler = self.scaler.state_dict()
             checkpoints.keep(self.position, None if finished else random_states(self.data.device))
 
 

@@ -1,7 +1,8 @@
 """Adam and SGD side by side, with each group's rate set from how far the stage has come.
 
-This uses torch's functional optimisers. The classes import its compiler, which takes over a second, and their
-bookkeeping is a tenth of a small model's step.
+The updates are torch's own fused kernels, called without its optimiser classes. Making the first
+`torch.optim.AdamW` imports torch's compiler, which took 2.4 s, longer than a whole fit on LabelMe. An update of
+LabelMe's network then took 0.145 ms, against 0.108 ms here (one CPU thread, torch 2.14).
 """
 
 import math
@@ -43,7 +44,7 @@ class _Slot:
 
 
 class Optimizer:
-    """`kind` is "adam" (AdamW) or "sgd"; see `Trainer`."""
+    """`kind` is "adam" (AdamW) or "sgd"; see `Trainer`. `torch.amp.GradScaler` takes it as one of torch's."""
 
     def __init__(self, groups: Sequence[Group], kind: str) -> None:
         self._groups: list[tuple[Group, bool, bool, list[_Slot]]] = []
@@ -57,6 +58,9 @@ class Optimizer:
                 slot.state.append(torch.zeros((), dtype=torch.float32, device=device))
             self._groups.append((group, adam, fused, slots))
             self.parameters += [slot.parameter for slot in slots]
+        self.param_groups = [{"params": self.parameters}]
+        # Fused kernels skip an overflowed step themselves, so that the scaler need not wait for the device.
+        self._step_supports_amp_scaling = all(fused for _, _, fused, _ in self._groups)
 
     def state(self) -> list[Tensor]:
         """The moments and step counts themselves, so that copying into them restores the optimiser."""
@@ -64,7 +68,8 @@ class Optimizer:
 
     @torch.no_grad()
     def step(self, done: float) -> None:
-        """Use up the gradients. `done` is the share of the stage that has passed."""
+        """Apply the gradients. `done` is the share of the stage that has passed."""
+        scaling = {name: getattr(self, name, None) for name in ("grad_scale", "found_inf")}
         for group, adam, fused, slots in self._groups:
             values, gradients, states = [], [], []
             for slot in slots:
@@ -72,14 +77,13 @@ class Optimizer:
                     values.append(slot.ordered(slot.parameter))
                     gradients.append(slot.ordered(gradient.to_dense()).contiguous())
                     states.append(slot.state)
-                    slot.parameter.grad = None
             if not values:
                 continue
             first, *rest = map(list, zip(*states, strict=True))
-            common = {"weight_decay": group.weight_decay, "maximize": False}
+            common = {"weight_decay": group.weight_decay, "maximize": False, "fused": fused, **scaling}
             if adam:
                 rate = group.learning_rate * (0.5 + 0.5 * math.cos(math.pi * done) if group.anneal else 1)
-                options = {"beta1": 0.9, "beta2": 0.99, "eps": 1e-8, "amsgrad": False, "fused": fused}
+                options = {"beta1": 0.9, "beta2": 0.99, "eps": 1e-8, "amsgrad": False}
                 adamw(values, gradients, first, rest[0], [], rest[1], lr=rate, **options, **common)  # type: ignore[arg-type]
             else:
                 rate = group.learning_rate * 0.1 ** int(3 * done)

@@ -1,11 +1,11 @@
 """Mixed precision: the feature networks run in 16 bits, and the probabilistic model stays in 32."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 
 def half_dtype(device: torch.device) -> torch.dtype:
@@ -40,21 +40,3 @@ def networks_in(dtype: torch.dtype, objective: nn.Module, device: torch.device) 
         finally:
             while entered:  # Ctrl-C skips `leave`
                 entered.pop().close()
-
-
-class LossScale:
-    """Keeps float16 gradients from underflowing, with no read from the device.
-
-    The scale halves after an overflow, whose gradient counts as zero, and doubles in 2,000 good steps.
-    """
-
-    def __init__(self, device: torch.device) -> None:
-        self.scale = torch.full((), 2.0**12, device=device)
-
-    def backward(self, loss: Tensor, parameters: Sequence[nn.Parameter]) -> None:
-        (loss * self.scale).backward()
-        gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
-        finite = torch.stack([gradient.sum() for gradient in gradients]).sum().isfinite()
-        for gradient in gradients:
-            gradient.div_(self.scale).masked_fill_(~finite, 0)
-        self.scale.mul_(torch.where(finite, 2 ** (1 / 2000), 0.5)).clamp_(2.0**-8, 2.0**24)

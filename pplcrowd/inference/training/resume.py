@@ -45,6 +45,8 @@ class Position:
     """The summed loss of the steps since."""
     counters: dict[str, float] = field(default_factory=dict)
     """The objective's plain numbers that the stage has changed."""
+    scaler: dict[str, float] = field(default_factory=dict)
+    """The state of float16's loss scaling."""
 
 
 class Checkpoints:

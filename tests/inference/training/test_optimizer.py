@@ -30,5 +30,25 @@ def test_it_equals_torchs_own_classes_whatever_the_memory_layout(kind):
         optimizer.step(step / 6)
         stock.step()
         stock.zero_grad()
+        ours.zero_grad()
         schedule.step()
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+
+
+@pytest.mark.parametrize("kind", ["adam", "sgd"])
+def test_under_torchs_scaler_an_overflow_moves_nothing_and_a_tiny_gradient_survives(kind):
+    weight, scaler = nn.Parameter(torch.ones(2)), torch.amp.GradScaler("cpu", 2.0**12)
+    optimizer = Optimizer([Group([weight], 0.1)], kind)
+
+    def step(loss):
+        weight.grad = None
+        scaler.scale(loss.float().sum()).backward()
+        scaler.step(optimizer, 0.0)
+        scaler.update()
+
+    step(100 * weight.half())
+    assert weight.tolist() == [1, 1] and scaler.get_scale() == 2**11
+    assert not any(moment.any() for moment in optimizer.state())
+    step(weight.half() * 1e-4 * 1e-4)  # This gradient would underflow if it were not scaled.
+    momentum = 1e-9 if kind == "adam" else 1e-8
+    torch.testing.assert_close(optimizer.state()[0], torch.full((2,), momentum), rtol=0.01, atol=0)
