@@ -1,7 +1,7 @@
 # Each target sets up its own virtual environment; only Python 3.11+ and make are needed.
 PYTHON ?= python3
 VENV ?= .venv
-EXTRAS ?= dev,encoders
+EXTRAS ?= dev,encoders,onnx
 WORKERS ?= 2
 BIN := $(VENV)/bin
 WITH_EXTRAS := $(VENV)/.installed-$(EXTRAS)

@@ -40,3 +40,9 @@ def test_the_new_model_is_short_and_is_the_one_in_the_docs():
     text = ast.get_source_segment(source, model)
     assert len(text.splitlines()) <= 25
     assert text in (ROOT / "docs" / "extending.md").read_text(encoding="utf-8")
+
+
+def test_the_served_model_agrees_with_the_estimator():
+    pytest.importorskip("onnxscript")
+    found = run("serve.py")
+    assert abs(found["served"] - found["expected"]).max() < 1e-4

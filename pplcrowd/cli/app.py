@@ -104,6 +104,14 @@ def predict(
 
 
 @app.command()
+def export(run: o.Run, out: Annotated[Path, o.option("--out", "The ONNX file to write.", "FILE")]) -> None:
+    """Write a run's model for new items as ONNX, to be served without pplcrowd."""
+    from pplcrowd.cli.export import run_export
+
+    run_export(run, out)
+
+
+@app.command()
 def compare(
     labels: o.Labels,
     features: o.Features = None,

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from sklearn.utils import Tags
+from torch import nn
 
 from pplcrowd.data.annotations import as_annotations
 from pplcrowd.data.features.matching import align, as_features, item_ids, n_rows, take
@@ -17,6 +18,7 @@ from pplcrowd.estimators.predictor import CrowdPredictor
 from pplcrowd.inference.predictive import new_transitions
 from pplcrowd.models.crowd import CrowdModel
 from pplcrowd.models.priors import PerAnnotator
+from pplcrowd.models.serving import Probabilities
 from pplcrowd.results.tables import most_likely, prediction_table
 from pplcrowd.tasks import find_task
 
@@ -64,6 +66,9 @@ class CrowdClassifier(CrowdPredictor):
     def predict(self, X: Any) -> np.ndarray:
         best = most_likely(self.predict_proba(X))
         return self.classes_[best]
+
+    def _output(self, predictor: Any) -> tuple[nn.Module, str]:
+        return Probabilities(predictor), "probabilities"
 
     def _table(self, X: Any, ids: pd.Index) -> pd.DataFrame:
         probabilities = self.predict_proba(X)

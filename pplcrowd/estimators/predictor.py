@@ -1,5 +1,6 @@
 """What the estimators that take features add: a network's arguments, and predictions for new items."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +17,7 @@ from pplcrowd.data.features.sources import FeatureSource
 from pplcrowd.errors import InputError
 from pplcrowd.estimators.base import Callback, CrowdEstimator
 from pplcrowd.inference.scope import isolated
+from pplcrowd.results.onnx_file import write_onnx
 
 _BATCH_VALUES = 1_000_000  # feature values in one batch of predictions
 
@@ -73,8 +75,42 @@ class CrowdPredictor(CrowdEstimator):
         table.attrs["notes"] = tuple(self._preprocessor.notes)
         return table
 
+    def to_module(self) -> nn.Module:
+        """The model for new items as a plain torch module, with the scaling of the features inside it.
+
+        Returns:
+            A copy on the CPU, in evaluation mode. It maps a tensor of raw numeric features or pixels, (items, ...),
+            to what `predict_proba` gives, or to what `predict` gives where there are no probabilities.
+            `module[0].description` says what the input must be.
+        """
+        self._fitted()
+        output = self._output(copy.deepcopy(getattr(self.model_, "predictor", None)))[0]
+        return nn.Sequential(self._preprocessor.raw_input()[0], output).cpu().eval().requires_grad_(False)
+
+    def to_onnx(self, path: str | Path) -> None:
+        """Write `to_module()` as an ONNX file, whole or not at all. It needs the `onnx` extra.
+
+        Args:
+            path: the file to write. Its input, `features`, is float32 and takes any number of items. Its metadata
+                holds JSON values: `input` describes the input, and `classes` names the output's columns.
+        """
+        module = self.to_module()
+        (raw, metadata), name = (
+            self._preprocessor.raw_input(),
+            self._output(getattr(self.model_, "predictor", None))[1],
+        )
+        metadata |= {"input": raw.description}
+        if hasattr(self, "classes_"):
+            metadata["classes"] = pd.Index(self.classes_).tolist()
+        example = torch.zeros(3, *raw.shape, dtype=torch.int64 if raw.token_ids else torch.float32)
+        write_onnx(module, example, Path(path), name, metadata)
+
     def _table(self, X: Any, ids: pd.Index) -> pd.DataFrame:
         raise NotImplementedError
+
+    def _output(self, predictor: Any) -> tuple[nn.Module, str]:
+        """The module from prepared features to the served output, and that output's name."""
+        raise InputError(f"A {self._task.name} model cannot be exported. Predict with pplcrowd itself.")
 
     def _apply(self, X: Any, function: Callable[[Any, Tensor], Tensor]) -> np.ndarray:
         """`function(model, x)` over new items, which are prepared as in `fit`, in batches."""

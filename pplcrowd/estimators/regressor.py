@@ -8,9 +8,11 @@ import pandas as pd
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils import Tags
+from torch import nn
 
 from pplcrowd.data.features.matching import align, as_features, take
 from pplcrowd.estimators.predictor import CrowdPredictor
+from pplcrowd.models.serving import UserUnits
 from pplcrowd.tasks import find_task
 
 
@@ -35,6 +37,9 @@ class CrowdRegressor(RegressorMixin, CrowdPredictor):
         predictor: Any = getattr(self.model_, "predictor", None)
         values = predictor.offset + predictor.gain * standard
         return (values, np.full_like(values, predictor.sd)) if return_std else values
+
+    def _output(self, predictor: Any) -> tuple[nn.Module, str]:
+        return UserUnits(predictor), "values"
 
     def _table(self, X: Any, ids: pd.Index) -> pd.DataFrame:
         values, sd = self.predict(X, return_std=True)

@@ -26,7 +26,7 @@ from pplcrowd.models.annotators.base import Context
 from pplcrowd.models.crowd import RULED_OUT
 from pplcrowd.models.predictors.regressors import Heads, Regressor
 
-_CELLS = 4_000_000  # items × annotators × classes in one temporary
+_CELLS = 1_000  # annotators × classes at a time, whatever the batch size, so that a traced model takes any
 
 
 class DoctorNet(nn.Module):
@@ -49,7 +49,7 @@ class DoctorNet(nn.Module):
     def classify(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The log of the heads' weighted mean, and h(x)."""
         hidden = self.features(x)
-        return self.mixture(hidden, self.trust.softmax(0).expand(len(hidden), -1)), hidden
+        return self.mixture(hidden, self.trust.softmax(0).expand(hidden.shape[0], -1)), hidden
 
     def features(self, x: Tensor) -> Tensor:
         return self.network(x).flatten(1).to(self.weight.dtype)
@@ -63,8 +63,8 @@ class DoctorNet(nn.Module):
     def mixture(self, hidden: Tensor, shares: Tensor) -> Tensor:
         """(B, C) the log of the heads' mean under `shares`, (B, R)."""
         n_annotators, n_classes = self.bias.shape
-        mean = hidden.new_zeros(n_classes, len(hidden))
-        step = max(1, _CELLS // mean.numel())
+        mean = hidden.new_zeros(n_classes, hidden.shape[0])
+        step = max(1, _CELLS // n_classes)
         for start in range(0, n_annotators, step):
             some = slice(start, start + step)
             heads = (self.weight[some] @ hidden.T + self.bias[some].unsqueeze(-1)).softmax(1)

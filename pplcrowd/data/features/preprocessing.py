@@ -23,6 +23,7 @@ from pplcrowd.data.features.encoders import (
 )
 from pplcrowd.data.features.matching import as_features, kind_of, n_rows
 from pplcrowd.data.features.pictures import Pixels, Ranges, sampled_ranges, square_side
+from pplcrowd.data.features.raw_input import RawInput
 from pplcrowd.data.features.scaling import LIMIT, Scaler, chunks, sample_rows
 from pplcrowd.data.features.sources import FeatureSource, SparseSource, StreamSource, TensorSource
 from pplcrowd.data.features.vocabulary import Vocabulary
@@ -261,6 +262,41 @@ class Preprocessor:
         # Sequences of token ids may be padded to another length.
         if shape != self._shape and not (self._token_ids and len(shape) == len(self._shape)):
             raise width_error(self._shape, shape)
+
+    def raw_input(self) -> tuple[RawInput, dict[str, Any]]:
+        """This scaling as a module, and as JSON values whatever else a caller needs to make its input."""
+        if self._vocabulary is not None:
+            terms, idf = self._vocabulary.terms, self._vocabulary.idf
+            what = (
+                "counts of the terms"
+                if idf is None
+                else "(1 + log count) × idf of the terms, scaled to length 1"
+            )
+            more = {"terms": terms} | ({} if idf is None else {"idf": idf.tolist()})
+            return RawInput((len(terms),), None, f"A row of {what}, for each text."), more
+        if self._side is not None:
+            what = f"RGB pixels from 0 to 255, channels first, resized bilinearly to {self._side} × {self._side}."
+            return RawInput((3, self._side, self._side), IMAGENET, what), {}
+        if self._table is not None:
+            indicators = [
+                f"{name}={value}" for name, values in self._table.categories.items() for value in values
+            ]
+            columns = [*self._table.numbers, *indicators]
+            what = "The columns in order: numbers (NaN if empty, dates in Unix seconds), then 0 or 1 for name=value."
+            return RawInput((len(columns),), self._scaler, what), {"columns": columns}
+        assert self._shape is not None
+        if self.encoder is not None:
+            what = f"The embedding of each item by the encoder {self.encoder}, unscaled."
+            return RawInput(self._shape, self._scaler, what), {
+                "encoder": self.encoder,
+                "prompt": self._prompt,
+            }
+        what = (
+            "The output of the images' transform."
+            if self.kind == "images"
+            else "The features as fit was given them."
+        )
+        return RawInput(self._shape, self._scaler, what, self._token_ids), {}
 
     def get_state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """What was learned, as JSON values and numeric arrays."""

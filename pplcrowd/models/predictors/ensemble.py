@@ -85,7 +85,7 @@ class Ensemble(Predictor):
         return self.classify(batch.x)
 
     def classify(self, x: Tensor) -> tuple[Tensor, Tensor | None]:
-        logits = self.offsets.expand(len(x), -1)
-        for weight, member in zip(self.weights, self.members, strict=True):
+        logits = self.offsets.expand(x.shape[0], -1)  # len(x) would fix the batch size of a traced model
+        for weight, member in zip(self.weights.unbind(), self.members, strict=True):
             logits = logits + weight * member.classify(x)[0]  # type: ignore[operator]
         return logits.log_softmax(-1), None if self.overview is None else self.overview(x)

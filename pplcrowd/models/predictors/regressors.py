@@ -81,5 +81,5 @@ class Blend(nn.Module):
         self.register_buffer("weights", torch.ones(len(parts)))
 
     def forward(self, x: Tensor) -> Tensor:
-        terms = (weight * part(x) for weight, part in zip(self.weights, self.parts, strict=True))
-        return sum(terms, self.weights.new_zeros(len(x)))
+        terms = (weight * part(x) for weight, part in zip(self.weights.unbind(), self.parts, strict=True))
+        return sum(terms, self.weights.new_zeros(x.shape[0]))

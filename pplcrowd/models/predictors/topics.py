@@ -48,7 +48,7 @@ class Topics(nn.Module):
         """z̄, (B, K), and log p(words, θ | β) up to a constant, (B,), with θ on the softmax scale."""
         alpha, words = 1 / self.n_topics, self.logits.softmax(1)
         length = counts.sum(1, keepdim=True)
-        theta = counts.new_full((len(counts), self.n_topics), alpha)
+        theta = counts.new_full((counts.shape[0], self.n_topics), alpha)
         for _ in range(_STEPS):
             assigned = theta * ((counts / (theta @ words + 1e-12)) @ words.T)
             theta = (assigned + alpha) / (length + 1)
