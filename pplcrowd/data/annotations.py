@@ -1,7 +1,7 @@
 """Crowd labels, held long: three index vectors and the names that they stand for."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -51,6 +51,8 @@ class Annotations:
         n_rows, row_ids: the length and index of the wide table that the labels came from, rows with
             no label included; None for other sources.
         kind: the task that the labels were read for. Read it as `task`.
+        further: where a label concerns several items, the others by their role, each (n_labels,) positions in
+            `item_ids`. A comparison's left item is `item`, and its right one `further["right"]`.
     """
 
     item: np.ndarray
@@ -65,6 +67,7 @@ class Annotations:
     n_rows: int | None = None
     row_ids: pd.Index | None = None
     kind: str | None = None
+    further: dict[str, np.ndarray] = field(default_factory=dict)
 
     @classmethod
     def from_long(
@@ -138,7 +141,15 @@ class Annotations:
     @cached_property
     def n_repeats(self) -> int:
         """How many labels come from an annotator who had already labelled that item."""
-        return count_repeats(self.item, self.annotator)
+        return count_repeats(self.subject, self.annotator)
+
+    @property
+    def subject(self) -> np.ndarray:
+        """(n_labels,) a number, rising, that labels share when they concern the same items in the same roles."""
+        subject = self.item
+        for items in self.further.values():
+            subject = subject * self.n_items + items
+        return subject
 
     def describe(self) -> str:
         sizes = [
@@ -152,11 +163,12 @@ class Annotations:
         return f"<Annotations: {self.describe()}>"
 
     def to_long(self) -> pd.DataFrame:
-        """One row per label, with the columns item, annotator and label."""
+        """One row per label, with the columns item (for comparisons, left and right), annotator and label."""
         label = self.label if self.classes is None else pd.Index(self.classes)[self.label]
         return pd.DataFrame(
             {
                 "item": self.item_ids[self.item],
+                **{role: self.item_ids[items] for role, items in self.further.items()},
                 "annotator": self.annotator_ids[self.annotator],
                 "label": label,
             }
@@ -164,6 +176,10 @@ class Annotations:
 
     def to_wide(self) -> pd.DataFrame:
         """An items × annotators table, NaN where there is no label."""
+        if self.further:
+            raise InputError(
+                "Each label here concerns several items, so none has a row of its own. Use to_long()."
+            )
         if self.n_repeats:
             raise InputError(
                 f"A wide table has one cell per item and annotator, which cannot hold the "
@@ -184,7 +200,8 @@ class Annotations:
             raise InputError(f"select takes one boolean for each of the {self.n_labels:,} labels.")
         if not mask.any():
             raise InputError("No labels are left.")
-        item, item_ids = drop_unused(self.item[mask], self.item_ids)
+        items = np.stack([each[mask] for each in (self.item, *self.further.values())])
+        (item, *further), item_ids = drop_unused(items, self.item_ids)
         annotator, annotator_ids = drop_unused(self.annotator[mask], self.annotator_ids)
         return replace(
             self,
@@ -193,6 +210,7 @@ class Annotations:
             label=self.label[mask],
             item_ids=item_ids,
             annotator_ids=annotator_ids,
+            further=dict(zip(self.further, further, strict=True)),
         )
 
     def without_annotators(self, ids: Any) -> "Annotations":
@@ -300,6 +318,11 @@ def _for_other_task(labels: Annotations, rules: LabelRules) -> Annotations:
     def where(at: int) -> str:
         return f"item {as_text(labels.item_ids[labels.item[at]])!r}"
 
+    if labels.further:
+        raise InputError(
+            f"These labels were read for the task {labels.task}, and cannot be used for {rules.task}. "
+            "Give the same task= when reading and when fitting."
+        )
     long = labels.to_long()
     column = LabelColumn(long["label"], where, notes=list(labels.notes))
     answers = Answers(

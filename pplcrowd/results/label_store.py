@@ -12,6 +12,7 @@ from pplcrowd.data.annotations import Annotations
 from pplcrowd.data.ids import match_classes, match_ids
 
 _ROWS = 1_000_000  # written and read at a time
+_FURTHER = "item_"  # with the role, the column of a label's further item
 
 
 def write_labels(annotations: Annotations, path: Path) -> None:
@@ -29,6 +30,7 @@ def write_labels(annotations: Annotations, path: Path) -> None:
         item, label = annotations.item[part], annotations.label[part]
         columns = {"item": items.take(item), "annotator": annotators.take(annotations.annotator[part])}
         columns["label"] = pa.array(label) if classes is None else classes.take(label)
+        columns |= {_FURTHER + role: items.take(other[part]) for role, other in annotations.further.items()}
         if "gold" in beside:
             columns["gold"] = beside["gold"].take(item)
         if "content" in beside:  # may be long, so it stands on each item's first row only
@@ -50,10 +52,15 @@ def read_labels(
     items, annotators, labels = [], [], []
     beside: dict[str, list[pd.Series]] = {"gold": [], "content": []}
     with pq.ParquetFile(path) as file:
+        others: dict[str, list[np.ndarray]] = {
+            name: [] for name in file.schema_arrow.names if name.startswith(_FURTHER)
+        }
         for chunk in file.iter_batches(_ROWS):
             frame = chunk.to_pandas(integer_object_nulls=True)
             items.append(match_ids(frame["item"], item_ids))
             annotators.append(match_ids(frame["annotator"], annotator_ids))
+            for name, parts in others.items():
+                parts.append(match_ids(frame[name], item_ids))
             label = frame["label"]
             labels.append(
                 label.to_numpy(float) if classes is None else match_classes(label, classes, exact=True)
@@ -62,10 +69,14 @@ def read_labels(
                 known = frame[name].notna().to_numpy()
                 beside[name].append(frame[name][known].set_axis(item_ids[items[-1][known]]).infer_objects())
     item, annotator, label = map(np.concatenate, (items, annotators, labels))
-    if min(item.min(), annotator.min(), 0 if classes is None else label.min()) < 0:
+    further = {name.removeprefix(_FURTHER): np.concatenate(parts) for name, parts in others.items()}
+    positions = (item, annotator, *further.values(), *(() if classes is None else (label,)))
+    if min(each.min() for each in positions) < 0:
         raise ValueError("it has ids or classes that run.json does not")
     gold, content = (_once_each(beside[name]) for name in ("gold", "content"))
-    return Annotations(item, annotator, label, item_ids, annotator_ids, classes, gold, content, notes)
+    return Annotations(
+        item, annotator, label, item_ids, annotator_ids, classes, gold, content, notes, further=further
+    )
 
 
 def _once_each(parts: list[pd.Series]) -> pd.Series | None:

@@ -101,7 +101,7 @@ def _settings(settings: Settings) -> dict[str, Any]:
 
 def _labels(data: CrowdData) -> str:
     labels = data.annotations
-    return _digest(labels.item, labels.annotator, labels.label, labels.annotator_ids, data.lengths)
+    return _digest(labels.subject, labels.annotator, labels.label, labels.annotator_ids, data.lengths)
 
 
 def _features(source: FeatureSource | None) -> str | None:
