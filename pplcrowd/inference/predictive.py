@@ -20,7 +20,7 @@ from pplcrowd.inference.summary import evaluation_batches, label_cost
 from pplcrowd.models.crowd import CrowdModel, clamp
 
 _TRANSITION_CELLS = 4_000_000
-_NODES = 12  # values of an item's own latents that its likelihood is averaged over
+NODES = 12  # values of an item's own latents that its likelihood is averaged over
 
 
 def latent_sites(model: CrowdModel, batch: Batch) -> dict[str, dict[str, Any]]:
@@ -53,7 +53,7 @@ class ItemLikelihood:
 
     def __init__(self, model: CrowdModel, data: CrowdData, per_item: set[str]) -> None:
         self.model, self.data, self.per_item = model, data.replace(weight=None), per_item
-        self.nodes = _NODES if per_item else 1
+        self.nodes = NODES if per_item else 1
         per_label = label_cost(model, data) if model.annotators.needs_features else data.sizes.n_classes
         self.cost = self.nodes * (data.annotations.n_labels * per_label)
         self.cost += data.sizes.n_annotators * data.sizes.n_classes**2
@@ -64,13 +64,13 @@ class ItemLikelihood:
         for batch in evaluation_batches(self.data, label_cost(model, self.data)):
             terms = []
             for node in range(self.nodes):
-                with Given(shared), _Quantiles(node, self.nodes):
+                with Given(shared), Quantiles(node, self.nodes):
                     terms.append(model.log_joint(*model.before_labels(batch)).logsumexp(-1))
             parts.append(torch.stack(terms).logsumexp(0))
         return (torch.cat(parts) - math.log(self.nodes),)
 
 
-class _Quantiles(Messenger):
+class Quantiles(Messenger):
     """Sets item-level latents to one of `nodes` evenly spaced quantiles: a Latin hypercube over their parts.
 
     A distribution with no quantile function is sampled.

@@ -16,7 +16,15 @@ from pplcrowd.inference.predictive import ItemLikelihood, PriorDraws, Replicator
 from pplcrowd.inference.scope import Values, is_per_item
 from pplcrowd.inference.summary import Reliability, over_draws
 from pplcrowd.models.crowd import CrowdModel
-from pplcrowd.results.posterior import GROUP_VALUES, group, storable
+from pplcrowd.results.posterior import (
+    GROUP_VALUES,
+    fewer_draws,
+    group,
+    size_note,
+    storable,
+    without_groups,
+    without_variables,
+)
 
 ENOUGH_DRAWS = 100
 """For a 90% interval from quantiles, and for `az.loo`."""
@@ -95,7 +103,7 @@ class Export:
             self._note_thinning(name, kept, given)
             left_out = ["confusion"] * (not with_confusion) + [n for n in self.latents if n not in names]
             if left_out:
-                self.notes.append(f"posterior has no {', '.join(n.split('.')[-1] for n in left_out)}")
+                self.notes.append(without_variables([n.split(".")[-1] for n in left_out]))
         return Annotators(total.div_(len(draws)), accuracy, self._group(variables, kept))
 
     def groups(self, draws: Draws, posterior: xr.Dataset) -> dict[str, xr.Dataset]:
@@ -129,10 +137,9 @@ class Export:
             n for n in ("prior", "log_likelihood", "posterior_predictive", "observed_data") if n not in groups
         ]
         if absent:
-            self.notes.append(f"there is no {', '.join(absent)}")
+            self.notes.append(without_groups(absent))
         if self.notes:
-            note = f"To bound the ArviZ export's time and memory: {'; '.join(self.notes)}."
-            groups["posterior"] = posterior.assign_attrs(note=note)
+            groups["posterior"] = posterior.assign_attrs(note=size_note(self.notes))
         return groups
 
     def _design(self) -> xr.Dataset:
@@ -160,7 +167,7 @@ class Export:
 
     def _note_thinning(self, name: str, kept: Draws, draws: Draws) -> None:
         if len(kept) < len(draws):
-            self.notes.append(f"{name} keeps {len(kept):,} of {len(draws):,} draws")
+            self.notes.append(fewer_draws([name], len(kept), len(draws)))
 
     def _latents_within(self, room: int) -> list[str]:
         """The smallest latents that together have at most `room` numbers."""

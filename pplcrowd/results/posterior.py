@@ -1,7 +1,7 @@
 """Posterior draws as ArviZ groups."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -37,6 +37,28 @@ def storable(names: Any) -> np.ndarray:
     if array.dtype.kind in "biufM":
         return array
     return np.array([str(name).replace("\0", "\\0") for name in array.tolist()], dtype=object)
+
+
+def size_note(cuts: Sequence[str]) -> str:
+    """The sentences that tell a user what the posterior lacks because the data is large."""
+    return " ".join(["This fit is large, so its output for ArviZ is shortened.", *cuts])
+
+
+def fewer_draws(groups: Sequence[str], kept: int, drawn: int) -> str:
+    return f"Only {kept:,} of the {drawn:,} draws are kept in the {_listed('group', groups)}."
+
+
+def without_groups(groups: Sequence[str]) -> str:
+    return f"It leaves out the {_listed('group', groups)}."
+
+
+def without_variables(names: Sequence[str]) -> str:
+    return f"It leaves out the posterior's {_listed('variable', names)}."
+
+
+def _listed(noun: str, names: Sequence[str]) -> str:
+    *first, last = (f"'{name}'" for name in names)
+    return f"{noun}s {', '.join(first)} and {last}" if first else f"{noun} {last}"
 
 
 def as_arviz(groups: Mapping[str, xr.Dataset]) -> Any:

@@ -18,7 +18,7 @@ from pplcrowd.inference.ratings_em import RatingFit, beliefs, soundness
 from pplcrowd.inference.scope import Given, Values, isolated, seed_torch
 from pplcrowd.models.ratings import FixedValues, RatingModel
 from pplcrowd.models.true_value import N_NODES, Raters
-from pplcrowd.results.posterior import GROUP_VALUES, group, storable
+from pplcrowd.results.posterior import GROUP_VALUES, fewer_draws, group, size_note, storable, without_groups
 from pplcrowd.results.result import Estimates
 from pplcrowd.results.tables import coordinates, with_interval
 
@@ -48,6 +48,18 @@ def annotator_table(
     return pd.DataFrame(columns, index=labels.annotator_ids.rename("annotator"))
 
 
+def weighted_values(
+    labels: Annotations, rating: np.ndarray, weight: np.ndarray, bias: np.ndarray, scale: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """(N,) each item's value by weighted least squares, and (L,) each rating's share in it."""
+    item, who = labels.item, labels.annotator
+    pull = (weight * scale)[who]
+    # An item that only scales near 0 have rated is drawn to the middle, and not to infinity.
+    precision = np.maximum(np.bincount(item, pull * scale[who]), 0.1 * np.bincount(item, weight[who]))
+    share = pull / precision[item]
+    return np.bincount(item, share * (rating - bias[who])), share
+
+
 def averaged_estimates(
     labels: Annotations, units: RatingUnits, data: CrowdData, weight: Tensor, bias: Tensor, scale: Tensor
 ) -> Estimates:
@@ -57,11 +69,7 @@ def averaged_estimates(
     """
     item, who, rating = labels.item, labels.annotator, data.annotations.label
     weights, biases, scales = (part.detach().cpu().double().numpy() for part in (weight, bias, scale))
-    pull, slope = (weights * scales)[who], scales[who]
-    # An item that only scales near 0 have rated is drawn to the middle, and not to infinity.
-    precision = np.maximum(np.bincount(item, pull * slope), 0.1 * np.bincount(item, weights[who]))
-    share = pull / precision[item]
-    value = np.bincount(item, share * (rating - biases[who]))
+    (value, share), slope = weighted_values(labels, rating, weights, biases, scales), scales[who]
     freedom = 1 - share * slope
     if data.labels.gold is not None:
         gold = data.labels.gold.cpu().numpy()
@@ -82,6 +90,7 @@ def averaged_estimates(
     return Estimates(
         items=item_table(labels, units.restore(value), units.unit * sd),
         annotators=annotator_table(labels, {name: values[None] for name, values in about.items()}),
+        extras={"averaging": np.stack([weights, biases, scales, variance(error)])},
     )
 
 
@@ -160,10 +169,11 @@ class RatingSummary:
         labels, units = self.labels, self.units
         slips = soundness(self.data, self.fit.raters, self.predicted, self.form.robust).cpu().numpy() < 0.5
         sd = units.unit * variance.clamp(min=0).sqrt().cpu().double().numpy()
+        common = self.fit.raters.shared**2 + self._common_doubt().mean()
         return Estimates(
             items=item_table(labels, units.restore(mean.cpu().numpy()), sd),
             annotators=annotator_table(labels, variables, slips if self.form.robust else None),
-            extras={"slips": np.flatnonzero(slips)},
+            extras={"slips": np.flatnonzero(slips), "common_variance": common.detach().cpu().numpy()},
         )
 
     def _groups(
@@ -193,8 +203,9 @@ class RatingSummary:
             divergences = int(draws.stats["diverging"].sum())
             groups["sample_stats"] = group(stats, {"draw": draws.kept}, inference, divergences=divergences)
         if len(replicates) < len(draws):
-            kept = f"{len(replicates)} draws" if replicates else "nothing"
-            note = f"To bound the ArviZ export's time and memory, log_likelihood and posterior_predictive hold {kept}."
+            names = ("log_likelihood", "posterior_predictive")
+            cuts = [fewer_draws(names, len(replicates), len(draws)) if replicates else without_groups(names)]
+            note = size_note(cuts)
             groups["posterior"] = groups["posterior"].assign_attrs(note=note)
         if not replicates:
             return groups

@@ -17,7 +17,7 @@ from pplcrowd.inference.predictive import PriorDraws
 from pplcrowd.inference.sequence_model import TagReliability, sentence_log_likelihoods
 from pplcrowd.models.tagging import SequenceModel
 from pplcrowd.results.export import ENOUGH_DRAWS, Export, at_most
-from pplcrowd.results.posterior import GROUP_VALUES, group
+from pplcrowd.results.posterior import GROUP_VALUES, group, size_note, without_groups
 from pplcrowd.results.result import Estimates
 from pplcrowd.results.tables import annotator_table, confusion_array, item_table
 
@@ -28,15 +28,19 @@ def with_path(estimates: Estimates, data: CrowdData, path: Tensor) -> Estimates:
     """Token-level estimates with one valid sequence as the labels, and the annotators' spans scored against it."""
     labels, best = data.annotations, path.cpu().numpy()
     assert labels.classes is not None and data.lengths is not None
-    probabilities = estimates.items.iloc[:, -labels.n_classes :].to_numpy()
-    items = estimates.items.assign(
-        label=pd.Index(labels.classes).take(best).array, confidence=probabilities[np.arange(len(best)), best]
-    )
-    annotators = estimates.annotators
+    items, annotators = along_path(estimates.items, labels.classes, best), estimates.annotators
     if marks_spans(labels.classes):
         scores = span_agreement(labels, data.lengths, labels.classes[best]).add_prefix("span_")
         annotators = annotators.assign(**{name: scores[name].to_numpy() for name in scores.columns[:3]})
     return replace(estimates, items=items, annotators=annotators, extras={"lengths": data.lengths})
+
+
+def along_path(items: pd.DataFrame, classes: np.ndarray, path: np.ndarray) -> pd.DataFrame:
+    """The item table with the tags `path`, (N,) positions in the classes, as its labels."""
+    probabilities = items.iloc[:, -len(classes) :].to_numpy()
+    return items.assign(
+        label=pd.Index(classes).take(path).array, confidence=probabilities[np.arange(len(path)), path]
+    )
 
 
 def span_agreement(labels: Annotations, lengths: np.ndarray, tags: np.ndarray) -> pd.DataFrame:
@@ -100,11 +104,10 @@ class _SentenceExport(Export):
             by_sentence = {"labels": (("chain", "draw", "sentence"), values[None].cpu().numpy())}
             groups["log_likelihood"] = self._group(by_sentence, thinned)
         else:
-            self.notes.append("there is no log_likelihood")
+            self.notes.append(without_groups(["log_likelihood"]))
         if labels.n_labels <= GROUP_VALUES // 10:
             observed = {"label": (("given",), labels.label.astype(np.int16))}
             groups |= {"observed_data": group(observed, {}, self.inference), "constant_data": self._design()}
         if self.notes:
-            note = f"To bound the ArviZ export's time and memory: {'; '.join(self.notes)}."
-            posterior = posterior.assign_attrs(note=note)
+            posterior = posterior.assign_attrs(note=size_note(self.notes))
         return {"posterior": posterior, **groups}

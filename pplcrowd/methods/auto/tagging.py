@@ -20,6 +20,7 @@ from pplcrowd.methods.shared.problem import Blueprint, Fitted, Method, Problem
 from pplcrowd.methods.shared.tagging import (
     build_model,
     first_tags,
+    label_new_tags,
     start_at_shares,
     tagging_schedule,
     token_network,
@@ -44,7 +45,8 @@ class _Sequences:
 
     def method(self, name: str, summary: str) -> Method:
         options = ("prior",) if self.annotators is None else ()
-        return Method(name, summary, self.fit, self.build, ("svi", "map"), options=options, task="tagging")
+        row = Method(name, summary, self.fit, self.build, ("svi", "map"), options=options, task="tagging")
+        return replace(row, label_new=lambda new: label_new_tags(replace(new, data=discounted(new.data))))
 
     def build(self, blueprint: Blueprint) -> SequenceModel:
         settings, tags = blueprint.settings, blueprint.choices["tags"]

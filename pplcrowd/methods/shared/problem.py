@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import pandas as pd
 from torch import Tensor, nn
 
 from pplcrowd.data.batch import CrowdData, Sizes
@@ -12,6 +13,7 @@ from pplcrowd.errors import CrowdWarning
 from pplcrowd.inference.scope import Values
 from pplcrowd.inference.training.loop import Trainer
 from pplcrowd.inference.two_stage import Schedule
+from pplcrowd.methods.shared.new_items import NewItems
 from pplcrowd.methods.shared.settings import Settings
 from pplcrowd.models.predictors.base import Classifier
 from pplcrowd.models.predictors.networks import feature_extractor
@@ -81,6 +83,9 @@ class Method:
     counts: bool = False
     """Whether it reads word counts, which must then not be scaled."""
     task: str = "classification"
+    label_new: Callable[[NewItems], pd.DataFrame] | None = None
+    """Gives a table like `items_` for items that came after the fit. On the fit's own labels it gives back what
+    the fit gave. None takes the task's usual way, from the stored confusions or biases."""
 
 
 @dataclass

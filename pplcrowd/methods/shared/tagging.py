@@ -4,6 +4,8 @@ import math
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor, nn
 
@@ -14,6 +16,8 @@ from pplcrowd.inference.tagging import decode, majority_tags, sentences_for, tag
 from pplcrowd.inference.training.loop import Stage
 from pplcrowd.inference.training.optimizer import Group
 from pplcrowd.inference.two_stage import Schedule
+from pplcrowd.methods.shared.from_confusions import evidence, log_prior, table_of
+from pplcrowd.methods.shared.new_items import NewItems
 from pplcrowd.methods.shared.problem import HIDDEN, Blueprint, Fitted, Problem
 from pplcrowd.methods.shared.warm_start import earlier_beliefs
 from pplcrowd.models.predictors.base import Classifier
@@ -21,7 +25,7 @@ from pplcrowd.models.predictors.networks import feature_extractor
 from pplcrowd.models.predictors.token_networks import TokenNetwork
 from pplcrowd.models.tagging import step_rules
 from pplcrowd.results.result import Estimates
-from pplcrowd.results.tagging import with_path
+from pplcrowd.results.tagging import along_path, with_path
 
 _DROPOUT = 0.3
 _PASSES, _STEPS = 6, 200
@@ -120,6 +124,19 @@ class TaggingFit:
 
     def result(self, estimates: Estimates, path: Tensor, latents: Any = None) -> Fitted:
         return Fitted(with_path(estimates, self.data, path), self.model, latents or {}, self.choices)
+
+
+def label_new_tags(new: NewItems) -> pd.DataFrame:
+    """The tagger's scores and the annotators' evidence, joined in the chain of valid tags."""
+    classes = np.asarray(new.data.annotations.classes)
+    steps = step_rules(classes.tolist()).to(new.data.device) + getattr(new.model.predictor, "steps", 0)  # type: ignore[union-attr]
+    return tag_table(new, *decode(log_prior(new) + evidence(new), new.data, steps))
+
+
+def tag_table(new: NewItems, probabilities: Tensor, path: Tensor) -> pd.DataFrame:
+    return along_path(
+        table_of(new, probabilities), np.asarray(new.data.annotations.classes), path.cpu().numpy()
+    )
 
 
 def token_classifier(blueprint: Blueprint, kind: type[Classifier] = Classifier) -> nn.Module:
