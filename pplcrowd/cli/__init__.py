@@ -1,5 +1,6 @@
 """The command line. Each command imports its work only when it runs, so that `--help` is quick."""
 
+import io
 import sys
 import warnings
 from typing import Any
@@ -12,6 +13,8 @@ def main(arguments: list[str] | None = None) -> None:
     """Exits with 0, or with 2 and a plain message when the input or the call is at fault."""
     from pplcrowd.cli.app import app
 
+    if isinstance(sys.stdout, io.TextIOWrapper):  # an id or a formula may be outside the terminal's code page
+        sys.stdout.reconfigure(errors="replace")
     with warnings.catch_warnings(), say_once() as say:
         show_other = warnings.showwarning
 

@@ -7,9 +7,10 @@ import typer
 
 from pplcrowd import __version__
 from pplcrowd.cli import options as o
+from pplcrowd.cli.help import App
 from pplcrowd.cli.inputs import Inputs
 
-app = typer.Typer(
+app = App(
     help="Learn from labels that several people gave and disagreed on.",
     add_completion=False,
     no_args_is_help=True,

@@ -1,6 +1,5 @@
 """pplcrowd report, and the summary that `fit` ends with."""
 
-import sys
 import textwrap
 from pathlib import Path
 
@@ -25,8 +24,7 @@ def print_summary(result: Result, out: Path) -> None:
         f"The run is in {out}."
         + (f" Open {out / REPORT} for the details." if (out / REPORT).exists() else "")
     )
-    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"  # a name may be outside the terminal's
-    print(printable("\n".join(lines)).encode(encoding, "replace").decode(encoding))
+    print(printable("\n".join(lines)))
 
 
 def run_report(run: Path) -> None:

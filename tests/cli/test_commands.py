@@ -1,3 +1,4 @@
+import io
 import re
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import pytest
 from pplcrowd.cli import main
 from pplcrowd.data import simulate_uniform
 from pplcrowd.methods.table import METHODS
+from tests.released.interface import command_line
 
 
 def run(capsys, line):
@@ -105,3 +107,21 @@ def test_help_imports_nothing_heavy():
     )
     assert done.returncode == 0 and "suggest" in done.stdout
     assert not re.search(r"\| +(torch|pandas|numpy|pyro)$", done.stderr, re.MULTILINE)
+
+
+def test_help_shows_each_flag_in_lower_case_and_no_python_type(capsys):
+    for command in ([], *([name] for name in command_line())):
+        with pytest.raises(SystemExit):
+            main([*command, "--help"])
+    printed = capsys.readouterr().out
+    assert "--task" in printed and not re.search(
+        r"--[A-Z]|<(bool|list|path|str|int)", printed.replace("Path", "path")
+    )
+
+
+def test_a_terminal_in_windows_1252_gets_every_method(monkeypatch):
+    terminal = io.TextIOWrapper(io.BytesIO(), "cp1252", write_through=True)
+    monkeypatch.setattr(sys, "stdout", terminal)
+    with pytest.raises(SystemExit) as stop:
+        main(["methods"])
+    assert stop.value.code == 0 and b"lfcx-one-stage" in terminal.buffer.getvalue()
