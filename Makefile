@@ -6,13 +6,20 @@ WORKERS ?= 2
 BIN := $(VENV)/bin
 WITH_EXTRAS := $(VENV)/.installed-$(EXTRAS)
 
-.PHONY: demo test lint install-check
+.PHONY: demo test test-lowest lint install-check
 
 demo: $(VENV)/.installed
 	$(BIN)/pplcrowd demo
 
 test: $(WITH_EXTRAS)
 	$(BIN)/pytest -q -n $(WORKERS) --dist worksteal
+
+# The same tests with the lowest version of each dependency that pyproject.toml admits.
+test-lowest: | $(BIN)/python
+	$(BIN)/python -m pip install -q uv
+	$(BIN)/uv venv -q --allow-existing --python $(BIN)/python $(VENV)-lowest
+	$(BIN)/uv pip install -q --python $(VENV)-lowest --resolution lowest-direct -e '.[$(EXTRAS)]'
+	$(VENV)-lowest/bin/pytest -q -n $(WORKERS) --dist worksteal
 
 lint: $(WITH_EXTRAS)
 	$(BIN)/ruff check .
