@@ -20,6 +20,7 @@ _HOMES = {
     "review_items": "analysis.items",
     "span_scores": "data.spans",
     "suggest": "analysis.next_labels",
+    "to_arviz": "analysis.own_inference",
     "write_report": "analysis.report",
 }
 

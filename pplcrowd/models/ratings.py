@@ -135,18 +135,22 @@ class RatingModel(PyroModule):
 
     def simulate(self, raters: Raters, predicted: Tensor, batch: Batch) -> Tensor:
         """(L,) new values for the batch's items, and its annotators' ratings of them."""
-        mean, robust = raters.centre + predicted, self.form.robust
-        with _items(batch):
-            prior = dist.StudentT(TAIL, mean, raters.spread) if robust else dist.Normal(mean, raters.spread)
-            value = pyro.sample("true_value", prior)
-        who = batch.annotator
-        expected = raters.bias[who] + raters.scale[who] * value[batch.item]
-        with pyro.plate("given", len(who), dim=-1):
-            rating = dist.Normal(expected, raters.noise[who])
-            if robust:
-                slip = pyro.sample("slip", dist.Bernoulli(expected.new_tensor(SLIP_CHANCE))).bool()
-                rating = dist.MaskedMixture(slip, rating, dist.Cauchy(expected, SLIP_WIDTH))
-            return pyro.sample("label", rating)
+        return simulate_ratings(raters, predicted, batch, self.form.robust)
+
+
+def simulate_ratings(raters: Raters, predicted: Tensor, batch: Batch, robust: bool) -> Tensor:
+    mean = raters.centre + predicted
+    with _items(batch):
+        prior = dist.StudentT(TAIL, mean, raters.spread) if robust else dist.Normal(mean, raters.spread)
+        value = pyro.sample("true_value", prior)
+    who = batch.annotator
+    expected = raters.bias[who] + raters.scale[who] * value[batch.item]
+    with pyro.plate("given", len(who), dim=-1):
+        rating = dist.Normal(expected, raters.noise[who])
+        if robust:
+            slip = pyro.sample("slip", dist.Bernoulli(expected.new_tensor(SLIP_CHANCE))).bool()
+            rating = dist.MaskedMixture(slip, rating, dist.Cauchy(expected, SLIP_WIDTH))
+        return pyro.sample("label", rating)
 
 
 def _items(batch: Batch) -> Any:

@@ -11,17 +11,17 @@ from torch import Tensor
 
 from pplcrowd.data.batch import CrowdData
 from pplcrowd.inference.guide import Draws
-from pplcrowd.inference.nuts import ChainDraws
 from pplcrowd.inference.predictive import ItemLikelihood, PriorDraws, Replicator, latent_sites
 from pplcrowd.inference.scope import Values, is_per_item
 from pplcrowd.inference.summary import Reliability, over_draws
 from pplcrowd.models.crowd import CrowdModel
+from pplcrowd.results.latents import MATRIX, LatentNames
 from pplcrowd.results.posterior import (
     GROUP_VALUES,
+    design_group,
     fewer_draws,
     group,
     size_note,
-    storable,
     without_groups,
     without_variables,
 )
@@ -31,14 +31,15 @@ ENOUGH_DRAWS = 100
 _WORK = 60_000_000  # numbers computed for one group: about a second
 _MOST_WORK = 400_000_000  # where that is what it takes to reach ENOUGH_DRAWS
 _MOST_VALUES = 25_000_000  # likewise, in place of GROUP_VALUES
-_CHECK_DRAWS = 200  # of the prior and the posterior predictive
+_SUMMARY_VALUES = 250_000
+_CHECK_DRAWS = 200  # of the prior
 _FEWEST_DRAWS = 20
 _SAMPLE = ("chain", "draw")
-_MATRIX = ("annotator", "true_class", "given_class")
 
 
 def affordable(cost: int, size: int = 1) -> int:
     """How many draws there is room for, when each takes `cost` numbers to compute and `size` to keep."""
+    cost, size = max(1, cost), max(1, size)
     usual = min(_WORK // cost, GROUP_VALUES // size)
     return max(usual, min(ENOUGH_DRAWS, _MOST_WORK // cost, _MOST_VALUES // size))
 
@@ -57,101 +58,169 @@ class Annotators:
     """(R, C, C) the mean."""
     accuracy: Tensor
     """(S, R) every draw that was walked."""
-    group: xr.Dataset
 
 
 class Export:
-    """Makes the groups, and in `notes` says what it thinned or left out. Use it under `fixed_classifier`."""
+    """Plans the groups without walking a draw, and makes each when asked.
 
-    def __init__(self, model: CrowdModel, data: CrowdData, reliability: Reliability, inference: str) -> None:
-        self.model, self.data, self.reliability, self.inference = model, data, reliability, inference
-        labels = data.annotations
-        self.coords = {"annotator": labels.annotator_ids, "item": labels.item_ids}
-        self.coords |= {"true_class": labels.classes, "given_class": labels.classes}
+    Use it inside `isolated` and under `fixed_classifier`. `probabilities`, (N, C), are the true labels'.
+    """
+
+    def __init__(
+        self, model: CrowdModel, data: CrowdData, draws: Draws, inference: str, probabilities: Tensor
+    ) -> None:
+        self.model, self.data, self.draws, self.inference = model, data, draws, inference
+        self.probabilities, self.reliability = probabilities, self._reliability(probabilities)
         sites = latent_sites(model, data.labels)
         self.per_item = {name for name, site in sites.items() if is_per_item(site)}
-        self.latents = {
-            name: (site["value"].numel(), self._dims(name, tuple(site["value"].shape)))
-            for name, site in sites.items()
-        }
-        self.cost = max(reliability.cost, sum(size for size, _ in self.latents.values()))
-        self.notes: list[str] = []
+        shapes = {name: site["value"].shape for name, site in sites.items()}
+        self.naming = LatentNames(model, data.annotations, shapes, self.per_item)
+        self.sizes = {name: shape.numel() for name, shape in shapes.items()}
+        self.cost = max(self.reliability.cost, sum(self.sizes.values()))
+        self.makers: dict[str, Callable[[], xr.Dataset]] = {}
+        """By group. Making one may use torch's generator."""
+        self.n_values, self._cuts = 0, []  # type: ignore[var-annotated]
+        self._plan()
 
-    def annotators(self, draws: Draws, name: str = "posterior") -> Annotators:
-        """The group of `accuracy`, `confusion` and the model's own latents."""
-        sizes, given = self.data.sizes, draws
-        draws = at_most(draws, max(_FEWEST_DRAWS, affordable(self.cost, sizes.n_annotators)))
-        room = affordable(1, sizes.n_annotators * sizes.n_classes**2)
-        with_confusion = room >= ENOUGH_DRAWS
-        kept = at_most(draws, room) if with_confusion else draws
-        names = self._latents_within(GROUP_VALUES // 2 // len(kept))
-        keep = torch.from_numpy(np.tile(np.isin(draws.numbers(), kept.numbers()), draws.n_chains))
-        total = self.reliability.prevalence.new_zeros(sizes.n_annotators, sizes.n_classes, sizes.n_classes)
-        accuracy, stored, done = total.new_empty(len(draws), sizes.n_annotators), _Stored(kept), 0
+    @property
+    def note(self) -> str | None:
+        """What was thinned or left out."""
+        return size_note(self._cuts) if self._cuts else None
+
+    def annotators(self) -> Annotators:
+        draws, sizes = self._walked(self.draws), self.data.sizes
+        total = self.probabilities.new_zeros(sizes.n_annotators, sizes.n_classes, sizes.n_classes)
+        accuracy, done = total.new_empty(len(draws), sizes.n_annotators), 0
         for values, (confusion, right) in over_draws(self.reliability, draws, self.cost):
             total += confusion[0] if len(confusion) == 1 else confusion.sum(0)
-            run, done = slice(done, done + len(right)), done + len(right)
-            accuracy[run] = right
-            found = {"accuracy": right, **({"confusion": confusion} if with_confusion else {})}
-            found |= {latent: values[latent] for latent in names}
-            stored.add({key: value.cpu()[keep[run]].numpy() for key, value in found.items()})
-            del values, confusion, found  # or two draws of a large crowd would be held at once
-        dims = {"accuracy": ("annotator",), "confusion": _MATRIX} | {n: self.latents[n][1] for n in names}
-        shown = self._short_names(dims)
-        variables = {shown[key]: (_SAMPLE + dims[key], array) for key, array in stored.arrays.items()}
-        if name == "posterior":
-            self._note_thinning(name, kept, given)
-            left_out = ["confusion"] * (not with_confusion) + [n for n in self.latents if n not in names]
-            if left_out:
-                self.notes.append(without_variables([n.split(".")[-1] for n in left_out]))
-        return Annotators(total.div_(len(draws)), accuracy, self._group(variables, kept))
+            accuracy[done : done + len(right)], done = right, done + len(right)
+            del values, confusion  # or two draws of a large crowd would be held at once
+        return Annotators(total.div_(len(draws)), accuracy)
 
-    def groups(self, draws: Draws, posterior: xr.Dataset) -> dict[str, xr.Dataset]:
-        """Every group there is room for, given the one that `annotators` made."""
-        model, data, labels = self.model, self.data, self.data.annotations
-        groups, small = {"posterior": posterior}, np.min_scalar_type(-labels.n_classes)
-        if isinstance(draws, ChainDraws):
-            kept = posterior["draw"].to_numpy()
-            stats = {name: (_SAMPLE, values[:, kept]) for name, values in draws.stats.items()}
-            divergences = int(draws.stats["diverging"].sum())
-            groups["sample_stats"] = group(stats, {"draw": kept}, self.inference, divergences=divergences)
-        cells = labels.n_annotators * labels.n_classes**2
-        if min(_WORK // self.cost, GROUP_VALUES // cells) >= ENOUGH_DRAWS:
-            groups["prior"] = self.annotators(PriorDraws(model, data, _CHECK_DRAWS), "prior").group
-        likelihood = ItemLikelihood(model, data, self.per_item)
-        if (room := affordable(likelihood.cost, labels.n_items)) >= ENOUGH_DRAWS:
-            thinned = at_most(draws, room)
-            self._note_thinning("log_likelihood", thinned, draws)
-            values = self._walk(likelihood, thinned, likelihood.cost // likelihood.nodes)
-            groups["log_likelihood"] = self._group({"labels": ((*_SAMPLE, "item"), values)}, thinned)
-        replicator = Replicator(model, data)
-        if (room := affordable(replicator.cost + self.cost, labels.n_labels)) >= _FEWEST_DRAWS:
-            thinned = at_most(draws, min(room, _CHECK_DRAWS))
-            values = self._walk(replicator, thinned, replicator.cost, small)
-            groups["posterior_predictive"] = self._group({"label": ((*_SAMPLE, "given"), values)}, thinned)
-        if labels.n_labels <= GROUP_VALUES // 10:
-            observed = {"label": (("given",), labels.label.astype(small))}
-            groups["observed_data"] = group(observed, {}, self.inference)
-            groups["constant_data"] = self._design()
-        absent = [
-            n for n in ("prior", "log_likelihood", "posterior_predictive", "observed_data") if n not in groups
-        ]
-        if absent:
-            self.notes.append(without_groups(absent))
-        if self.notes:
-            groups["posterior"] = posterior.assign_attrs(note=size_note(self.notes))
-        return groups
-
-    def _design(self) -> xr.Dataset:
-        """Whose label on which item each `given` is, as positions in the coordinates."""
-        labels = self.data.annotations
-        positions = {
-            f"{name}_index": getattr(labels, name).astype(np.int32) for name in ("item", "annotator")
-        }
-        design = group({name: (("given",), values) for name, values in positions.items()}, {}, self.inference)
-        return design.assign_coords(
-            {n: storable(self.coords[n]) for n in ("item", "annotator", "given_class")}
+    def summary(self, found: Annotators | None = None) -> xr.Dataset:
+        """The posterior of `accuracy` alone, for a run's file. It is empty if that would take minutes."""
+        walked, n_annotators = self._walked(self.draws), self.data.sizes.n_annotators
+        if found is None and self.cost * len(walked) > _MOST_WORK:
+            return self._group({}, walked)
+        kept = at_most(walked, max(ENOUGH_DRAWS, _SUMMARY_VALUES // n_annotators))
+        accuracy = (
+            (found or self.annotators()).accuracy.cpu().numpy().reshape(walked.n_chains, -1, n_annotators)
         )
+        accuracy = accuracy[:, np.isin(walked.numbers(), kept.numbers())]
+        return self._group({"accuracy": ((*_SAMPLE, "annotator"), accuracy)}, kept)
+
+    def _reliability(self, probabilities: Tensor) -> Any:
+        return Reliability(self.model, self.data, probabilities)
+
+    def _plan(self) -> None:
+        labels = self.data.annotations
+        kept = self._plan_latents("posterior", self.draws)
+        if stats := getattr(self.draws, "stats", None):
+            shown = {name: (_SAMPLE, values[:, kept.numbers()]) for name, values in stats.items()}
+            divergences, coords = int(stats["diverging"].sum()), {"draw": kept.numbers()}
+            self.makers["sample_stats"] = lambda: group(
+                shown, coords, self.inference, divergences=divergences
+            )
+        wanted = self._plan_checks()
+        if labels.n_labels <= GROUP_VALUES // 10:
+            self.makers["observed_data"] = self._observed
+            self.makers["constant_data"] = lambda: design_group(labels, self.inference)
+        if absent := [name for name in (*wanted, "observed_data") if name not in self.makers]:
+            self._cuts.append(without_groups(absent))
+
+    def _plan_checks(self) -> tuple[str, ...]:
+        """Add the groups by which a model is checked, where there is room. Gives the names of all of them."""
+        model, data, labels = self.model, self.data, self.data.annotations
+        if (
+            min(_WORK // self.cost, GROUP_VALUES // (labels.n_annotators * labels.n_classes**2))
+            >= ENOUGH_DRAWS
+        ):
+            self._plan_latents("prior", PriorDraws(model, data, _CHECK_DRAWS))
+        likelihood, replicator = ItemLikelihood(model, data, self.per_item), Replicator(model, data)
+        rooms = {
+            "log_likelihood": (affordable(likelihood.cost, labels.n_items), ENOUGH_DRAWS),
+            # A label is a byte, and is quickly drawn.
+            "posterior_predictive": (
+                affordable((replicator.cost + self.cost) // 4, labels.n_labels // 4),
+                _FEWEST_DRAWS,
+            ),
+        }
+        draws = {name: at_most(self.draws, room) for name, (room, least) in rooms.items() if room >= least}
+        if len(draws) == 2 and (room := min(room for room, _ in rooms.values())) >= ENOUGH_DRAWS:
+            draws = dict.fromkeys(
+                draws, at_most(self.draws, room)
+            )  # `az.loo_pit` needs the same draws in both
+        if (scored := draws.get("log_likelihood")) is not None:
+            self.makers["log_likelihood"] = lambda: self._likelihoods(likelihood, scored)
+            self.n_values += len(scored) * labels.n_items
+            self._note_thinning("log_likelihood", scored)
+        if (simulated := draws.get("posterior_predictive")) is not None:
+            self.makers["posterior_predictive"] = lambda: self._replicates(replicator, simulated)
+            self.n_values += len(simulated) * (labels.n_items + labels.n_labels // 4)
+        return ("prior", *rooms)
+
+    def _plan_latents(self, name: str, draws: Draws) -> Draws:
+        """Add the group of `accuracy`, `confusion` and the model's own latents. Gives the draws that it keeps."""
+        sizes, walked = self.data.sizes, self._walked(draws)
+        cells = sizes.n_annotators * sizes.n_classes**2
+        with_confusion = (room := affordable(1, cells)) >= ENOUGH_DRAWS
+        kept = at_most(walked, room) if with_confusion else walked
+        by_size = sorted(self.sizes, key=self.sizes.__getitem__)
+        totals = np.cumsum([self.sizes[site] for site in by_size])
+        sites = by_size[: int((totals <= GROUP_VALUES // 2 // len(kept)).sum())]
+        self.makers[name] = lambda: self._latents(kept, sites, with_confusion)
+        self.n_values += len(kept) * (
+            sizes.n_annotators + with_confusion * cells + sum(map(self.sizes.__getitem__, sites))
+        )
+        if name == "posterior":
+            self._note_thinning(name, kept)
+            left_out = [self.naming.names[site] for site in self.sizes if site not in sites]
+            if left_out := ["confusion"] * (not with_confusion) + left_out:
+                self._cuts.append(without_variables(left_out))
+        return kept
+
+    def _walked(self, draws: Draws) -> Draws:
+        return at_most(draws, max(_FEWEST_DRAWS, affordable(self.cost, self.data.sizes.n_annotators)))
+
+    def _latents(self, draws: Draws, sites: list[str], with_confusion: bool) -> xr.Dataset:
+        stored, names = _Stored(draws), self.naming.names
+        for values, (confusion, right) in over_draws(self.reliability, draws, self.cost):
+            found = {"accuracy": right, **({"confusion": confusion} if with_confusion else {})}
+            found |= {names[site]: values[site] for site in sites}
+            stored.add({name: value.cpu().numpy() for name, value in found.items()})
+            del values, confusion, found  # or two draws of a large crowd would be held at once
+        dims = {"accuracy": ("annotator",), "confusion": MATRIX} | {
+            names[s]: self.naming.dims[s] for s in sites
+        }
+        return self._group(
+            {name: (_SAMPLE + dims[name], array) for name, array in stored.arrays.items()}, draws
+        )
+
+    def _likelihoods(self, likelihood: ItemLikelihood, draws: Draws) -> xr.Dataset:
+        values = self._walk(likelihood, draws, likelihood.cost // likelihood.nodes)
+        return self._group({"labels": ((*_SAMPLE, "item"), values)}, draws)
+
+    def _replicates(self, replicator: Replicator, draws: Draws) -> xr.Dataset:
+        label = self._walk(replicator, draws, replicator.cost, np.min_scalar_type(-self.data.sizes.n_classes))
+        agreement = np.stack([[self._agreement(draw) for draw in chain] for chain in label])
+        return self._group(
+            {"label": ((*_SAMPLE, "given"), label), "labels": ((*_SAMPLE, "item"), agreement)}, draws
+        )
+
+    def _observed(self) -> xr.Dataset:
+        labels = self.data.annotations
+        variables = {"label": (("given",), labels.label.astype(np.min_scalar_type(-labels.n_classes)))}
+        if "posterior_predictive" in self.makers:
+            variables["labels"] = (("item",), self._agreement(labels.label))
+        return group(variables, self.naming.coords, self.inference)
+
+    def _agreement(self, label: np.ndarray) -> np.ndarray:
+        """(N,) the votes for each item's commonest answer. Noise in [0, 1) breaks ties, as a PIT of counts needs."""
+        sizes = self.data.sizes
+        votes = np.bincount(
+            self.data.annotations.item * sizes.n_classes + label, minlength=sizes.n_items * sizes.n_classes
+        )
+        return votes.reshape(sizes.n_items, -1).max(1).astype(np.float32) + torch.rand(sizes.n_items).numpy()
 
     def _walk(
         self, function: Callable[[Values], tuple[Tensor]], draws: Draws, cost: int, dtype: Any = None
@@ -163,49 +232,11 @@ class Export:
         return stored.arrays[""]
 
     def _group(self, variables: dict[str, Any], draws: Draws) -> xr.Dataset:
-        return group(variables, self.coords | {"draw": draws.numbers()}, self.inference)
+        return group(variables, self.naming.coords | {"draw": draws.numbers()}, self.inference)
 
-    def _note_thinning(self, name: str, kept: Draws, draws: Draws) -> None:
-        if len(kept) < len(draws):
-            self.notes.append(fewer_draws([name], len(kept), len(draws)))
-
-    def _latents_within(self, room: int) -> list[str]:
-        """The smallest latents that together have at most `room` numbers."""
-        names = sorted(self.latents, key=lambda name: self.latents[name][0])
-        totals = np.cumsum([self.latents[name][0] for name in names])
-        return [name for name, total in zip(names, totals, strict=True) if total <= room]
-
-    def _short_names(self, dims: dict[str, tuple[str, ...]]) -> dict[str, str]:
-        """The site annotators.ability is shown as ability, unless something else has that name."""
-        taken = [*_SAMPLE, *self.coords, *{dim for axes in dims.values() for dim in axes}]
-        taken += [name.split(".")[-1] for name in dims]
-        return {name: short if taken.count(short := name.split(".")[-1]) == 1 else name for name in dims}
-
-    def _dims(self, site: str, shape: tuple[int, ...]) -> tuple[str, ...]:
-        """The axes' names that the latent's module declares; else those that the axes' lengths leave no doubt of."""
-        path, _, name = site.rpartition(".")
-        first = ("item",) if site in self.per_item else ()
-        try:
-            owner = self.model.get_submodule(path or "annotators")
-        except AttributeError:
-            owner = None
-        declared = ("true_class",) if site == "predictor.prevalence" else getattr(owner, "dims", {}).get(name)
-        if declared is not None:
-            declared = tuple(declared) if tuple(declared[:1]) == first or not first else (*first, *declared)
-            if _fits(declared, shape, self.coords):
-                return declared
-        sizes, dims = self.data.sizes, list(first)
-        for axis, length in list(enumerate(shape))[len(first) :]:
-            guesses = [dim for dim in _MATRIX if dim not in dims and len(self.coords[dim]) == length]
-            sure = guesses and sizes.n_annotators != sizes.n_classes
-            dims.append(guesses[0] if sure else f"{site.removeprefix('annotators.')}_dim_{axis}")
-        return tuple(dims)
-
-
-def _fits(dims: tuple[str, ...], shape: tuple[int, ...], coords: dict[str, Any]) -> bool:
-    return len(set(dims)) == len(dims) == len(shape) and all(
-        dim not in coords or len(coords[dim]) == length for dim, length in zip(dims, shape, strict=True)
-    )
+    def _note_thinning(self, name: str, kept: Draws) -> None:
+        if len(kept) < len(self.draws):
+            self._cuts.append(fewer_draws([name], len(kept), len(self.draws)))
 
 
 class _Stored:

@@ -18,6 +18,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
 from pplcrowd import __version__
+from pplcrowd.data.annotations import Annotations
 from pplcrowd.data.ids import class_array
 from pplcrowd.data.io.tables import write_csv
 from pplcrowd.errors import InputError
@@ -25,8 +26,9 @@ from pplcrowd.results.atomic import recover, replacing
 from pplcrowd.results.checkpoint import has_checkpoints
 from pplcrowd.results.format_1 import from_format_1
 from pplcrowd.results.label_store import read_labels, write_labels
+from pplcrowd.results.recipe import Posterior, Recipe, to_store
 from pplcrowd.results.result import Result
-from pplcrowd.results.tables import confusion_array
+from pplcrowd.results.tables import confusion_array, coordinates, with_coords
 
 FORMAT = "pplcrowd run"
 FORMAT_VERSION = 2
@@ -95,6 +97,9 @@ def save_run(
     arrays |= {f"extras/{name}": array for name, array in result.extras.items()}
     if result.confusions is not None:
         arrays["confusions"] = result.confusions.to_numpy()
+    groups, recipe = (None, None) if result.posterior is None else to_store(result.posterior, labels)
+    if recipe is not None:
+        arrays |= {f"posterior/{name}": array for name, array in recipe.arrays.items()}
     manifest = {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
@@ -110,6 +115,10 @@ def save_run(
         "reading_notes": labels.notes,
         "warnings": result.warnings,
         "has_posterior": result.posterior is not None,
+        "posterior": None
+        if recipe is None
+        else {name: v for name, v in vars(recipe).items() if name != "arrays"},
+        "latents": None if result.latents is None else _store_latents(result.latents, arrays),
         "model": stored.meta,
         "classes": None if labels.classes is None else _plain(pd.Index(labels.classes)),
         "annotators": _plain(labels.annotator_ids),
@@ -120,8 +129,8 @@ def save_run(
     try:
         with replacing(path.resolve(), overwrite) as folder:
             write_labels(labels, folder / "annotations.parquet")
-            if result.posterior is not None:
-                _write_posterior(result.posterior, folder / "posterior.nc")
+            if groups is not None:
+                _write_posterior(groups, folder / "posterior.nc")
             contiguous = {name: np.require(array, requirements="C") for name, array in arrays.items()}
             save_file(contiguous, folder / "model.safetensors")
             (folder / "model.safetensors").chmod(folder.stat().st_mode & 0o666)  # it is made private
@@ -177,16 +186,22 @@ def load_run(path: Path) -> tuple[Result, StoredModel]:
     with _reading(path / "annotations.parquet") as file:
         labels = read_labels(file, item_ids, annotator_ids, classes, tuple(manifest["reading_notes"]))
         labels = replace(labels, kind=manifest["label_kind"])
-    posterior = None
+    posterior: Any = None
     if has_posterior:
         with _reading(path / "posterior.nc") as file, xr.open_datatree(file, engine="h5netcdf") as tree:
             posterior = {name: node.to_dataset().load() for name, node in tree.children.items()}
+        if manifest.get("posterior") is not None:
+            with _reading(path / "run.json"):
+                posterior = Posterior(
+                    Recipe(**manifest["posterior"], arrays=under("posterior/", arrays)), labels, posterior
+                )
     with _reading(path / "model.safetensors"):
         result = Result(
             items=_restore(manifest["tables"]["items"], "items", arrays, item_ids),
             annotators=_restore(manifest["tables"]["annotators"], "annotators", arrays, annotator_ids),
             confusions=confusion_array(labels, arrays["confusions"]) if "confusions" in arrays else None,
             posterior=posterior,
+            latents=_restore_latents(manifest.get("latents"), arrays, labels),
             extras=under("extras/", arrays),
             annotations=labels,
             **described,
@@ -235,6 +250,31 @@ def _restore(
             _index(entry["values"], name).take(values).array if "values" in entry else values
         )
     return pd.DataFrame(restored, index=index)
+
+
+def _store_latents(latents: xr.Dataset, arrays: dict[str, np.ndarray]) -> dict[str, Any]:
+    """Add the values to `arrays`, where the model has not put the same ones already, and describe them."""
+    variables = {}
+    for name, values in latents.data_vars.items():
+        key = f"model/latents/{values.attrs['site']}"
+        if not np.array_equal(arrays.get(key, ()), values):
+            arrays[key := f"latents/{name}"] = values.to_numpy()
+        variables[name] = {"array": key, "dims": values.dims, "site": values.attrs["site"]}
+    named = ("item", "annotator", "true_class", "given_class")
+    return {
+        "variables": variables,
+        "coords": {dim: index.tolist() for dim, index in latents.indexes.items() if dim not in named},
+    }
+
+
+def _restore_latents(described: Any, arrays: dict[str, np.ndarray], labels: Annotations) -> xr.Dataset | None:
+    if described is None:
+        return None
+    variables = described["variables"].items()
+    latents = xr.Dataset(
+        {name: (each["dims"], arrays[each["array"]], {"site": each["site"]}) for name, each in variables}
+    )
+    return with_coords(latents, described["coords"] | coordinates(labels))
 
 
 def _plain(index: pd.Index) -> Any:

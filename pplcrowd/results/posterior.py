@@ -8,6 +8,8 @@ import numpy as np
 import xarray as xr
 
 from pplcrowd import __version__
+from pplcrowd.data.annotations import Annotations
+from pplcrowd.results.tables import coordinates
 
 GROUP_VALUES = 10_000_000
 """About the most numbers that one group holds."""
@@ -29,6 +31,16 @@ def group(variables: Variables, coords: Mapping[str, Any], inference: str, **att
         "inference": inference,
     }
     return dataset.assign_coords(named).assign_attrs(about | attrs)
+
+
+def design_group(labels: Annotations, inference: str) -> xr.Dataset:
+    """`constant_data`: whose label on which item each `given` is, as positions in the coordinates."""
+    positions = {
+        f"{name}_index": (("given",), getattr(labels, name).astype(np.int32))
+        for name in ("item", "annotator")
+    }
+    names = {name: storable(ids) for name, ids in coordinates(labels).items() if name != "true_class"}
+    return group(positions, {}, inference).assign_coords(names)
 
 
 def storable(names: Any) -> np.ndarray:

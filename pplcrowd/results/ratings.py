@@ -1,7 +1,7 @@
 """The estimates of a fit to ratings, in the user's units."""
 
-import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,9 @@ from pplcrowd.inference.ratings_em import RatingFit, beliefs, soundness
 from pplcrowd.inference.scope import Given, Values, isolated, seed_torch
 from pplcrowd.models.ratings import FixedValues, RatingModel
 from pplcrowd.models.true_value import N_NODES, Raters
-from pplcrowd.results.posterior import GROUP_VALUES, fewer_draws, group, size_note, storable, without_groups
+from pplcrowd.results.posterior import GROUP_VALUES, fewer_draws, group, size_note, without_groups
+from pplcrowd.results.rating_checks import CHECKS, rating_recipe
+from pplcrowd.results.recipe import Posterior
 from pplcrowd.results.result import Estimates
 from pplcrowd.results.tables import coordinates, with_interval
 
@@ -120,11 +122,11 @@ class RatingSummary:
         draws = few if len(few) >= _ENOUGH_DRAWS and n_chains == 1 else draws
         middle = self.fit.raters.to_true(self.believed.mean, self.believed.variance)[0]
         mean, squares = torch.zeros_like(middle), torch.zeros_like(middle)
-        log_likelihoods, replicates = [], []
         with isolated(self.data.device), torch.no_grad():
             seed_torch(seed, self.data.device)
             everyone = [self._raters(values) for values in draws]
-            for raters in everyone if len(few) == len(draws) else map(self._raters, few):
+            walked = everyone if len(few) == len(draws) else [self._raters(values) for values in few]
+            for raters in walked:
                 believed = beliefs(self.data, raters, self.predicted, self.form.robust)
                 if (
                     self.data.labels.gold is None
@@ -134,15 +136,26 @@ class RatingSummary:
                     value, variance = raters.to_true(believed.mean, believed.variance)
                 mean += (value - middle) / len(few)
                 squares += ((value - middle) ** 2 + variance) / len(few)
-                if 2 * n_chains * labels.n_labels <= GROUP_VALUES:
-                    log_likelihoods.append(believed.log_likelihood.cpu().numpy())
-                    replicates.append(
-                        self.model.simulate(raters, self.predicted, self.data.labels).cpu().numpy()
-                    )
             n_prior = min(_PRIOR_DRAWS, len(draws))
             prior = self._variables([self._raters({}) for _ in range(n_prior)])
         variables = self._variables(everyone)
-        groups = self._groups(variables, prior, log_likelihoods, replicates, draws, few, inference)
+        kept = self._groups(variables, prior, draws, inference)
+        if 2 * n_chains * labels.n_labels > GROUP_VALUES:
+            note = size_note([without_groups(CHECKS)])
+            groups: Any = kept | {"posterior": kept["posterior"].assign_attrs(note=note)}
+        else:
+            thinning = (
+                size_note([fewer_draws(CHECKS, len(few), len(draws))]) if len(few) < len(draws) else None
+            )
+            about: dict[str, Any] = {
+                "units": self.units,
+                "form": self.form,
+                "inference": inference,
+                "seed": seed,
+            }
+            groups = Posterior(
+                rating_recipe(self.data, self.predicted, walked, few, thinning, **about), labels, kept
+            )
         return replace(self._estimates(middle + mean, squares - mean**2, variables), posterior=groups)
 
     def _raters(self, values: Values) -> Raters:
@@ -177,17 +190,10 @@ class RatingSummary:
         )
 
     def _groups(
-        self,
-        variables: dict[str, np.ndarray],
-        prior: dict[str, np.ndarray],
-        log_likelihoods: list[np.ndarray],
-        replicates: list[np.ndarray],
-        draws: Draws,
-        few: Draws,
-        inference: str,
+        self, variables: dict[str, np.ndarray], prior: dict[str, np.ndarray], draws: Draws, inference: str
     ) -> dict[str, xr.Dataset]:
-        """`variables` are of `draws`; the log likelihoods and replicates, if any, of `few`."""
-        labels, batch, coords = self.labels, self.data.labels, coordinates(self.labels)
+        """The groups that are small enough to make at once. `variables` are of `draws`."""
+        coords = coordinates(self.labels)
 
         def drawn(values: dict[str, np.ndarray], axis: str, of: Draws | None) -> xr.Dataset:
             chains, named = (1, coords) if of is None else (of.n_chains, coords | {"draw": of.numbers()})
@@ -202,27 +208,7 @@ class RatingSummary:
             stats = {name: (("chain", "draw"), values[:, draws.kept]) for name, values in draws.stats.items()}
             divergences = int(draws.stats["diverging"].sum())
             groups["sample_stats"] = group(stats, {"draw": draws.kept}, inference, divergences=divergences)
-        if len(replicates) < len(draws):
-            names = ("log_likelihood", "posterior_predictive")
-            cuts = [fewer_draws(names, len(replicates), len(draws)) if replicates else without_groups(names)]
-            note = size_note(cuts)
-            groups["posterior"] = groups["posterior"].assign_attrs(note=note)
-        if not replicates:
-            return groups
-        assert batch.label is not None
-        n_values = batch.per_item(torch.ones_like(batch.label)) + (
-            0 if batch.gold is None else batch.gold.isfinite()
-        )
-        log_likelihood = np.stack(log_likelihoods) - n_values.cpu().numpy() * math.log(self.units.unit)
-        design = {f"{name}_index": (("given",), getattr(labels, name)) for name in ("item", "annotator")}
-        return groups | {
-            "posterior_predictive": drawn({"label": self.units.restore(np.stack(replicates))}, "given", few),
-            "log_likelihood": drawn({"labels": log_likelihood}, "item", few),
-            "observed_data": group({"label": (("given",), labels.label)}, {}, inference),
-            "constant_data": group(design, {}, inference).assign_coords(
-                {name: storable(ids) for name, ids in coords.items()}
-            ),
-        }
+        return groups
 
 
 def _even(n_draws: int) -> int:

@@ -1,5 +1,6 @@
 """What a fit found, in the user's own ids and class names."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,12 +22,14 @@ class Estimates:
     """By annotator, as annotators.csv."""
     confusions: xr.DataArray | None = None
     """(annotator, true_class, given_class); None for ratings."""
-    posterior: dict[str, xr.Dataset] | None = None
-    """The ArviZ groups by name; None for a point estimate."""
+    posterior: Mapping[str, xr.Dataset] | None = None
+    """The ArviZ groups by name, which may be worked out only when they are read; None for a point estimate."""
     details: dict[str, Any] = field(default_factory=dict)
     """JSON values on how the method went about it, such as what `auto` chose and why."""
     extras: dict[str, np.ndarray] = field(default_factory=dict)
     """Further numeric arrays that a task keeps, such as sentence lengths."""
+    latents: xr.Dataset | None = None
+    """The centre of each of the model's latents, as `named_latents` gives it."""
 
 
 @dataclass(frozen=True, kw_only=True)

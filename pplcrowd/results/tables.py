@@ -1,5 +1,8 @@
 """Numbers turned back into tables with the user's ids and class names."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -64,6 +67,13 @@ def coordinates(annotations: Annotations) -> dict[str, np.ndarray]:
     if annotations.classes is not None:
         names |= {"true_class": annotations.classes, "given_class": annotations.classes}
     return names
+
+
+def with_coords(dataset: xr.Dataset, coords: Mapping[str, Any]) -> xr.Dataset:
+    """The dataset with those of the `coords` that label one of its axes."""
+    return dataset.assign_coords(
+        {dim: np.asarray(names) for dim, names in coords.items() if dim in dataset.dims}
+    )
 
 
 def confusion_array(annotations: Annotations, confusions: np.ndarray) -> xr.DataArray:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -17,7 +18,8 @@ from pplcrowd.inference.predictive import PriorDraws
 from pplcrowd.inference.sequence_model import TagReliability, sentence_log_likelihoods
 from pplcrowd.models.tagging import SequenceModel
 from pplcrowd.results.export import ENOUGH_DRAWS, Export, at_most
-from pplcrowd.results.posterior import GROUP_VALUES, group, size_note, without_groups
+from pplcrowd.results.packing import posterior_of, unpacked_group
+from pplcrowd.results.recipe import Recipe
 from pplcrowd.results.result import Estimates
 from pplcrowd.results.tables import annotator_table, confusion_array, item_table
 
@@ -72,15 +74,18 @@ def sequence_estimates(
     model: SequenceModel, data: CrowdData, draws: Draws, inference: str, probabilities: Tensor
 ) -> Estimates:
     """From draws of the annotators' latents: one for a point estimate. The predictor must be a fixed one."""
-    labels, reliability, groups = data.annotations, TagReliability(model, data, probabilities), None
+    labels, groups = data.annotations, None
     with torch.no_grad():
         if len(draws) == 1:
-            confusions, accuracy = reliability(next(iter(draws)))
+            confusions, accuracy = TagReliability(model, data, probabilities)(next(iter(draws)))
         else:
-            export = _SentenceExport(model, data, reliability, inference)  # type: ignore[arg-type]
-            export.coords["previous_tag"] = [*export.coords["true_class"], "(start)", "(untagged)"]
-            found = export.annotators(draws)
-            confusions, accuracy, groups = found.confusions, found.accuracy, export.groups(draws, found.group)
+            export = _SentenceExport(model, data, draws, inference, probabilities)
+            found = export.annotators()
+            confusions, accuracy, groups = (
+                found.confusions,
+                found.accuracy,
+                posterior_of(export, "tags", found),
+            )
     matrices = np.ascontiguousarray(confusions.cpu().numpy())
     return Estimates(
         items=item_table(labels, probabilities.cpu().numpy()),
@@ -95,19 +100,23 @@ class _SentenceExport(Export):
 
     model: SequenceModel
 
-    def groups(self, draws: Draws, posterior: xr.Dataset) -> dict[str, xr.Dataset]:
-        model, data, labels = self.model, self.data, self.data.annotations
-        groups = {"prior": self.annotators(PriorDraws(model, data, ENOUGH_DRAWS), "prior").group}
+    def _reliability(self, probabilities: Tensor) -> TagReliability:
+        return TagReliability(self.model, self.data, probabilities)
+
+    def _plan_checks(self) -> tuple[str, ...]:
+        labels = self.data.annotations
+        self._plan_latents("prior", PriorDraws(self.model, self.data, ENOUGH_DRAWS))
         if ENOUGH_DRAWS * labels.n_items * labels.n_classes**2 <= _LIKELIHOOD_WORK:
-            thinned = at_most(draws, ENOUGH_DRAWS)
-            values = torch.stack([sentence_log_likelihoods(model, data, draw) for draw in thinned])
-            by_sentence = {"labels": (("chain", "draw", "sentence"), values[None].cpu().numpy())}
-            groups["log_likelihood"] = self._group(by_sentence, thinned)
-        else:
-            self.notes.append(without_groups(["log_likelihood"]))
-        if labels.n_labels <= GROUP_VALUES // 10:
-            observed = {"label": (("given",), labels.label.astype(np.int16))}
-            groups |= {"observed_data": group(observed, {}, self.inference), "constant_data": self._design()}
-        if self.notes:
-            posterior = posterior.assign_attrs(note=size_note(self.notes))
-        return {"posterior": posterior, **groups}
+            self.makers["log_likelihood"] = self._by_sentence
+            self.n_values += ENOUGH_DRAWS * len(self.data)
+        return ("prior", "log_likelihood")
+
+    def _by_sentence(self) -> xr.Dataset:
+        thinned = at_most(self.draws, ENOUGH_DRAWS)
+        values = torch.stack([sentence_log_likelihoods(self.model, self.data, draw) for draw in thinned])
+        return self._group({"labels": (("chain", "draw", "sentence"), values[None].cpu().numpy())}, thinned)
+
+
+def make_group(recipe: Recipe, labels: Annotations, name: str) -> xr.Dataset:
+    tags = np.asarray(labels.classes).tolist()
+    return unpacked_group(recipe, labels, name, _SentenceExport, partial(SequenceModel, tags=tags))

@@ -106,10 +106,10 @@ def test_large_groups_are_thinned_with_a_note(crowd, monkeypatch):
     fit = Aggregator("one-coin", epochs=2, random_state=0).fit(crowd.labels)
     groups = fit.result_.posterior
     assert groups["posterior"].sizes["draw"] == 160
-    assert groups["log_likelihood"].sizes["draw"] == 120
+    assert groups["log_likelihood"].sizes["draw"] == groups["posterior_predictive"].sizes["draw"] == 100
     assert fit.result_.notes[-1] == (
         "This fit is large, so its output for ArviZ is shortened. Only 160 of the 1,000 draws are kept in the group "
-        "'posterior'. Only 120 of the 1,000 draws are kept in the group 'log_likelihood'."
+        "'posterior'. Only 100 of the 1,000 draws are kept in the group 'log_likelihood'."
     )
 
 

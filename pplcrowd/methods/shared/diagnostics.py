@@ -4,6 +4,7 @@ import torch
 from pyro.ops.stats import split_gelman_rubin
 
 from pplcrowd.methods.shared.problem import Problem
+from pplcrowd.results.recipe import note_on
 from pplcrowd.results.result import Estimates
 
 _MOST_R_HAT = 1.05
@@ -27,11 +28,11 @@ def warn_about_fit(problem: Problem, estimates: Estimates) -> None:
 
 def _warn_about_posterior(problem: Problem, estimates: Estimates) -> None:
     assert estimates.posterior is not None
-    posterior, stats = estimates.posterior["posterior"], estimates.posterior.get("sample_stats")
-    if "note" in posterior.attrs:
-        problem.notes.append(posterior.attrs["note"])
-    if stats is None:
+    if note := note_on(estimates.posterior):
+        problem.notes.append(note)
+    if "sample_stats" not in estimates.posterior:
         return
+    posterior, stats = estimates.posterior["posterior"], estimates.posterior["sample_stats"]
     if divergences := stats.attrs.get("divergences", 0):
         problem.warn(
             f"NUTS diverged in {divergences:,} of its iterations, so its intervals may miss part of the "

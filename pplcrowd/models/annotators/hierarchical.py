@@ -1,6 +1,6 @@
 """Confusion matrices that are partially pooled."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 import torch
@@ -33,6 +33,7 @@ class Hierarchical(ConfusionMatrix):
     """
 
     DEPARTURES = ("ability", "by_class", "errors", "habit")
+    coords: Mapping[str, Sequence[str]] = {"departure": DEPARTURES}
     dims: ClassVar[Mapping[str, tuple[str, ...]]] = {
         **ConfusionMatrix.dims,
         "crowd_by_class": ("true_class",),

@@ -42,6 +42,7 @@ class PreviousTag(ConfusionMatrix):
     ) -> None:
         super().__init__(prior_accuracy, prior_strength)
         self.tags = list(tags)
+        self.coords = {"previous_tag": [*tags, "(start)", "(untagged)"]}
 
     def build(self, sizes: Sizes) -> None:
         n_annotators, n_tags = sizes.n_annotators, sizes.n_classes
