@@ -13,7 +13,6 @@ from experiments.datasets import Dataset
 from experiments.overlapping_crowds import KINDS, overlapping_crowd
 from experiments.records import Store, arguments, markdown, parse, publish, summary
 from pplcrowd.data import simulate_clustering
-from pplcrowd.methods.auto.classification.fit import Auto
 from pplcrowd.tasks.classification.scoring import classification_scores
 
 N_GOLD = 100
@@ -36,7 +35,6 @@ def clustered(data: Dataset, method: str, seed: int) -> dict[str, float]:
 def overlapping(args: argparse.Namespace) -> None:
     rows = {
         "majority vote": partial(ours.fit, method="majority-vote"),
-        "auto, no subtypes": partial(ours.ablated, Auto(subtypes=False)),
         "auto": ours.fit,
     }
 

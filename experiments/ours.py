@@ -46,7 +46,7 @@ LABELS_ONLY = {
     "pplcrowd dawid-skene": partial(fit, method="dawid-skene"),
     "pplcrowd auto": fit,
     ABLATION + "no pooling (`dawid-skene` by SVI)": partial(fit, method="dawid-skene", inference="svi"),
-    ABLATION + "no subtypes": partial(ablated, Auto(subtypes=False)),
+    ABLATION + "no anchor": partial(ablated, Auto(anchor=0)),
     ABLATION + "votes not discounted": partial(ablated, Auto(temper=False)),
 }
 ORDER = sorted(

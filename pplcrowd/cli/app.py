@@ -67,6 +67,12 @@ def fit(
     classes: o.Classes = None,
     exact_labels: o.ExactLabels = False,
     exclude_annotator: o.Exclude = None,
+    annotator_groups: Annotated[
+        Path | None,
+        o.option(
+            "--annotator-groups", "Annotators who count as one voice: annotator,group.", "FILE", o.FITTING
+        ),
+    ] = None,
     start_from: Annotated[
         Path | None, o.option("--start-from", "An earlier run to start from.", "RUN", o.FITTING)
     ] = None,
@@ -81,7 +87,7 @@ def fit(
     from pplcrowd.cli.fit import run_fit
 
     arguments = {"method": method, "inference": inference, "epochs": epochs, "random_state": seed}
-    arguments |= {"device": device, "mixed_precision": mixed_precision}
+    arguments |= {"device": device, "mixed_precision": mixed_precision, "annotator_groups": annotator_groups}
     run_fit(Inputs.among(locals()), arguments, out, start_from, overwrite, resume, quiet)
 
 

@@ -29,6 +29,8 @@ def run_fit(
     estimator = new_estimator(inputs.task, inputs.has_features, **arguments)
     if arguments["mixed_precision"] and "mixed_precision" not in estimator.get_params():
         raise InputError("--mixed-precision is for a network, and without features there is none.")
+    if arguments.get("annotator_groups") and "annotator_groups" not in estimator.get_params():
+        raise InputError(f"--annotator-groups is for classes, and the task is {inputs.task}. Leave it out.")
     estimator.check_settings()
     if leads:
         _check_folders(out, overwrite, resume, quiet)

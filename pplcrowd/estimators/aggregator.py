@@ -24,6 +24,7 @@ class Aggregator(CrowdEstimator):
     likelihood: str | None = None
     prior_accuracy: PerAnnotator = None
     prior_strength: PerAnnotator = None
+    annotator_groups: Any = None
     chains: int | None = None
     draws: int | None = None
 

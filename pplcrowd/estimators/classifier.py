@@ -38,6 +38,9 @@ class CrowdClassifier(CrowdPredictor):
         epochs, batch_size, learning_rate, weight_decay, optimizer: training; "adam" or "sgd".
         prior_accuracy, prior_strength: "annotators are right this often, a belief worth this many labels".
             Each is a number, or a mapping from annotator ids to numbers.
+        annotator_groups: annotators who count as one voice under `auto`, such as variants of one language
+            model: a mapping from ids to group names, a list of lists of ids, or a table or file with the
+            columns annotator and group.
         chains, draws: NUTS's chains (4) and the draws of each (500), or SVI's draws (1,000).
         device: a torch device; "auto" takes CUDA where there is one.
         mixed_precision: run the network in 16 bits while training.
@@ -53,6 +56,7 @@ class CrowdClassifier(CrowdPredictor):
     loss: str = "ce"
     prior_accuracy: PerAnnotator = None
     prior_strength: PerAnnotator = None
+    annotator_groups: Any = None
     chains: int | None = None
     draws: int | None = None
 

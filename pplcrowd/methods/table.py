@@ -66,6 +66,7 @@ def check_call(method: Method, settings: Settings, has_features: bool) -> str:
         ("loss", "loss", settings.loss != "ce"),
         ("prior", "prior_accuracy", settings.prior_accuracy is not None),
         ("prior", "prior_strength", settings.prior_strength is not None),
+        ("groups", "annotator_groups", settings.annotator_groups is not None),
     ):
         if is_set and option not in method.options:
             raise InputError(

@@ -6,7 +6,7 @@ import pytest
 
 from pplcrowd import Aggregator, CrowdClassifier
 from pplcrowd.data import Annotations
-from pplcrowd.methods.auto.classification.confidence import label_weights
+from pplcrowd.methods.auto.classification.voices import Voices
 
 pytestmark = pytest.mark.filterwarnings("ignore::pplcrowd.errors.CrowdWarning")
 COMMON = ["majority-vote", "dawid-skene", "auto"]
@@ -75,8 +75,8 @@ def test_thousands_of_labels_on_one_item_move_the_others_little():
 def test_only_an_item_that_dominates_the_labels_counts_for_less(voters, counted):
     rows = [(item, who, who % 2) for item, n in enumerate(voters) for who in range(n)]
     labels = Annotations.from_long(long(rows))
-    weights = label_weights(labels)
+    weights = Voices.of(labels, np.arange(labels.n_annotators), np.zeros(labels.n_annotators, bool)).weight
     if counted is None:
-        assert weights is None
+        assert (weights == 1).all()
     else:
         np.testing.assert_allclose(np.bincount(labels.item, weights), [*voters[:-1], counted])

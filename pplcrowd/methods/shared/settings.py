@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from torch import nn
 
+from pplcrowd.data.annotator_groups import as_groups
 from pplcrowd.errors import InputError
 from pplcrowd.models.priors import PerAnnotator
 
@@ -41,6 +42,7 @@ class Settings:
     optimizer: str = "adam"
     prior_accuracy: PerAnnotator = None
     prior_strength: PerAnnotator = None
+    annotator_groups: Any = None
     chains: int | None = None
     draws: int | None = None
     device: Any = "auto"
@@ -56,6 +58,8 @@ class Settings:
         hidden = given.get("hidden")
         if hidden is not None:
             given["hidden"] = tuple(hidden) if pd.api.types.is_list_like(hidden) else (hidden,)
+        if given.get("annotator_groups") is not None:
+            given["annotator_groups"] = as_groups(given["annotator_groups"])
         given["random_state"] = _seed(given.get("random_state"))
         return cls(**given)
 

@@ -1,31 +1,13 @@
-"""Training classifiers on soft labels with mixup, and weighing their held-out predictions against the crowd."""
+"""Weighing classifiers' held-out predictions against the crowd."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor, nn
-
-from pplcrowd.data.batch import Batch
-from pplcrowd.data.shards import item_noise
+from torch import Tensor
 
 _SCORED_ITEMS = 20_000
 _CROWD_BIAS = 0.4  # sd, on the log scale, of the error that a crowd's likings put into the class shares
-
-
-class Mixup(nn.Module):
-    """Cross-entropy on random blends of two training items and of their targets (Zhang et al. 2018)."""
-
-    def __init__(self, model: nn.Module, targets: Tensor, features: Tensor, rows: Tensor) -> None:
-        super().__init__()
-        self.model, self.targets, self.features, self.rows = model, targets, features, rows
-
-    def forward(self, batch: Batch) -> Tensor:
-        assert batch.x is not None
-        pick, share = item_noise(torch.rand, batch.x[:, :1].expand(-1, 2)).unbind(1)
-        other, share = self.rows[(pick * len(self.rows)).long().clamp(max=len(self.rows) - 1)], share[:, None]
-        log_probs, _ = self.model.predictor.classify(batch.x.lerp(self.features[other], share))  # type: ignore[union-attr,operator]
-        return -(self.targets[batch.index].lerp(self.targets[other], share) * log_probs).sum(-1).mean()
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,10 @@ from pplcrowd.data.batch import to_device
 from pplcrowd.inference.folds import Folds, over_items
 from pplcrowd.inference.kernel_ridge import KernelRidge
 from pplcrowd.inference.objectives import Supervised
+from pplcrowd.inference.training.loop import Stage
 from pplcrowd.inference.two_stage import Schedule
-from pplcrowd.methods.auto.classification.blending import Blend, Mixup, blend
+from pplcrowd.methods.auto.classification.blending import Blend, blend
+from pplcrowd.methods.auto.classification.stacked import StackedFolds
 from pplcrowd.methods.shared.problem import DROPOUT, Blueprint, Problem
 from pplcrowd.models.predictors.base import Classifier
 from pplcrowd.models.predictors.ensemble import KERNELS, Ensemble, KernelComponents, KernelFeatures
@@ -77,6 +79,8 @@ class Network:
     def __init__(self, problem: Problem, name: str, spec: Spec, fold: np.ndarray, schedule: Schedule) -> None:
         self.name, self.spec, self.schedule, data = name, spec, schedule, problem.data
         self.folds = Folds(data, problem.trainer, np.arange(len(data)), fold)
+        assert data.x is not None
+        self.stacked = len(data.x.shape) == 1 and data.x.sparse is None and problem.settings.network is None
         self.classifiers = [
             make_classifier(problem.blueprint, spec).to(data.device) for _ in range(len(self.folds))
         ]
@@ -84,13 +88,23 @@ class Network:
     def fit(self, probabilities: Tensor, evidence: Tensor) -> Tensor:
         """(N, C) log probabilities, each from the network that did not train on the item."""
         folds, data, scores = self.folds, self.folds.data, torch.zeros_like(probabilities)
+        if self.stacked:
+            fold, blended = (
+                to_device(folds.fold, data.device),
+                data.full().x if self.spec.get("mixup") else None,
+            )
+            objective = StackedFolds(self.classifiers, fold, probabilities, blended)
+            # Each network skips its own fold's part of a batch, so the batches are that much larger.
+            size = round(self.schedule.batch_size * len(folds) / (len(folds) - 1))
+            groups = [self.schedule.weights(objective.parameters())]
+            folds.trainer.run(
+                objective, data, Stage(f"{self.name}, all folds", self.schedule.epochs, size, groups)
+            )
         for number, classifier in enumerate(self.classifiers):
-            model, held_out = nn.ModuleDict({"predictor": classifier}), folds.held_out(number)
-            objective: nn.Module = Supervised(model, probabilities)
-            if self.spec.get("mixup"):
-                others = to_device(np.flatnonzero(folds.fold != number), data.device)
-                objective = Mixup(model, probabilities, data.full().x, others)  # type: ignore[arg-type]
-            folds.train(self.name, number, objective, self.schedule)
+            if not self.stacked:
+                model = nn.ModuleDict({"predictor": classifier})
+                folds.train(self.name, number, Supervised(model, probabilities), self.schedule)
+            held_out = folds.held_out(number)
             scores[held_out] = over_items(lambda x, own=classifier: own.classify(x)[0], data, held_out)  # type: ignore[misc]
         return scores
 

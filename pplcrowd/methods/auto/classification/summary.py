@@ -2,21 +2,50 @@
 
 from typing import Any
 
-from pplcrowd.data.batch import CrowdData
+import numpy as np
+
+from pplcrowd.data.annotations import Annotations
+from pplcrowd.data.notes import count
+from pplcrowd.errors import some
+from pplcrowd.methods.auto.classification.voices import Voices
 
 _NOTABLE = 0.4  # sd on the logit scale: about 8 points of accuracy
 _WAYS = {
     "ability": "overall accuracy",
-    "by_class": "the classes that they are good at",
-    "errors": "the classes that they mix up",
     "habit": "their favourite answers",
+    "mix_ups": "the classes that they mix up",
 }
 
 
-def explain(details: dict[str, Any], data: CrowdData) -> list[str]:
-    sentences = [_differences(details["spreads"])]
-    if subtypes := details.get("subtypes"):
-        sentences.append(_subtypes(subtypes))
+def voice_details(labels: Annotations, voices: Voices, stated: np.ndarray) -> dict[str, Any]:
+    """The groups that count as one voice, those of them that the user did not state, and the rules; by id."""
+    ids = [
+        each if isinstance(each, int | float | str) else str(each) for each in labels.annotator_ids.tolist()
+    ]
+    groups = [np.flatnonzero(voices.voice == each) for each in np.flatnonzero(np.bincount(voices.voice) > 1)]
+    return {
+        "annotator_groups": [[ids[member] for member in group] for group in groups],
+        "copies_found": [[ids[member] for member in group] for group in groups if np.ptp(stated[group])],
+        "rules": [ids[each] for each in np.flatnonzero(voices.rule)],
+    }
+
+
+def explain(details: dict[str, Any], n_people: float) -> list[str]:
+    """`n_people` is the mean number of voices on an item, without the rules."""
+    sentences = [_differences(details["spreads"])] if n_people > 0 else []
+    if rules := details["rules"]:
+        sentences.append(
+            f"There are {count(len(rules), 'rule')} among the annotators: each gives one class or stays silent. "
+            "Rules cannot check each other, so each has a vote, which counts for less the more items it fires on. "
+            "Only gold labels can show how precise they are."
+        )
+    for group in details["annotator_groups"]:
+        reason = (
+            "give the same answers far more often than their agreement with the others explains"
+            if group in details["copies_found"]
+            else "were given as one group"
+        )
+        sentences.append(f"The annotators {some(group, 20)} {reason}, so together they count as one voice.")
     if details.get("started_from_votes"):
         sentences.append(
             "The labels alone said little about the annotators, so the features were used to judge them."
@@ -41,16 +70,14 @@ def explain(details: dict[str, Any], data: CrowdData) -> list[str]:
             if local["used"]
             else f"Letting skill depend on the item did not clearly help ({measured}), so it is left out."
         )
-    typical, rho = round(data.annotations.n_labels / len(data)), details["dependence"]
+    typical, rho = round(n_people), details["dependence"]
     if typical > 1:
         sentences.append(
             f"Annotators' errors overlap, so {typical} votes count as {typical / (1 + rho * (typical - 1)):.1f} "
             "independent ones in the confidences."
-            if rho > 0.02
+            if rho > 0.1
             else "The annotators seem to err independently, so their votes count in full."
         )
-    if factor := details.get("gold_temperature"):
-        sentences.append(f"The gold labels calibrated the confidences: log odds are divided by {factor:.2f}.")
     return sentences
 
 
@@ -59,15 +86,6 @@ def _differences(spreads: dict[str, float]) -> str:
     if not ways:
         return "The annotators are much alike, so each one's estimate leans on the crowd's."
     return f"The annotators differ mainly in {ways}; in other ways each is taken to be like the crowd."
-
-
-def _subtypes(verdict: dict[str, Any]) -> str:
-    if verdict["used"]:
-        return (
-            f"Some annotators seem to err alike on certain kinds of item ({_measured(verdict)}), so the labels "
-            "and confidences are averaged with those of a model that allows for it. Only gold can tell which is right."
-        )
-    return f"Allowing for annotators who err alike did not clearly help ({_measured(verdict)}), so it is left out."
 
 
 def _measured(verdict: dict[str, Any]) -> str:

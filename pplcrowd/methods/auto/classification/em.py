@@ -1,0 +1,236 @@
+"""EM for `auto`'s model, anchored to the votes so that the classes keep their names."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pplcrowd.data.batch import CrowdData, to_device
+from pplcrowd.inference.relabel import order_by_gold, with_gold
+from pplcrowd.methods.auto.classification.departures import Departures, Expected
+from pplcrowd.methods.auto.classification.local_skill import LocalSkills
+from pplcrowd.methods.auto.classification.tally import Grouping, Tally, normalise
+from pplcrowd.methods.auto.classification.voices import Voices, rule_skill
+from pplcrowd.methods.shared.problem import Problem
+from pplcrowd.models.annotators.pooled import has_mix_ups
+from pplcrowd.models.crowd import clamp
+from pplcrowd.models.priors import DEFAULT_ACCURACY, accuracy_prior
+
+ANCHOR = 2 / 3
+"""The votes' weight, against the posterior's, in the counts behind the crowd's matrix and the class shares."""
+SHARPNESS = 3.0
+"""The anchor is the vote shares to this power, normalised."""
+_ITERATIONS, _TOLERANCE = 45, 2e-4  # it stops when the beliefs move less than this on average
+_EVEN_WORK = 10.0  # labels that pull the class shares in an annotator's work towards everyone's
+
+
+@dataclass(frozen=True)
+class Crowd:
+    """Annotators fitted under one belief about p(t | x)."""
+
+    departures: Departures
+    local: LocalSkills | None
+    shares: Tensor
+    """(C,) the pseudo-counts of the class shares."""
+    lean: Tensor
+    """(R, C) as in `Assigned`."""
+    log_prior: Tensor
+    """(N, C)"""
+    evidence: Tensor
+    """(N, C), without the gold."""
+    taught: Tensor
+    """(L,) how much each label counted in judging its annotator."""
+    doubt: Tensor
+    """(R,) the variance of each annotator's number of right answers."""
+
+    @property
+    def log_joint(self) -> Tensor:
+        return self.log_prior + self.evidence
+
+
+class AnchoredEM:
+    """One problem's labels, ready to be fitted any number of times."""
+
+    def __init__(
+        self, problem: Problem, voices: Voices, anchor: float = ANCHOR, sharpness: float = SHARPNESS
+    ) -> None:
+        device, settings = problem.data.device, problem.settings
+        self.problem, self.voices, self.anchor = problem, voices, anchor
+        self.weight, self.rule = to_device(voices.weight, device), to_device(voices.rule, device)
+        self.data = data = problem.data.replace(features=False, weight=self.weight)
+        self.prior = _prior(
+            data, voices.rule, accuracy_prior(settings.prior_accuracy, settings.prior_strength, data.sizes)
+        ).to(device)
+        self.by_rule = self.rule[data.labels.annotator]
+        self.tally, self.people = Tally(data, self.weight), Tally(data, self.weight * ~self.by_rule)
+        self.n_voices = self.tally.of_annotators(torch.ones_like(self.prior[:, :1]))
+        self.alone = to_device(voices.alone, device)
+        self.votes = self._votes().pow_(sharpness)
+        self.votes /= self.votes.sum(1, keepdim=True)
+
+    def _votes(self) -> Tensor:
+        """(N, C) vote shares, in which a stated accuracy or a rule's coverage weighs the vote."""
+        chance = -math.log(self.data.sizes.n_classes - 1)
+        usual = math.log(DEFAULT_ACCURACY / (1 - DEFAULT_ACCURACY))
+        say = ((self.prior[:, 0] - chance) / (usual - chance)).clamp(min=0.01)
+        votes = self.prior.new_zeros(len(self.data), self.data.sizes.n_classes)
+        self.tally.add_votes(votes, say[self.data.labels.annotator])
+        return votes.div_(votes.sum(1, keepdim=True))
+
+    def rename(self, order: list[int]) -> None:
+        """Take the votes for class `order[c]` as votes for c, where gold shows that the crowd swaps classes."""
+        self.votes = self.votes[:, order]
+
+    def from_labels(self, start: Tensor | None) -> Crowd:
+        """The fit without features. An earlier run's beliefs, or else the gold, say which class is which."""
+        gold = self.data.labels.gold
+        if start is not None:
+            self.rename(order_by_gold(self.votes, start.argmax(1)))
+        elif gold is not None and not self.voices.rule.any():
+            blind = self.fit("without gold", gold=False, most=9).log_joint.softmax(1)
+            order = order_by_gold(blind, gold)
+            if order != sorted(order):
+                self.rename(order)
+                start = blind[:, order]
+        return self.fit("annotators", start)
+
+    def fit(
+        self,
+        name: str,
+        start: Tensor | None = None,
+        classifier: Tensor | None = None,
+        hidden: Tensor | None = None,
+        *,
+        items: Tensor | None = None,
+        gold: bool = True,
+        most: int = _ITERATIONS,
+    ) -> Crowd:
+        """From the beliefs `start` (N, C), or the votes.
+
+        `classifier` (N, C) is log p(t | x) in place of the class shares. With `hidden` (N, H), skill depends on the
+        item. Only the `items` (N,) teach the annotators, but all are weighed.
+        """
+        data, known = self.data, self.data.labels.gold if gold else None
+        lessons = self.lessons(known, classifier is not None, items)
+        anchor = with_gold(self.votes if classifier is None else ANCHOR_WITH(self, classifier), known)
+        beliefs = anchor if start is None else with_gold(start, known)
+        anchored, anchored_shares = lessons.expected(anchor), anchor.sum(0)
+        departures = Departures(data.sizes, self.prior, self.rule, lessons.answers)
+        local = None if hidden is None else LocalSkills(data, hidden, lessons.weight)
+        stated, losses = self.problem.settings.epochs, []
+        for iteration in range(1, (stated or most) + 1):
+            counts = anchored if beliefs is anchor else lessons.expected(beliefs)
+            met, pooled = (
+                counts.met.lerp(anchored.met, self.anchor),
+                counts.pooled.lerp(anchored.pooled, self.anchor),
+            )
+            for _ in range(3 if iteration == 1 else 1):
+                departures.fit_skills(counts)
+                departures.fit_matrix(replace(counts, met=met, pooled=pooled))
+                departures.fit_habits(counts)
+            shares = 1 + beliefs.sum(0).lerp(anchored_shares, self.anchor)
+            if self.voices.rule.any():  # how often rules fire says nothing about how common their classes are
+                shares = shares.mean().expand_as(shares)
+            lean = _lean(counts.met * ~departures.rule)
+            log_prior = self.tally.of_annotators(lean).div_(self.n_voices)
+            log_prior += shares.log() if classifier is None else classifier
+            evidence = self._evidence(departures)
+            if local is not None:
+                local.fit(beliefs, departures.recall)
+                evidence += local.evidence(departures.recall)
+            before, (beliefs, total) = beliefs, normalise(clamp(log_prior + evidence, known))
+            losses.append(-total.mean())
+            if (
+                not stated
+                and iteration % 3 == 0
+                and (beliefs - before).abs_().sum() < 2 * _TOLERANCE * len(data)
+            ):
+                break
+        log_prior = log_prior.log_softmax(1)
+        for loss in torch.stack(losses).tolist():
+            self.problem.trainer.record(name, loss)
+        if has_mix_ups(data.sizes):
+            # Fitted once and not fed back: free matrices would let annotators who err alike redefine a class.
+            departures.fit_mix_ups(lessons.cells(beliefs))
+            confusions = departures.confusions()
+            evidence = self.tally.of_cells(confusions.clamp(min=1e-30).log())
+            if local is not None:
+                evidence += local.evidence(confusions.diagonal(dim1=1, dim2=2))
+        doubt = lessons.by_annotator.right(beliefs * (1 - beliefs))
+        return Crowd(departures, local, shares, lean, log_prior, evidence, lessons.weight, doubt)
+
+    def _evidence(self, departures: Departures) -> Tensor:
+        """(N, C) Σ_r log π_r[t, y_r], without the mix-ups."""
+        labels, n_classes = self.data.labels, self.data.sizes.n_classes
+        evidence = self.people.of_answers(departures.log_matrix().T)
+        evidence -= self.tally.of_annotators(departures.total.log())
+        right = departures.skill + math.log(n_classes - 1)
+        return self.tally.add_votes(evidence, right.index_select(0, labels.annotator))
+
+    def lessons(self, gold: Tensor | None, has_classifier: bool, items: Tensor | None = None) -> "Lessons":
+        """The labels that annotators are judged by.
+
+        An item's only label would agree with itself and look perfect. Rules are judged on gold alone, because
+        their agreement says only that they fire together.
+        """
+        item = self.data.labels.item
+        known = torch.zeros_like(self.alone) if gold is None else gold >= 0
+        checked = known | ~self.alone | has_classifier
+        taught = torch.where(self.by_rule, known[item], checked[item])
+        return Lessons(
+            self.data, self.weight * (taught if items is None else taught & items[item]), self.by_rule
+        )
+
+
+def ANCHOR_WITH(em, classifier):
+    return em.votes
+
+
+class Lessons:
+    """Expected counts of the labels, each with its `weight` (L,)."""
+
+    def __init__(self, data: CrowdData, weight: Tensor, by_rule: Tensor) -> None:
+        labels, sizes = data.annotations, data.sizes
+        self.data, self.weight = data, weight
+        self.by_annotator = Grouping(data, labels.annotator, sizes.n_annotators, weight)
+        self.by_answer = Grouping(data, labels.label, sizes.n_classes, weight * ~by_rule)
+
+    @cached_property
+    def answers(self) -> Tensor:
+        """(R, C) by annotator and answer."""
+        labels, sizes = self.data.labels, self.data.sizes
+        assert labels.label is not None
+        answers = self.weight.new_zeros(sizes.n_annotators * sizes.n_classes)
+        answers.scatter_add_(0, labels.annotator * sizes.n_classes + labels.label, self.weight)
+        return answers.view(sizes.n_annotators, -1)
+
+    def expected(self, beliefs: Tensor) -> Expected:
+        met, right = self.by_annotator.beliefs(beliefs), self.by_annotator.right(beliefs)
+        return Expected(met, right, self.by_answer.beliefs(beliefs).T)
+
+    def cells(self, beliefs: Tensor) -> Tensor:
+        """(R, C, C) by annotator, true class and answer."""
+        labels, (size, n_classes) = self.data.annotations, self.answers.shape
+        by_cell = Grouping(
+            self.data, labels.annotator * n_classes + labels.label, size * n_classes, self.weight
+        )
+        return by_cell.beliefs(beliefs).view(size, n_classes, n_classes).transpose(1, 2)
+
+
+def _prior(data: CrowdData, rule: np.ndarray, prior: Tensor) -> Tensor:
+    """`accuracy_prior`, in which a rule is not pooled with the people, and is centred by its coverage."""
+    if rule.any():
+        rules = torch.from_numpy(rule)
+        by_coverage = torch.from_numpy(rule_skill(data.annotations)).to(prior.dtype)
+        prior[:, 0] = torch.where(rules & (prior[:, 2] > 0), by_coverage, prior[:, 0])
+        prior[:, 2:] *= ~rules.unsqueeze(1)
+    return prior
+
+
+def _lean(met: Tensor) -> Tensor:
+    overall = met.sum(0) + 1
+    overall = overall / overall.sum()
+    return ((met / overall + _EVEN_WORK) / (met.sum(1, keepdim=True) + _EVEN_WORK)).log()
