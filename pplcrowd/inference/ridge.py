@@ -1,4 +1,7 @@
-"""Ridge regression, straight and curved, with a prediction for every item from a fit that did not see it."""
+"""Ridge regression, straight and curved, with a prediction for every item from a fit that did not see it.
+
+A target is (N,), or (N, K) for several outputs that share one penalty.
+"""
 
 from dataclasses import dataclass
 
@@ -30,14 +33,17 @@ class Candidate:
 
 
 def explained(predicted: np.ndarray, target: np.ndarray, weight: np.ndarray) -> float:
-    """R² after the best rescaling. The penalty that ranks items best also shrinks them far too much."""
-    covariance = np.cov(predicted, target, aweights=weight, ddof=0)
-    return float(max(covariance[0, 1], 0) ** 2 / (covariance[0, 0] * covariance[1, 1] + 1e-30))
+    """R² after the best rescaling of each output. The penalty that ranks items best shrinks them far too much."""
+    guess, true = (values - np.average(values, 0, weight) for values in (predicted, target))
+    covariance, own, whole = (
+        np.average(a * b, 0, weight) for a, b in ((guess, true), (guess, guess), (true, true))
+    )
+    return float(np.mean(np.maximum(covariance, 0) ** 2 / (own * whole + 1e-30)))
 
 
 def straight(x: FeatureSource, target: np.ndarray, weight: np.ndarray, order: np.ndarray) -> Candidate:
     """On the features as they are. Where the items are too many, those first in `order` are used."""
-    network = Ridge(x.shape[0])
+    network = Ridge(x.shape[0], outputs=target.shape[1:])
     if x.sparse is None:
         rows = order[: _dense_rows(x.shape[0])]
         held_out, fit = _leave_one_out(x.take(rows).numpy(), target[rows], weight[rows])
@@ -47,28 +53,30 @@ def straight(x: FeatureSource, target: np.ndarray, weight: np.ndarray, order: np
         if len(order) > _EXACT:
             rows = order[:_SPARSE_ITEMS]
             held_out, fit = _folds(x.sparse[rows], target[rows], weight[rows], fit.alpha_)
-    return _finish("ridge", network, fit.coef_, fit.intercept_, x, rows, held_out)
+    return _finish("ridge", network, fit.coef_.T, fit.intercept_, x, rows, held_out)
 
 
 def curved(x: FeatureSource, target: np.ndarray, weight: np.ndarray, order: np.ndarray) -> Candidate:
     """On a Gaussian kernel, by Nyström's approximation, with the best of three widths."""
-    network = Ridge(x.shape[0], min(len(order), _LANDMARKS))
+    network = Ridge(x.shape[0], min(len(order), _LANDMARKS), target.shape[1:])
     network.landmarks.copy_(x.take(order[:_LANDMARKS]))
     unit = 1 / (network.landmarks.var(0, correction=0).sum().item() + 1e-12)
 
-    def fit_on(sharpness: float, rows: np.ndarray) -> tuple[float, float, np.ndarray, np.ndarray, float]:
+    def fit_on(sharpness: float, rows: np.ndarray) -> tuple[float, float, np.ndarray, np.ndarray, np.ndarray]:
         network.sharpness.fill_(sharpness * unit)
         similarity, among = (network.basis(each).double() for each in (x.take(rows), network.landmarks))
         ridge = KernelRidge(
             similarity, among, torch.from_numpy(weight[rows] / weight[rows].mean()), floor=1e-5
         )
         size = max(float(ridge.basis.var(0, correction=0).sum()), 1e-9)
+        known = target[rows]
         fits = [
-            ridge.fit(torch.from_numpy(target[rows, None]), size * penalty) for penalty in _PENALTIES[::-1]
+            ridge.fit(torch.from_numpy(known.reshape(len(rows), -1)), size * each)
+            for each in _PENALTIES[::-1]
         ]
-        scores = [explained(fit.held_out[:, 0].numpy(), target[rows], weight[rows]) for fit in fits]
-        coefficients, intercept, held_out = (part[..., 0].numpy() for part in fits[int(np.argmax(scores))])
-        return max(scores), sharpness, held_out, coefficients, float(intercept)
+        scores = [explained(fit.held_out.numpy().reshape(known.shape), known, weight[rows]) for fit in fits]
+        coefficients, intercept, held_out = (part.numpy() for part in fits[int(np.argmax(scores))])
+        return max(scores), sharpness, held_out, coefficients, intercept
 
     rows = order[: 2 * _LANDMARKS]
     best = max((fit_on(sharpness, rows) for sharpness in (0.15, 0.6, 2.4)), key=lambda tried: tried[0])
@@ -92,11 +100,11 @@ def _leave_one_out(
     size = squares.sum() / len(target) - np.square(np.asarray(basis.mean(0))).sum()
 
     def score(fitted: linear_model.RidgeCV, held_out: np.ndarray, *_: object, **__: object) -> float:
-        return explained(held_out, target, weight)
+        return explained(held_out.reshape(target.shape), target, weight)
 
     penalties = max(size, 1e-9) * _PENALTIES[::-1]  # a tie goes to the strongest
     fit = linear_model.RidgeCV(penalties, scoring=score, store_cv_results=True).fit(basis, target, weight)
-    return fit.cv_results_[:, np.abs(penalties - fit.alpha_).argmin()], fit
+    return fit.cv_results_[..., np.abs(penalties - fit.alpha_).argmin()], fit
 
 
 def _folds(
@@ -106,7 +114,8 @@ def _folds(
     held_out, weight = np.empty_like(target), weight / weight.mean()
     for fold in range(5):
         held = np.arange(len(target)) % 5 == fold
-        held_out[held] = ridge.fit(basis[~held], target[~held], weight[~held]).predict(basis[held])
+        ridge.fit(basis[~held], target[~held], weight[~held])
+        held_out[held] = ridge.predict(basis[held]).reshape(-1, *target.shape[1:])
     return held_out, ridge.fit(basis, target, weight)
 
 
@@ -114,16 +123,18 @@ def _finish(
     name: str,
     network: Ridge,
     coefficients: np.ndarray,
-    intercept: float,
+    intercept: float | np.ndarray,
     x: FeatureSource,
     rows: np.ndarray,
     held_out: np.ndarray,
 ) -> Candidate:
     """Items that the fit did not use are held out already."""
+    outputs = tuple(network.intercept.shape)
+    coefficients = coefficients.reshape(-1, *outputs)
     network.weight.copy_(torch.from_numpy(coefficients))
-    network.intercept.fill_(float(intercept))
-    everyone = np.empty(len(x))
-    everyone[rows] = held_out
+    network.intercept.copy_(torch.tensor(intercept).reshape(outputs))
+    everyone = np.empty((len(x), *outputs))
+    everyone[rows] = held_out.reshape(-1, *outputs)
     rest = np.setdiff1d(np.arange(len(x)), rows)
     if x.sparse is not None:
         everyone[rest] = x.sparse[rest] @ coefficients + intercept

@@ -1,49 +1,34 @@
 """`auto` for ratings: one model, whose form and f(x) are chosen on held-out ratings."""
 
-import copy
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import torch
-from scipy.optimize import nnls
 from torch import Tensor, nn
 
-from pplcrowd.data.batch import CrowdData, to_device
+from pplcrowd.data.batch import CrowdData
 from pplcrowd.data.rating_units import RatingUnits
 from pplcrowd.errors import InputError
-from pplcrowd.inference.folds import Folds, over_items
 from pplcrowd.inference.objectives import Elbo
-from pplcrowd.inference.rating_objectives import Squared
 from pplcrowd.inference.ratings import choose_form, describe, item_targets, started_guide
 from pplcrowd.inference.ratings_em import RatingFit, batch_size, fit_em
-from pplcrowd.inference.ridge import Candidate, curved, explained, straight
 from pplcrowd.inference.training.loop import Stage
+from pplcrowd.methods.shared.blend import FittedBlend, build_blend, fit_blend, takes_ridge
 from pplcrowd.methods.shared.problem import Blueprint, Fitted, Method, Problem
 from pplcrowd.methods.shared.ratings import posterior_estimates, set_output
-from pplcrowd.models.predictors.regressors import Blend, Heads, Regressor, Ridge
+from pplcrowd.models.predictors.regressors import Regressor
 from pplcrowd.models.ratings import FixedValues, RatingModel
 from pplcrowd.results.ratings import RatingSummary
 from pplcrowd.results.result import Estimates
 
 _SVI_STEPS = 150
 _NUTS_LABELS = 50_000
-_FEWEST_ITEMS = 8  # below this nothing can be held out, and f(x) is a constant
-_BEYOND_LUCK = 10  # an F statistic that the best of many useless fits seldom reaches
-_FOLDS, _CHECKS = 4, 6
-_NETWORK_ITEMS = 50_000
-_HIDDEN, _DROPOUT = (128, 64), 0.1
 
 
 def build(blueprint: Blueprint) -> nn.Module | None:
     if blueprint.example is None:
         return None
-    n_inputs = blueprint.example[0].numel()
-    networks = [
-        _network(blueprint) if size is None else Ridge(n_inputs, size)
-        for size in blueprint.choices["landmarks"]
-    ]
-    return nn.ModuleDict({"predictor": Regressor(Blend(networks))})
+    return nn.ModuleDict({"predictor": Regressor(build_blend(blueprint))})
 
 
 def fit(problem: Problem) -> Fitted:
@@ -56,13 +41,14 @@ def fit(problem: Problem) -> Fitted:
     data = units.standardise(problem.data, discount_repeats=True)
     predicted = torch.zeros(len(data), device=data.device)
     em, forms = choose_form(data, predicted, units.rounding)
-    details: dict[str, Any] = {}
+    blend = None
     if data.x is not None:
-        if data.annotations.n_labels < 3 * len(data) and _takes_ridge(problem):
+        if data.annotations.n_labels < 3 * len(data) and takes_ridge(problem):
             # With so few ratings an item, much of what can be known of annotators comes through the features.
-            predicted = _blend(problem, units, data, em, predicted, straight_only=True)[1]
+            predicted = _blend(problem, units, data, em, predicted, straight_only=True).held_out
             em, forms = choose_form(data, predicted, units.rounding)
-        blend, predicted, details = _blend(problem, units, data, em, predicted)
+        blend = _blend(problem, units, data, em, predicted)
+        predicted = blend.held_out
         em = fit_em(data, em.form, predicted, em)
     for loss in em.losses:
         problem.trainer.record("EM", loss)
@@ -82,27 +68,18 @@ def fit(problem: Problem) -> Fitted:
         em, estimates = posterior_estimates(problem, units, data, em, guide, predicted)
 
     held_out = {name: units.unit * error for name, error in forms.items()}
-    details = {"annotators": describe(em.form), "held_out_rmse": held_out} | details
-    estimates = replace(estimates, details={"summary": _summary(details)} | details)
+    summary = [f"Each annotator has their own {describe(em.form)}, chosen on held-out ratings."]
+    details: dict[str, Any] = {"summary": summary, "annotators": describe(em.form), "held_out_rmse": held_out}
+    if blend is not None:
+        summary.append(blend.summary)
+        details["predictor"] = blend.scores
+    estimates = replace(estimates, details=details)
     _explain(problem, em, estimates)
-    if data.x is None:
+    if blend is None:
         return Fitted(estimates)
-    predictor = Regressor(blend)
+    predictor = Regressor(blend.network)
     set_output(predictor, units, em, float(em.raters.spread) * em.form.spread_to_sd)
-    choices = {
-        "landmarks": [len(part.landmarks) if isinstance(part, Ridge) else None for part in blend.parts]
-    }
-    return Fitted(estimates, nn.ModuleDict({"predictor": predictor}).to(data.device), choices=choices)
-
-
-def _summary(details: dict[str, Any]) -> list[str]:
-    sentences = [f"Each annotator has their own {details['annotators']}, chosen on held-out ratings."]
-    used = [name for name, scores in details.get("predictor", {}).items() if scores["weight"] > 0]
-    if used:
-        sentences.append(f"The model for new items is what predicted held-out items best: {', '.join(used)}.")
-    elif "predictor" in details:
-        sentences.append("No model predicted held-out items from their features, so new items get the mean.")
-    return sentences
+    return Fitted(estimates, nn.ModuleDict({"predictor": predictor}).to(data.device), choices=blend.choices)
 
 
 def _explain(problem: Problem, em: RatingFit, estimates: Estimates) -> None:
@@ -119,11 +96,6 @@ def _explain(problem: Problem, em: RatingFit, estimates: Estimates) -> None:
         problem.notes.append("The earlier run was not needed: auto solves for its own starting point.")
 
 
-def _takes_ridge(problem: Problem) -> bool:
-    settings, x = problem.settings, problem.data.x
-    return x is not None and len(x.shape) == 1 and settings.network is None and settings.hidden is None
-
-
 def _blend(
     problem: Problem,
     units: RatingUnits,
@@ -131,88 +103,18 @@ def _blend(
     em: RatingFit,
     before: Tensor,
     straight_only: bool = False,
-) -> tuple[Blend, Tensor, dict[str, Any]]:
-    """f(x), its held-out value for each item, and how each candidate did. Its level is left to `centre`."""
-    assert data.x is not None
+) -> FittedBlend:
+    """f(x), fitted to what the ratings alone say of each item. Its level is left to `centre`."""
     value, variance = item_targets(data, em, before)
     target = value.cpu().double().numpy()
     weight = 1 / (variance + 0.5 * em.raters.spread**2).cpu().double().numpy()
-    weight /= weight.mean()
-    order = np.random.default_rng(problem.trainer.next_seed()).permutation(len(data))
-    candidates: list[Candidate] = []
-    if len(data) >= _FEWEST_ITEMS and not _takes_ridge(problem):
-        candidates += _cross_fit(problem, units, data, target, weight, order, rivals=[])
-    elif len(data) >= _FEWEST_ITEMS:
-        candidates.append(straight(data.x, target, weight, order))
-        if data.x.sparse is None and not straight_only:
-            candidates.append(curved(data.x, target, weight, order))
-            if len(data) >= 200:
-                candidates += _cross_fit(problem, units, data, target, weight, order, rivals=candidates)
-    if not candidates:
-        return Blend([]), torch.zeros_like(before), {"predictor": {}}
 
-    held_out = np.stack([candidate.held_out for candidate in candidates], 1)
-    centred, root = held_out - weight @ held_out / len(data), np.sqrt(weight)
-    r2 = np.array([explained(column, target, weight) for column in held_out.T])
-    real = r2 * weight.sum() ** 2 / (weight**2).sum() > _BEYOND_LUCK * (1 - r2)
-    shares = nnls(centred * real * root[:, None], (target - np.average(target, weights=weight)) * root)[0]
-    used = [(candidate, share) for candidate, share in zip(candidates, shares, strict=True) if share > 0]
-    blend = Blend([network for candidate, _ in used for network in candidate.networks])
-    blend.weights.copy_(
-        torch.tensor([share / len(each.networks) for each, share in used for _ in each.networks])
-    )
-    scores = {
-        candidate.name: {"held_out_r2": float(score), "weight": float(share)}
-        for candidate, score, share in zip(candidates, r2, shares, strict=True)
-    }
-    if not used and not straight_only:
-        problem.warn("The features do not predict the held-out ratings, so every prediction is the same.")
-    return blend, to_device(held_out @ shares, data.device), {"predictor": scores}
-
-
-def _network(blueprint: Blueprint) -> Heads:
-    return Heads(*blueprint.extractor(_HIDDEN, _DROPOUT))
-
-
-def _cross_fit(
-    problem: Problem,
-    units: RatingUnits,
-    data: CrowdData,
-    target: np.ndarray,
-    weight: np.ndarray,
-    order: np.ndarray,
-    rivals: list[Candidate],
-) -> list[Candidate]:
-    """A network for each fold, stopped where its fold is best predicted. Given up if the first loses to a rival."""
-    schedule = problem.schedule(learning_rate=3e-3, weight_decay=0.1) if rivals else problem.schedule()
-    held_out, networks = np.empty(len(data)), []
-    checks = min(_CHECKS, schedule.epochs)
-    folds, most = (
-        Folds(data, problem.trainer, order, np.arange(len(order)) % _FOLDS),
-        _NETWORK_ITEMS if rivals else None,
-    )
-    for fold in range(_FOLDS):
-        held = folds.held_out(fold)
-        predictor = Regressor(_network(problem.blueprint)).to(data.device)
+    def in_units(network: nn.Module) -> Regressor:
+        predictor = Regressor(network)
         predictor.offset, predictor.gain = units.centre, units.unit
-        objective = Squared(predictor, to_device(target, data.device), to_device(weight, data.device))
-        least, best = np.inf, predictor.network
-        for epochs in map(len, np.array_split(np.arange(schedule.epochs), checks)):
-            folds.train("network", fold, objective, replace(schedule, epochs=epochs), anneal=True, most=most)
-            guess = over_items(predictor.network.eval(), data, held).cpu().double().numpy()
-            error = np.average((guess - target[held]) ** 2, weights=weight[held])
-            if error < least:
-                least, best, held_out[held] = error, copy.deepcopy(predictor.network), guess
-            elif error > 1.02 * least:
-                break
-        networks.append(best)
-        scores = [
-            explained(each[held], target[held], weight[held])
-            for each in (held_out, *(r.held_out for r in rivals))
-        ]
-        if fold == 0 and scores[0] < max(scores):
-            return []
-    return [Candidate("network", networks, held_out)]
+        return predictor
+
+    return fit_blend(problem, data, target, weight / weight.mean(), in_units, straight_only)
 
 
 _INFERENCE = ("svi", "em", "nuts")

@@ -1,4 +1,4 @@
-"""f(x) for ratings. Each network maps features (B, ...) to values (B,) in standard units."""
+"""f(x) for numbers. A network maps features (B, ...) to values in standard units: (B,), or (B, *outputs)."""
 
 from collections.abc import Sequence
 
@@ -47,6 +47,13 @@ class Heads(nn.Module):
         return self.heads(self.hidden(x)) @ self.mixing
 
 
+class Outputs(Heads):
+    """The same outputs unmixed, (B, n_heads)."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.heads(self.hidden(x))
+
+
 class Ridge(nn.Module):
     """A linear function of x or, with landmarks z, of the bumps exp(−sharpness·|x − z|²)."""
 
@@ -55,12 +62,12 @@ class Ridge(nn.Module):
     weight: Tensor
     intercept: Tensor
 
-    def __init__(self, n_inputs: int, n_landmarks: int = 0) -> None:
+    def __init__(self, n_inputs: int, n_landmarks: int = 0, outputs: Sequence[int] = ()) -> None:
         super().__init__()
         self.register_buffer("landmarks", torch.zeros(n_landmarks, n_inputs))
         self.register_buffer("sharpness", torch.zeros(()))
-        self.register_buffer("weight", torch.zeros(n_landmarks or n_inputs))
-        self.register_buffer("intercept", torch.zeros(()))
+        self.register_buffer("weight", torch.zeros(n_landmarks or n_inputs, *outputs))
+        self.register_buffer("intercept", torch.zeros(tuple(outputs)))
 
     def basis(self, x: Tensor) -> Tensor:
         x = x.flatten(1).to(self.weight.dtype)
@@ -75,11 +82,11 @@ class Blend(nn.Module):
 
     weights: Tensor
 
-    def __init__(self, parts: Sequence[nn.Module]) -> None:
+    def __init__(self, parts: Sequence[nn.Module], outputs: Sequence[int] = ()) -> None:
         super().__init__()
-        self.parts = nn.ModuleList(parts)
+        self.parts, self.outputs = nn.ModuleList(parts), tuple(outputs)
         self.register_buffer("weights", torch.ones(len(parts)))
 
     def forward(self, x: Tensor) -> Tensor:
         terms = (weight * part(x) for weight, part in zip(self.weights.unbind(), self.parts, strict=True))
-        return sum(terms, self.weights.new_zeros(x.shape[0]))
+        return sum(terms, self.weights.new_zeros((x.shape[0], *self.outputs)))
