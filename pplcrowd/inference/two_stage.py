@@ -1,14 +1,17 @@
 """MAP and SVI for a `CrowdModel`, in the paper's two stages."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from pplcrowd.data.batch import CrowdData
 from pplcrowd.errors import InputError
+from pplcrowd.inference.anchor import named_as_voted
 from pplcrowd.inference.em import vote_shares
 from pplcrowd.inference.guide import Guide
 from pplcrowd.inference.objectives import CompleteData, Elbo, RobustLoss
@@ -66,7 +69,7 @@ class Schedule:
         scarcity = min(1.0, _ITEMS_PER_FEATURE * int(np.prod(data.x.shape)) / len(data))
         return cls(epochs, usual.batch_size, _DENSE_RATE, scarcity / (_DENSE_RATE * _MEMORY * epochs * steps))
 
-    def weights(self, parameters: Iterator[nn.Parameter] | list[nn.Parameter]) -> Group:
+    def weights(self, parameters: Iterable[nn.Parameter]) -> Group:
         return Group(list(parameters), self.learning_rate, self.weight_decay)
 
     def latents(self, guide: Guide) -> Group:
@@ -98,18 +101,36 @@ class Stages:
         with isolated(data.device), _set(model, "collapsed", True):
             self.guide = Guide(model, data.batch(np.arange(min(2, len(data)))), point=inference == "map")
         self.objective = Elbo(model, self.guide) if loss == "ce" else RobustLoss(model, self.guide, loss)
+        self.latents = schedule.latents(self.guide)
 
-    def first(self, epochs: int, start: Tensor | None, held: Sequence[nn.Parameter] = ()) -> None:
-        """Train the latents, and every weight but those `held` at their start."""
+    def start_from_accuracy(self, accuracy: float) -> None:
+        """Start the latents where annotators are right this often, and not at their priors' means."""
+        locs = dict(zip(self.guide.names, self.guide.locs, strict=True))
+        with torch.no_grad():
+            for name, value in self.model.annotators.latents_at(accuracy).items():
+                locs[f"annotators.{name}"][...] = value
+
+    def first(
+        self,
+        epochs: int,
+        start: Tensor | None,
+        held: Sequence[nn.Parameter] = (),
+        anchor: Tensor | None = None,
+    ) -> None:
+        """Train the latents, and every weight but those `held` at their start.
+
+        `anchor` is a `class_anchor`, for an annotator model that takes one.
+        """
         model, data, guide, gold = self.model, self.data, self.guide, self.data.labels.gold
         weights = self.schedule.weights(
             [p for p in model.parameters() if all(p is not other for other in held)]
         )
-        groups = [weights, self.schedule.latents(guide)]
+        groups = [weights, self.latents]
         with isolated(data.device), _set(model.annotators, "first_stage", bool(held)):
             if start is None and gold is not None:
                 blind = data.replace(gold=None)
-                self._run("without gold", epochs // 3, groups, data=blind)
+                with self._anchored(anchor):
+                    self._run("without gold", epochs // 3, groups, data=blind)
                 start = relabel(true_label_posterior(model, blind, [guide.median()]), gold)
                 epochs -= epochs // 3
             if start is not None:
@@ -121,10 +142,13 @@ class Stages:
                     CompleteData(model, guide, with_gold(start, gold)),
                 )
                 epochs -= epochs // 3
-            self._run("stage 1" if held else "fit", epochs, groups)
+                if anchor is not None and not named_as_voted(start, data):
+                    anchor = None
+            with self._anchored(anchor):
+                self._run("stage 1" if held else "fit", epochs, groups)
 
     def second(self, epochs: int, released: Sequence[nn.Parameter]) -> None:
-        """Train the predictor and the weights that were held, with the latents frozen."""
+        """Train the predictor and the parameters that are `released`. All else is frozen."""
         self._run("stage 2", epochs, [self.schedule.weights([*self.model.predictor.parameters(), *released])])
 
     def run(self, start: Tensor | None, two_stage: bool = True) -> None:
@@ -134,6 +158,9 @@ class Stages:
         self.first(self.schedule.epochs - late_epochs, start, held)
         if held:
             self.second(late_epochs, held)
+
+    def _anchored(self, anchor: Tensor | None) -> AbstractContextManager[None]:
+        return nullcontext() if anchor is None else _set(self.model.annotators, "anchor", anchor)
 
     def _run(
         self,
@@ -173,7 +200,7 @@ def fit_model(
 
 
 @contextmanager
-def _set(owner: object, name: str, value: bool) -> Iterator[None]:
+def _set(owner: object, name: str, value: Any) -> Iterator[None]:
     before = getattr(owner, name)
     setattr(owner, name, value)
     try:

@@ -1,43 +1,72 @@
 """LFC-x (Li, Sun and Li 2022): confusion matrices that the item's features shift.
 
-    Eq. 7   p(t | x) = softmax(W h(x))                                     the classifier
-    Eq. 8   f_r(x) = V_r h(x)                                              the instance impact, C × C
-    Eq. 9   p(y = j | t = i, x, r) = softmax_j(log π_r[i, j] + f_r(x)[i, j])   `LFCX` in models/annotators
-    Eq. 6   log likelihood = Σ_r log Σ_t p(t | x) p(y_r | t, x, r)          the per-label likelihood
-    Eq. 10  π_r starts with a heavy diagonal, and V_r at 0                 the mean of π's prior
+The model (section 4.1), which is `CrowdModel(Classifier, LFCX, "per-label")`:
 
-The start is what tells the fit which class is which. `prior_accuracy` sets its diagonal.
+    Eq. 6   log p(labels | x) = Σ_r log Σ_t p(t | x) p(y_r | t, x, r)
+    Eq. 7   p(t | x) = softmax(W h(x))                                       the classifier
+    Eq. 8   f_r(x) = V_r h(x)                                                the instance impact, C × C
+    Eq. 9   p(y = j | t = i, x, r) = softmax_j(log π_r[i, j] + f_r(x)[i, j])
+
+Its training (section 4.2) and its variants (section 5.5) follow. `lfcx_authors.py` has the authors' own program.
 """
 
-from torch import Tensor
+from copy import deepcopy
+from dataclasses import dataclass
 
+from torch import Tensor, nn
+
+from pplcrowd.inference.anchor import class_anchor
 from pplcrowd.inference.two_stage import Stages
 from pplcrowd.methods.shared.likelihood import Likelihood
 from pplcrowd.models.annotators.confusion import ConfusionMatrix
 from pplcrowd.models.annotators.lfcx import LFCX, LFCXDot
 
 
+@dataclass(frozen=True)
 class TwoStages(Likelihood):
-    """The paper's training (its section 4.2). Each stage gets half of the epochs."""
+    likelihood: str = "per-label"
+    diagonal: float = 0.54
+    """Eq. 10's ε. The paper prints 0.46, which in the authors' program is the share of mistakes."""
+    restart: bool = False
+    """Whether stage 2 trains the classifier anew, and so each stage gets all of the epochs and not half."""
+    anchored: bool = False
+    """Whether stage 1 holds π near its diagonal, so that the classes keep their names. The paper does not."""
 
     def train(self, stages: Stages, start: Tensor | None) -> None:
-        impact, epochs = list(stages.model.annotators.second_stage()), stages.schedule.epochs
-        # Stage 1 holds V at 0 and fits the classifier and π. On its own it is LFC-0.
-        stages.first(epochs - epochs // 2, start, held=impact)
-        # Stage 2 freezes π, and goes on with the classifier and V.
-        stages.second(epochs // 2, released=impact)
+        # Eq. 10: every π_r starts with a heavy diagonal, which tells the fit which class is which. V starts at 0.
+        stages.start_from_accuracy(self.diagonal)
+        classifier, impact = stages.model.predictor, list(stages.model.annotators.second_stage())
+        untrained = deepcopy(classifier.state_dict()) if self.restart else None
+        epochs = stages.schedule.epochs
+        first, second = (epochs, epochs) if self.restart else (epochs - epochs // 2, epochs // 2)
+
+        # Stage 1 holds V at 0, and trains the classifier and π.
+        stages.first(first, start, held=impact, anchor=class_anchor(stages.data) if self.anchored else None)
+
+        # Stage 2 freezes π, and trains the classifier and V.
+        if untrained is not None:
+            classifier.load_state_dict(untrained)
+        stages.second(second, self.released(stages))
+
+    def released(self, stages: Stages) -> list[nn.Parameter]:
+        """What stage 2 trains beside the classifier."""
+        return list(stages.model.annotators.second_stage())
 
 
-class OneStage(Likelihood):
-    """Table 4's ablation, in which π and V are trained together."""
+class OneStage(TwoStages):
+    """Everything is trained at once. Without V this is LFC-0, and with it Table 4's ablation."""
 
     def train(self, stages: Stages, start: Tensor | None) -> None:
+        stages.start_from_accuracy(self.diagonal)
         stages.first(stages.schedule.epochs, start)
 
 
 METHODS = [
-    TwoStages(LFCX, "per-label").method("lfcx", "confusion matrices that the item's features shift"),
-    OneStage(ConfusionMatrix, "per-label").method("lfc0", "LFC-x's first stage: a confusion matrix each"),
-    OneStage(LFCX, "per-label").method("lfcx-one-stage", "LFC-x with π and V trained together"),
-    TwoStages(LFCXDot, "per-label").method("lfcx-dot", "LFC-x with a matrix product in place of the sum"),
+    TwoStages(LFCX, anchored=True).method("lfcx", "confusion matrices that the item's features shift"),
+    TwoStages(LFCX, restart=True).method(
+        "lfcx-restart", "LFC-x as published: stage 2 trains the network anew"
+    ),
+    OneStage(ConfusionMatrix).method("lfc0", "LFC-x's first stage: a confusion matrix each"),
+    OneStage(LFCX).method("lfcx-one-stage", "LFC-x with π and V trained together"),
+    TwoStages(LFCXDot).method("lfcx-dot", "LFC-x with a matrix product in place of the sum"),
 ]

@@ -13,6 +13,7 @@ FILES = (
     "auto.regression",
     "auto.tagging",
     "lfcx",
+    "lfcx_authors",
     "dawid_skene",
     "majority_vote",
     "mean",

@@ -56,6 +56,12 @@ def standard_normal(*shape: int) -> PyroSample:
     return PyroSample(partial(_standard_normal, shape))
 
 
+def symmetric_confusion(accuracy: float, n_classes: int, device: torch.device) -> Tensor:
+    """(C, C) with `accuracy` on the diagonal, and the rest of each row spread evenly."""
+    right = torch.eye(n_classes, device=device)
+    return accuracy * right + (1 - accuracy) / (n_classes - 1) * (1 - right)
+
+
 def stated_prior(
     accuracy: PerAnnotator, strength: PerAnnotator, sizes: Sizes
 ) -> tuple[np.ndarray, np.ndarray]:

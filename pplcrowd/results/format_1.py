@@ -31,7 +31,12 @@ def from_format_1(manifest: dict[str, Any], arrays: Mapping[str, np.ndarray]) ->
     if task == "classification":
         per_label = stated["loss"] != "ce" or (has_features and method in _PER_LABEL)
         defaults["likelihood"] = "per-label" if per_label else "joint"
+    choices = manifest["model"]["choices"]
+    if "model/weights/annotators.impact.weight" in arrays:  # LFC-x's rank followed from a limit on its size
+        loadings = arrays.get("model/weights/annotators.impact.loadings")
+        choices = choices | {"rank": "full" if loadings is None else loadings.shape[1]}
     return manifest | {
+        "model": manifest["model"] | {"choices": choices},
         "arguments": stated,
         "settings": stated | {name: value for name, value in defaults.items() if stated[name] is None},
         "label_kind": "regression" if manifest["classes"] is None else "classification",

@@ -20,6 +20,9 @@ NAMES = [
     "doctor-net",
     "weighted-doctor-net",
     "max-mig",
+    "lfcx",
+    "lfcx-restart",
+    "lfcx-authors",
     "lfcx-one-stage",
     "lfcx-dot",
 ]

@@ -10,7 +10,7 @@ from pplcrowd.data.batch import CrowdData
 from pplcrowd.errors import InputError
 from pplcrowd.inference.guide import Draws, Guide, GuideDraws
 from pplcrowd.inference.nuts import check_size, sample_nuts
-from pplcrowd.inference.two_stage import Stages
+from pplcrowd.inference.two_stage import Schedule, Stages
 from pplcrowd.methods.shared.problem import Blueprint, Fitted, Method, Problem
 from pplcrowd.methods.shared.settings import Settings
 from pplcrowd.methods.shared.warm_start import earlier_beliefs
@@ -76,9 +76,9 @@ class Likelihood:
         settings, has_features = blueprint.settings, blueprint.example is not None
         predictor = blueprint.classifier() if has_features else Prevalence(blueprint.sizes.n_classes)
         default = "per-label" if settings.loss != "ce" else self.likelihood if has_features else "joint"
-        model = CrowdModel(
-            predictor, self._annotators(settings), blueprint.setting("likelihood", default), collapsed=True
-        )
+        annotators = self._annotators(settings)
+        annotators.fit_choices = blueprint.choices
+        model = CrowdModel(predictor, annotators, blueprint.setting("likelihood", default), collapsed=True)
         return model.build(blueprint.sizes, settings.device)
 
     def fit(self, problem: Problem) -> Fitted:
@@ -87,8 +87,7 @@ class Likelihood:
     def fit_built(self, problem: Problem, model: CrowdModel) -> Fitted:
         has_network = problem.data.x is not None
         inference = guide_inference(problem, model)
-        # Without a network the only weights are an annotator model's own, and there are few steps.
-        schedule = problem.schedule() if has_network else problem.schedule(False, learning_rate=0.03)
+        schedule = self.schedule(problem)
         stages = Stages(model, problem.data, inference, schedule, problem.trainer, problem.settings.loss)
         self.train(stages, earlier_beliefs(problem))
         draws = posterior_draws(problem, model, stages.guide)
@@ -97,9 +96,14 @@ class Likelihood:
                 "The network has trained on the items that the annotators are judged by, so their accuracies "
                 "and intervals may be too high. The method auto allows for this."
             )
-        return Fitted(
-            model_estimates(model, problem.data, draws, problem.inference), model, stages.guide.median()
-        )
+        estimates = model_estimates(model, problem.data, draws, problem.inference)
+        return Fitted(estimates, model, stages.guide.median(), dict(model.annotators.fit_choices))
+
+    def schedule(self, problem: Problem) -> Schedule:
+        if problem.data.x is not None:
+            return problem.schedule()
+        # Without a network the only weights are an annotator model's own, and there are few steps.
+        return problem.schedule(False, learning_rate=0.03)
 
     def train(self, stages: Stages, start: Tensor | None) -> None:
         """`start`, (N, C), is what an earlier run says of the true labels."""

@@ -79,6 +79,9 @@ class AnnotatorModel(PyroModule):
     sizes: Sizes
     first_stage: bool = False
     """True while training holds the `second_stage` weights at their start, so that their work can be skipped."""
+    fit_choices: Mapping[str, Any] = {}
+    """JSON values that `build` settled on and that shape the weights. A run stores them, and sets them again
+    before `build` when it is opened."""
 
     def __init_subclass__(cls) -> None:
         # Read outside a `pyro_method`, a PyroSample is silently drawn from its prior, whatever it is
@@ -118,6 +121,10 @@ class AnnotatorModel(PyroModule):
     def log_marginal(self, label: Tensor, log_prior: Tensor, context: Context) -> Tensor:
         """(L,) log p(y | x) of each label on its own, from log p(t | x) of shape (L, C)."""
         return torch.logsumexp(log_prior + self.log_prob(label, context), dim=-1)
+
+    def latents_at(self, accuracy: float) -> Mapping[str, Any]:
+        """Values of the latents, by name, at which annotators are right this often. A fit may start there."""
+        return {}
 
     def second_stage(self) -> Iterator[nn.Parameter]:
         """Weights that two-stage training holds still at first, and then trains with the latents frozen."""

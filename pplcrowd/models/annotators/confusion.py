@@ -1,9 +1,10 @@
 """One confusion matrix per annotator."""
 
 from collections.abc import Mapping
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
+from scipy.special import logit
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
@@ -11,7 +12,7 @@ from pplcrowd.data.batch import Sizes
 from pplcrowd.data.limits import check_parameters
 from pplcrowd.data.sparse import sum_rows
 from pplcrowd.models.annotators.base import AnnotatorModel, Context
-from pplcrowd.models.priors import PerAnnotator, accuracy_prior, standard_normal
+from pplcrowd.models.priors import DEFAULT_ACCURACY, PerAnnotator, accuracy_prior, standard_normal
 
 
 class ConfusionMatrix(AnnotatorModel):
@@ -54,6 +55,10 @@ class ConfusionMatrix(AnnotatorModel):
     def build_errors(self, sizes: Sizes) -> None:
         if sizes.n_classes > 2:  # with two classes there is one way to be wrong
             self.errors = standard_normal(sizes.n_annotators, sizes.n_classes, sizes.n_classes)
+
+    def latents_at(self, accuracy: float) -> Mapping[str, Any]:
+        """The prior stays as it is, and those whose `prior_accuracy` is stated stay at that."""
+        return {"crowd": float(logit(accuracy) - logit(DEFAULT_ACCURACY))}
 
     def log_confusion(self, who: Tensor | None = None) -> Tensor:
         """(U, C, C) log π of the annotators `who`; of everyone by default."""

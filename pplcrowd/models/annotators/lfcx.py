@@ -1,8 +1,9 @@
 """LFC-x (Li, Sun and Li 2022): confusion matrices that the item's features shift."""
 
 from collections.abc import Iterator
-from typing import ClassVar
+from typing import ClassVar, Literal
 
+import pyro
 import torch
 from pyro.nn import PyroModule
 from torch import Tensor, nn
@@ -18,21 +19,25 @@ _FULL_LIMIT = 2_000_000  # weights; past this the optimiser's update of V costs 
 _RANK = 8
 _DOT_START_SD = 0.01
 
+Rank = int | Literal["full"] | None
+
 
 class InstanceImpact(PyroModule):
     """The paper's Eq. 8: V_r h(x), a C × C shift of the annotator's logits. V starts at 0.
 
-    With `rank` K the annotators share K maps, V_r = Σ_k loadings[r, k] weight[k]. By default
-    that form is taken where one map each would need more than two million weights.
+    With `rank` K the annotators share K maps, V_r = Σ_k loadings[r, k] weight[k]. With "full" each
+    has their own. By default they share where one map each would need more than two million weights.
     """
 
-    def __init__(self, sizes: Sizes, rank: int | None = None) -> None:
+    def __init__(self, sizes: Sizes, rank: Rank = None) -> None:
         super().__init__()
         per_map = sizes.n_classes**2 * sizes.n_hidden
         if rank is None and sizes.n_annotators > _RANK and sizes.n_annotators * per_map > _FULL_LIMIT:
             rank = min(_RANK, max(1, _FULL_LIMIT // per_map))
-        if rank is not None and rank < 1:
-            raise InputError(f"The rank of the instance impact must be at least 1, not {rank}.")
+        if rank == "full":
+            rank = None
+        elif rank is not None and (isinstance(rank, str) or rank < 1):
+            raise InputError(f"The rank of the instance impact must be at least 1 or 'full', not {rank!r}.")
         self.rank, self.n_classes = rank, sizes.n_classes
         n_maps = rank or sizes.n_annotators
         check_parameters(n_maps * per_map, "the instance impact", "Use the method lfc0 or auto.")
@@ -54,30 +59,45 @@ class InstanceImpact(PyroModule):
 
 
 class LFCX(ConfusionMatrix):
-    """p(y = j | t = i, x, r) = softmax_j(log π_r[i, j] + (V_r h(x))[i, j]), the paper's Eq. 9."""
+    """p(y = j | t = i, x, r) = softmax_j(log π_r[i, j] + (V_r h(x))[i, j]), the paper's Eq. 9.
+
+    Args:
+        prior_accuracy, prior_strength: the prior on π, as for `ConfusionMatrix`.
+        rank: the number of C² × H maps that the annotators share, or "full" for one each. By default they have
+            one each unless that takes over two million weights, and then share up to eight.
+    """
 
     needs_features: ClassVar[bool] = True
+    anchor: Tensor | None = None
+    """(C, C) while stage 1 counts pseudo-labels; see `inference.anchor`."""
 
     def __init__(
         self,
         prior_accuracy: PerAnnotator = None,
         prior_strength: PerAnnotator = None,
-        rank: int | None = None,
+        rank: Rank = None,
     ) -> None:
         super().__init__(prior_accuracy, prior_strength)
         self.rank = rank
 
     def build(self, sizes: Sizes) -> None:
         super().build(sizes)
-        self.impact = InstanceImpact(sizes, self.rank)
+        self.impact = InstanceImpact(sizes, self.fit_choices.get("rank") if self.rank is None else self.rank)
+        self.fit_choices = {"rank": "full" if self.impact.rank is None else int(self.impact.rank)}
 
     def log_transition(self, context: Context) -> Tensor:
         return log_softmax_last(super().log_transition(context) + self.impact(context))
 
     def log_prob(self, label: Tensor, context: Context) -> Tensor:
-        if self.first_stage:
+        if not self.first_stage:
+            return given_column(self.log_transition(context), label)
+        # A prior that the user has stated takes the anchor's place.
+        if self.anchor is None or self.prior_accuracy is not None or self.prior_strength is not None:
             return super().log_prob(label, context)
-        return given_column(self.log_transition(context), label)
+        log_confusion, batch = super().log_transition(context), context.batch
+        pseudo = (self.anchor.index_select(0, label) * given_column(log_confusion.mT, label)).sum(1)
+        pyro.factor("anchor", batch.scale * batch.per_item(pseudo).sum())
+        return given_column(log_confusion, label)
 
     def second_stage(self) -> Iterator[nn.Parameter]:
         return self.impact.parameters()
