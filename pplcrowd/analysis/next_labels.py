@@ -32,6 +32,7 @@ def suggest(
 
     `gain` is what the answer is expected to tell about the true label, given the rows above it: bits for
     classes and tags, the fall in variance for ratings. For tagging an item is a sentence, numbered from 0.
+    For comparisons the columns left and right stand in place of item, and `gain` is the fall in their variances.
     Pairs that have a label and items that have gold are never suggested.
 
     Spend in small rounds and refit in between. One call cannot know what its answers will be, and it cannot
@@ -76,9 +77,10 @@ def suggest(
             CrowdWarning,
             stacklevel=2,
         )
+    units = gain.ids.take(np.array(plan.units, dtype=int))
     table = pd.DataFrame(
         {
-            "item": gain.ids.take(np.array(plan.units, dtype=int)),
+            **({"item": units} if units.nlevels == 1 else units.to_frame(index=False)),
             "annotator": people.take(np.array(plan.annotators, dtype=int)),
             "gain": np.array(plan.gains, dtype=float),
         }
@@ -217,6 +219,10 @@ def _available(annotators: Any, people: pd.Index) -> np.ndarray:
 
 def _allowed_pairs(candidates: Any, ids: pd.Index, people: pd.Index) -> tuple[sparse.csr_array, pd.Index]:
     """The pairs as a matrix, and the run's annotators followed by the newcomers."""
+    if ids.nlevels > 1:
+        raise InputError(
+            "candidates lists single items, and a request in this run is about several. Leave it out."
+        )
     if not isinstance(candidates, pd.DataFrame) or not {"item", "annotator"} <= set(candidates.columns):
         raise InputError("candidates must be a DataFrame with the columns item and annotator.")
     items, names = candidates["item"], candidates["annotator"]

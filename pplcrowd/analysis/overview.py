@@ -59,7 +59,7 @@ class Overview:
         flagged = table[table["flag"] != ""].sort_values("n_labels", ascending=False, kind="stable")
         if not len(flagged):
             advice = "Nobody is clearly poor or keeps to one answer."
-            if labels.n_annotators == 1 or labels.n_labels == labels.n_items:
+            if labels.n_annotators == 1 or self.items["n_labels"].max() == 1:
                 advice = f"But little can be checked until some {self.review.item_noun}s are labelled by two people."
             return Action("annotators", "No annotator is flagged", advice, False)
         poor, stuck = (int((flagged["flag"] == flag).sum()) for flag in (POOR, ONE_ANSWER))

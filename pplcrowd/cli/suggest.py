@@ -19,8 +19,9 @@ def run_suggest(run: Path, budget: int, annotators: str | None, per_annotator: i
     table = suggest(result, budget, annotators=comma_list(annotators), per_annotator=per_annotator)
     write_csv(table, out, index=False)
     review = review_of(result)
+    n_items = table.drop(columns=["annotator", "gain"]).stack().nunique()
     say(
-        f"Wrote {count(len(table), 'request')} to {out}: {count(table['item'].nunique(), review.unit_noun)}, "
+        f"Wrote {count(len(table), 'request')} to {out}: {count(n_items, review.unit_noun)}, "
         f"{count(table['annotator'].nunique(), 'annotator')}." + review.unit_numbering
     )
     small = round_size(review)

@@ -35,10 +35,8 @@ def group(variables: Variables, coords: Mapping[str, Any], inference: str, **att
 
 def design_group(labels: Annotations, inference: str) -> xr.Dataset:
     """`constant_data`: whose label on which item each `given` is, as positions in the coordinates."""
-    positions = {
-        f"{name}_index": (("given",), getattr(labels, name).astype(np.int32))
-        for name in ("item", "annotator")
-    }
+    columns = {"item": labels.item, **labels.further, "annotator": labels.annotator}
+    positions = {f"{name}_index": (("given",), values.astype(np.int32)) for name, values in columns.items()}
     names = {name: storable(ids) for name, ids in coordinates(labels).items() if name != "true_class"}
     return group(positions, {}, inference).assign_coords(names)
 

@@ -22,8 +22,8 @@ from pplcrowd.methods.shared.problem import Blueprint, Problem
 from pplcrowd.models.predictors.regressors import Blend, Heads, Outputs, Ridge
 
 _FEWEST_ITEMS = 8  # below this nothing can be held out, and f(x) is a constant
-_BEYOND_LUCK = 10  # an F statistic that the best of many useless fits seldom reaches
-_FOLDS, _CHECKS = 4, 6
+BEYOND_LUCK = 10  # an F statistic that the best of many useless fits seldom reaches
+_FOLDS, CHECKS = 4, 6
 _NETWORK_ITEMS = 50_000
 _HIDDEN, _DROPOUT = (128, 64), 0.1
 
@@ -61,7 +61,7 @@ def build_blend(blueprint: Blueprint, outputs: Sequence[int] = ()) -> Blend:
     assert blueprint.example is not None
     n_inputs = blueprint.example[0].numel()
     networks = [
-        _network(blueprint, outputs) if size is None else Ridge(n_inputs, size, outputs)
+        new_network(blueprint, outputs) if size is None else Ridge(n_inputs, size, outputs)
         for size in blueprint.choices["landmarks"]
     ]
     return Blend(networks, outputs)
@@ -102,7 +102,7 @@ def fit_blend(
     r2 = np.array([explained(each, target, weight) for each in held_out])
     # Luck averages out over several outputs.
     worth = weight.sum() ** 2 / (weight**2).sum() * np.sqrt(target[0].size)
-    real = r2 * worth > _BEYOND_LUCK * (1 - r2)
+    real = r2 * worth > BEYOND_LUCK * (1 - r2)
     shares = nnls(np.stack([weighed(each) for each in held_out], 1) * real, weighed(target))[0]
     used = [(candidate, share) for candidate, share in zip(candidates, shares, strict=True) if share > 0]
     blend = Blend([network for candidate, _ in used for network in candidate.networks], target.shape[1:])
@@ -118,7 +118,7 @@ def fit_blend(
     return FittedBlend(blend, to_device(np.stack(held_out, -1) @ shares, data.device), scores)
 
 
-def _network(blueprint: Blueprint, outputs: Sequence[int]) -> Heads:
+def new_network(blueprint: Blueprint, outputs: Sequence[int] = ()) -> Heads:
     return (Outputs if outputs else Heads)(*blueprint.extractor(_HIDDEN, _DROPOUT), *outputs)
 
 
@@ -134,7 +134,7 @@ def _cross_fit(
     """A network for each fold, stopped where its fold is best predicted. Given up if the first loses to a rival."""
     schedule = problem.schedule(learning_rate=3e-3, weight_decay=0.1) if rivals else problem.schedule()
     held_out, networks = np.empty(target.shape), []
-    checks = min(_CHECKS, schedule.epochs)
+    checks = min(CHECKS, schedule.epochs)
     folds, most = (
         Folds(data, problem.trainer, order, np.arange(len(order)) % _FOLDS),
         _NETWORK_ITEMS if rivals else None,
@@ -142,7 +142,7 @@ def _cross_fit(
     by_item = to_device(weight.reshape(-1, *[1] * (target.ndim - 1)), data.device)
     for fold in range(_FOLDS):
         held = folds.held_out(fold)
-        predictor = wrap(_network(problem.blueprint, target.shape[1:])).to(data.device)
+        predictor = wrap(new_network(problem.blueprint, target.shape[1:])).to(data.device)
         objective = Squared(predictor, to_device(target, data.device), by_item)
         least, best = np.inf, predictor.network
         for epochs in map(len, np.array_split(np.arange(schedule.epochs), checks)):

@@ -17,7 +17,7 @@ def warn_about_fit(problem: Problem, estimates: Estimates) -> None:
             "There is only one annotator, so no label can be checked against another's. Their reliability "
             "and the confidences rest on the features and the priors."
         )
-    elif labels.n_labels == labels.n_items:
+    elif labels.n_labels * (1 + len(labels.further)) == labels.n_items:
         problem.warn(
             "No item has more than one label, so no annotator can be checked against another. Their "
             "reliability and the confidences rest on the features and the priors."
