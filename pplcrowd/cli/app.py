@@ -66,6 +66,7 @@ def fit(
     missing: o.Missing = None,
     classes: o.Classes = None,
     exact_labels: o.ExactLabels = False,
+    encoding: o.Encoding = None,
     exclude_annotator: o.Exclude = None,
     annotator_groups: Annotated[
         Path | None,
@@ -101,13 +102,14 @@ def predict(
     tokens: Annotated[
         Path | None, o.option("--tokens", "For tagging: one token a line.", "FILE", o.ITEMS)
     ] = None,
+    encoding: o.Encoding = None,
     device: o.Device = "auto",
     quiet: o.Quiet = False,
 ) -> None:
     """Label new items with a run's model."""
     from pplcrowd.cli.predict import run_predict
 
-    run_predict(run, out, features, texts, images, tokens, device, quiet)
+    run_predict(run, out, features, texts, images, tokens, encoding, device, quiet)
 
 
 @app.command()
@@ -141,6 +143,7 @@ def compare(
     missing: o.Missing = None,
     classes: o.Classes = None,
     exact_labels: o.ExactLabels = False,
+    encoding: o.Encoding = None,
     exclude_annotator: o.Exclude = None,
     seed: o.Seed = 0,
     device: o.Device = "auto",
@@ -158,11 +161,12 @@ def compare(
 def score(
     result: Annotated[Path, typer.Argument(help="A run's labels, or predictions.", show_default=False)],
     gold: Annotated[Path, o.option("--gold", "The true labels: item,label.", "FILE")],
+    encoding: o.Encoding = None,
 ) -> None:
     """Score inferred labels or predictions against gold."""
     from pplcrowd.cli.score import run_score
 
-    run_score(result, gold)
+    run_score(result, gold, encoding)
 
 
 @app.command()

@@ -9,7 +9,15 @@ from pplcrowd.cli.output import say
 from pplcrowd.errors import InputError
 from pplcrowd.tasks import find_task
 
-_READING = ("item_column", "annotator_column", "label_column", "layout", "annotator_per_file", "exact_labels")
+_READING = (
+    "item_column",
+    "annotator_column",
+    "label_column",
+    "layout",
+    "annotator_per_file",
+    "exact_labels",
+    "encoding",
+)
 
 
 @dataclass(frozen=True)
@@ -49,7 +57,9 @@ class Inputs:
         if not quiet:
             say(f"Read {labels.describe()}.")
         gold = None if self.gold is None else task.labels.read_gold(self.gold, **self.reading)
-        X = task.read_features(features=self.features, texts=self.texts, images=self.images)
+        X = task.read_features(
+            self.reading["encoding"], features=self.features, texts=self.texts, images=self.images
+        )
         if not quiet:
             for note in (*labels.notes, *notes_of(gold), *notes_of(X)):
                 say(note)

@@ -53,6 +53,10 @@ Missing = Annotated[
 ]
 Classes = Annotated[str | None, option("--classes", "All the classes, in order.", "A,B,...", READING)]
 ExactLabels = Annotated[bool, flag("--exact-labels", "Do not merge labels that differ in spelling.", READING)]
+Encoding = Annotated[
+    str | None,
+    option("--encoding", "That of text files which are not UTF-8, such as cp1251.", "NAME", READING),
+]
 Exclude = Annotated[
     list[str] | None, option("--exclude-annotator", "Leave this annotator out. Repeatable.", "ID", READING)
 ]

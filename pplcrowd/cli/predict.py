@@ -17,6 +17,7 @@ def run_predict(
     texts: Path | None,
     images: Path | None,
     tokens: Path | None,
+    encoding: str | None,
     device: str,
     quiet: bool,
 ) -> None:
@@ -31,7 +32,7 @@ def run_predict(
             "labels.csv. To predict, fit again with --features, --texts or --images."
         )
     task = find_task(estimator.result_.task)
-    X = task.read_features(features=features, texts=texts, images=images, tokens=tokens)
+    X = task.read_features(encoding, features=features, texts=texts, images=images, tokens=tokens)
     for note in task.write_predictions(estimator.set_params(verbose=not quiet), X, out):
         if not quiet:
             say(note)

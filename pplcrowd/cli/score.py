@@ -6,11 +6,11 @@ from pplcrowd.registry import TASKS
 from pplcrowd.tasks import find_task
 
 
-def run_score(result: Path, gold: Path) -> None:
+def run_score(result: Path, gold: Path, encoding: str | None) -> None:
     tasks = [find_task(name) for name in reversed(TASKS)]  # the first is the default, and takes any table
     if result.is_dir():
         files = [result / task.labels_file for task in tasks]
         result = next((path for path in files if path.exists()), files[-1])
-    scores = next(task for task in tasks if task.wrote(result)).score_file(result, gold)
+    scores = next(task for task in tasks if task.wrote(result, encoding)).score_file(result, gold, encoding)
     for name, value in scores.items():
         print(f"{name} {value}" if isinstance(value, int) else f"{name} {value:.4f}")

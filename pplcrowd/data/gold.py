@@ -34,12 +34,22 @@ from pplcrowd.registry import label_kind
 _NOT_GOLD = REMARK_HEADERS | CONTENT_HEADERS - {"image"}
 
 
-def read_gold(path: str | os.PathLike[str], task: str = "classification") -> pd.Series:
+def read_gold(
+    path: str | os.PathLike[str], task: str = "classification", *, encoding: str | None = None
+) -> pd.Series:
     """Read an `item,label` table: text ids to text classes or, for regression, to numbers.
 
     Other columns are ignored, and rows with no label are left out. `attrs["notes"]` says what was assumed.
+
+    Args:
+        path: the file, in any of the formats that `read_annotations` reads.
+        task: the kind of label.
+        encoding: that of a text file which is not in Unicode or Windows-1252, such as "cp1251".
+
+    Returns:
+        The true labels, indexed by item id.
     """
-    gold = _from_table(read_table(path), task)
+    gold = _from_table(read_table(path, encoding), task)
     if gold.empty:
         raise InputError(f"There are no labels in {path}.")
     return gold

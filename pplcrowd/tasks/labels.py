@@ -41,7 +41,7 @@ class LabelKind:
 
     def read_gold(self, path: Path, **options: Any) -> Any:
         """The true labels in a file. `options` are those that the crowd's labels were read with."""
-        return read_gold(path, self.name)
+        return read_gold(path, self.name, encoding=options.get("encoding"))
 
     def convert(self, y: Any) -> Annotations:
         """The labels from whatever `fit` was given as `y`."""

@@ -1,5 +1,6 @@
 """The one object that knows a kind of label."""
 
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -74,14 +75,18 @@ class Task:
         """The tables and texts that a run folder holds for people to read, by file name."""
         return {self.labels_file: result.items, "annotators.csv": result.annotators}
 
-    def read_features(self, **paths: Path | None) -> Any:
+    def read_features(self, encoding: str | None = None, **paths: Path | None) -> Any:
         """X from the one of --features, --texts, --images and --tokens that was given; None if none was."""
         given = {name: path for name, path in paths.items() if path is not None}
         if len(given) > 1:
             raise InputError("Give only one of --features, --texts and --images.")
         if "tokens" in given:
             raise InputError(f"This is a {self.name} run, and --tokens is for tagging runs.")
-        readers: dict[str, Any] = {"features": read_features, "texts": read_texts, "images": Images}
+        readers: dict[str, Any] = {
+            "features": partial(read_features, encoding=encoding),
+            "texts": partial(read_texts, encoding=encoding),
+            "images": Images,
+        }
         return next((readers[name](path) for name, path in given.items()), None)
 
     def write_predictions(self, estimator: Any, X: Any, out: Path) -> list[str]:
@@ -90,10 +95,10 @@ class Task:
         write_csv(table, out)
         return [*notes_of(X), *notes_of(table), f"Wrote {len(table):,} predictions to {out}."]
 
-    def wrote(self, path: Path) -> bool:
+    def wrote(self, path: Path, encoding: str | None = None) -> bool:
         """Whether a file of inferred labels or predictions looks like this task's."""
         raise NotImplementedError
 
-    def score_file(self, path: Path, gold: Path) -> dict[str, float]:
+    def score_file(self, path: Path, gold: Path, encoding: str | None = None) -> dict[str, float]:
         """Scores of such a file against a file of true labels."""
-        return task_part(self.name, "scoring").score_file(path, gold)
+        return task_part(self.name, "scoring").score_file(path, gold, encoding)

@@ -22,7 +22,7 @@ from pplcrowd.errors import InputError, some
 TEXT_HEADERS = ("text", "texts", "sentence", "content", "body", "document", "review", "comment", "tweet")
 
 
-def read_features(path: str | PathLike) -> Any:
+def read_features(path: str | PathLike, *, encoding: str | None = None) -> Any:
     """Read the items' features, as an X for `fit` or `predict`.
 
     - A table (CSV, xlsx, Parquet, JSON Lines) with an `item` column gives a DataFrame indexed by item, with
@@ -30,6 +30,10 @@ def read_features(path: str | PathLike) -> Any:
     - An .npz with the arrays `item` and `X` gives a DataFrame or, where X holds images, an array with ids.
     - An .npy is memory-mapped, so it may be larger than memory. Its items are its row numbers, as are those
       of an .npz with `X` alone or from `scipy.sparse.save_npz`.
+
+    Args:
+        path: the file.
+        encoding: that of a text file which is not in Unicode or Windows-1252, such as "cp1251".
     """
     if isinstance(path, str | PathLike):
         file = Path(path).expanduser()
@@ -37,7 +41,7 @@ def read_features(path: str | PathLike) -> Any:
             raise InputError(f"{path} is a folder. A folder of images goes with --images (Images in Python).")
         if file.suffix.lower() in (".npy", ".npz"):
             return _read_arrays(file)
-    table = read_table(path)
+    table = read_table(path, encoding)
     ids, names, notes = _items_of(table)
     mark = cache(lambda: decimal_mark(table))
     columns: dict[str, Any] = {}
@@ -57,9 +61,17 @@ def read_features(path: str | PathLike) -> Any:
     return frame
 
 
-def read_texts(path: str | PathLike) -> Texts:
-    """Read a table with the columns `item` and `text`."""
-    table = read_table(path)
+def read_texts(path: str | PathLike, *, encoding: str | None = None) -> Texts:
+    """Read a table with the columns `item` and `text`.
+
+    Args:
+        path: the file.
+        encoding: that of a text file which is not in Unicode or Windows-1252, such as "cp1251".
+
+    Returns:
+        The texts by item id, as an X for `fit` or `predict`.
+    """
+    table = read_table(path, encoding)
     ids, names, notes = _items_of(table)
     keys = {header_key(name): name for name in names}
     name = next((keys[key] for key in TEXT_HEADERS if key in keys), names[0] if len(names) == 1 else None)

@@ -12,16 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pplcrowd.data import limits
-from pplcrowd.data.io.grid import (
-    HEAD_ROWS,
-    Column,
-    columns_of,
-    count_known,
-    find_header,
-    make_table,
-    note_titles,
-    span,
-)
+from pplcrowd.data.ids import as_text
+from pplcrowd.data.io.grid import Column, columns_of, count_known, make_table, span, split_header
 from pplcrowd.data.io.json_records import cell_text, text_array
 from pplcrowd.errors import InputError, some
 
@@ -37,30 +29,22 @@ def read_workbook(data: bytes, source: str) -> pd.DataFrame:
         raise
     except Exception as error:  # openpyxl passes on whatever its zip and XML parsers raise
         raise InputError(f"{source} is a damaged Excel workbook or zip archive ({error}).") from error
-    headers = {name: at for name, rows in sheets.items() if (at := find_header(rows[:HEAD_ROWS])) is not None}
-    if not headers:
-        raise InputError(f"{source} is empty.")
+    headers = {name: split_header(rows, source, []) for name, rows in sheets.items() if any(rows)}
     tables = [
-        name for name, at in headers.items() if span(sheets[name][at]) > 1 and len(sheets[name]) > at + 1
+        name for name, (at, header) in headers.items() if len(header) > 1 and len(sheets[name]) > at + 1
     ]
-    usual = [name for name in tables if count_known(sheets[name][headers[name]])]
-    candidates = usual or tables or list(headers)
+    candidates = [name for name in tables if count_known(headers[name][1])] or tables or list(headers)
     if len(candidates) > 1:
         raise InputError(
             f"{source} has tables on several sheets: {some(candidates)}. Save each as a file of its own."
         )
-    name = candidates[0]
-    rows, at = sheets[name], headers[name]
-    notes = note_titles(rows[:at], source)
-    if len(headers) > 1:
-        notes.append(
-            f"Read the sheet {name!r} of {source}, and not {some(other for other in headers if other != name)}."
-        )
+    rows, notes = sheets[candidates[0]] if candidates else [], list[str]()
+    at, header = split_header(rows, source, notes)
+    if others := [name for name in headers if name not in candidates]:
+        notes.append(f"Read the sheet {some(candidates)} of {source}, and not {some(others)}.")
     width = max(map(len, rows[at:]))
-    header = rows[at] + [""] * (width - len(rows[at]))
-    return make_table(
-        header, columns_of(rows[at + 1 :], width), pd.RangeIndex(at + 2, len(rows) + 1), source, notes
-    )
+    header, columns = header + [""] * (width - len(header)), columns_of(rows[at + 1 :], width)
+    return make_table(header, columns, pd.RangeIndex(at + 2, len(rows) + 1), source, notes)
 
 
 def _sheets(data: bytes, source: str) -> dict[str, list[list[str]]]:
@@ -94,20 +78,14 @@ def _sheets(data: bytes, source: str) -> dict[str, list[list[str]]]:
 
 def _excel_text(cell: Any) -> str:
     value = cell.value
-    if value is None or isinstance(value, str | bool):
-        return "" if value is None else str(value)
     if isinstance(value, datetime.datetime):
         return value.isoformat(" ").removesuffix(" 00:00:00")
-    if not isinstance(value, int | float):
-        return str(value)
-    if (
-        abs(value) >= 1e15
-    ):  # Excel keeps 15 digits; this spelling tells the reader of ids that the rest is lost
+    if type(value) not in (int, float):
+        return "" if value is None else str(value)
+    if abs(value) >= 1e15:  # Excel keeps 15 digits, and by this spelling a rounded id is known
         return f"{value:.14E}"
-    shown = cell.number_format or ""
-    if value == int(value):
-        return str(int(value)).zfill(len(shown) if set(shown) == {"0"} else 0)
-    return repr(value)
+    padded = value == int(value) and set(cell.number_format or "") == {"0"}  # the format 000 shows 7 as 007
+    return as_text(value).zfill(len(cell.number_format) if padded else 0)
 
 
 def read_parquet(data: bytes, source: str) -> pd.DataFrame:
@@ -118,15 +96,11 @@ def read_parquet(data: bytes, source: str) -> pd.DataFrame:
         limits.check_labels(file.metadata.num_rows, source, "rows")
         table = file.read(use_threads=False)
         table.validate(full=True)
-        named = list(zip(table.column_names, table.columns, strict=True))
-        for index in reversed((table.schema.pandas_metadata or {}).get("index_columns", [])):
-            if isinstance(index, str):  # pandas stores its index last
-                named.sort(key=lambda pair: pair[0] != index)
-            elif index["name"] is not None or (index["start"], index["step"]) != (0, 1):
-                steps = index["start"] + index["step"] * pd.RangeIndex(len(table))
-                named.insert(0, (str(index["name"] or ""), pa.array(steps.to_numpy())))
-        names = [re.sub(r"^__index_level_\d+__$", "", name) for name, _ in named]
-        columns = [_parquet_text(column) for _, column in named]
+        frame = table.to_pandas(types_mapper=pd.ArrowDtype)
+        if frame.index.names != [None] or not frame.index.identical(pd.RangeIndex(len(frame))):
+            frame = frame.reset_index(names=[name or "" for name in frame.index.names], allow_duplicates=True)
+        names = [str(name) for name in frame.columns]
+        columns = [_parquet_text(pa.array(cells)) for _, cells in frame.items()]
     except (InputError, MemoryError):
         raise
     except (pa.ArrowException, OSError, ValueError, KeyError, TypeError) as error:

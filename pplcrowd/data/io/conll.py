@@ -10,7 +10,7 @@ from typing import Any
 
 import pandas as pd
 
-from pplcrowd.data.io.text import read_bytes, to_utf8
+from pplcrowd.data.io.text import decode, read_bytes
 from pplcrowd.data.notes import count
 from pplcrowd.data.sequences import NO_TAG, Answer, TaggedSentences, assemble
 from pplcrowd.data.spans import split_tag
@@ -46,19 +46,21 @@ def read_conll(
     annotator_per_file: bool = False,
     missing: Any = None,
     exact_labels: bool = False,
+    encoding: str | None = None,
 ) -> TaggedSentences:
     """Read tokens and tags from one or more CoNLL-style files. "?" means no tag, as do the values in `missing`.
 
     Annotators are numbered from 1 by column, unless a header names them. `last_column` reads only that
     column, as for a gold file that also has parts of speech. Several files follow one another; with
     `annotator_per_file` they hold the same sentences, each with one person's tags in its last column.
+    `encoding` names the encoding of files that are not in Unicode or Windows-1252.
     """
     files = [Path(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
     if not files:
         raise InputError("Name at least one file.")
     if len({path.resolve() for path in files}) < len(files):
         raise InputError(f"A file is named twice among {some(files)}.")
-    tables = [read_columns(path) for path in files]
+    tables = [read_columns(path, encoding) for path in files]
     stated = [] if missing is None else missing if pd.api.types.is_list_like(missing) else [missing]
     absent = {"", NO_TAG, *map(str, stated)}
     stems = [path.stem for path in files]
@@ -91,12 +93,12 @@ def read_conll(
     )
 
 
-def read_columns(path: Path) -> Columns:
+def read_columns(path: Path, encoding: str | None = None) -> Columns:
     """Cells are parted by spaces or, in a line that has one, by tabs. Every line must have as many as most do."""
     table = Columns(str(path))
-    data, table.notes = to_utf8(read_bytes(path, table.source), table.source)
+    text = decode(read_bytes(path, table.source), table.source, table.notes, encoding)
     opens, documents = True, 0
-    for number, line in enumerate(re.split(r"\r\n|\r|\n", data.decode()), start=1):
+    for number, line in enumerate(re.split(r"\r\n|\r|\n", text), start=1):
         if not line.strip():
             opens = True
         elif line.startswith("-DOCSTART-"):

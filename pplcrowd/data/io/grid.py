@@ -69,13 +69,14 @@ def find_header(rows: Sequence[Sequence[str]]) -> int | None:
     return filled[-1] if filled else None
 
 
-def note_titles(rows: Sequence[Sequence[str]], source: str) -> list[str]:
-    titles = [" ".join(cell.strip() for cell in row if cell.strip()) for row in rows if span(row)]
-    return (
-        [f"Skipped {count(len(titles), 'row')} above the header of {source}: {some(titles, 2)}."]
-        if titles
-        else []
-    )
+def split_header(rows: Sequence[list[str]], source: str, notes: list[str]) -> tuple[int, list[str]]:
+    """The header's position and its cells. Any title above it is noted."""
+    at = find_header(rows[:HEAD_ROWS])
+    if at is None:
+        raise InputError(f"{source} is empty{'.' if len(rows) < HEAD_ROWS else ' in its first rows.'}")
+    if titles := [" ".join(" ".join(row).split()) for row in rows[:at] if span(row)]:
+        notes.append(f"Skipped {count(len(titles), 'row')} above the header of {source}: {some(titles, 2)}.")
+    return at, rows[at]
 
 
 def columns_of(rows: Sequence[Sequence[str]], width: int) -> list[pa.Array]:

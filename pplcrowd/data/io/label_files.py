@@ -38,6 +38,7 @@ def read_annotations(
     missing: Any = None,
     classes: Iterable[Any] | None = None,
     exact_labels: bool = False,
+    encoding: str | None = None,
 ) -> Annotations:
     """Read crowd labels from long or wide tables, or from an annotation platform's export.
 
@@ -54,6 +55,7 @@ def read_annotations(
         missing: the value, or list of values, that means no answer. An empty cell always does.
         classes: the classes, in order. Any other label is an error.
         exact_labels: keep apart labels that differ only in letter case or number spelling.
+        encoding: that of text files which are not in Unicode or Windows-1252, such as "cp1251".
     """
     if layout not in (None, "long", "wide"):
         raise InputError(f"layout must be 'long' or 'wide', not {layout!r}.")
@@ -66,7 +68,9 @@ def read_annotations(
     files = _files(paths)
     parts = []
     for path in files:
-        parts.append(_read_one(path, choices))
+        table = read_table(path, encoding)
+        parts.append(read_export(table, choices) or from_table(table, choices))
+        del table
         limits.check_labels(sum(len(part.item) for part in parts), "The input")
     match_projects(parts)
     _name_annotators(parts, files, annotator_per_file)
@@ -100,11 +104,6 @@ def _files(paths: Any) -> list[FilePath]:
             raise InputError(f"{path} is given twice, which would count each of its labels twice.")
         seen.add(os.path.abspath(path))
     return files
-
-
-def _read_one(path: FilePath, choices: Choices) -> Answers:
-    table = read_table(path)
-    return read_export(table, choices) or from_table(table, choices)
 
 
 def _file_names(files: list[FilePath]) -> list[str]:

@@ -1,13 +1,15 @@
 """Numbers as people and spreadsheets spell them: 0,5 and 1 234.5 and 50% and (3)."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+from babel.numbers import parse_decimal
 
 from pplcrowd.data.ids import to_arrow
 from pplcrowd.data.notes import Where, where_in
@@ -22,13 +24,7 @@ _FULL_WIDTH = {code + 0xFEE0: code for code in b"0123456789.,+-%"}
 _DRESSED = re.compile(
     r"(\(?)([+-]?) ?[$€£¥]? ?([+-]?)([0-9.,][0-9., ]*?)([eE][+-]?[0-9]+)? ?([%$€£¥]?)(\)?)(-?)"
 )
-_DIGITS = {
-    mark: re.compile(
-        rf"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{group} ][0-9]{{3}})+|[1-9][0-9]?(?:[{group}][0-9]{{2}})+[{group}][0-9]{{3}})"
-        rf"(?:[{mark}][0-9]*)?|[{mark}][0-9]+"
-    )
-    for mark, group in ((".", ","), (",", "."))
-}
+_LOCALES = {".": ("en_US", "en_IN"), ",": ("de_DE",)}  # between them, each way of grouping digits
 _EITHER = r"^[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}$"  # a decimal mark, or a thousands mark
 
 
@@ -40,47 +36,49 @@ def parse_number(text: str, mark: str) -> float | None:
         return float(text) if re.fullmatch(r"[+-]?inf(inity)?", text, re.IGNORECASE | re.ASCII) else None
     opened, sign, late_sign, digits, exponent, unit, closed, last_sign = match.groups()
     signs = opened + sign + late_sign + last_sign
-    if bool(opened) != bool(closed) or len(signs) > 1 or not _DIGITS[mark].fullmatch(digits):
+    if bool(opened) != bool(closed) or len(signs) > 1:
         return None
-    value = float(re.sub(rf"[^0-9{mark}]", "", digits).replace(",", ".") + (exponent or ""))
-    value = float(f"{value / 100:.15g}") if unit == "%" else value
-    return -value if signs in ("-", "(") else value
-
-
-def marks_in(texts: Iterable[str]) -> set[str]:
-    """The decimal marks that some of these texts can only be read with."""
-    marks = set()
-    for text in texts:
-        if "." in text or "," in text:
-            fits = [mark for mark in ".," if parse_number(text, mark) is not None]
-            if len(fits) == 1:
-                marks.add(fits[0])
-    return marks
+    for locale in _LOCALES[mark]:
+        with suppress(ValueError):
+            number = parse_decimal(digits.replace(" ", "," if mark == "." else "."), locale, strict=True)
+            value = float(f"{number:f}{exponent or ''}")
+            value = float(f"{value / 100:.15g}") if unit == "%" else value
+            return -value if signs in ("-", "(") else value
+    return None
 
 
 def decimal_mark(table: pd.DataFrame) -> str | None:
     """The decimal mark that a table's first rows prove, else the one that its dialect implies, else None."""
-    marks = marks_in(set(map(str, table.iloc[:200, :200].to_numpy(object).ravel())))
+    cells = dict.fromkeys(map(str, table.iloc[:200, :200].to_numpy(object).ravel()))
+    texts = [text for text in cells if "." in text or "," in text][:2000]
+    fitting = [[mark for mark in ".," if parse_number(text, mark) is not None] for text in texts]
+    marks = {fits[0] for fits in fitting if len(fits) == 1}
     if len(marks) == 1:
         return marks.pop()
     return "," if table.attrs.get("separator") == ";" and not marks else None
+
+
+def _plain_numbers(text: pd.Series, mark: Callable[[], str | None]) -> np.ndarray | None:
+    """The usual case, which Arrow reads a hundred times faster: digits with one decimal mark and no grouping."""
+    cells = to_arrow(text)
+    cells = pc.if_else(pc.is_in(pc.utf8_lower(cells), pa.array(["", *NULL_WORDS], cells.type)), None, cells)
+    point, comma = (pc.match_substring(cells, sign) for sign in ".,")
+    has_point, has_comma = pc.any(point).as_py(), pc.any(comma).as_py()
+    marked = cells.filter(comma if has_comma else point)[:2000]
+    doubtful = len(marked) and pc.all(pc.match_substring_regex(marked, _EITHER)).as_py()
+    if (has_point and has_comma) or (doubtful and (has_comma or mark() == ",")):
+        return None
+    with suppress(pa.ArrowInvalid):
+        return np.array(pc.replace_substring(cells, ",", ".").cast(pa.float64()))
+    return None
 
 
 def parse_numbers(
     text: pd.Series, where: Where, mark: Callable[[], str | None], required: bool = True, advice: str = ""
 ) -> np.ndarray | None:
     """Text as numbers, NaN where empty or a word such as NA. `mark` is asked only if the text leaves it open."""
-    cells = to_arrow(text)
-    try:
-        values = pc.cast(pc.if_else(pc.equal(cells, ""), None, cells), pa.float64())
-    except pa.ArrowInvalid:
-        pass
-    else:
-        grouped = pc.match_substring_regex(cells[:2000], _EITHER)
-        dotted = pc.match_substring(cells[:2000], ".")
-        if not (pc.any(grouped).as_py() and grouped.equals(dotted) and mark() == ","):
-            return np.array(values.to_numpy(zero_copy_only=False))
-
+    if (plain := _plain_numbers(text, mark)) is not None:
+        return plain
     codes, distinct = pd.factorize(text.fillna(""))
     words = [word.strip() for word in distinct]
     blank = np.array([not word or word.casefold() in NULL_WORDS for word in words], dtype=bool)
@@ -126,10 +124,4 @@ def to_numbers(column: Any, table: pd.DataFrame, *, required: bool = True) -> An
     """
     text = column if isinstance(column, pd.Series) else table[column]
     text.attrs = table.attrs
-
-    def mark() -> str | None:
-        if "decimal" not in table.attrs:
-            table.attrs["decimal"] = decimal_mark(table)
-        return table.attrs["decimal"]
-
-    return parse_numbers(text, where_in(text, text.name), mark, required)
+    return parse_numbers(text, where_in(text, text.name), lambda: decimal_mark(table), required)

@@ -8,28 +8,28 @@ import pandas as pd
 
 from pplcrowd.data.io.binary import read_parquet, read_workbook
 from pplcrowd.data.io.delimited import read_delimited
-from pplcrowd.data.io.json_records import json_records, records_table
+from pplcrowd.data.io.json_records import is_json, read_json
 from pplcrowd.data.io.numerals import to_numbers
-from pplcrowd.data.io.text import read_bytes, to_utf8
+from pplcrowd.data.io.text import decode, read_bytes
 from pplcrowd.data.io.writing import write_csv
 from pplcrowd.errors import InputError
 
 __all__ = ["read_table", "to_numbers", "write_csv"]
 
 _OTHER_FORMATS = {
-    b"\xd0\xcf\x11\xe0": "an old (.xls) or password-protected Excel file",
-    b"%PDF-": "a PDF document",
-    b"\x93NUMPY": "a NumPy array",
-    b"\x89PNG": "an image",
-    b"\xff\xd8\xff": "an image",
-    b"SQLite format 3": "a SQLite database",
-    b"ARROW1": "an Arrow file",
-    b"{\\rtf": "a rich-text document",
+    rb"\xd0\xcf\x11\xe0": "an old (.xls) or password-protected Excel file",
+    rb"%PDF-": "a PDF document",
+    rb"\x93NUMPY": "a NumPy array",
+    rb"\x89PNG|\xff\xd8\xff": "an image",
+    rb"SQLite format 3": "a SQLite database",
+    rb"ARROW1": "an Arrow file",
+    rb"\{\\rtf": "a rich-text document",
+    rb"(?i)(\xef\xbb\xbf)?\s*<(\?xml|!doctype|html|table)": "HTML or XML",
 }
 
 
-def read_table(path: str | os.PathLike[str]) -> pd.DataFrame:
-    """Read CSV in any dialect and encoding, xlsx, Parquet, JSON or JSON Lines.
+def read_table(path: str | os.PathLike[str], encoding: str | None = None) -> pd.DataFrame:
+    """Read CSV in any dialect, xlsx, Parquet, JSON or JSON Lines.
 
     Every cell is text with no spaces around it, and "" where empty; `to_numbers` converts a column.
     The index holds each row's number in the file, as a spreadsheet shows it. A column with no header
@@ -38,17 +38,23 @@ def read_table(path: str | os.PathLike[str]) -> pd.DataFrame:
     """
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"Expected the path of a file, not {type(path).__name__}.")
-    source = str(path)
+    source, notes = str(path), list[str]()
     data = read_bytes(Path(path).expanduser(), source)
     if data.startswith(b"PK\x03\x04"):
         return read_workbook(data, source)
     if data.startswith(b"PAR1") and (data.endswith(b"PAR1") or b"\x00" in data[:1000]):
         return read_parquet(data, source)
-    for magic, kind in _OTHER_FORMATS.items():
-        if data.startswith(magic):
+    if data.startswith(b"version https://git-lfs"):
+        raise InputError(f"{source} is a Git LFS pointer, not the data. Run `git lfs pull`.")
+    for start, kind in _OTHER_FORMATS.items():
+        if re.match(start, data):
             raise InputError(f"{source} is {kind}. Save the table as CSV, xlsx, Parquet or JSON Lines.")
-    data, notes = to_utf8(data, source)
-    if data.startswith(b"```"):  # copied from Markdown with its code fence
-        data = re.sub(rb"\A```[^\r\n]*|```\s*\Z", b"", data)
-    records = json_records(data, source)
-    return read_delimited(data, source, notes) if records is None else records_table(records, source)
+    text = decode(data, source, notes, encoding)
+    del data  # a large file is never held more than twice
+    if text.startswith("```"):  # copied from Markdown with its code fence
+        text = re.sub(r"\A```[^\r\n]*|```\s*\Z", "", text)
+    if is_json(text, source):
+        return read_json(text, source, notes)
+    data = text.replace("\r\r\n", "\r\n").encode()  # such line ends come from a text file on Windows
+    del text
+    return read_delimited(data, source, notes)

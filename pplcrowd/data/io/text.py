@@ -1,31 +1,26 @@
-"""From a file's bytes to UTF-8."""
+"""From a file to its bytes, and from bytes to text."""
 
-import codecs
 import gzip
 import re
 import zlib
 from pathlib import Path
 
-import numpy as np
-import pyarrow as pa
+import charset_normalizer
 
 from pplcrowd.data import limits
 from pplcrowd.errors import InputError
 
-_MARKS = (  # UTF-32's little-endian mark starts with UTF-16's, so it comes first
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-_BLOCK = 2**24
+# Given all the code pages that it knows, charset_normalizer takes short Western files for other ones.
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_UTF8_LETTER = re.compile(rb"[\xc2\xc3][\x80-\xbf]|\xe2\x80[\x80-\xbf]")
+_NAME_IT = "Name its encoding with --encoding (such as cp1251, cp1252 or shift_jis), or save it as UTF-8."
 
 
 def read_bytes(path: Path, source: str) -> bytes:
     """A file's content, unpacked if it is gzip. Its size and line count are checked before it is loaded."""
+    if path.is_dir():
+        raise InputError(f"{source} is a folder. Name the file or files in it.")
     try:
-        if path.is_dir():
-            raise InputError(f"{source} is a folder. Name the file or files in it.")
         size = path.stat().st_size
         limits.check_bytes(size, source)
         with path.open("rb") as file:
@@ -33,7 +28,7 @@ def read_bytes(path: Path, source: str) -> bytes:
             stream = gzip.GzipFile(fileobj=file) if packed else file
             if file.seekable() and (packed or size > 2 * limits.MAX_LABELS):
                 size = n_lines = 0
-                while block := stream.read(_BLOCK):
+                while block := stream.read(2**24):
                     size, n_lines = size + len(block), n_lines + block.count(b"\n")
                     limits.check_bytes(size, source)
                     limits.check_labels(n_lines - 1, source, "rows")
@@ -41,61 +36,37 @@ def read_bytes(path: Path, source: str) -> bytes:
             return stream.read()
     except FileNotFoundError:
         raise InputError(f"There is no file {source}.") from None
-    except InputError:
-        raise
-    except (OSError, EOFError, zlib.error, ValueError) as error:
+    except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"Cannot read {source}: {getattr(error, 'strerror', None) or error}.") from error
 
 
-def _is_utf8(data: bytes) -> bool:
-    offsets = pa.py_buffer(np.array([0, len(data)], dtype=np.int64))
+def decode(data: bytes, source: str, notes: list[str], encoding: str | None = None) -> str:
+    """A file's text. `encoding` applies only where it is not UTF-8, as one flag covers all of a command's files."""
     try:
-        pa.Array.from_buffers(pa.large_string(), 1, [None, offsets, pa.py_buffer(data)]).validate(full=True)
-    except pa.ArrowInvalid:
-        return False
-    return True
-
-
-def _wide_encoding(data: bytes) -> str | None:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return encoding
-    even, odd = data[0:4000:2], data[1:4000:2]  # with no mark, UTF-16 shows in its zero bytes
-    if odd.count(0) > len(odd) / 4 and even.count(0) < odd.count(0) / 8:
-        return "utf-16-le"
-    if even.count(0) > len(even) / 4 and odd.count(0) < even.count(0) / 8:
-        return "utf-16-be"
-    return None
-
-
-def to_utf8(data: bytes, source: str) -> tuple[bytes, list[str]]:
-    """Text in UTF-8, UTF-16, UTF-32 or Windows-1252 as UTF-8 with no byte-order mark, and notes."""
-    notes = []
-    encoding = _wide_encoding(data)
-    if encoding is None and not _is_utf8(data):
-        encoding = "cp1252"
-        notes.append(f"{source} is not UTF-8, so it was read as Windows-1252.")
-    if encoding is not None and (encoding != "cp1252" or b"\x00" not in data):
+        text = data.decode()
+    except UnicodeDecodeError:
+        text = None
+    if text is None or "\x00" in text:  # UTF-16 may pass for UTF-8 with zero bytes in it
         try:
-            if encoding == "cp1252" and _has_utf8_letters(data):
-                data.decode()
-            data = data.decode(encoding).encode()
-        except UnicodeDecodeError as error:
-            line = data.count(b"\n", 0, error.start) + 1
-            raise InputError(
-                f"{source}, line {line}: the text is damaged, or is in a mixed or unknown encoding. Save it as UTF-8."
-            ) from None
-    if b"\x00" in data:
+            text = data.decode(encoding or _usual_encoding(data, source, notes))
+        except (LookupError, UnicodeError) as error:
+            raise InputError(f"Cannot read {source} as {encoding or 'text'} ({error}). {_NAME_IT}") from None
+    if "\x00" in text:
         raise InputError(
             f"{source} holds zero bytes, so it is damaged or is not text. "
             "Tables are read from CSV, TSV, xlsx, Parquet, JSON and JSON Lines."
         )
-    if not data.isascii():
-        # Files joined end to end have a mark at the start of each part.
-        data = re.sub(rb"(?<![^\r\n])(?:\xef\xbb\xbf)+", b"", data) if codecs.BOM_UTF8 in data else data
-    return data.removesuffix(b"\x1a"), notes
+    # Files that were joined end to end have a byte-order mark at the start of each part.
+    return text.replace("\ufeff", "").removesuffix("\x1a")
 
 
-def _has_utf8_letters(data: bytes) -> bool:
-    """Whether part of the text is UTF-8, which Windows-1252 would turn into other letters."""
-    return re.search(rb"[\xc2\xc3][\x80-\xbf]|\xe2\x80[\x80-\xbf]|\xef\xbb\xbf", data) is not None
+def _usual_encoding(data: bytes, source: str, notes: list[str]) -> str:
+    match = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS).best()
+    if match is None:
+        raise InputError(f"{source} does not look like text in UTF-8, UTF-16 or Windows-1252. {_NAME_IT}")
+    if match.encoding == "cp1252":
+        if _UTF8_LETTER.search(data):  # it would become other letters, and one class would become two
+            line = data.decode(errors="replace").partition("\ufffd")[0].count("\n") + 1
+            raise InputError(f"{source}, line {line}: the text is in a mixed or unknown encoding. {_NAME_IT}")
+        notes.append(f"Read {source} as Windows-1252. If its letters look wrong, pass --encoding.")
+    return match.encoding

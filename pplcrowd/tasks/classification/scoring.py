@@ -37,8 +37,9 @@ def classification_scores(probabilities: pd.DataFrame, gold: pd.Series) -> dict[
     }
 
 
-def score_file(path: Path, gold: Path) -> dict[str, float]:
-    table, labels, truth = read_table(path), read_gold(path), read_gold(gold)
+def score_file(path: Path, gold: Path, encoding: str | None = None) -> dict[str, float]:
+    table = read_table(path, encoding)
+    labels, truth = read_gold(path, encoding=encoding), read_gold(gold, encoding=encoding)
     rows, known = shared_items(labels.index, truth)
     given = labels.unique()
     classes = [name.removeprefix("p_") for name in table.columns if name.startswith("p_")]

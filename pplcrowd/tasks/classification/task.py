@@ -24,7 +24,7 @@ class Classification(Task):
     def warnings(self, result: Result) -> list[str]:
         return chance_warnings(result.annotations)
 
-    def wrote(self, path: Path) -> bool:
+    def wrote(self, path: Path, encoding: str | None = None) -> bool:
         """Any table of items and labels will do. The other tasks are asked first."""
         return True
 

@@ -27,7 +27,7 @@ def regression_scores(values: pd.Series, gold: pd.Series, sd: pd.Series | None =
     return scores
 
 
-def score_file(path: Path, gold: Path) -> dict[str, float]:
-    table, values = read_table(path), read_gold(path, "regression")
+def score_file(path: Path, gold: Path, encoding: str | None = None) -> dict[str, float]:
+    table, values = read_table(path, encoding), read_gold(path, "regression", encoding=encoding)
     sd = number_column(table, "sd", values.index) if "item" in table.columns else None
-    return regression_scores(values, read_gold(gold, "regression"), sd)
+    return regression_scores(values, read_gold(gold, "regression", encoding=encoding), sd)

@@ -10,8 +10,8 @@ from pplcrowd.tasks.task import Task
 class Regression(Task):
     name, estimator, review = "regression", "CrowdRegressor", RatingReview
 
-    def wrote(self, path: Path) -> bool:
-        return "sd" in read_table(path).columns
+    def wrote(self, path: Path, encoding: str | None = None) -> bool:
+        return "sd" in read_table(path, encoding).columns
 
 
 TASK = Regression()

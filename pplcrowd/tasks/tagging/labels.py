@@ -29,7 +29,9 @@ class Tags(Classes):
         return tagged.with_classes(classes)
 
     def read_gold(self, path: Path, **options: Any) -> TaggedSentences:
-        return read_conll(path, last_column=True, missing=options.get("missing"))
+        return read_conll(
+            path, last_column=True, missing=options.get("missing"), encoding=options.get("encoding")
+        )
 
     def check_rules(self, rules: LabelRules) -> None:
         raise InputError(

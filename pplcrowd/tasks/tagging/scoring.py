@@ -9,10 +9,10 @@ from pplcrowd.data.spans import tag_scores
 from pplcrowd.errors import CrowdWarning, InputError
 
 
-def score_file(path: Path, gold: Path) -> dict[str, float]:
+def score_file(path: Path, gold: Path, encoding: str | None = None) -> dict[str, float]:
     """On the sentences that both files have."""
-    found, notes = read_conll(path, last_column=True), list[str]()
-    truth = gold_rows(found.tokens, read_conll(gold, last_column=True), notes)
+    found, notes = read_conll(path, last_column=True, encoding=encoding), list[str]()
+    truth = gold_rows(found.tokens, read_conll(gold, last_column=True, encoding=encoding), notes)
     pairs = [(row, tags.get(1, [None])) for row, tags in zip(truth, found.tags, strict=True) if row]
     if any(None in tags for _, tags in pairs):
         raise InputError(f"{path} has tokens with no tag, so it cannot be scored.")

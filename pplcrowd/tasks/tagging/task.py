@@ -39,18 +39,18 @@ class Tagging(Task):
         )
         return super().files(result) | {self.labels_file: format_conll(tokens, tags)}
 
-    def read_features(self, **paths: Path | None) -> Any:
+    def read_features(self, encoding: str | None = None, **paths: Path | None) -> Any:
         given, tokens = set(paths), paths.pop("tokens", None)
         if "tokens" in given and tokens is None:
             raise InputError("This is a tagging run, which takes --tokens and nothing else.")
         refuse_table_flags(paths)
-        return None if tokens is None else read_columns(tokens)
+        return None if tokens is None else read_columns(tokens, encoding)
 
     def write_predictions(self, estimator: Any, X: Any, out: Path) -> list[str]:
         write_whole(out, format_conll(X.tokens, estimator.predict(X.tokens)).encode())
         return [*X.notes, f"Wrote the tags of {count(len(X.tokens), 'sentence')} to {out}."]
 
-    def wrote(self, path: Path) -> bool:
+    def wrote(self, path: Path, encoding: str | None = None) -> bool:
         """A table's first line names its item column; a CoNLL file's has a token and its tag."""
         if path.suffix == ".conll":
             return True
