@@ -1,6 +1,6 @@
 """How a task's labels and gold are parsed. Nothing here or in a task's `labels.py` imports torch."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pplcrowd.data.annotations import Annotations, as_annotations
+from pplcrowd.data.annotations import Annotations, as_annotations, build
 from pplcrowd.data.gold import as_gold, read_gold
 from pplcrowd.data.ids import match_ids
+from pplcrowd.data.io.answers import Answers
 from pplcrowd.data.io.conll import looks_like_conll
 from pplcrowd.data.io.label_files import read_annotations
 from pplcrowd.data.label_column import LabelColumn
@@ -27,6 +28,13 @@ class LabelKind:
     """Whether any number is a label, so that a column of ids cannot be told from an annotator's by its values."""
     unknown: float = -1
     """What stands in a vector of gold for an item that has none."""
+    several_answers = False
+    """Whether an annotator may tick several answers. An export then gives each label as a JSON list."""
+    further_columns: Mapping[str, Collection[str]] = {}
+    """Columns that name what was labelled, in place of the item's: for each, its usual headers as `header_key`
+    spells them. They come in `LabelColumn.further`, and `build` makes the items from them."""
+    label_headers: Collection[str] = ()
+    """Headers that mark the label's column, besides those that do for every task."""
 
     def read(self, paths: Sequence[Path], **options: Any) -> Any:
         """The labels in these files. `options` are those of `read_annotations`."""
@@ -49,6 +57,10 @@ class LabelKind:
 
     def check_rules(self, rules: LabelRules) -> None:
         """Refuse a flag that means nothing for these labels."""
+
+    def build(self, answers: Answers, rules: LabelRules) -> Annotations:
+        """The labels from the answers in a file or a table, all of which pass through here."""
+        return build(answers, rules)
 
     def encode(self, column: LabelColumn, rules: LabelRules) -> tuple[np.ndarray, np.ndarray | None]:
         """Positions (-1 where missing) and the classes that they stand for; or numbers (NaN) and None."""
