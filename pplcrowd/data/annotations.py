@@ -90,8 +90,8 @@ class Annotations:
         """
         if not isinstance(df, pd.DataFrame):
             raise InputError(f"from_long takes a pandas DataFrame, not {type(df).__name__}.")
-        answers = from_long_table(df, Choices(item, annotator, label, "long"))
-        return build(answers, LabelRules(task, classes, missing, exact_labels))
+        answers = from_long_table(df, Choices(item, annotator, label, "long", task=task))
+        return label_kind(task).build(answers, LabelRules(task, classes, missing, exact_labels))
 
     @classmethod
     def from_wide(
@@ -115,7 +115,7 @@ class Annotations:
             answers = from_wide_table(grid, Choices(layout="wide", task=task))
         else:
             answers = from_grid(grid, grid.index)
-        return build(answers, LabelRules(task, classes, missing, exact_labels))
+        return label_kind(task).build(answers, LabelRules(task, classes, missing, exact_labels))
 
     @property
     def task(self) -> str:
@@ -275,16 +275,16 @@ def as_annotations(y: Any, task: str = "classification") -> Annotations:
     if isinstance(y, Annotations):
         return y if y.task == task else _for_other_task(y, rules)
     if isinstance(y, pd.DataFrame):
-        return build(from_table(y, Choices(task=task)), rules)
+        return label_kind(task).build(from_table(y, Choices(task=task)), rules)
     if isinstance(y, pd.Series) and y.index.nlevels > 1:
-        return build(from_long_table(y.to_frame("label"), Choices()), rules)
+        return label_kind(task).build(from_long_table(y.to_frame("label"), Choices(task=task)), rules)
     grid = y.to_frame(0) if isinstance(y, pd.Series) else _frame(y, vector=True)
     if not grid.size:
         raise InputError("The table has no labels.")
     answers = from_grid(grid, grid.index)
     if grid.shape[1] == 1:
         answers.annotator = None
-    return build(answers, rules)
+    return label_kind(task).build(answers, rules)
 
 
 def _frame(matrix: Any, vector: bool = False) -> pd.DataFrame:
@@ -329,7 +329,7 @@ def _for_other_task(labels: Annotations, rules: LabelRules) -> Annotations:
         long["item"], long["annotator"], column, "the labels", None, labels.gold, labels.content
     )
     answers.row_ids = labels.row_ids
-    converted = build(answers, rules)
+    converted = label_kind(rules.task).build(answers, rules)
     return replace(converted, notes=tuple(dict.fromkeys(converted.notes)))
 
 

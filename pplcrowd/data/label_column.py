@@ -26,6 +26,7 @@ class LabelColumn:
     mark: Callable[[], str | None] = lambda: None  # the file's decimal mark
     full_grid: bool = False  # from a wide table with no empty cell, where some value may stand for one
     notes: list[str] = field(default_factory=list)
+    further: dict[str, pd.Series] = field(default_factory=dict)  # see `LabelKind.further_columns`
 
 
 class Distinct:
@@ -53,8 +54,8 @@ class Distinct:
 
 def multi_label_error(place: str, answer: Any) -> InputError:
     return InputError(
-        f"{place}: {str(answer)[:80]!r} holds several answers, and multi-label data is not supported. "
-        "Ask one yes/no question per class, or keep one answer."
+        f"{place}: {str(answer)[:80]!r} holds several answers. If annotators could tick several, pass "
+        "--task multi-label; else keep one answer."
     )
 
 

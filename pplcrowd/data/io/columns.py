@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import pandas as pd
@@ -71,9 +71,18 @@ def option(table: pd.DataFrame, role: str) -> str:
 
 
 def find_column(
-    table: pd.DataFrame, role: str, wanted: Any = None, *, taken: Iterable[Any] = (), advice: str = ""
+    table: pd.DataFrame,
+    role: str,
+    wanted: Any = None,
+    *,
+    taken: Iterable[Any] = (),
+    advice: str = "",
+    usual: Iterable[Collection[str]] = (),
 ) -> Any | None:
-    """The column for "item", "annotator" or "label": the one `wanted`, else the usual one, else None."""
+    """The column for "item", "annotator" or "label": the one `wanted`, else the usual one, else None.
+
+    `usual` has groups of headers that go before the role's own.
+    """
     if wanted is not None:
         found = pick(wanted, table.columns)
         if found is None:
@@ -84,7 +93,7 @@ def find_column(
         return found
     taken = list(taken)
     keys = {name: header_key(name) for name in table.columns if name not in taken}
-    for group in USUAL[role]:
+    for group in (*usual, *USUAL.get(role, ())):
         matches = [name for name, key in keys.items() if key in group]
         if len(matches) > 1:
             raise InputError(

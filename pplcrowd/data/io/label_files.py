@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 from pplcrowd.data import limits
-from pplcrowd.data.annotations import Annotations, build
+from pplcrowd.data.annotations import Annotations
 from pplcrowd.data.gold import clean_gold
 from pplcrowd.data.ids import TEXT, as_text
 from pplcrowd.data.io.answers import Answers, Choices
@@ -22,6 +22,7 @@ from pplcrowd.data.label_column import LabelColumn
 from pplcrowd.data.label_values import LabelRules
 from pplcrowd.data.notes import count, warn
 from pplcrowd.errors import InputError, some
+from pplcrowd.registry import label_kind
 
 FilePath = str | os.PathLike[str]
 
@@ -82,7 +83,7 @@ def read_annotations(
         answers.gold = clean_gold(gold.index.to_series(), column, task, from_file=True)
         answers.notes.append(f"Found true labels for {count(len(answers.gold), 'item')} in the export.")
     answers.from_file = True
-    labels = build(answers, rules)
+    labels = label_kind(task).build(answers, rules)
     del answers
     pa.default_memory_pool().release_unused()
     return labels
@@ -184,6 +185,7 @@ def _join(parts: list[Answers]) -> Answers:
         lambda: found.pop() if len(found := {mark() for mark in marks} - {None}) == 1 else None,
         any(part.label.full_grid for part in parts),
         [note for part in parts for note in part.notes],
+        {role: joined(part.label.further[role] for part in parts) for role in parts[0].label.further},
     )
     answers = Answers(
         joined(part.item for part in parts),

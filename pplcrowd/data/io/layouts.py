@@ -19,6 +19,7 @@ from pplcrowd.data.io.columns import (
 from pplcrowd.data.io.wide import from_wide_table
 from pplcrowd.data.notes import source_of, where_in
 from pplcrowd.errors import InputError, some
+from pplcrowd.registry import label_kind
 
 
 def _long_columns(table: pd.DataFrame, choices: Choices) -> dict[str, Any]:
@@ -26,17 +27,38 @@ def _long_columns(table: pd.DataFrame, choices: Choices) -> dict[str, Any]:
     found = {role: find_column(table, role, name) for role, name in named.items() if name is not None}
     if len(set(found.values())) < len(found):
         raise InputError("The item, the annotator and the label must come from different columns.")
+    kind = label_kind(choices.task)
+    if kind.further_columns:
+        found |= _further_columns(table, choices, list(found.values()))
     for role in named:
         if role not in found:
-            found[role] = find_column(table, role, taken=found.values())
+            usual = [kind.label_headers] if role == "label" else []
+            found[role] = find_column(table, role, taken=found.values(), usual=usual)
     return found
+
+
+def _further_columns(table: pd.DataFrame, choices: Choices, taken: list[Any]) -> dict[str, Any]:
+    """The columns that the task asks for in place of the item's. The first of them also stands for the item."""
+    wanted = label_kind(choices.task).further_columns
+    needs = f"The task {choices.task} takes a row per label, with the columns {', '.join(wanted)} and label"
+    if choices.item is not None or choices.layout not in (None, "long"):
+        raise InputError(f"{needs}, so it has no use for --item-column or --layout.")
+    found = {
+        role: find_column(table, role, taken=taken, usual=[{role}, headers], advice=f"Call it {role!r}.")
+        for role, headers in wanted.items()
+    }
+    if None in found.values():
+        raise InputError(f"{needs}. The columns of {source_of(table)} are {some(table.columns, 20)}.")
+    return found | {"item": next(iter(found.values()))}
 
 
 def from_table(table: pd.DataFrame, choices: Choices) -> Answers:
     """The answers in a table of either layout. Its headers tell which, unless the user did."""
     check_headers(table)
     layout = choices.layout
-    if layout is None:
+    if label_kind(choices.task).further_columns:
+        layout = "long"
+    elif layout is None:
         found = _long_columns(table, choices)
         indexed = any(header_key(name) in ("annotator", "worker", "rater") for name in table.index.names)
         long = found["annotator"] is not None or found["label"] is not None or indexed
@@ -85,6 +107,7 @@ def from_long_table(table: pd.DataFrame, choices: Choices) -> Answers:
         _check_row_ids(table, found["item"], spare)
     label = label_column(table, table[found["label"]], where_in(table, found["label"]))
     label.notes.extend(assumed)
+    label.further = {role: table[found[role]] for role in label_kind(choices.task).further_columns}
     answers = Answers(item, None, label, source)
     if found["annotator"] is not None:
         answers.annotator = table[found["annotator"]]
@@ -97,7 +120,7 @@ def from_long_table(table: pd.DataFrame, choices: Choices) -> Answers:
         )
     if "annotationid" in keys:
         answers.answer_id = table[keys["annotationid"]]
-    answers.content = content_of(table, item, spare)
+    answers.content = None if label.further else content_of(table, item, spare)
     return answers
 
 

@@ -17,6 +17,7 @@ from pplcrowd.data.io.numerals import decimal_mark
 from pplcrowd.data.label_column import LabelColumn, multi_label_error
 from pplcrowd.data.notes import count, source_of
 from pplcrowd.errors import InputError, some
+from pplcrowd.registry import label_kind
 
 
 def is_true(value: Any) -> bool:
@@ -34,7 +35,7 @@ class Export:
 
     def __init__(self, table: pd.DataFrame, choices: Choices, platform: str) -> None:
         self.table, self.choices, self.platform = table, choices, platform
-        self.source = source_of(table)
+        self.source, self.kind = source_of(table), label_kind(choices.task)
         self.notes: list[str] = list(table.attrs.get("notes", ()))
         self.left_out: Counter[str] = Counter()  # reason -> answers
         self._names = {header_key(name): name for name in table.columns}
@@ -117,7 +118,13 @@ class Export:
         )
 
     def single(self, value: Any, row: int, name: str) -> str:
-        """The one answer in a value that may be a list of them."""
+        """The one answer in a value that may be a list of them; or that list as JSON, if the task takes several."""
+        if (
+            self.kind.several_answers
+            and isinstance(value, list)
+            and not any(isinstance(part, list | dict) for part in value)
+        ):
+            return cell_text([cell_text(part) for part in value])
         if (
             isinstance(value, list)
             and len(value) > 1

@@ -11,7 +11,6 @@ from pplcrowd.data.io.answers import Answers
 from pplcrowd.data.io.columns import CONTENT_HEADERS, find_column, header_key, is_nameless, pick
 from pplcrowd.data.io.json_records import cell_text
 from pplcrowd.data.io.platforms.export import Export, is_true, longest, text_series
-from pplcrowd.data.label_column import multi_label_error
 from pplcrowd.data.notes import count
 from pplcrowd.errors import InputError, some
 
@@ -53,8 +52,6 @@ def _answer(export: Export, values: list[dict[str, Any]], row: int, question: st
             given.append(
                 " > ".join(map(cell_text, part)) if isinstance(part, list) else part
             )  # a path in a tree
-    if len(given) > 1:
-        raise multi_label_error(export.place(row, question), given)
     return export.single(given, row, question)
 
 
