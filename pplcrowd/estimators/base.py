@@ -19,6 +19,7 @@ from pplcrowd.data.batch import CrowdData
 from pplcrowd.data.features.matching import align, as_features, take, with_content
 from pplcrowd.data.features.preprocessing import Preprocessor
 from pplcrowd.errors import InputError
+from pplcrowd.estimators.searches import gold_for
 from pplcrowd.estimators.storage import (
     describe_example,
     feature_state,
@@ -36,7 +37,9 @@ from pplcrowd.methods.shared.settings import Settings
 from pplcrowd.methods.shared.warm_start import FeatureState, start_from_run
 from pplcrowd.methods.table import check_call
 from pplcrowd.models.annotators.base import AnnotatorModel
+from pplcrowd.models.fitted import hold_latents
 from pplcrowd.results.folder import StoredModel, load_run, save_run, under
+from pplcrowd.results.latents import named_latents, with_estimates
 from pplcrowd.results.posterior import as_arviz
 from pplcrowd.results.result import Result
 from pplcrowd.tasks.task import Task
@@ -123,6 +126,7 @@ class CrowdEstimator(BaseEstimator):
         self._adopt(fitted.model, data.annotations, preprocessor, settings.device)
         self._latents, self._writes = fitted.latents, processes.rank == 0
         self._blueprint = {"choices": fitted.choices, "example": describe_example(example)}
+        self._hold_latents()
         return self
 
     def _settings(self) -> Settings:
@@ -135,7 +139,8 @@ class CrowdEstimator(BaseEstimator):
     ) -> tuple[CrowdData, Any]:
         """The data on the device, and the fitted preprocessor: anything with `transform` and `get_state`."""
         kind = self._task.labels
-        labels, gold_vector = kind.with_gold(kind.convert(y), gold, notes)
+        labels = kind.convert(y)
+        labels, gold_vector = kind.with_gold(labels, gold_for(labels, gold), notes)
         kind.check(labels)
         if X is None:
             return CrowdData(labels, gold=gold_vector, device=settings.device), None
@@ -193,6 +198,15 @@ class CrowdEstimator(BaseEstimator):
         if labels.classes is not None:
             self.classes_ = labels.classes
 
+    def _hold_latents(self) -> None:
+        """Make the model's latents read as fitted, and not as new draws from their priors."""
+        if self.model_ is not None:
+            named = () if self.result_.latents is None else self.result_.latents.values()
+            centres = {
+                each.attrs["site"]: torch.tensor(each.to_numpy(), device=self._device) for each in named
+            }
+            hold_latents(self.model_, centres or self._latents)
+
     # What was found
 
     def _fitted(self) -> Result:
@@ -217,6 +231,19 @@ class CrowdEstimator(BaseEstimator):
         if confusions is None:
             raise AttributeError(f"A {self._task.name} fit has no confusion matrices. See annotators_.")
         return confusions
+
+    @property
+    def latents_(self) -> xr.Dataset:
+        """One value of each variable of the posterior, under your ids and class names, after any inference.
+
+        The model's own latents are at the mode after MAP, at the guide's median after SVI, and at the mean of the
+        draws after NUTS. `accuracy`, `confusion` and the like are those of `annotators_` and `confusions_`.
+        """
+        result = self._fitted()
+        own = result.latents
+        if own is None:
+            own = named_latents(self.model_ or nn.Module(), result.annotations, self._latents)
+        return with_estimates(result, own, self._has_features)
 
     @property
     def history_(self) -> pd.DataFrame:
@@ -272,6 +299,7 @@ class CrowdEstimator(BaseEstimator):
         latents = under("latents/", stored.arrays)
         self._latents = {name: torch.tensor(array, device=settings.device) for name, array in latents.items()}
         self._blueprint = {name: stored.meta[name] for name in ("choices", "example")}
+        self._hold_latents()
         return self
 
     def _restore_preprocessor(

@@ -1,11 +1,13 @@
 """Ranking methods on the user's own data, by crowd labels that the fits did not see."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.base import BaseEstimator, clone
 
 from pplcrowd.errors import CrowdWarning, InputError
 from pplcrowd.estimators.loading import new_estimator
@@ -20,7 +22,7 @@ def compare(
     y: Any,
     X: Any = None,
     *,
-    methods: Sequence[Any] | None = None,
+    methods: Sequence[Any] | Mapping[str, Any] | None = None,
     gold: Any = None,
     task: str = "classification",
     folds: int = 3,
@@ -28,30 +30,50 @@ def compare(
     verbose: bool = False,
     **arguments: Any,
 ) -> pd.DataFrame:
-    """Rank `methods` (names or annotator models), best first, by cross-validation on the crowd's labels.
+    """Rank methods, best first, by cross-validation on the crowd's labels.
 
     With features whole items are held out, and the classifier must predict their labels. Without, single
     labels are held out, and the item's other labels must. Majority vote (for ratings, the mean) is always
-    included as the reference. For tagging, `y` is `TaggedSentences` and whole sentences are held out.
-    `arguments` go to every estimator. The columns:
+    included as the reference. For tagging, whole sentences are held out.
 
-    - `score`, `score_se`: per held-out label, the log probability of the answer that its annotator gave;
-      for ratings, minus the absolute error once the annotator's bias is allowed for. Higher is better.
-    - `gain`, `gain_se`: the score less the reference's, paired by label. A gain under two errors is noise.
-    - with `gold`, which no fit sees: `gold_inferred`, the accuracy (for ratings, the absolute error) of the
-      labels inferred from all the data; and with features `gold_predicted`, that of held-out predictions.
+    Args:
+        y: the crowd's labels, as `fit` takes them; for tagging, `TaggedSentences`.
+        X: the items' features, if there are any.
+        methods: a list of names, annotator models and configured estimators, or a dict of them by the names
+            that their rows should have. An estimator is cloned, and keeps the settings that it was given.
+        gold: true labels to score on. No fit sees them.
+        task: the kind of label.
+        folds: how many parts the labels are held out in.
+        random_state: the seed of the folds, and of every fit that has none of its own.
+        verbose: show a progress bar.
+        **arguments: settings for every estimator, such as `epochs`.
+
+    Returns:
+        A row for each method, with these columns:
+
+        - `score`, `score_se`: per held-out label, the log probability of the answer that its annotator gave;
+          for ratings, minus the absolute error once the annotator's bias is allowed for. Higher is better.
+        - `gain`, `gain_se`: the score less the reference's, paired by label. A gain under two errors is noise.
+        - with `gold`: `gold_inferred`, the accuracy (for ratings, the absolute error) of the labels inferred
+          from all the data; and with features `gold_predicted`, that of held-out predictions.
     """
     if folds < 2:
         raise InputError(f"compare needs at least 2 folds, not {folds}.")
     trial = find_task(task).cross_validation(find_task(task).labels, y, X, gold)
     has_features = trial.X is not None
     reference, *usual = trial.methods_with_features if has_features else trial.methods
-    listed = usual if methods is None else [methods] if isinstance(methods, str | AnnotatorModel) else methods
     encoder = arguments.pop("encoder", None)
     estimators = _estimators(
-        task, has_features, [reference, *listed], arguments | {"random_state": random_state}
+        task,
+        has_features,
+        reference,
+        usual if methods is None else methods,
+        arguments | {"random_state": random_state},
     )
+    if encoder is not None and any(getattr(each, "encoder", None) for each in estimators.values()):
+        raise InputError("Give encoder= either to compare or to the estimators, not to both.")
     shared = trial.prepare(encoder, arguments.get("device", "auto"), verbose)
+    shared = {name: value for name, value in shared.items() if value is not None}
     labels, truth, fold = trial.labels, trial.truth, trial.folds(folds, np.random.default_rng(random_state))
     scored = fold >= 0
     units = trial.unit[labels.item[scored]]
@@ -84,18 +106,52 @@ def compare(
 
 
 def _estimators(
-    task: str, has_features: bool, methods: list[Any], arguments: dict[str, Any]
+    task: str, has_features: bool, reference: str, methods: Any, arguments: dict[str, Any]
 ) -> dict[str, Any]:
-    """By name, each checked before the first is fitted."""
-    made: dict[str, Any] = {}
-    for method in methods:
-        row, estimator = find_task(task).find_method(method), new_estimator(task, has_features, method=method)
-        is_reference = method == methods[0]
-        own = {name: value for name, value in arguments.items() if not (is_reference and name in _MODELLING)}
-        estimator.set_params(**own).check_settings()
-        taken = row.name in made and not isinstance(method, str)
-        made[f"{row.name} {len(made)}" if taken else row.name] = estimator
+    """By name, the reference first, each checked before the first is fitted."""
+    if isinstance(methods, str | AnnotatorModel | BaseEstimator):
+        methods = [methods]
+    plain = {name: value for name, value in arguments.items() if name not in _MODELLING}
+    made = {reference: new_estimator(task, has_features, method=reference).set_params(**plain)}
+    for title, method in methods.items() if isinstance(methods, Mapping) else zip(repeat(None), methods):
+        own = _own_settings(method, task, has_features)
+        estimator = (
+            clone(method)
+            if isinstance(method, BaseEstimator)
+            else new_estimator(task, has_features, method=method)
+        )
+        if title is None:
+            shown = ", ".join(f"{name}={_brief(value)}" for name, value in own.items() if name != "method")
+            title = find_task(task).find_method(estimator.method).name + (f" ({shown})" if shown else "")
+            if title in made and isinstance(estimator.method, str) and not shown:
+                continue
+        estimator.set_params(**arguments | own | {"checkpoint": None})
+        made[f"{title} {len(made)}" if title in made else str(title)] = estimator
+    for estimator in made.values():
+        estimator.check_settings()
     return made
+
+
+def _own_settings(method: Any, task: str, has_features: bool) -> dict[str, Any]:
+    """The settings that an estimator was given, which those of `compare` do not replace."""
+    if not isinstance(method, BaseEstimator):
+        return {}
+    usual = new_estimator(task, has_features)
+    if not isinstance(method, type(usual)) or getattr(method, "task", task) != task:
+        raise InputError(
+            f"With task={task!r} and {'features X' if has_features else 'no features X'}, compare takes estimators "
+            f"like {usual!r}, not {method!r}."
+        )
+    defaults = usual.get_params(deep=False)
+    return {
+        name: value
+        for name, value in method.get_params(deep=False).items()
+        if repr(value) != repr(defaults.get(name))
+    }
+
+
+def _brief(value: Any) -> str:
+    return repr(value) if len(repr(value)) <= 30 and "\n" not in repr(value) else type(value).__name__
 
 
 def _mean(name: str, values: np.ndarray, unit: np.ndarray) -> dict[str, float]:

@@ -77,16 +77,16 @@ def as_draws(
 ) -> Draws:
     """Draws of the latents with these `shapes`, from a guide, a sampler or a dict of samples."""
     if isinstance(posterior, Guide):
-        _check_sites(posterior.names, shapes)
+        check_sites(posterior.names, shapes)
         return GuideDraws(posterior, n_draws, seed)
     if isinstance(posterior, Draws):
-        _check_sites(next(iter(posterior)), shapes)
+        check_sites(next(iter(posterior)), shapes)
         return posterior
     stats: dict[str, np.ndarray] = {}
     if isinstance(posterior, MCMC):
         samples, stats = _from_mcmc(posterior)
     elif isinstance(posterior, Mapping):
-        _check_sites(posterior, shapes)
+        check_sites(posterior, shapes)
         samples = _in_chains({name: torch.as_tensor(posterior[name]) for name in shapes}, shapes)
     elif callable(posterior) and not isinstance(posterior, type):
         samples = _from_guide(posterior, shapes, data, n_draws, seed)
@@ -95,7 +95,7 @@ def as_draws(
             "The posterior must be a trained guide, an MCMC that has run, or a dict of samples by site, "
             f"not {posterior.__name__ if isinstance(posterior, type) else type(posterior).__name__}."
         )
-    _check_sites(samples, shapes)
+    check_sites(samples, shapes)
     values = {}
     for name, shape in shapes.items():
         value = samples[name].detach().to(data.device, torch.get_default_dtype())
@@ -108,7 +108,7 @@ def as_draws(
     return StoredDraws(values, np.arange(value.shape[1]), stats)
 
 
-def _check_sites(names: Any, shapes: Mapping[str, torch.Size]) -> None:
+def check_sites(names: Any, shapes: Mapping[str, torch.Size]) -> None:
     if not shapes:
         raise InputError("This model has no latents (PyroSample), so it has no posterior.")
     if missing := [name for name in shapes if name not in names]:
@@ -146,7 +146,7 @@ def _from_guide(
         seed_torch(seed, data.device)
         for _ in range(n_draws):
             sites = poutine.trace(guide).get_trace(batch).nodes
-            _check_sites([name for name, site in sites.items() if site["type"] == "sample"], shapes)
+            check_sites([name for name, site in sites.items() if site["type"] == "sample"], shapes)
             draws.append({name: sites[name]["value"] for name in shapes})
             if len(draws) == 2 and all(draws[0][name].equal(draws[1][name]) for name in shapes):
                 del draws[1]  # a point, as AutoDelta is

@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from inspect import getmembers_static
 from typing import Any
 
 import pyro.distributions as dist
+from pyro.nn import PyroModule, PyroSample
 from pyro.poutine.runtime import am_i_wrapped
 from torch import Tensor, nn
 
@@ -28,7 +30,13 @@ def hold_latents(model: nn.Module, values: Mapping[str, Tensor]) -> None:
     Under any effect handler, and so in SVI, MCMC, `Predictive` and `poutine.trace`, it keeps its prior.
     """
     for path, module in model.named_modules():
-        priors = module.__dict__.get("_pyro_samples", {})
+        if not isinstance(module, PyroModule):
+            continue
+        priors = module.__dict__["_pyro_samples"]
+        for name, declared in getmembers_static(type(module), lambda member: isinstance(member, PyroSample)):
+            priors.setdefault(
+                name, declared.prior
+            )  # one that is written as a decorator joins on its first use
         for name, prior in priors.items():
             if (value := values.get(f"{path}.{name}".lstrip("."))) is not None:
                 priors[name] = _Fitted(prior.prior if isinstance(prior, _Fitted) else prior, value.detach())

@@ -74,7 +74,7 @@ def named_latents(model: nn.Module, labels: Annotations, values: Values) -> xr.D
     return with_coords(dataset, naming.coords)
 
 
-def with_estimates(result: Result, latents: xr.Dataset) -> xr.Dataset:
+def with_estimates(result: Result, latents: xr.Dataset, has_features: bool) -> xr.Dataset:
     """The model's own latents, after what every method estimates of the annotators."""
     table = result.annotators
     names = [name for name in table.columns if f"{name}_low" in table]
@@ -83,7 +83,7 @@ def with_estimates(result: Result, latents: xr.Dataset) -> xr.Dataset:
     )
     if result.confusions is not None:
         found["confusion"] = result.confusions
-        if not latents:  # EM and the votes keep no latents, and their class shares are those of their labels
-            found["prevalence"] = ("true_class", result.probabilities.to_numpy().mean(0))
+        if not (latents or has_features):  # EM keeps no latents, and its class shares are those of its labels
+            found["prevalence"] = ("true_class", result.probabilities.to_numpy(float).mean(0))
     shared = [dim for dim in latents.coords if dim in found.coords]
     return found.merge(latents.drop_vars(shared), compat="override", join="exact")

@@ -13,7 +13,7 @@ import xarray as xr
 from torch import Tensor
 
 from pplcrowd.data.annotations import Annotations
-from pplcrowd.data.batch import CrowdData, to_device
+from pplcrowd.data.batch import CrowdData, Sizes, to_device
 from pplcrowd.data.ids import as_text
 from pplcrowd.errors import InputError
 from pplcrowd.inference.guide import Draws, Guide, GuideDraws
@@ -22,6 +22,7 @@ from pplcrowd.inference.stored_draws import StoredDraws
 from pplcrowd.models import annotators as annotator_models
 from pplcrowd.models.annotators.base import AnnotatorModel
 from pplcrowd.models.crowd import CrowdModel
+from pplcrowd.models.predictors.assigned import Assigned
 from pplcrowd.models.predictors.base import FixedPredictor, Predictor, Prevalence
 from pplcrowd.results.export import Annotators, Export
 from pplcrowd.results.folder import under
@@ -38,7 +39,7 @@ def posterior_of(export: Export, kind: str, found: Annotators | None = None) -> 
     is_guide = type(export.draws) is GuideDraws and type(export.draws.guide) is Guide
     if (
         described is None
-        or type(model.predictor) not in (Prevalence, FixedPredictor)
+        or type(model.predictor) not in (Prevalence, Assigned, FixedPredictor)
         or not (is_guide or len(export.draws) * sum(export.sizes.values()) <= GROUP_VALUES)
     ):
         return all_groups(export)
@@ -83,10 +84,9 @@ def unpacked_group(
     meta, arrays = recipe.meta, recipe.arrays
     with isolated(), torch.no_grad():
         data = CrowdData(labels, **under("data/", arrays))
-        fixed = {key: to_device(array, _CPU) for key, array in under("predictor/", arrays).items()}
-        predictor = FixedPredictor(**fixed) if "log_probs" in fixed else Prevalence(labels.n_classes)
-        if "concentration" in fixed:
-            predictor.load_state_dict(fixed)
+        predictor = _predictor(
+            {key: to_device(array, _CPU) for key, array in under("predictor/", arrays).items()}, data.sizes
+        )
         model = make_model(
             predictor, _built_in(meta["annotators"]["class"])(**meta["annotators"]["arguments"])
         )
@@ -100,6 +100,14 @@ def unpacked_group(
             return export.summary()
         seed_torch(meta["seed"] + recipe.groups.index(name), _CPU)
         return export.makers[name]()
+
+
+def _predictor(buffers: dict[str, Tensor], sizes: Sizes) -> Predictor:
+    if "log_probs" in buffers:
+        return FixedPredictor(**buffers)
+    shares = Assigned(sizes) if "lean" in buffers else Prevalence(sizes.n_classes)
+    shares.load_state_dict(buffers)
+    return shares
 
 
 def _describe(annotators: AnnotatorModel) -> dict[str, Any] | None:

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from pplcrowd import InputError, TaggedSentences, compare
+from pplcrowd import Aggregator, CrowdClassifier, InputError, TaggedSentences, compare
 from pplcrowd.data import simulate_uniform
 from pplcrowd.estimators.base import CrowdEstimator
 
@@ -73,3 +73,17 @@ def test_for_tagging_whole_sentences_are_held_out():
     assert (table["gold_predicted"] > 0.95).all() and (
         table["score"] > -0.45
     ).all()  # a guess scores about -1
+
+
+def test_configured_estimators_keep_their_settings(crowd):
+    labels, stubborn = crowd[1], Aggregator("dawid-skene", prior_accuracy=0.7, prior_strength=1e6)
+    table = compare(labels, methods=["dawid-skene", stubborn, Aggregator("majority-vote")], prior_strength=5)
+    name = "dawid-skene (prior_accuracy=0.7, prior_strength=1000000.0)"
+    assert set(table.index) == {"dawid-skene", name, "majority-vote"} and not hasattr(stubborn, "result_")
+    # With everyone held to be equally good, Dawid-Skene cannot find the three good annotators.
+    assert table.loc["dawid-skene", "gain"] > table.loc[name, "gain"] + 0.01
+    named = compare(labels, methods={"mine": stubborn})
+    pd.testing.assert_series_equal(named.loc["mine"], table.loc[name], check_names=False)
+    for wrong in (CrowdClassifier(), Aggregator(task="regression")):
+        with pytest.raises(InputError, match=r"takes estimators like Aggregator\(\)"):
+            compare(labels, methods=[wrong])

@@ -22,6 +22,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::pplcrowd.CrowdWarning")
     [
         ("classification/hierarchical/labels", {"prior_accuracy": pd.Series({"a00": 0.9})}),
         ("classification/glad/labels", {}),
+        ("classification/auto/labels", {}),
         ("classification/dawid-skene/labels", {"inference": "nuts", "chains": 2, "draws": 2}),
         ("classification/lfcx/features", {"inference": "svi"}),
         ("classification/conal/features", {"inference": "svi", "prior_accuracy": 0.9}),
@@ -61,7 +62,7 @@ def test_a_run_gives_the_groups_of_the_model_that_was_fitted(case, settings, tmp
 
 
 def test_a_large_posterior_takes_little_room_and_its_file_still_opens(tmp_path):
-    labels = simulate_crowd(OneCoin(), n_items=400, n_annotators=30, n_classes=6, random_state=0).labels
+    labels = simulate_crowd(OneCoin(), n_items=200, n_annotators=20, n_classes=6, random_state=0).labels
     fit = Aggregator("hierarchical", epochs=5, random_state=0).fit(labels)
     fit.save(tmp_path / "run")
     whole = sum(group.nbytes for group in pplcrowd.load(tmp_path / "run").result_.posterior.values())
