@@ -118,10 +118,8 @@ def check_sites(names: Any, shapes: Mapping[str, torch.Size]) -> None:
 
 
 def _from_mcmc(mcmc: MCMC) -> tuple[dict[str, Tensor], dict[str, np.ndarray]]:
-    try:
-        samples = mcmc.get_samples(group_by_chain=True)
-    except (AttributeError, TypeError):
-        raise InputError("This MCMC has no samples yet. Call its run method first.") from None
+    if (samples := mcmc.get_samples(group_by_chain=True)) is None:
+        raise InputError("This MCMC has no samples yet. Call its run method first.")
     diverging = np.zeros((mcmc.num_chains, mcmc.num_samples), dtype=bool)
     # `diagnostics()` has the same lists, but it first computes R-hat and ESS for every latent.
     for chain, found in enumerate(mcmc._diagnostics):
