@@ -18,6 +18,7 @@ _HOMES = {
     "regression_scores": "tasks.regression.scoring",
     "review_annotators": "analysis.annotators",
     "review_items": "analysis.items",
+    "review_sheet": "analysis.sheet",
     "span_scores": "data.spans",
     "suggest": "analysis.next_labels",
     "to_arviz": "analysis.own_inference",

@@ -6,9 +6,7 @@ import numpy as np
 import pandas as pd
 
 from pplcrowd.analysis.runs import review_of
-from pplcrowd.tasks.review import FEWEST_LABELS
-
-POOR, ONE_ANSWER = "poor", "one answer"
+from pplcrowd.tasks.flags import flag_annotators
 
 
 def review_annotators(run: Any) -> pd.DataFrame:
@@ -17,17 +15,18 @@ def review_annotators(run: Any) -> pd.DataFrame:
     They are ranked by `accuracy`; for ratings by `noise_sd`, and for spans by `span_f1`. Where the fit gave no
     90% interval, an approximate one is worked out from the number of labels. An annotator is poor only when
     their whole interval is, so nobody is flagged on a handful of labels.
+
+    Gold has the last word. Nobody is flagged who did as well as the others on the gold items, and someone who did
+    far worse on random gold is flagged whatever the fit says.
+
+    Args:
+        run: a fitted estimator or a run folder.
+
+    Returns:
+        The rows of `annotators_`, without the recalls and with `flag` and `reason`.
     """
     review = review_of(run)
-    result, measure = review.result, review.measure
-    table = result.annotators[[name for name in result.annotators if not name.startswith("recall_")]].copy()
-    if not review.has_intervals:
-        table[measure.columns[1]], table[measure.columns[2]] = review.approximate_interval()
-    reasons = review.why_poor(table)
-    reasons[table["n_labels"].to_numpy() < FEWEST_LABELS] = ""
-    table["flag"], table["reason"] = np.where(reasons == "", "", POOR).astype(object), reasons
-    for annotator, reason in review.one_answer().items():
-        table.iloc[annotator, -2:] = [ONE_ANSWER, reason]
+    table, measure = flag_annotators(review), review.measure
     value = table[measure.column]
     # A constant rating has no noise, and must not come first for that.
     keys = [-value] if measure.is_share else [value, table["flag"] != ""]

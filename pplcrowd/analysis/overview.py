@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pplcrowd.analysis.annotators import ONE_ANSWER, POOR, review_annotators
+from pplcrowd.analysis.annotators import review_annotators
 from pplcrowd.analysis.runs import review_of
 from pplcrowd.data.notes import count
 from pplcrowd.results.result import Result
+from pplcrowd.tasks.flags import ONE_ANSWER, POOR
 from pplcrowd.tasks.review import Review
 from pplcrowd.wording import percent, short
 

@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from pplcrowd.analysis.annotators import ONE_ANSWER, POOR, review_annotators
+from pplcrowd.analysis.annotators import review_annotators
 from pplcrowd.analysis.runs import as_result, review_of
 from pplcrowd.data.ids import match_ids
 from pplcrowd.errors import InputError, some
 from pplcrowd.results.result import Result
+from pplcrowd.tasks.flags import ONE_ANSWER, POOR
 from pplcrowd.tasks.review import Measure
 from pplcrowd.wording import short
 

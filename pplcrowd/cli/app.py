@@ -188,6 +188,20 @@ def suggest(
 
 
 @app.command()
+def review(
+    run: o.Run,
+    budget: Annotated[int, o.option("--budget", "How many items the expert will label.", "N")],
+    out: Annotated[Path, o.option("--out", "The sheet to write. Filled in, it is a --gold file.", "FILE")],
+    seed: Annotated[int, o.option("--seed", "The same seed draws the same items. Default: 0.", "N")] = 0,
+    overwrite: Annotated[bool, o.flag("--overwrite", "Replace the file at --out.")] = False,
+) -> None:
+    """Write a sheet of doubtful and random items for an expert to label."""
+    from pplcrowd.cli.review import run_review
+
+    run_review(run, budget, out, seed, overwrite)
+
+
+@app.command()
 def report(run: o.Run) -> None:
     """Rebuild a run's report.html."""
     from pplcrowd.cli.report import run_report

@@ -6,6 +6,9 @@ from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
 _HEAD_START = 1.5  # gold labels per class that the present naming is credited with
+_LOYALTY = (
+    0.5  # and what it gets on top for each gold label that it has right, so that luck renames no poor fit
+)
 
 
 def order_by_gold(probabilities: Tensor, gold: Tensor | None) -> list[int]:
@@ -13,14 +16,21 @@ def order_by_gold(probabilities: Tensor, gold: Tensor | None) -> list[int]:
 
     They must come from a fit that did not see the gold. Clamping alone cannot undo a swap: the other
     items outvote the few gold ones, and a network learns those by heart.
+
+    A gold item counts for less if the fit is less sure of it than of most items. Gold that was targeted for being
+    doubtful is often against the fit, whichever way the classes are named.
     """
     n_classes = probabilities.shape[1]
     if gold is None:
         return list(range(n_classes))
     known = gold >= 0
-    picked = torch.nn.functional.one_hot(probabilities[known].argmax(1), n_classes).to(probabilities.dtype)
+    top, best = probabilities.topk(2, 1)
+    margin = top[:, 0] - top[:, 1]
+    weight = (margin[known] / margin.mean().clamp(min=1e-12)).clamp(max=1)
+    picked = torch.nn.functional.one_hot(best[known, 0], n_classes) * weight.unsqueeze(1)
     agreement = picked.new_zeros(n_classes, n_classes).index_add(0, gold[known], picked).cpu().numpy()
-    return linear_sum_assignment(agreement + _HEAD_START * np.eye(n_classes), maximize=True)[1].tolist()
+    credit = np.diag(_HEAD_START + _LOYALTY * agreement.diagonal())
+    return linear_sum_assignment(agreement + credit, maximize=True)[1].tolist()
 
 
 def relabel(probabilities: Tensor, gold: Tensor | None) -> Tensor | None:

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pplcrowd.data.annotations import Annotations
+from pplcrowd.data.gold_marks import TARGETED, is_targeted, with_targeted
 from pplcrowd.data.ids import match_classes, match_ids
 
 _ROWS = 1_000_000  # written and read at a time
@@ -18,11 +19,13 @@ _FURTHER = "item_"  # with the role, the column of a label's further item
 def write_labels(annotations: Annotations, path: Path) -> None:
     items, annotators = arrow(annotations.item_ids), arrow(annotations.annotator_ids)
     classes = None if annotations.classes is None else arrow(pd.Index(annotations.classes))
+    gold = annotations.gold
+    marks = None if gold is None or not gold.attrs.get(TARGETED) else pd.Series(is_targeted(gold), gold.index)
     beside = {
         name: pa.array(series.to_numpy(), from_pandas=True).take(
             _positions(annotations.item_ids, series.index)
         )
-        for name, series in (("gold", annotations.gold), ("content", annotations.content))
+        for name, series in (("gold", gold), (TARGETED, marks), ("content", annotations.content))
         if series is not None and len(series)
     }
 
@@ -31,8 +34,7 @@ def write_labels(annotations: Annotations, path: Path) -> None:
         columns = {"item": items.take(item), "annotator": annotators.take(annotations.annotator[part])}
         columns["label"] = pa.array(label) if classes is None else classes.take(label)
         columns |= {_FURTHER + role: items.take(other[part]) for role, other in annotations.further.items()}
-        if "gold" in beside:
-            columns["gold"] = beside["gold"].take(item)
+        columns |= {name: beside[name].take(item) for name in ("gold", TARGETED) if name in beside}
         if "content" in beside:  # may be long, so it stands on each item's first row only
             columns["content"] = beside["content"].take(pa.array(item, mask=np.diff(item, prepend=-1) == 0))
         return pa.table(columns)
@@ -50,7 +52,7 @@ def read_labels(
     notes: tuple[str, ...],
 ) -> Annotations:
     items, annotators, labels = [], [], []
-    beside: dict[str, list[pd.Series]] = {"gold": [], "content": []}
+    beside: dict[str, list[pd.Series]] = {"gold": [], TARGETED: [], "content": []}
     with pq.ParquetFile(path) as file:
         others: dict[str, list[np.ndarray]] = {
             name: [] for name in file.schema_arrow.names if name.startswith(_FURTHER)
@@ -73,7 +75,9 @@ def read_labels(
     positions = (item, annotator, *further.values(), *(() if classes is None else (label,)))
     if min(each.min() for each in positions) < 0:
         raise ValueError("it has ids or classes that run.json does not")
-    gold, content = (_once_each(beside[name]) for name in ("gold", "content"))
+    gold, marks, content = (_once_each(beside[name]) for name in ("gold", TARGETED, "content"))
+    if gold is not None and marks is not None:
+        gold = with_targeted(gold, marks.index[marks.to_numpy(bool)])
     return Annotations(
         item, annotator, label, item_ids, annotator_ids, classes, gold, content, notes, further=further
     )

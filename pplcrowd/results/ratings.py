@@ -72,9 +72,10 @@ def averaged_estimates(
     item, who, rating = labels.item, labels.annotator, data.annotations.label
     weights, biases, scales = (part.detach().cpu().double().numpy() for part in (weight, bias, scale))
     (value, share), slope = weighted_values(labels, rating, weights, biases, scales), scales[who]
-    freedom = 1 - share * slope
+    freedom, extras = 1 - share * slope, {}
     if data.labels.gold is not None:
         gold = data.labels.gold.cpu().numpy()
+        extras["without_gold"] = units.restore(value[~np.isnan(gold)])
         value, freedom = np.where(np.isnan(gold), value, gold), np.where(np.isnan(gold)[item], freedom, 1.0)
     error = rating - biases[who] - slope * value[item]
     lean = np.bincount(who, error) / (np.bincount(who) + 1)
@@ -92,8 +93,13 @@ def averaged_estimates(
     return Estimates(
         items=item_table(labels, units.restore(value), units.unit * sd),
         annotators=annotator_table(labels, {name: values[None] for name, values in about.items()}),
-        extras={"averaging": np.stack([weights, biases, scales, variance(error)])},
+        extras=extras | {"averaging": np.stack([weights, biases, scales, variance(error)])},
     )
+
+
+def true_values(units: RatingUnits, fit: RatingFit, seen: Tensor) -> np.ndarray:
+    """The true values in the user's units, from the values that the crowd sees in standard units."""
+    return units.restore((fit.raters.shift + fit.raters.gain * seen).detach().cpu().double().numpy())
 
 
 class RatingSummary:
@@ -183,10 +189,14 @@ class RatingSummary:
         slips = soundness(self.data, self.fit.raters, self.predicted, self.form.robust).cpu().numpy() < 0.5
         sd = units.unit * variance.clamp(min=0).sqrt().cpu().double().numpy()
         common = self.fit.raters.shared**2 + self._common_doubt().mean()
+        extras = {"slips": np.flatnonzero(slips), "common_variance": common.detach().cpu().numpy()}
+        if (gold := self.data.labels.gold) is not None:
+            blind = beliefs(self.data.replace(gold=None), self.fit.raters, self.predicted, self.form.robust)
+            extras["without_gold"] = true_values(units, self.fit, blind.mean[gold.isfinite()])
         return Estimates(
             items=item_table(labels, units.restore(mean.cpu().numpy()), sd),
             annotators=annotator_table(labels, variables, slips if self.form.robust else None),
-            extras={"slips": np.flatnonzero(slips), "common_variance": common.detach().cpu().numpy()},
+            extras=extras,
         )
 
     def _groups(

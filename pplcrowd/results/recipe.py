@@ -1,7 +1,7 @@
 """A posterior whose large groups are worked out from a few arrays when they are first read."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from typing import Any
 
@@ -9,10 +9,12 @@ import numpy as np
 import xarray as xr
 
 from pplcrowd.data.annotations import Annotations
+from pplcrowd.results.recount import with_accuracy
 
 SUMMARY = "summary"
 """Asks a recipe for the short form of the group `posterior` that a run's file holds."""
 _HOMES = {"classes": "classification", "tags": "tagging", "ratings": "rating_checks"}
+_RECOUNTED = "recounted_accuracy"
 _SMALL = 500_000  # numbers: 2 MB, which a run stores as they are
 _SHORT_FILE = (
     "This file holds only part of the posterior, as the rest is quickly worked out again. "
@@ -33,7 +35,10 @@ class Recipe:
     arrays: dict[str, np.ndarray]
 
     def make(self, name: str, labels: Annotations) -> xr.Dataset:
-        return import_module(f"pplcrowd.results.{_HOMES[self.kind]}").make_group(self, labels, name)
+        made = import_module(f"pplcrowd.results.{_HOMES[self.kind]}").make_group(self, labels, name)
+        if name in ("posterior", SUMMARY) and _RECOUNTED in self.arrays:
+            return with_accuracy(made, self.arrays[_RECOUNTED])
+        return made
 
 
 class Posterior(Mapping[str, xr.Dataset]):
@@ -61,6 +66,17 @@ class Posterior(Mapping[str, xr.Dataset]):
                 made.attrs |= {"note": self.recipe.note} if self.recipe.note else {}
             self._made[name] = made
         return self._made[name]
+
+
+def recounted(posterior: Mapping[str, xr.Dataset], beta: np.ndarray) -> Mapping[str, xr.Dataset]:
+    """The groups with the draws of `accuracy` following the beta distributions (2, R). It makes no group."""
+    kept = dict(posterior.kept if isinstance(posterior, Posterior) else posterior)
+    if "posterior" in kept:
+        kept["posterior"] = with_accuracy(kept["posterior"], beta)
+    if not isinstance(posterior, Posterior):
+        return kept
+    recipe = replace(posterior.recipe, arrays=posterior.recipe.arrays | {_RECOUNTED: beta})
+    return Posterior(recipe, posterior.labels, kept)
 
 
 def note_on(posterior: Mapping[str, xr.Dataset]) -> str | None:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
@@ -11,6 +12,8 @@ from scipy.special import bdtrc
 
 from pplcrowd.data.agreement import krippendorff_alpha
 from pplcrowd.results.result import Result
+from pplcrowd.tasks.gold import Gold
+from pplcrowd.tasks.gold_record import GoldRecord
 from pplcrowd.wording import percent, short
 
 SURE = 0.8
@@ -102,6 +105,8 @@ class Review:
     """Further columns of the annotators' table to show, in the measure's units."""
     item_columns: tuple[str, ...] = ("Confidence",)
     """The titles of `item_cells`."""
+    no_sheet = ""
+    """Why `review` cannot write a sheet for an expert, where gold is not a table of items and labels."""
 
     def __init__(self, result: Result) -> None:
         self.result, self.labels = result, result.annotations
@@ -162,6 +167,45 @@ class Review:
                         f"Answered “{name}” {same:,} times out of {n:,}; others do so {percent(total / n)} of the time."
                     )
         return found
+
+    # Gold
+
+    @cached_property
+    def gold(self) -> Gold:
+        return Gold.of(self.labels)
+
+    def label_losses(self) -> np.ndarray | None:
+        """(n_labels,) how far each label is from its item's `gold.value`. None if the task cannot say."""
+        return None
+
+    @cached_property
+    def gold_records(self) -> tuple[GoldRecord, GoldRecord] | None:
+        """The annotators' records on all the gold, and on its random part. None if there are none."""
+        if self.labels.gold is None or (losses := self.label_losses()) is None:
+            return None
+        return GoldRecord.of(self.labels, losses, self.gold.known), GoldRecord.of(
+            self.labels, losses, self.gold.random
+        )
+
+    def gold_scores(self, loss: np.ndarray) -> dict[str, np.ndarray]:
+        """The annotators' mean losses on gold, as a column of their table by its name."""
+        return {}
+
+    def gold_columns(self) -> dict[str, np.ndarray]:
+        """`n_gold` and `gold_scores`, if the task has any."""
+        n, loss = np.zeros(self.labels.n_annotators, dtype=int), np.full(self.labels.n_annotators, np.nan)
+        if self.gold_records is not None:
+            n, loss = self.gold_records[0].n, self.gold_records[0].loss
+        scores = self.gold_scores(loss)
+        return {"n_gold": n, **scores} if scores else {}
+
+    def poor_on_gold(self, record: GoldRecord) -> dict[int, str]:
+        """By position, a sentence for each annotator whom the random gold alone shows to be poor."""
+        return {}
+
+    def gold_verdict(self) -> tuple[int, int]:
+        """Of the gold items on which the fit would have overruled the `baseline`, how many side with each in turn."""
+        return 0, 0
 
     # Items
 

@@ -18,7 +18,7 @@ from pplcrowd.methods.shared.problem import Blueprint, Fitted, Method, Problem
 from pplcrowd.methods.shared.ratings import posterior_estimates, set_output
 from pplcrowd.models.predictors.regressors import Regressor
 from pplcrowd.models.ratings import FixedValues, RatingModel
-from pplcrowd.results.ratings import RatingSummary
+from pplcrowd.results.ratings import RatingSummary, true_values
 from pplcrowd.results.result import Estimates
 
 _SVI_STEPS = 150
@@ -77,6 +77,7 @@ def fit(problem: Problem) -> Fitted:
     _explain(problem, em, estimates)
     if blend is None:
         return Fitted(estimates)
+    estimates.extras["held_out"] = true_values(units, em, em.raters.centre + predicted)
     predictor = Regressor(blend.network)
     set_output(predictor, units, em, float(em.raters.spread) * em.form.spread_to_sd)
     return Fitted(estimates, nn.ModuleDict({"predictor": predictor}).to(data.device), choices=blend.choices)

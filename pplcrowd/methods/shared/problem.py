@@ -86,6 +86,9 @@ class Method:
     label_new: Callable[[NewItems], pd.DataFrame] | None = None
     """Gives a table like `items_` for items that came after the fit. On the fit's own labels it gives back what
     the fit gave. None takes the task's usual way, from the stored confusions or biases."""
+    corrected: bool = False
+    """Whether the task may correct its labels with gold and recount its annotators. A published method is left
+    as it was published."""
 
 
 @dataclass

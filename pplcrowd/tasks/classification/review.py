@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from scipy.special import ndtri
+from scipy.special import bdtr, ndtri
 
-from pplcrowd.results.tables import INTERVAL
+from pplcrowd.results.tables import INTERVAL, most_likely
 from pplcrowd.tasks.classification.gain import ClassGain
+from pplcrowd.tasks.gold_record import GoldRecord
 from pplcrowd.tasks.review import SURE, Gain, Histogram, Measure, Review
 from pplcrowd.wording import percent, short
 
@@ -76,6 +77,36 @@ class ClassReview(Review):
             )
         return mistakes
 
+    def label_losses(self) -> np.ndarray:
+        return (self.labels.label != self.gold.value[self.labels.item]).astype(float)
+
+    def gold_scores(self, loss: np.ndarray) -> dict[str, np.ndarray]:
+        return {"gold_accuracy": 1 - loss}
+
+    def poor_on_gold(self, record: GoldRecord) -> dict[int, str]:
+        right, bar = (record.n * (1 - record.loss)).round(), (1 - record.others - _BEHIND).clip(0, 1)
+        poor = bdtr(right, record.n, bar) < min(0.01, 0.1 / len(right))
+        return {
+            int(
+                at
+            ): f"Right on {right[at]:,.0f} of {record.n[at]:,} random gold {self.item_noun}s, where the others "
+            f"got {1 - record.others[at]:.0%} right."
+            for at in np.flatnonzero(poor)
+        }
+
+    def gold_verdict(self) -> tuple[int, int]:
+        if (probabilities := self.result.extras.get("without_gold")) is None or self.labels.gold is None:
+            return 0, 0
+        places = np.flatnonzero(self.gold.known)
+        votes, truth = self._vote_counts()[places].toarray(), self.gold.value[places]
+        leads, rows, inferred = (
+            votes == votes.max(1, keepdims=True),
+            np.arange(len(places)),
+            most_likely(probabilities),
+        )
+        overruled = ~leads[rows, inferred]
+        return int((overruled & (inferred == truth)).sum()), int((overruled & leads[rows, truth]).sum())
+
     def item_flags(self) -> pd.DataFrame:
         result, labels, best = self.result, self.labels, self.result.label_codes
         votes, rows = self._vote_counts(), np.arange(labels.n_items)
@@ -102,10 +133,12 @@ class ClassReview(Review):
         meaning = (
             "the label's share of the votes" if counted else "the estimated chance that the label is right"
         )
-        return (
-            f"These {self.item_noun}s have the least certain labels. Confidence is {meaning}. "
-            "It cannot see a mistake that all the annotators share, so take it as optimistic."
+        caveat = (
+            "It was calibrated on the random gold."
+            if "correction" in self.result.extras
+            else "It cannot see a mistake that all the annotators share, so take it as optimistic."
         )
+        return f"These {self.item_noun}s have the least certain labels. Confidence is {meaning}. {caveat}"
 
     def answer_name(self, label: Any) -> str:
         return str(np.asarray(self.labels.classes)[int(label)])

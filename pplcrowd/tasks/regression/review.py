@@ -68,6 +68,24 @@ class RatingReview(Review):
             for name, bias in table["bias"][clear].items()
         }
 
+    def label_losses(self) -> np.ndarray:
+        return np.abs(self.labels.label - self.gold.value[self.labels.item])
+
+    def gold_scores(self, loss: np.ndarray) -> dict[str, np.ndarray]:
+        return {"gold_mae": loss}
+
+    def gold_verdict(self) -> tuple[int, int]:
+        if (inferred := self.result.extras.get("without_gold")) is None:
+            return 0, 0
+        labels, known = self.labels, self.gold.known
+        mean, truth = (
+            (np.bincount(labels.item, labels.label) / np.bincount(labels.item))[known],
+            self.gold.value[known],
+        )
+        overruled = np.abs(inferred - mean) > 2 * self.result.items["sd"][~known].median()
+        closer = np.abs(inferred - truth) < np.abs(mean - truth)
+        return int((overruled & closer).sum()), int((overruled & ~closer).sum())
+
     def item_flags(self) -> pd.DataFrame:
         labels, table, gold = self.labels, self.result.items, self.result.has_gold
         n = np.bincount(labels.item, minlength=labels.n_items)

@@ -10,6 +10,10 @@ from pplcrowd.tasks.review import Gain, Measure
 class TagReview(ClassReview):
     item_noun, unit_noun, classes_noun = "token", "sentence", "tags"
     unit_numbering = " Sentences are numbered from 0."
+    no_sheet = (
+        "A review sheet has one label for each item, and a tagging run's gold is whole sentences. Copy some "
+        "sentences from the run's labels.conll, have an expert correct their tags, and give that file as --gold."
+    )
 
     @property
     def has_spans(self) -> bool:

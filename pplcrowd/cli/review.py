@@ -1,0 +1,39 @@
+"""pplcrowd review"""
+
+from pathlib import Path
+
+from pplcrowd.analysis.sheet import ENOUGH_RANDOM, review_sheet
+from pplcrowd.cli.output import say
+from pplcrowd.cli.predict import check_output
+from pplcrowd.data.gold_marks import RANDOM, SELECTION, count_random
+from pplcrowd.data.io.writing import write_csv
+from pplcrowd.data.notes import count
+from pplcrowd.errors import InputError, some
+from pplcrowd.results.folder import load_run
+
+
+def run_review(run: Path, budget: int, out: Path, seed: int, overwrite: bool) -> None:
+    check_output(out, run)
+    if out.is_file() and not overwrite:
+        raise InputError(
+            f"{out} exists, and may hold an expert's work. Choose another file, or pass --overwrite to replace it."
+        )
+    result = load_run(run)[0]
+    labels, sheet = result.annotations, review_sheet(result, budget, random_state=seed)
+    write_csv(sheet, out, index=False)
+    n_random = int((sheet[SELECTION] == RANDOM).sum())
+    fewer = " No more items are without gold." if len(sheet) < budget else ""
+    say(
+        f"Wrote {count(len(sheet), 'item')} to {out}: {len(sheet) - n_random:,} in doubt and {n_random:,} drawn at "
+        f"random.{fewer}"
+    )
+    classes = "" if labels.classes is None else f" The classes are {some(labels.classes, 20)}."
+    say(
+        f"Have an expert fill in the column 'label', from the top down and without skipping hard items.{classes}"
+    )
+    carry = "" if labels.gold is None else f" and --start-from {run}, which keeps the gold that you have"
+    say(f"Then repeat the fit with --gold {out}{carry}.")
+    if not fewer and n_random + count_random(labels.gold) < ENOUGH_RANDOM:
+        say(
+            f"With fewer than {ENOUGH_RANDOM} random items, gold can correct little and its intervals are wide."
+        )

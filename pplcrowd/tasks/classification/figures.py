@@ -1,0 +1,49 @@
+"""Class shares, and the accuracy of the inferred labels and of the model on new items."""
+
+import numpy as np
+import pandas as pd
+
+from pplcrowd.data.annotations import Annotations
+from pplcrowd.results.figures import GOLD, MODEL, Figures
+from pplcrowd.results.result import Result
+from pplcrowd.tasks.gold import Gold
+from pplcrowd.tasks.prediction_powered import Mean, share_by_gold, share_by_model
+
+
+def class_index(labels: Annotations) -> pd.Index:
+    return pd.Index(labels.classes, name="class")
+
+
+def class_figures(
+    result: Result, gold: Gold, probabilities: np.ndarray, labels: np.ndarray, basis: str, leeway: float = 0.0
+) -> Figures:
+    """From `probabilities` (N, C) and inferred `labels` (N,), neither of which has seen an item's own gold.
+
+    `leeway` is the share of the items without gold for which the result has another label than `labels`.
+    """
+    share = share_by_gold if basis == GOLD else share_by_model
+    truth, n_items = gold.value[gold.known], len(labels)
+    shares = share(probabilities, truth[:, None] == np.arange(probabilities.shape[1]), gold)
+
+    def accuracy(of: np.ndarray) -> Mean:
+        chance = probabilities[np.arange(n_items), of]
+        return share(chance[:, None], (of[gold.known] == truth)[:, None], gold)
+
+    # The result has the gold items' labels right, whatever they would have been.
+    mended = np.sum(labels[gold.known] != truth) / n_items
+    found, leeway = accuracy(labels), leeway * np.mean(~gold.known)
+    found = Mean(found.value + mended, found.low + mended - leeway, found.high + mended + leeway)
+    model_quality = None
+    if "held_out" in result.extras:
+        new = accuracy(result.extras["held_out"])
+        new = new.widened(
+            np.sqrt((new.value * (1 - new.value) + 1 / n_items) / n_items)
+        )  # the items are a sample too
+        model_quality = new.figure("accuracy", basis, 1)
+    table = shares.shares(class_index(result.annotations))
+    return Figures(table, basis, found.figure("accuracy", basis, 1), model_quality)
+
+
+def figures_by_model(result: Result, gold: Gold) -> Figures:
+    probabilities = result.probabilities.to_numpy()
+    return class_figures(result, gold, probabilities, result.label_codes, MODEL)

@@ -1,0 +1,58 @@
+"""The mean of the true values, and the error of the inferred ones and of the model on new items."""
+
+import numpy as np
+import pandas as pd
+
+from pplcrowd.results.figures import GOLD, MODEL, Figures
+from pplcrowd.results.result import Result
+from pplcrowd.tasks.gold import Gold
+from pplcrowd.tasks.prediction_powered import MODEL_DOUBT, Mean, mean_by_gold
+
+MEAN = pd.Index(["mean"], name="statistic")
+_ERROR = "mean absolute error"
+_ERROR_PER_SD = np.sqrt(2 / np.pi)  # of a normal distribution
+
+
+def without_own_gold(result: Result, gold: Gold) -> np.ndarray:
+    """(N,) the inferred values, those of the gold items as they would have been without their own gold."""
+    values = result.items["label"].to_numpy(float, copy=True)
+    values[gold.known] = result.extras.get("without_gold", values[gold.known])
+    return values
+
+
+def figures_by_gold(result: Result, gold: Gold) -> Figures:
+    values, truth = without_own_gold(result, gold), gold.value[gold.known]
+
+    def error(of: np.ndarray) -> Mean:
+        return mean_by_gold(np.zeros((len(of), 1)), np.abs(of[gold.known] - truth)[:, None], gold)
+
+    # The result has the gold items' values right, whatever they would have been.
+    found, mended = error(values), np.abs(values[gold.known] - truth).sum() / len(values)
+    found = Mean(found.value - mended, found.low - mended, found.high - mended)
+    model_quality = None
+    if (predicted := result.extras.get("held_out")) is not None:
+        luck = np.abs(predicted - gold.value)[gold.random].std() / np.sqrt(
+            len(values)
+        )  # the items are a sample too
+        model_quality = error(predicted).widened(luck).figure(_ERROR, GOLD)
+    shares = mean_by_gold(values[:, None], truth[:, None], gold).shares(MEAN)
+    return Figures(shares, GOLD, found.figure(_ERROR, GOLD), model_quality)
+
+
+def figures_by_model(result: Result) -> Figures:
+    """Without gold the level is the crowd's, and these annotators are only a sample of those who might have rated."""
+    values, sd = (result.items[name].fillna(0).to_numpy(float) for name in ("label", "sd"))
+    table = result.annotators
+    weight = table["n_labels"].to_numpy() / table["n_labels"].sum()
+    level = np.mean(sd > 0) ** 2 * table["bias"].var(ddof=int(len(table) > 1)) * (weight @ weight)
+    mean = Mean(*[np.array([values.mean()])] * 3).widened(np.sqrt(level + np.mean(sd**2) / len(sd)))
+
+    def error(sds: np.ndarray) -> Mean:
+        value = np.array([_ERROR_PER_SD * sds.mean()])
+        return Mean(value, value * np.exp(-MODEL_DOUBT), value * np.exp(MODEL_DOUBT))
+
+    model_quality = None
+    if (predicted := result.extras.get("held_out")) is not None:
+        spread = np.sqrt(np.mean((predicted - values) ** 2 + sd**2, keepdims=True))
+        model_quality = error(spread).figure(_ERROR, MODEL)
+    return Figures(mean.shares(MEAN), MODEL, error(sd).figure(_ERROR, MODEL), model_quality)
