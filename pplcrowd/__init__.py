@@ -13,6 +13,7 @@ _HOMES = {
     "Annotations": "data",
     "CrowdClassifier": "estimators.classifier",
     "CrowdError": "errors",
+    "CrowdRanker": "estimators.ranker",
     "CrowdRegressor": "estimators.regressor",
     "CrowdTagger": "estimators.tagger",
     "CrowdWarning": "errors",

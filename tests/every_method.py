@@ -6,6 +6,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 
+from experiments import pairwise
 from experiments.datasets import generated
 from pplcrowd.estimators.loading import new_estimator
 from pplcrowd.inference.guide import GuideDraws
@@ -54,7 +55,14 @@ def _ratings():
     return _classes()[0], generated("ratings", n_items=60).labels, {"i0000": 0.25, "i0001": 0.25}
 
 
-CROWDS = {"classification": _classes, "regression": _ratings, "tagging": _tagged}
+def _comparisons():
+    X = _classes()[0]
+    labels = pairwise.crowd("probit with ties", X.iloc[:, 0].to_numpy(float), 4, 400).labels
+    named = labels.assign(left=X.index[labels["left"]], right=X.index[labels["right"]])
+    return X, named, {"i0000": 0.25, "i0001": 0.25}
+
+
+CROWDS = {"classification": _classes, "regression": _ratings, "tagging": _tagged, "pairwise": _comparisons}
 """By task: features, labels, and gold that gives the first two items the same true label."""
 
 

@@ -165,9 +165,10 @@ class Annotations:
     def to_long(self) -> pd.DataFrame:
         """One row per label, with the columns item (for comparisons, left and right), annotator and label."""
         label = self.label if self.classes is None else pd.Index(self.classes)[self.label]
+        first = next(iter(label_kind(self.task).further_columns), "item")
         return pd.DataFrame(
             {
-                "item": self.item_ids[self.item],
+                first: self.item_ids[self.item],
                 **{role: self.item_ids[items] for role, items in self.further.items()},
                 "annotator": self.annotator_ids[self.annotator],
                 "label": label,
@@ -318,7 +319,7 @@ def _for_other_task(labels: Annotations, rules: LabelRules) -> Annotations:
     def where(at: int) -> str:
         return f"item {as_text(labels.item_ids[labels.item[at]])!r}"
 
-    if labels.further:
+    if labels.further or label_kind(rules.task).further_columns:
         raise InputError(
             f"These labels were read for the task {labels.task}, and cannot be used for {rules.task}. "
             "Give the same task= when reading and when fitting."

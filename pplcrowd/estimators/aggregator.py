@@ -16,8 +16,8 @@ from pplcrowd.tasks.task import Task
 class Aggregator(CrowdEstimator):
     """Infers the true labels and each annotator's reliability without features.
 
-    `task` is the kind of label: "classification" or "regression". `epochs` counts iterations under EM. The
-    other arguments and the fitted attributes are those of `CrowdClassifier`.
+    `task` is the kind of label, such as "classification", "regression" or "pairwise". `epochs` counts iterations
+    under EM. The other arguments and the fitted attributes are those of `CrowdClassifier`.
     """
 
     task: str = "classification"
@@ -40,5 +40,5 @@ class Aggregator(CrowdEstimator):
         return self._fit(None, y, gold, start_from, None, keep_checkpoint)
 
     def fit_predict(self, y: Any, gold: Any = None) -> pd.Series:
-        """The inferred label of each item."""
-        return self.fit(y, gold).items_["label"]
+        """The inferred label of each item; for comparisons, its score."""
+        return self.fit(y, gold).items_[self._task.value_column]

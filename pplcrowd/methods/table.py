@@ -12,6 +12,7 @@ FILES = (
     "auto.classification.fit",
     "auto.regression",
     "auto.tagging",
+    "auto.pairwise",
     "lfcx",
     "lfcx_authors",
     "dawid_skene",
@@ -27,6 +28,8 @@ FILES = (
     "conal",
     "ma_slda",
     "crf_ma",
+    "bradley_terry",
+    "win_rate",
 )
 
 METHODS: dict[str, dict[str, Method]] = {}

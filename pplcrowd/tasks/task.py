@@ -31,6 +31,8 @@ class Task:
     review: type[Review]
     labels_file = "labels.csv"
     """The file of a run that holds the inferred labels."""
+    value_column = "label"
+    """The column of `Result.items` that holds what was inferred."""
     has_own_features = False
     """Whether the features come with the labels, as tokens do, so that there is no fit without them."""
 

@@ -42,8 +42,9 @@ def test_the_contract(case, tmp_path, monkeypatch):
     assert items.index.equals(labels.item_ids) and annotators.index.equals(labels.annotator_ids)
     assert annotators["n_labels"].sum() == labels.n_labels
     assert np.isfinite(items.select_dtypes("number").drop(columns="sd", errors="ignore")).all(axis=None)
-    assert items["label"].iloc[0] == pytest.approx(labels.gold.iloc[0])
-    assert items["label"].iloc[1] == pytest.approx(labels.gold.iloc[0])
+    inferred = items[find_task(task).value_column]
+    assert inferred.iloc[0] == pytest.approx(labels.gold.iloc[0])
+    assert inferred.iloc[1] == pytest.approx(labels.gold.iloc[0])
     assert set(review_annotators(estimator).index) == set(annotators.index)
     assert review_items(estimator)["gold"].sum() == len(labels.gold)
     assert all(action.finding for action in Overview.of(estimator).actions())

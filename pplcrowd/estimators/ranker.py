@@ -1,0 +1,76 @@
+"""A reward model learned from crowd comparisons."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.utils import Tags
+from torch import nn
+
+from pplcrowd.data.comparisons import TIE
+from pplcrowd.data.features.matching import align, as_features, take
+from pplcrowd.errors import InputError
+from pplcrowd.estimators.predictor import CrowdPredictor
+from pplcrowd.models.serving import UserUnits
+from pplcrowd.results.comparisons import score_table
+from pplcrowd.tasks import find_task
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class CrowdRanker(CrowdPredictor):
+    """Infers from comparisons the items' scores, the annotators' reliability and a reward model for new items.
+
+    In `fit`, `X` has one row for each item, indexed by its id, and `y` has the columns annotator, left, right
+    and label. `gold` holds true scores, higher being better. The arguments are those of `CrowdRegressor`.
+
+    After `fit`, see `items_`, `annotators_`, `history_`, `details_` and `to_arviz()`.
+    """
+
+    chains: int | None = None
+    draws: int | None = None
+
+    _task = find_task("pairwise")
+
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """Score items, whether or not anybody compared them.
+
+        Args:
+            X: the features of N items, in the form that `fit` was given.
+            return_std: also give how far the true scores usually lie from the predictions.
+
+        Returns:
+            (N,) scores on the scale of `items_["score"]`; with `return_std`, those and (N,) standard deviations.
+        """
+        standard = self._apply(X, lambda model, x: model.predictor.network(x))
+        predictor: Any = getattr(self.model_, "predictor", None)
+        scores = predictor.offset + predictor.gain * standard
+        return (scores, np.full_like(scores, predictor.sd)) if return_std else scores
+
+    def score(self, X: Any, y: Any) -> float:
+        """How well the predictions order compared items.
+
+        Args:
+            X: the features of the items in `y`.
+            y: comparisons, as in `fit`.
+
+        Returns:
+            The share of those with a winner in which it has the higher prediction. Equal predictions count half.
+        """
+        labels, X = self._task.labels.convert(y), as_features(X)
+        scores, sign = self.predict(take(X, align(X, labels)[0])), TIE - labels.label
+        if not sign.any():
+            raise InputError("Every one of these comparisons is a tie, so there is no winner to predict.")
+        agreement = sign * np.sign(scores[labels.item] - scores[labels.further["right"]])
+        return float(0.5 + 0.5 * agreement.sum() / np.abs(sign).sum())
+
+    def _output(self, predictor: Any) -> tuple[nn.Module, str]:
+        return UserUnits(predictor), "scores"
+
+    def _table(self, X: Any, ids: pd.Index) -> pd.DataFrame:
+        return score_table(ids, *self.predict(X, return_std=True))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.allow_nan = True
+        return tags

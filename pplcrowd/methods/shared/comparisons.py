@@ -1,0 +1,229 @@
+"""Fitting the model of comparisons: the scores and annotators by SVI, and f(x) on held-out items between two fits."""
+
+import copy
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from pplcrowd.data.batch import CrowdData, to_device
+from pplcrowd.data.comparisons import Pairs, gold_scores
+from pplcrowd.errors import InputError
+from pplcrowd.inference.comparisons import Posterior, host
+from pplcrowd.inference.folds import over_items
+from pplcrowd.inference.guide import Guide, GuideDraws
+from pplcrowd.inference.objectives import Elbo
+from pplcrowd.inference.rewards import N_FOLDS, Differences, PairSource, SquaredDifference, curved, straight
+from pplcrowd.inference.ridge import Candidate
+from pplcrowd.inference.training.loop import Stage
+from pplcrowd.inference.training.optimizer import Group
+from pplcrowd.methods.shared.blend import BEYOND_LUCK, CHECKS, build_blend, new_network, takes_ridge
+from pplcrowd.methods.shared.likelihood import posterior_draws
+from pplcrowd.methods.shared.problem import Blueprint, Fitted, Method, Problem
+from pplcrowd.models.comparisons import ComparisonModel, Rewards
+from pplcrowd.models.predictors.regressors import Blend, Regressor, Ridge
+from pplcrowd.results.comparisons import GoldUnits, posterior_estimates
+
+_STEPS, _RATE = 300, 0.15
+_BATCH_LABELS = 250_000
+_NUTS_LABELS = 50_000
+_FEWEST_ITEMS = 2 * N_FOLDS  # below this nothing can be held out, and f(x) is a constant
+
+
+def comparison_method(name: str, summary: str, pooled: bool) -> Method:
+    """A row of the table. `pooled` is `ComparisonModel`'s."""
+    kinds = ("svi", "nuts")
+    return Method(
+        name, summary, lambda problem: _Fit.of(problem, pooled).run(), _build, kinds, kinds, task="pairwise"
+    )
+
+
+def _build(blueprint: Blueprint) -> nn.Module | None:
+    return (
+        None if blueprint.example is None else nn.ModuleDict({"predictor": Regressor(build_blend(blueprint))})
+    )
+
+
+@dataclass(frozen=True)
+class _Fit:
+    problem: Problem
+    pooled: bool
+    pairs: Pairs
+    data: CrowdData
+    """The labels by pair, with no features."""
+    units: GoldUnits
+
+    @classmethod
+    def of(cls, problem: Problem, pooled: bool) -> "_Fit":
+        labels = problem.data.annotations
+        if problem.inference == "nuts" and labels.n_labels > _NUTS_LABELS:
+            raise InputError(
+                f"NUTS takes at most {_NUTS_LABELS:,} comparisons, and there are {labels.n_labels:,}. "
+                "Use the inference svi, which also gives intervals."
+            )
+        if problem.earlier is not None:
+            problem.notes.append(
+                f"The earlier run was not needed: {problem.method.name} solves for its own start."
+            )
+        pairs = Pairs.of(labels)
+        data = CrowdData(pairs.labels, device=problem.data.device)
+        return cls(problem, pooled, pairs, data, GoldUnits.of(gold_scores(labels)))
+
+    def run(self) -> Fitted:
+        problem, fit = self.problem, self.scores([])
+        used: list[Candidate] = []
+        details: dict[str, Any] = {}
+        if problem.data.x is not None:
+            if self.pairs.labels.n_labels < 3 * self.pairs.n_items and takes_ridge(self.problem):
+                # With so few comparisons an item, most of what can be known of annotators comes through features.
+                fit = self.scores(self.rewards(fit, straight_only=True)[0])
+            used, details = self.rewards(fit)
+            fit = self.scores(used)
+        draws = posterior_draws(problem, fit.model, fit.guide, self.data)  # type: ignore[arg-type]
+        labels, seed = problem.data.annotations, problem.trainer.next_seed()
+        estimates = posterior_estimates(labels, fit, draws, problem.inference, seed)
+        estimates = replace(
+            estimates, details={"summary": self.summary(fit, used)} | estimates.details | details
+        )
+        if problem.data.x is None:
+            return Fitted(estimates)
+        if not used:
+            problem.warn("The features do not predict held-out comparisons, so every prediction is the same.")
+        predictor = self.predictor(fit, used)
+        sizes = [len(part.landmarks) if isinstance(part, Ridge) else None for part in predictor.network.parts]  # type: ignore[union-attr]
+        model = nn.ModuleDict({"predictor": predictor}).to(self.data.device)
+        return Fitted(estimates, model, choices={"landmarks": sizes})
+
+    def scores(self, rewards: list[Candidate]) -> Posterior:
+        """Fit the scores and the annotators, with a blend of the `rewards`' held-out values for the scores' mean."""
+        problem, pairs, data = self.problem, self.pairs, self.data
+        gold = self.units.standard(gold_scores(problem.data.annotations))
+        values = np.array([each.held_out for each in rewards]).reshape(-1, pairs.n_items).T
+        model = ComparisonModel(Rewards(to_device(values, data.device)), pairs, gold, self.pooled)
+        fit = Posterior(model, Guide(model, data.labels), pairs, data)
+        fit.start(gold)
+        size = max(1, len(pairs) * _BATCH_LABELS // pairs.labels.n_labels)
+        epochs, rate = -(-_STEPS // len(data.split(size))), _RATE
+        if problem.data.x is None:  # otherwise these settings are the network's
+            size = problem.blueprint.setting("batch_size", size)
+            epochs = problem.blueprint.setting("epochs", -(-_STEPS // len(data.split(size))))
+            rate = problem.blueprint.setting("learning_rate", rate)
+        group = Group(list(fit.guide.parameters()), rate, anneal=True, adaptive=True)
+        problem.trainer.run(
+            Elbo(model, fit.guide), data, Stage("scores and annotators", epochs, size, [group])
+        )
+        return fit
+
+    def rewards(self, fit: Posterior, straight_only: bool = False) -> tuple[list[Candidate], dict[str, Any]]:
+        """The reward models that predict held-out comparisons, in the scores' units, and how each one did."""
+        pairs, x = self.pairs, self.problem.data.x
+        assert x is not None
+        if pairs.n_items < _FEWEST_ITEMS:
+            return [], {"held_out_r2": {}}
+        rng = np.random.default_rng(self.problem.trainer.next_seed())
+        differences = self.differences(fit, rng)
+        if not takes_ridge(self.problem):
+            tried = [self.networks(differences)]
+        else:
+            tried = [straight(x, differences)]
+            tried += [] if straight_only or x.sparse is not None else [curved(x, differences, rng)]
+        r2 = {each.name: differences.explained(each.held_out) for each in tried}
+        freedom = pairs.n_items - pairs.n_groups
+        real = [each for each in tried if r2[each.name] * freedom > BEYOND_LUCK * (1 - r2[each.name])]
+        return [_rescaled(each, differences.scale(each.held_out)) for each in real], {"held_out_r2": r2}
+
+    def differences(self, fit: Posterior, rng: np.random.Generator) -> Differences:
+        """Each pair's labels as one noisy measurement of its difference: the likelihood's Newton step from the fit."""
+        pairs, centre = self.pairs, fit.latents()
+        around = [values["score"] for values in GuideDraws(fit.guide, 8, self.problem.trainer.next_seed())]
+        slope, information = fit.evidence(around, centre.judges)
+        information = np.maximum(information, 1e-6)
+        target = pairs.difference @ host(centre.score) + slope / information
+        # What f(x) cannot explain of an item is the same in all its pairs, so each of k pairs counts it k times.
+        n_pairs = pairs.per_item(np.ones(len(pairs)))
+        weight = 1 / (
+            1 / information + float(centre.spread) ** 2 * (n_pairs[pairs.left] + n_pairs[pairs.right]) / 2
+        )
+        return Differences(pairs, target, weight / weight.mean(), pairs.deal(N_FOLDS, rng))
+
+    def networks(self, differences: Differences) -> Candidate:
+        """A network for each fold, which sees none of its items and is stopped where they are best predicted."""
+        problem, pairs, device = self.problem, self.pairs, self.data.device
+        assert problem.data.x is not None
+        data = CrowdData(pairs.labels, PairSource(problem.data.x, pairs.left, pairs.right), device=device)
+        schedule, held_out, networks = replace(problem, data=data).schedule(), np.zeros(pairs.n_items), []
+        for number in range(N_FOLDS):
+            touched, own = differences.touches(number), differences.fold == number
+            if touched.all():  # as when every item was compared with one reference, which is in this fold
+                continue
+            predictor = Regressor(new_network(problem.blueprint)).to(device)
+            targets = (to_device(each, device) for each in (differences.target, differences.weight))
+            objective, most, best = SquaredDifference(predictor, *targets), -1.0, predictor.network
+            for epochs in map(len, np.array_split(np.arange(schedule.epochs), min(CHECKS, schedule.epochs))):
+                groups = [replace(schedule.weights(objective.parameters()), anneal=True)]
+                stage = Stage(
+                    f"network, fold {number + 1}",
+                    epochs,
+                    schedule.batch_size,
+                    groups,
+                    np.flatnonzero(~touched),
+                )
+                problem.trainer.run(objective, data, stage)
+                values = host(over_items(predictor.network, problem.data))
+                if (score := differences.explained(values, touched)) > most:
+                    most, best, held_out[own] = (
+                        score,
+                        copy.deepcopy(predictor.network),
+                        values[own] - values.mean(),
+                    )
+                    best.heads.bias.data -= values.mean()  # type: ignore[union-attr]
+                elif score < 0.98 * most:
+                    break
+            networks.append(best)
+        return Candidate("network", networks, held_out)
+
+    def predictor(self, fit: Posterior, used: list[Candidate]) -> Regressor:
+        shares = host(fit.guide.median()["blend"]) if used else []
+        blend = Blend([network for each in used for network in each.networks])
+        weights = [
+            share / len(each.networks)
+            for each, share in zip(used, shares, strict=True)
+            for _ in each.networks
+        ]
+        blend.weights.copy_(torch.tensor(weights))
+        predictor, centre = Regressor(blend), fit.latents()
+        predictor.offset, predictor.gain, shared = self.units.line(centre)
+        predictor.sd = float(np.hypot(predictor.gain * float(centre.spread), shared))
+        return predictor
+
+    def summary(self, fit: Posterior, used: list[Candidate]) -> list[str]:
+        sentences = [
+            "Scores are on the scale of the gold."
+            if self.problem.data.annotations.gold is not None
+            else "A typical annotator who looks prefers an item whose score is higher by 1 about 73% of the time."
+        ]
+        if fit.model.assumes_spread:
+            sentences.append(
+                "No item was compared twice, so what features cannot explain of a score is given an sd of 1."
+            )
+        if used:
+            sentences.append(
+                f"The model for new items is what predicted held-out items: {', '.join(each.name for each in used)}."
+            )
+        return sentences
+
+
+def _rescaled(candidate: Candidate, factor: float) -> Candidate:
+    """The same reward model times `factor`. A penalty or an early stop leaves its values far too close together."""
+    with torch.no_grad():
+        for network in candidate.networks:
+            last = (
+                (network.weight, network.intercept)
+                if isinstance(network, Ridge)
+                else network.heads.parameters()
+            )  # type: ignore[union-attr]
+            for tensor in last:
+                tensor.mul_(factor)
+    return replace(candidate, held_out=factor * candidate.held_out)

@@ -1,0 +1,210 @@
+"""The estimates of a fit to comparisons. With gold, the scores are on its scale."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy.stats import rankdata
+from torch import Tensor
+
+from pplcrowd.data.annotations import Annotations
+from pplcrowd.data.batch import to_device
+from pplcrowd.data.comparisons import TIE, Pairs, centred, gold_scores
+from pplcrowd.inference.comparisons import Posterior, host
+from pplcrowd.inference.guide import Draws
+from pplcrowd.inference.nuts import ChainDraws
+from pplcrowd.models.comparisons import Judges, Latents
+from pplcrowd.results.posterior import GROUP_VALUES, design_group, group
+from pplcrowd.results.result import Estimates
+from pplcrowd.results.tables import with_interval
+
+_TYPICAL = (
+    np.arange(16) + 0.5
+) / 16  # the quantiles of the compared items' distances that stand for them all
+_TYPICAL_LABELS = 2000
+_INFORMATION_DRAWS = 4
+_FEWEST_DRAWS = 20
+_WORK = 20_000_000  # labels × draws for which the export works out likelihoods and replicates
+
+
+@dataclass(frozen=True)
+class GoldUnits:
+    """A gold score is `centre + unit * standard`."""
+
+    centre: float = 0.0
+    unit: float = 1.0
+
+    @classmethod
+    def of(cls, gold: np.ndarray | None) -> "GoldUnits":
+        return cls() if gold is None else cls(float(np.nanmean(gold)), float(np.nanstd(gold)) or 1.0)
+
+    def standard(self, gold: np.ndarray | None) -> np.ndarray | None:
+        return None if gold is None else (gold - self.centre) / self.unit
+
+    def line(self, latents: Latents) -> tuple[float, float, float]:
+        """A true score is `offset + gain * s`, give or take `sd`. Gives the three."""
+        if latents.gain is None or latents.shift is None or latents.shared is None:
+            return 0.0, 1.0, 0.0
+        shift, gain, shared = (
+            self.unit * float(each) for each in (latents.shift, latents.gain, latents.shared)
+        )
+        return self.centre + shift, gain, shared
+
+
+def score_table(ids: pd.Index, score: np.ndarray, sd: np.ndarray) -> pd.DataFrame:
+    """score, sd, and rank, which is 1 for the highest score."""
+    columns = {"score": score, "sd": sd, "rank": rankdata(-score, method="min").astype(np.int64)}
+    return pd.DataFrame(columns, index=ids.rename("item"))
+
+
+def item_table(labels: Annotations, pairs: Pairs, score: np.ndarray, sd: np.ndarray) -> pd.DataFrame:
+    """`score_table` with n_labels. Gold is known exactly."""
+    if (gold := gold_scores(labels)) is not None:
+        score, sd = np.where(np.isnan(gold), score, gold), np.where(np.isnan(gold), sd, 0.0)
+    return score_table(labels.item_ids, score, sd).assign(n_labels=pairs.n_labels)
+
+
+def annotator_table(labels: Annotations, draws: dict[str, np.ndarray]) -> pd.DataFrame:
+    """From draws (S, R) by name. One draw is a point estimate."""
+    columns = {"n_labels": np.bincount(labels.annotator)}
+    for name, values in draws.items():
+        columns |= with_interval(name, values)
+    return pd.DataFrame(columns, index=labels.annotator_ids.rename("annotator"))
+
+
+def counted_annotators(labels: Annotations, score: np.ndarray) -> pd.DataFrame:
+    """For methods with no model of annotators: how often each chose the higher score, the left side, and a tie."""
+    sign, who = TIE - labels.label, labels.annotator
+    agreement = sign * np.sign(score[labels.item] - score[labels.further["right"]])
+    n_decided, lean = np.bincount(who, np.abs(sign)), np.bincount(who, sign)
+    counted = {
+        "accuracy": 0.5 + 0.5 * np.bincount(who, agreement) / np.maximum(n_decided, 1),
+        "left_bias": np.log((n_decided + lean + 2) / (n_decided - lean + 2)),
+        "tie_rate": 1 - n_decided / np.bincount(who),
+    }
+    return annotator_table(labels, {name: values[None] for name, values in counted.items()})
+
+
+def posterior_estimates(
+    labels: Annotations, fit: Posterior, draws: Draws, inference: str, seed: int
+) -> Estimates:
+    """What the draws say. Without gold, a score's sd is that of its distance from the mean of its group."""
+    pairs, rng = fit.pairs, np.random.default_rng(seed)
+    room = GROUP_VALUES // (max(pairs.n_items, 4 * labels.n_annotators, len(pairs) // 5) * draws.n_chains)
+    draws = draws.thinned(max(_FEWEST_DRAWS, room - room % 2))
+    drawn, units = [fit.latents(values) for values in draws], GoldUnits.of(gold_scores(labels))
+    groups = pairs.group if labels.gold is None else 0 * pairs.group  # gold gives all groups one scale
+    if isinstance(draws, ChainDraws):
+        scores = np.stack([host(each.score) for each in drawn], 1)
+        middle = scores.mean(1)
+        errors = centred(scores - middle[:, None], groups)
+    else:
+        middle = host(fit.latents().score)
+        errors = fit.score_errors(
+            [each.score for each in drawn[:_INFORMATION_DRAWS]], groups, len(drawn), rng
+        )
+    if labels.gold is None:  # no comparison moves a group as a whole, so its level is exactly that of f(x)
+        predicted = host(fit.latents().predicted)
+        middle = predicted + centred(middle - predicted, groups)
+    scores = middle + errors.T
+
+    offset, gain, shared = np.array([units.line(each) for each in drawn]).T[..., None]
+    mean = offset.mean() + gain.mean() * middle
+    true = offset + gain * scores
+    sd = np.sqrt(np.mean((true - mean) ** 2, 0) + np.mean(shared**2))
+    items = item_table(labels, pairs, mean, sd)
+    if (gold := gold_scores(labels)) is not None:
+        true = np.where(np.isnan(gold), true + shared * rng.standard_normal(true.shape), gold)
+
+    sample = pairs.labels.item[:: 1 + labels.n_labels // _TYPICAL_LABELS]
+    distance = np.abs(scores[:, pairs.left[sample]] - scores[:, pairs.right[sample]])
+    typical = to_device(np.quantile(distance, _TYPICAL, axis=1).T[..., None], fit.data.device)
+    habits = [_habits(each.judges, distances) for each, distances in zip(drawn, typical, strict=True)]
+    people = {name: np.stack([each[name] for each in habits]) for name in habits[0]}
+    variables = {"score": ("item", true), "spread": ("", gain[:, 0] * [float(each.spread) for each in drawn])}
+    if fit.model.pooled:
+        variables |= {name: ("annotator", values) for name, values in people.items()}
+    export = _Export(labels, fit, draws, inference)
+    return Estimates(
+        items=items,
+        annotators=annotator_table(labels, people)
+        if fit.model.pooled
+        else counted_annotators(labels, middle),
+        details={"log_odds_unit": float(gain.mean())},
+        posterior=export.groups(variables, scores, drawn, rng),
+    )
+
+
+def _habits(judges: Judges, distance: Tensor) -> dict[str, np.ndarray]:
+    """Over pairs whose scores lie `distance`, (K, 1), apart, with the better item as often left as right."""
+    right, tie, wrong = (judges.probabilities(distance) + judges.probabilities(-distance).flip(-1)).mean(
+        0
+    ).T / 2
+    found = {
+        "accuracy": right / (right + wrong),
+        "reliability": judges.reliability,
+        "left_bias": judges.left_bias,
+    }
+    return {name: host(values) for name, values in (found | {"tie_rate": tie}).items()}
+
+
+@dataclass(frozen=True)
+class _Export:
+    labels: Annotations
+    fit: Posterior
+    draws: Draws
+    inference: str
+
+    def groups(
+        self,
+        variables: dict[str, tuple[str, np.ndarray]],
+        scores: np.ndarray,
+        drawn: list[Latents],
+        rng: np.random.Generator,
+    ) -> dict[str, xr.Dataset]:
+        """`variables` have their axis's name, if any, and their draws. `scores`, (S, N), are in the model's units."""
+        labels, draws, batch = self.labels, self.draws, self.fit.data.labels
+        groups = {"posterior": self._group(variables)}
+        if isinstance(draws, ChainDraws):
+            stats = {name: (("chain", "draw"), values[:, draws.kept]) for name, values in draws.stats.items()}
+            divergences = int(draws.stats["diverging"].sum())
+            groups["sample_stats"] = group(
+                stats, {"draw": draws.kept}, self.inference, divergences=divergences
+            )
+        if labels.n_labels * len(draws) > _WORK:
+            note = "To bound the ArviZ export's time and memory, it has no log_likelihood or posterior_predictive."
+            return groups | {"posterior": groups["posterior"].assign_attrs(note=note)}
+        log_likelihood = np.empty((len(draws), labels.n_labels), np.float32)
+        replicates = np.empty(log_likelihood.shape, np.int8)
+        assert batch.label is not None
+        for at, (score, latents) in enumerate(zip(scores, drawn, strict=True)):
+            difference = self.fit.model.difference(to_device(score, self.fit.data.device), batch)
+            judges = latents.judges.of(batch.annotator)
+            log_likelihood[at], luck = (
+                host(judges.log_prob(difference, batch.label)),
+                rng.random(labels.n_labels),
+            )
+            left, right = (host(judges.chance(difference, sign)) for sign in (1, -1))
+            replicates[at] = TIE - (luck < left) + (luck >= 1 - right)
+        return groups | {
+            "log_likelihood": self._group({"labels": ("given", log_likelihood)}),
+            "posterior_predictive": self._group({"label": ("given", replicates)}),
+            "observed_data": group({"label": (("given",), labels.label.astype(np.int8))}, {}, self.inference),
+            "constant_data": design_group(labels, self.inference),
+        }
+
+    def _group(self, variables: dict[str, tuple[str, np.ndarray]]) -> xr.Dataset:
+        coords = {
+            "item": self.labels.item_ids,
+            "annotator": self.labels.annotator_ids,
+            "draw": self.draws.numbers(),
+        }
+        shaped = {
+            name: (
+                ("chain", "draw", axis)[: values.ndim + 1],
+                values.reshape(self.draws.n_chains, -1, *values.shape[1:]),
+            )
+            for name, (axis, values) in variables.items()
+        }
+        return group(shaped, coords, self.inference)

@@ -1,0 +1,1 @@
+"""An item has a true score, and annotators say which of two items is better."""

@@ -1,0 +1,55 @@
+"""The task `pairwise`."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from pplcrowd.data.comparisons import Pairs, gold_scores, runs_against
+from pplcrowd.data.io.tables import read_table
+from pplcrowd.data.notes import count
+from pplcrowd.results.result import Result
+from pplcrowd.tasks.pairwise.review import ComparisonReview
+from pplcrowd.tasks.task import Task
+
+
+class Pairwise(Task):
+    name, estimator, review = "pairwise", "CrowdRanker", ComparisonReview
+    value_column = "score"
+
+    def warnings(self, result: Result) -> list[str]:
+        pairs = Pairs.of(result.annotations)
+        return self._about_groups(np.bincount(pairs.group)) + self._about_gold(pairs, result)
+
+    def _about_gold(self, pairs: Pairs, result: Result) -> list[str]:
+        if not runs_against(pairs.win_rate, gold_scores(result.annotations)):
+            return []
+        return [
+            "The items with the higher gold mostly lose their comparisons. A higher gold score must mean a better "
+            "item, so if yours are ranks with 1 for the best, negate them and fit again."
+        ]
+
+    def _about_groups(self, sizes: np.ndarray) -> list[str]:
+        if len(sizes) == 1:
+            return []
+        each = count(sizes[0], "item") if sizes[0] == sizes[-1] else f"{sizes[-1]:,} to {sizes[0]:,} items"
+        return [
+            f"The items fall into {len(sizes):,} groups, of {each}, that were never compared with each other. "
+            "No comparison puts their scores on one scale, so hold a score or a rank only against those of its "
+            "group. groups.csv in the run lists them, and so does review_items."
+        ]
+
+    def files(self, result: Result) -> dict[str, pd.DataFrame | str]:
+        pairs, score = Pairs.of(result.annotations), result.items["score"]
+        if pairs.n_groups == 1:
+            return super().files(result)
+        rank = score.groupby(pairs.group).rank("min", ascending=False).astype(int)
+        groups = pd.DataFrame({"group": pairs.group + 1, "rank_in_group": rank})
+        return super().files(result) | {"groups.csv": groups.sort_values(list(groups), kind="stable")}
+
+    def wrote(self, path: Path, encoding: str | None = None) -> bool:
+        columns = set(read_table(path, encoding).columns)
+        return {"item", "score"} <= columns and "label" not in columns and bool(columns & {"rank", "sd"})
+
+
+TASK = Pairwise()
