@@ -49,8 +49,8 @@ class Batch:
     """(L,)"""
     label: Tensor | None
     """(L,) class numbers or ratings. None asks a model to simulate them."""
-    host_annotator: np.ndarray
-    """`annotator` again, in host memory, so that grouping by it needs no device sync."""
+    host_annotator: np.ndarray | None
+    """`annotator` again, in host memory, so that grouping by it needs no device sync. None in a captured step."""
     scale: float = 1.0
     """What a sum over this batch is multiplied by to estimate the sum over all the data."""
     x: Tensor | None = None
@@ -85,9 +85,15 @@ def to_device(array: np.ndarray, device: torch.device) -> Tensor:
 
 def take_features(source: FeatureSource, rows: np.ndarray, device: torch.device) -> Tensor:
     """These rows of a source on `device`. Does not wait."""
-    if source.sparse is not None and source.sparse.nnz < _SPARSE_SHARE * len(source) * source.shape[0]:
+    if source.sparse is not None and _stays_sparse(source):
         return SparseRows(source.sparse[rows], device)
-    return _for_networks(source.take(rows), device)
+    x = source.take(rows)
+    # A large copy from pageable memory would wait for the steps that the GPU has yet to run.
+    return _for_networks(x.pin_memory() if device.type == "cuda" and x.is_cpu else x, device)
+
+
+def _stays_sparse(source: FeatureSource) -> bool:
+    return source.sparse is not None and source.sparse.nnz < _SPARSE_SHARE * len(source) * source.shape[0]
 
 
 def _for_networks(x: Tensor, device: torch.device) -> Tensor:
@@ -130,6 +136,7 @@ class CrowdData:
         self.lengths = lengths
         self.counts = np.bincount(annotations.item, minlength=annotations.n_items)
         self.starts = np.cumsum(self.counts) - self.counts
+        self._extents = self._put(self.counts), self._put(self.starts)
         self._resident = None if x is None or x.tensor is None else _for_networks(x.tensor, self.device)
         gold_on_device, weight_on_device, previous_on_device = (
             None if array is None else self._put(np.asarray(array)) for array in (gold, weight, previous)
@@ -177,6 +184,16 @@ class CrowdData:
             return False
         return gold is None or bool(((gold < 0) | (gold == self._put(label[self.starts]))).all())
 
+    @property
+    def streamed(self) -> bool:
+        """Whether features are fetched from the host for each batch."""
+        return self.x is not None and self._resident is None
+
+    @property
+    def sparse(self) -> bool:
+        """Whether batches get their features as `SparseRows`."""
+        return self.x is not None and _stays_sparse(self.x)
+
     def full(self) -> Batch:
         """All the data as one batch."""
         if self.x is None:
@@ -204,13 +221,42 @@ class CrowdData:
             item=self._put(np.repeat(np.arange(len(items)), counts)),
             annotator=whole.annotator.index_select(0, picks),
             label=_pick(whole.label, picks),
-            host_annotator=whole.host_annotator[host_picks],
+            host_annotator=self.annotations.annotator[host_picks],
             scale=(among or len(self)) / len(rows),
             x=self.features(items),
             gold=_pick(whole.gold, index),
             weight=_pick(whole.weight, picks),
             previous=_pick(whole.previous, picks),
             lengths=lengths,
+        )
+
+    def padded(self, index: Tensor, n_labels: int, among: int) -> Batch:
+        """The items `index` with exactly `n_labels` labels: their own, and then the last one again with weight 0.
+
+        It is cut on the device with shapes that never change, as a captured step needs. Streamed features are
+        left out.
+        """
+        whole, place = self.labels, torch.arange(n_labels, device=self.device)
+        counts, starts = (each.index_select(0, index) for each in self._extents)
+        ends = counts.cumsum(0)
+        real, place = place < ends[-1], place.minimum(ends[-1] - 1)
+        item = torch.searchsorted(ends, place, right=True)
+        picks = place + (starts + counts - ends).index_select(0, item)
+        weight = _pick(whole.weight, picks)
+        if n_labels > len(index) * self.counts.min():
+            weight = real.to(torch.get_default_dtype()) if weight is None else weight * real
+        return Batch(
+            self.sizes,
+            index=index,
+            item=item,
+            annotator=whole.annotator.index_select(0, picks),
+            label=_pick(whole.label, picks),
+            host_annotator=None,
+            scale=among / len(index),
+            x=_pick(self._resident, index),
+            gold=_pick(whole.gold, index),
+            weight=weight,
+            previous=_pick(whole.previous, picks),
         )
 
     def split(

@@ -10,6 +10,7 @@ from torch.nn.functional import embedding_bag, grouped_mm
 from torch.utils._pytree import tree_map_only
 
 _WORTH_SCIPY = 30_000  # numbers summed; below this, setting up a sparse matrix costs more than it saves
+_CHEAP_PRODUCT = 20_000_000  # multiplications, which take a CPU about as long as the Python of a step
 
 
 def sum_rows(
@@ -30,23 +31,45 @@ def sum_rows(
     return values.new_zeros((n_rows, *values.shape[1:])).index_add(0, into, values)
 
 
-def own_products(weight: Tensor, owner: np.ndarray, table: Tensor, picks: Tensor) -> Tensor:
-    """(L, O) `weight[owner[l]] @ table[picks[l]]` for `weight` (R, O, H), with no copy of it for each l.
+def own_products(
+    weight: Tensor, owner: Tensor, table: Tensor, picks: Tensor, host_owner: np.ndarray | None = None
+) -> Tensor:
+    """(L, O) `weight[owner[l]] @ table[picks[l]]` for `weight` (R, O, H).
 
-    A single CPU thread takes one product for each owner; these are too small for threads to share. Otherwise, or with
-    very many owners, there is one batched product over chunks of about the mean group's size, so that padding at
-    most triples the work however uneven they are.
+    `host_owner` is `owner` in host memory. A captured step has none, and is limited to the ways whose shapes do
+    not depend on who the owners are.
     """
+    aligned = weight.shape[1] % 4 == 0 and weight.shape[2] % 4 == 0  # grouped_mm wants rows of 16 bytes
+    groupable = (
+        _is_plain(weight) and weight.dtype == torch.float32 and aligned and len(owner) >= 4 * len(weight)
+    )
+    if groupable and (host_owner is None or torch.get_num_threads() == 1):
+        return _by_owner(weight, owner, table, picks)
+    if host_owner is not None:
+        return _in_chunks(weight, host_owner, table, picks)
+    if weight.is_cpu and len(table) * weight.numel() > _CHEAP_PRODUCT:
+        raise NotImplementedError(
+            "On a CPU this product is fast only in chunks that are planned for each batch."
+        )
+    if len(table) * len(weight) > len(owner) * weight.shape[2]:  # Take the way that needs less memory.
+        return (weight.index_select(0, owner) @ table.index_select(0, picks).unsqueeze(-1)).squeeze(-1)
+    for_everyone = (table @ weight.flatten(0, 1).T).view(-1, weight.shape[1])
+    return for_everyone.index_select(0, owner.add(picks, alpha=len(weight)))
+
+
+def _by_owner(weight: Tensor, owner: Tensor, table: Tensor, picks: Tensor) -> Tensor:
+    """One product for each owner. These are too small for several threads to share."""
+    ordered, order = owner.sort(stable=True)
+    ends = torch.searchsorted(ordered, torch.arange(len(weight)), right=True, out_int32=True)
+    grouped = table.index_select(0, picks.index_select(0, order))
+    product = grouped_mm(grouped, weight.contiguous().transpose(1, 2), offs=ends)
+    return product.index_select(0, torch.empty_like(order).scatter_(0, order, torch.arange(len(order))))
+
+
+def _in_chunks(weight: Tensor, owner: np.ndarray, table: Tensor, picks: Tensor) -> Tensor:
+    """One batched product over chunks of about the mean group's size, so that padding at most triples the work."""
     order, counts = np.argsort(owner, kind="stable"), np.bincount(owner, minlength=len(weight))
     place = np.empty(len(owner), dtype=np.int64)
-    aligned = weight.shape[1] % 4 == 0 and weight.shape[2] % 4 == 0  # grouped_mm wants rows of 16 bytes
-    one_thread = _is_plain(weight) and torch.get_num_threads() == 1
-    if one_thread and weight.dtype == torch.float32 and aligned and len(owner) >= 4 * len(weight):
-        place[order] = np.arange(len(owner))
-        grouped = table.index_select(0, picks.index_select(0, torch.from_numpy(order)))
-        ends = torch.from_numpy(counts.cumsum(dtype=np.int32))
-        product = grouped_mm(grouped, weight.contiguous().transpose(1, 2), offs=ends)
-        return product.index_select(0, torch.from_numpy(place))
     width = -(-len(owner) // int(np.count_nonzero(counts)))
     if width >= 8:  # products whose width is a multiple of 16 vectorise twice as well
         width = 16 * ((width + 8) // 16)

@@ -10,12 +10,14 @@ from pyro import poutine
 from pyro.infer.autoguide.initialization import InitMessenger, init_to_mean
 from pyro.poutine.util import site_is_subsample
 from torch import Tensor, nn
-from torch.distributions import biject_to, constraints
+from torch.distributions import IndependentTransform, StickBreakingTransform, biject_to, constraints
+from torch.nn.functional import logsigmoid, pad
 
 from pplcrowd.data.batch import Batch
 from pplcrowd.data.shards import item_noise
 from pplcrowd.errors import InputError
 from pplcrowd.inference.scope import Values, is_per_item
+from pplcrowd.inference.training.capture import before_step
 
 _START_SCALE = 0.2
 
@@ -49,7 +51,7 @@ class Guide(nn.Module):
             raise InputError(f"The latent {name!r} is discrete. Sum it out inside log_prob.")
         loc = site["value"].detach()
         if _base(support) is not constraints.real:
-            self.transforms[name] = biject_to(support)
+            self.transforms[name] = _bijection(support)
             loc = self.transforms[name].inv(loc)
         if is_per_item(site):
             self.per_item.add(name)
@@ -65,7 +67,7 @@ class Guide(nn.Module):
         """One draw for this batch, and the guide's entropy (up to a constant) with the Jacobian's log."""
         values: dict[str, Tensor] = {}
         entropy: Any = 0.0
-        self.calls += 1
+        before_step(self._renew_noise)
         for position, (name, free) in enumerate(zip(self.names, self.locs, strict=True)):
             local = name in self.per_item
             scale = batch.scale if local else 1.0
@@ -73,7 +75,9 @@ class Guide(nn.Module):
             if not self.point:
                 log_scale = self.log_scales[position]
                 log_scale = log_scale[batch.index] if local else log_scale
-                noise = item_noise(torch.randn, free) if local else self._noise(position)
+                noise = (
+                    item_noise(torch.randn, free) if local else self.get_buffer(f"noise_{position}").clone()
+                )
                 free = torch.addcmul(free, log_scale.exp(), noise)
                 entropy = entropy + scale * log_scale.sum()
             values[name] = self._constrain(name, free)
@@ -83,14 +87,17 @@ class Guide(nn.Module):
                 )
         return values, entropy
 
-    def _noise(self, position: int) -> Tensor:
-        """Standard normal noise; on every second call, the last one's opposite.
+    def _renew_noise(self) -> None:
+        """Standard normal noise for the global latents; on every second call, the last one's opposite.
 
         The two cancel in the optimiser's momentum, so a fit ends as near its optimum as one five times as long.
         """
-        last = self._buffers[f"noise_{position}"]
-        assert last is not None
-        return last.normal_().clone() if self.calls % 2 else -last
+        self.calls += 1
+        for noise in self.buffers(recurse=False):
+            if self.calls % 2:
+                noise.normal_()
+            else:
+                noise.neg_()
 
     def median(self) -> Values:
         return {
@@ -113,6 +120,21 @@ class Guide(nn.Module):
 
     def _constrain(self, name: str, free: Tensor) -> Tensor:
         return self.transforms[name](free) if name in self.transforms else free
+
+
+class _StickBreaking(StickBreakingTransform):
+    """Torch's map onto the simplex, in logs. Torch's own uses `cumprod`, whose gradient waits for the device."""
+
+    def _call(self, x: Tensor) -> Tensor:
+        x = x - torch.arange(x.shape[-1], 0, -1, dtype=x.dtype, device=x.device).log()
+        log_shares = pad(logsigmoid(x), [0, 1]) + pad(logsigmoid(-x).cumsum(-1), [1, 0])
+        return log_shares.exp().clamp(min=torch.finfo(x.dtype).tiny)
+
+
+def _bijection(support: Any) -> Any:
+    if _base(support) is constraints.simplex:
+        return IndependentTransform(_StickBreaking(), support.event_dim - 1)
+    return biject_to(support)
 
 
 def _base(constraint: Any) -> Any:

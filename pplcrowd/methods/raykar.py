@@ -19,6 +19,7 @@ from pplcrowd.inference.rating_objectives import Squared
 from pplcrowd.inference.ratings import plain_form
 from pplcrowd.inference.ratings_em import fit_em
 from pplcrowd.inference.tagging import tagged_rows
+from pplcrowd.inference.training.capture import before_step
 from pplcrowd.inference.training.loop import Stage
 from pplcrowd.methods.shared.aggregation import em_step, first_guess, log_predictions
 from pplcrowd.methods.shared.likelihood import Likelihood
@@ -52,10 +53,13 @@ class NetworkEM(nn.Module):
         log_prior = log_predictions(self.model["predictor"], self.data)
         self.targets.copy_(em_step(self.counts, log_prior, self.targets, self.data.labels.gold))
 
-    def forward(self, batch: Batch) -> Tensor:
+    def _count_step(self) -> None:
         if self.steps % self.steps_per_epoch == 0:
             self.renew()
         self.steps += 1
+
+    def forward(self, batch: Batch) -> Tensor:
+        before_step(self._count_step)
         log_probs, _ = self.model["predictor"](batch)
         return -(self.targets[batch.index] * log_probs).sum(-1).mean()
 

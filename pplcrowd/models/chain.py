@@ -76,8 +76,8 @@ class Chain:
     @torch.no_grad()
     def best(self) -> Tensor:
         """(tokens,): the most probable path, by Viterbi's algorithm. Ties go to the lower tag."""
-        layout, transitions = self.layout, self.transitions.double()
-        reach = self._unary.double()[layout.order]
+        layout, transitions = self.layout, _widest(self.transitions)
+        reach = _widest(self._unary)[layout.order]
         for before, now in layout.steps():
             reach[now] += (reach[before, :, None] + transitions).amax(1)
         path = reach.argmax(-1)
@@ -90,17 +90,22 @@ class Chain:
     def _messages(self) -> tuple[Tensor, Tensor]:
         """Log sums over the paths before and after each token, (tokens, C) each, less its own score.
 
-        Both directions share one loop. Float64, because the sums grow with the sentence.
+        Both directions share one loop.
         """
         layout = self.layout
-        unary = self._unary.double()
+        unary = _widest(self._unary)
         unary = torch.stack([unary[layout.order], unary[layout.mirror[layout.order]]])
-        transitions = torch.stack([self.transitions.T, self.transitions]).double()[:, None].contiguous()
+        transitions = _widest(torch.stack([self.transitions.T, self.transitions]))[:, None].contiguous()
         messages = torch.zeros_like(unary)
         for before, now in layout.steps():
             arriving = (messages[:, before] + unary[:, before])[:, :, None, :] + transitions
             messages[:, now] = arriving.logsumexp(-1)
         return messages[0, layout.restore], messages[1, layout.restore[layout.mirror]]
+
+
+def _widest(values: Tensor) -> Tensor:
+    """In float64, because the sums grow with the sentence. Apple's GPUs have only float32."""
+    return values.float() if values.is_mps else values.double()
 
 
 class _LogPartition(torch.autograd.Function):

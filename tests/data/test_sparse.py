@@ -4,7 +4,7 @@ from unittest.mock import patch
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from scipy import sparse
 
@@ -40,15 +40,18 @@ def test_a_pick_outside_the_table_is_an_error():
 
 
 @pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("planned", [True, False])
 @given(st.lists(st.integers(0, 40), min_size=1, max_size=6).filter(any), st.sampled_from([3, 4]))
-def test_own_products_equal_one_product_for_each_label(threads, counts, n_outputs):
+@example([1, 0, 0, 1], 3)  # so few labels that each gets a copy of its owner's map
+def test_own_products_equal_one_product_for_each_label(threads, planned, counts, n_outputs):
     torch.manual_seed(0)
     owner = np.random.default_rng(0).permutation(np.repeat(np.arange(len(counts)), counts))
     weight = torch.randn(len(counts), n_outputs, 8, requires_grad=True)
     table, picks = torch.randn(5, 8, requires_grad=True), torch.randint(5, (len(owner),))
     expected = torch.einsum("loh,lh->lo", weight[owner], table[picks])
     with patch("torch.get_num_threads", return_value=threads):
-        assert_same_with_gradients(own_products(weight, owner, table, picks), expected, [weight, table])
+        ours = own_products(weight, torch.from_numpy(owner), table, picks, owner if planned else None)
+    assert_same_with_gradients(ours, expected, [weight, table])
 
 
 @pytest.fixture

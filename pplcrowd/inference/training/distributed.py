@@ -39,7 +39,13 @@ class Processes:
         if dist.is_initialized():
             return cls(dist.get_rank(), dist.get_world_size())
         if {"RANK", "WORLD_SIZE", "MASTER_ADDR"} <= os.environ.keys():
-            return cls(int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]))
+            rank, size = os.environ["RANK"], os.environ["WORLD_SIZE"]
+            if not (rank.isdecimal() and size.isdecimal() and int(rank) < int(size)):
+                raise InputError(
+                    f"RANK is {rank!r} and WORLD_SIZE is {size!r}, but they must be whole numbers with RANK the "
+                    "smaller. Start the processes with torchrun. To fit in one process, unset WORLD_SIZE."
+                )
+            return cls(int(rank), int(size))
         return cls()
 
     def own_device(self, name: Any) -> Any:
@@ -52,6 +58,14 @@ class Processes:
         if self.size > 1 and device.type == "cuda":
             torch.cuda.set_device(device)
         if self.size > 1 and not dist.is_initialized():
+            port = os.environ.get("MASTER_PORT", "")
+            if not (port.isdecimal() and int(port) < 2**16):
+                fault = f"MASTER_PORT is {port!r}, which is not a port" if port else "MASTER_PORT is not set"
+                raise InputError(
+                    f"RANK, WORLD_SIZE and MASTER_ADDR say that this is one of {self.size} processes, but {fault}. "
+                    "Start them with torchrun, or give them all the same free port, such as 29500. To fit in one "
+                    "process, unset WORLD_SIZE."
+                )
             dist.init_process_group("nccl" if device.type == "cuda" and dist.is_nccl_available() else "gloo")
             atexit.register(_disconnect)
 

@@ -1,5 +1,6 @@
 """The one training loop."""
 
+import logging
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -8,20 +9,22 @@ from typing import Any
 
 import numpy as np
 import torch
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 from torch import Tensor, nn
 
-from pplcrowd.data.batch import CrowdData
+from pplcrowd.data.batch import Batch, CrowdData
 from pplcrowd.data.shards import within
 from pplcrowd.errors import TrainingError
 from pplcrowd.inference.scope import isolated, random_states, seed_torch, set_random_states
+from pplcrowd.inference.training.capture import CapturedStep, capture, fingerprint, obstacle
 from pplcrowd.inference.training.distributed import Processes
 from pplcrowd.inference.training.optimizer import Group, Optimizer
 from pplcrowd.inference.training.precision import half_dtype, networks_in
+from pplcrowd.inference.training.progress import Bar
 from pplcrowd.inference.training.resume import Checkpoints, Position
+from pplcrowd.inference.training.tape import NotRepeatable
 
 _STEPS_PER_READ = 25  # reading a loss waits for the device, so short epochs are read several at a time
+_log = logging.getLogger(__name__)
 
 Record = dict[str, Any]
 """One line of the training history: stage, epoch (counted through the whole fit) and loss."""
@@ -57,6 +60,7 @@ class Trainer:
     mixed_precision: bool = False
     world: Processes = field(default_factory=Processes)
     checkpoints: Checkpoints | None = None
+    _bar: Bar | None = None
 
     def next_seed(self) -> int:
         """A new seed on each call, fixed by `seed` and the number of calls before."""
@@ -78,6 +82,7 @@ class Trainer:
 
         So that a fit can resume, an objective keeps what it changes in parameters, persistent buffers and
         attributes that are plain numbers, and takes its random numbers from torch's global generator.
+        So that its steps can be captured, it weighs labels by `batch.weight`; `capture.py` has the other rules.
         """
         seed = self.next_seed()
         optimizer = Optimizer(stage.groups, self.optimizer)
@@ -88,15 +93,23 @@ class Trainer:
         objective.eval()
 
     @contextmanager
-    def bar(self, name: str, total: int, done: int = 0) -> Iterator[Callable[[], None]]:
-        """A progress bar on stderr, if asked for; gives the function that advances it."""
-        if not self.progress:
-            yield lambda: None
+    def showing(self, title: str) -> Iterator[None]:
+        """One progress bar for all the steps inside, if progress was asked for."""
+        if not self.progress or self._bar is not None:
+            yield
             return
-        columns = (TextColumn("{task.description}"), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
-        with Progress(*columns, console=Console(stderr=True), refresh_per_second=4) as bars:
-            task = bars.add_task(name, total=total, completed=done)
-            yield lambda: bars.advance(task)
+        self._bar = Bar(title)
+        try:
+            with self._bar.shown():
+                yield
+        finally:
+            self._bar = None
+
+    @contextmanager
+    def bar(self, name: str, total: int, done: int = 0) -> Iterator[Callable[[], None]]:
+        """Show a step of `total` units on the progress bar, and give the function that adds one."""
+        with self.showing(name):
+            yield (lambda: None) if self._bar is None else self._bar.step(name, total, done)
 
 
 class _Run:
@@ -113,6 +126,7 @@ class _Run:
         self.scaler = torch.amp.GradScaler(data.device.type, 2.0**12, enabled=self.half == torch.float16)
         self.position = Position()
         self.unread: list[Tensor] = []
+        self.captured: dict[int, CapturedStep] = {}
         self.first_numbers = _numbers(objective) if trainer.checkpoints else {}
 
     def train(self, seed: int) -> None:
@@ -125,6 +139,7 @@ class _Run:
             advance = stack.enter_context(trainer.bar(stage.name, self.n_steps, self.position.step))
             if self.position.step == self.n_steps:
                 return
+            untried = self._may_capture()
             if self.half is not None:
                 stack.enter_context(networks_in(self.half, self.objective, data.device))
             forward = self.world.parallel(self.objective, self.optimizer.parameters)
@@ -132,6 +147,10 @@ class _Run:
             for epoch in range(stage.epochs):
                 parts = data.split(stage.batch_size, rng, stage.rows)
                 for step in range(self.position.step - epoch * self.steps_per_epoch, len(parts)):
+                    # The first step is always eager, as a module may set itself up in it.
+                    if untried and self.position.step:
+                        untried = False
+                        self._capture()
                     total += self._step(forward, parts[step], (epoch + step / len(parts)) / stage.epochs)
                     self.position.step += 1
                     advance()
@@ -140,7 +159,40 @@ class _Run:
                         total.zero_()
                     self._keep(total)
 
-    def _step(self, forward: nn.Module, rows: np.ndarray, done: float) -> Tensor:
+    def _may_capture(self) -> bool:
+        reason = obstacle(self.objective, self.data, self.n_steps, self.steps_per_epoch)
+        reason = "it is shared between processes" if self.world.size > 1 else reason
+        if reason is not None:
+            self._run_eagerly(reason)
+        return reason is None
+
+    def _capture(self) -> None:
+        parts = self.data.split(self.stage.batch_size, rows=self.stage.rows)
+        try:
+            self.captured = capture(self.objective, self._gradients, self.data, parts, self.half is not None)
+            _log.info("The stage %r is captured.", self.stage.name)
+        except NotRepeatable as reason:
+            self._run_eagerly(str(reason))
+
+    def _run_eagerly(self, reason: str) -> None:
+        self.captured = {}
+        _log.info("The stage %r runs eagerly, because %s.", self.stage.name, reason)
+
+    def _gradients(self, batch: Batch) -> list[Tensor | None]:
+        loss = self.objective(batch)
+        gradients = torch.autograd.grad(self.scaler.scale(loss), self.optimizer.parameters, allow_unused=True)
+        # The scaler divides gradients in place, and autograd may give two parameters the same tensor.
+        own = self.scaler.is_enabled()
+        return [loss.detach(), *(each.clone() if own and each is not None else each for each in gradients)]
+
+    def _backward(self, forward: nn.Module, rows: np.ndarray) -> Tensor:
+        """The loss of a batch. It leaves the gradients in the parameters."""
+        captured = self.captured.get(len(rows))
+        if captured is not None and captured.takes(rows):
+            loss, *gradients = captured(rows)
+            for parameter, gradient in zip(self.optimizer.parameters, gradients, strict=True):
+                parameter.grad = gradient
+            return loss  # type: ignore[return-value]
         among = len(self.data if self.stage.rows is None else self.stage.rows)
         if self.world.size > 1:
             batch, shard = self.world.shard(self.data, rows, among)
@@ -151,11 +203,15 @@ class _Run:
         else:
             loss = forward(self.data.batch(rows, among))
         self.scaler.scale(loss).backward()
+        return loss.detach()
+
+    def _step(self, forward: nn.Module, rows: np.ndarray, done: float) -> Tensor:
+        loss = self._backward(forward, rows)
         self.scaler.step(self.optimizer, done)  # type: ignore[arg-type]
         for parameter in self.optimizer.parameters:
             parameter.grad = None
         self.scaler.update()
-        return loss.detach()
+        return loss
 
     def _end_epoch(self, loss: Tensor) -> None:
         self.unread.append(loss)
@@ -167,7 +223,10 @@ class _Run:
         if finished:
             self.world.share_buffers(self.objective)
         if on_epoch is not None:
+            before = fingerprint(self.objective.eval()) if self.captured else None
             on_epoch(self.trainer.history[-1], self.objective.eval())
+            if self.captured and fingerprint(self.objective) != before:
+                self._run_eagerly("the callback has changed the model")
             self.objective.train()
 
     def _read(self) -> None:

@@ -42,10 +42,12 @@ def join(processes: Processes, settings: Settings, asked_seed: Any) -> Settings:
 
 @contextmanager
 def training(problem: Problem, keep_checkpoint: bool) -> Iterator[None]:
-    """Around a method's fit: give its trainer checkpoints, and remove them once they are of no more use."""
+    """Around a method's fit: its progress bar, and checkpoints that are removed once they are of no more use."""
     settings, processes = problem.settings, problem.trainer.world
     if processes.size > 1:
         processes.agree(_labels(problem.data), "their labels")
+        processes.agree(_digest(problem.data.labels.gold), "their gold labels")
+        processes.agree(str(_inputs(problem)), "their features")
         processes.agree(str(_settings(settings)), "their settings")
     path = None if settings.checkpoint is None else Path(settings.checkpoint)
     if path is not None:
@@ -54,7 +56,8 @@ def training(problem: Problem, keep_checkpoint: bool) -> Iterator[None]:
         problem.trainer.checkpoints = Checkpoints(folder, processes)
     spent = False
     try:
-        yield
+        with problem.trainer.showing(f"Fitting {problem.method.name}"):
+            yield
         processes.agree("the end", "the stage that they have come to")
         spent = not keep_checkpoint
     except TrainingError:  # resuming would meet it again
@@ -80,14 +83,12 @@ def _on_first(processes: Processes, function: Callable[[], Any]) -> Any:
 def _describe(problem: Problem) -> dict[str, Any]:
     """All that decides the course of a fit."""
     settings, data, earlier = problem.settings, problem.data, problem.earlier
-    # An encoder's rounding depends on the device and the threads, so its input stands for its output.
-    encoded = settings.encoder is not None and data.annotations.content is not None
     own = {name: getattr(settings, name) for name in ("method", "network")}
     return {
         "pplcrowd version": __version__,
         "labels": _labels(data),
         "gold": _digest(data.labels.gold),
-        "features": _digest(data.annotations.content) if encoded else _features(data.x),
+        "features": _inputs(problem),
         "the run to start from": None if earlier is None else _digest(earlier.items),
         **_settings(settings),
         **{name: _module(module) for name, module in own.items() if isinstance(module, nn.Module)},
@@ -102,6 +103,13 @@ def _settings(settings: Settings) -> dict[str, Any]:
 def _labels(data: CrowdData) -> str:
     labels = data.annotations
     return _digest(labels.subject, labels.annotator, labels.label, labels.annotator_ids, data.lengths)
+
+
+def _inputs(problem: Problem) -> str | None:
+    # An encoder's rounding depends on the device and the threads, so its input stands for its output.
+    content = problem.data.annotations.content
+    encoded = problem.settings.encoder is not None and content is not None
+    return _digest(content) if encoded else _features(problem.data.x)
 
 
 def _features(source: FeatureSource | None) -> str | None:

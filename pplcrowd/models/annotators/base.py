@@ -62,7 +62,8 @@ class Context:
 
     def linear(self, weight: Tensor) -> Tensor:
         """Each label's annotator's own linear map of h(x): weight (R, O, H) -> (L, O)."""
-        return own_products(weight, self.batch.host_annotator, self.item_features, self.batch.item)
+        batch = self.batch
+        return own_products(weight, batch.annotator, self.item_features, batch.item, batch.host_annotator)
 
 
 class AnnotatorModel(PyroModule):
