@@ -1,5 +1,7 @@
 """Limits on the size of the input. They are checked before the memory is allocated."""
 
+import math
+
 from pplcrowd.errors import InputError
 
 MAX_CLASSES = 5_000
@@ -28,6 +30,17 @@ def check_parameters(n_values: int, what: str, advice: str = "") -> None:
             f"{what} would take {size / 2**30:,.1f} GiB ({int(n_values):,} numbers), and the limit on "
             f"parameter memory is {MAX_PARAMETER_BYTES / 2**30:g} GiB. {advice}".strip()
         )
+
+
+def check_confusions(n_annotators: int, n_classes: int, what: str = "The confusion matrices") -> None:
+    """Refuse a matrix of classes × classes for each annotator, if they pass the memory limit."""
+    most = math.isqrt(MAX_PARAMETER_BYTES // 4 // n_annotators)
+    check_parameters(
+        n_annotators * n_classes**2,
+        f"{what} of {n_annotators:,} annotators and {n_classes:,} classes",
+        f"Merge rare classes until there are at most {most:,}, or leave out the annotators with the fewest labels "
+        f"(--exclude-annotator) until there are at most {MAX_PARAMETER_BYTES // 4 // n_classes**2:,}.",
+    )
 
 
 def check_bytes(size: int, source: str) -> None:

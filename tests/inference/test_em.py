@@ -6,10 +6,12 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.special import logsumexp, softmax
 
 from pplcrowd.data import Annotations
 from pplcrowd.data.batch import CrowdData
 from pplcrowd.data.simulate import simulate_confusions
+from pplcrowd.inference import em
 from pplcrowd.inference.em import dawid_skene, vote_shares
 
 
@@ -55,3 +57,26 @@ def test_the_anaesthetists_prevalences_are_the_published_ones(shared_data):
     labels = Annotations.from_long(pd.read_csv(shared_data / "labels_only" / "anaesthetists" / "labels.csv"))
     fit = dawid_skene(CrowdData(labels), prior_strength=0)
     np.testing.assert_allclose(fit.prevalence, [0.400, 0.422, 0.112, 0.067], atol=0.001)
+
+
+def test_on_large_data_momentum_reaches_the_same_optimum_sooner(monkeypatch):
+    data = CrowdData(crowd(0, n_items=3000)[0])
+    plain = dawid_skene(data, iterations=1000, tolerance=1e-7)
+    monkeypatch.setattr(em, "_MANY_LABELS", 0)
+    hurried = dawid_skene(data, iterations=1000, tolerance=1e-7)
+    assert len(hurried.losses) < len(plain.losses)
+    np.testing.assert_allclose(hurried.confusions, plain.confusions, atol=0.003)
+    exact = dawid_skene(data, iterations=10, tolerance=0)  # with scipy's product, and no momentum
+    np.testing.assert_allclose(exact.losses, plain.losses[:10], rtol=1e-6)
+
+
+@pytest.mark.parametrize("per_item", [3, 400])
+def test_the_e_step_is_bayes_rule_even_where_the_product_would_underflow(per_item):
+    confusions = np.tile(0.3 * np.eye(3) + 0.7 / 3, (400, 1, 1))
+    labels = simulate_confusions(np.arange(6) % 3, confusions, per_item, random_state=0)
+    log_joint = np.tile(np.log([0.5, 0.3, 0.2]), (6, 1))
+    np.add.at(log_joint, labels.item, np.log(confusions[0][:, labels.label].T))
+    given = torch.tensor(confusions[: labels.n_annotators]).float(), torch.tensor([0.5, 0.3, 0.2])
+    probabilities, log_likelihood = em.Counts(CrowdData(labels)).posterior(*given, None)
+    np.testing.assert_allclose(probabilities, softmax(log_joint, 1), atol=1e-5)
+    np.testing.assert_allclose(log_likelihood, logsumexp(log_joint, 1), rtol=1e-5)
