@@ -23,7 +23,7 @@ class Ordinal(AnnotatorModel):
         who = context.annotator[:, None, None]
         miss = grades - grades[:, None] - self.leniency[who]  # (labels, true grade, given grade)
         log_p = (-self.sharpness[who] * miss**2).log_softmax(-1)
-        return log_p[torch.arange(len(label)), :, label]  # (labels, true grade)
+        return log_p[torch.arange(len(label), device=label.device), :, label]  # (labels, true grade)
 
 
 check = check_annotator_model(Ordinal())

@@ -1,5 +1,6 @@
 """A check for the author of an annotator model."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -9,18 +10,26 @@ from torch import Tensor
 
 from pplcrowd.data.batch import Batch, CrowdData
 from pplcrowd.inference.guide import Guide, GuideDraws
+from pplcrowd.inference.objectives import Elbo
 from pplcrowd.inference.predictive import latent_sites
+from pplcrowd.inference.pretend_gpu import DEVICE, PretendGPU, WrongDevice
 from pplcrowd.inference.scope import Given, LogJoint, Values, isolated, seed_torch
 from pplcrowd.inference.simulation import blank, simulated
 from pplcrowd.inference.summary import Reliability, over_draws, transitions
 from pplcrowd.inference.training.loop import Trainer
 from pplcrowd.inference.two_stage import Schedule, fit_model
 from pplcrowd.models.annotators.base import AnnotatorModel
+from pplcrowd.models.crowd import LIKELIHOODS, CrowdModel
 
 _TOLERANCE = 1e-3
 _SIZES = {"n_items": 31, "n_annotators": 7, "labels_per_item": 2}  # all differ, so swapped axes show
 _ERROR = 0.06  # in accuracy, from 200 labels each; sampling alone gives about 0.025
 _LEAST_COVERAGE = 0.65
+_CHECKS = ("shapes", "normalises", "minibatches", "items", "start", "gradients", "recovery", "device")
+DEVICE_ADVICE = (
+    "Make each new tensor on the device of the model's input, as in torch.arange(n, device=label.device), and use "
+    "torch in place of numpy. Keep a constant by calling self.register_buffer(name, tensor) in build."
+)
 
 
 @dataclass(frozen=True)
@@ -52,12 +61,21 @@ def check_annotator_model(
     - start: at the priors' means the right answer beats chance, which is what names the classes.
     - gradients: they are finite, and reach every latent.
     - recovery: SVI finds the accuracies of a crowd simulated from the model, within its intervals.
+    - device: it would run on a GPU, as it mixes no CPU tensor with the labels. This check needs no GPU.
+
+    Args:
+        annotators: the model to try. It is copied, and stays as it is.
+        n_classes: the number of classes of the simulated crowds.
+        random_state: the seed of the simulations and of the fit.
+
+    Returns:
+        A `ModelCheck`, which is true if every check passed. Print it to see a line for each.
     """
     results = []
     with isolated():
         seed_torch(random_state, torch.device("cpu"))
         trial = _Trial(annotators, n_classes, random_state)
-        for name in ("shapes", "normalises", "minibatches", "items", "start", "gradients", "recovery"):
+        for name in _CHECKS:
             check: Callable[[], tuple[bool, str]] = getattr(trial, name)
             try:
                 passed, seen = check()
@@ -173,6 +191,23 @@ class _Trial:
         covered = coverage >= _LEAST_COVERAGE or error < _ERROR / 3
         seen = f"accuracies are off by {error:.3f} on average, and 90% intervals cover {coverage:.0%} of them"
         return error <= _ERROR and covered, seen
+
+    def device(self) -> tuple[bool, str]:
+        predictor, annotators = copy.deepcopy(self.model.predictor), copy.deepcopy(self.annotators)
+        try:
+            with PretendGPU() as gpu:
+                data = CrowdData(self.data.annotations, device=DEVICE)
+                model = CrowdModel(predictor, annotators, collapsed=True).build(data.sizes, DEVICE)
+                objective, before = Elbo(model, Guide(model, data.labels)), len(gpu.syncs)
+                for model.likelihood in LIKELIHOODS:
+                    objective(data.labels)
+                waits = gpu.syncs[before:]
+                transitions(model, data.labels, objective.guide.median())
+        except WrongDevice as error:
+            fault = str(error).splitlines()[0]  # Pyro appends the shapes of the sites.
+            return False, f"it would fail on a GPU, because {fault} {DEVICE_ADVICE}"
+        slowed = f", but {waits[0]} would make each step wait for the device" if waits else ""
+        return True, f"it would run on a GPU{slowed}"
 
 
 def _gradient(total: Tensor, value: Tensor) -> Tensor:

@@ -7,8 +7,9 @@ import torch
 from pyro.nn import PyroSample
 
 from pplcrowd import Aggregator, InputError, load
-from pplcrowd.inference import check_annotator_model, simulate_crowd
-from pplcrowd.models import AnnotatorModel, ConfusionMatrix, OneCoin
+from pplcrowd.inference import check_annotator_model, checking, simulate_crowd
+from pplcrowd.models import GLAD, LFCX, AnnotatorModel, ConfusionMatrix, OneCoin
+from tests.pretend_gpu import DEVICE, PretendGPU
 
 
 class Coin(AnnotatorModel):
@@ -22,7 +23,10 @@ class Coin(AnnotatorModel):
 
     def log_prob(self, label, context):
         right, n = self.chance(context)[:, None], self.sizes.n_classes
-        return torch.where(label[:, None] == torch.arange(n), right, (1 - right) / (n - 1)).log()
+        return torch.where(label[:, None] == self.classes(label), right, (1 - right) / (n - 1)).log()
+
+    def classes(self, label):
+        return torch.arange(self.sizes.n_classes, device=label.device)
 
 
 def broken(**members):
@@ -44,6 +48,7 @@ BROKEN = [
     ("start", broken(prior=(1.0, 2.0))),
     ("gradients", broken(chance=lambda self, context: self.accuracy.detach()[context.annotator])),
     ("recovery", broken(chance=backwards)),
+    ("device", broken(classes=lambda self, label: torch.arange(3))),
 ]
 
 
@@ -58,7 +63,37 @@ def test_the_check_names_the_fault(fault, model):
 def test_the_check_passes_the_sound_model():
     check = check_annotator_model(Coin())
     assert check, check
-    assert len(check.results) == 7
+    assert len(check.results) == 8
+    assert check.results[-1] == ("device", True, "it would run on a GPU")
+
+
+@pytest.mark.parametrize(
+    "classes",
+    [
+        lambda self, label: torch.arange(3),
+        lambda self, label: torch.tensor([0, 1, 2]),
+        lambda self, label: torch.eye(3)[label].new_tensor([0, 1, 2]),
+        lambda self, label: torch.as_tensor(np.unique(label.numpy()), device=label.device),
+    ],
+)
+def test_a_cpu_tensor_is_found_with_no_gpu_and_the_check_says_where_and_what_to_do(classes, monkeypatch):
+    monkeypatch.setattr(checking, "_CHECKS", ["device"])
+    ((_, passed, seen),) = check_annotator_model(broken(classes=classes)).results
+    assert not passed and f"of {__file__}" in seen and "device=label.device" in seen
+
+
+def test_a_sync_is_mentioned_and_the_built_in_models_have_none(monkeypatch):
+    monkeypatch.setattr(checking, "_CHECKS", ["device"])
+    check = check_annotator_model(broken(classes=lambda self, label: label.new_tensor([0, 1, 2])))
+    assert check and "would make each step wait" in str(check)
+    for model in (ConfusionMatrix(), OneCoin(), LFCX(), GLAD()):
+        assert check_annotator_model(model).results[0][1:] == (True, "it would run on a GPU")
+
+
+def test_a_fit_on_a_device_says_what_to_change():
+    labels = simulate_crowd(Coin(), n_items=20, random_state=0).labels
+    with PretendGPU(), pytest.raises(InputError, match=r"Broken mixes .*device=label\.device"):
+        Aggregator(broken(classes=lambda self, label: torch.arange(3)), device=DEVICE).fit(labels)
 
 
 def test_simulated_labels_follow_the_reported_confusions():

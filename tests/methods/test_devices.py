@@ -7,9 +7,11 @@ import torch
 import pplcrowd
 from experiments.datasets import generated
 from experiments.overlapping_crowds import overlapping_crowd
-from pplcrowd.inference.training import loop
+from pplcrowd.inference import guide
+from pplcrowd.inference.training import capture, loop
+from pplcrowd.models.chain import Chain, Layout
 from tests.every_method import CASES, abridge, fit, make, numbers
-from tests.pretend_gpu import DEVICE, PretendGPU
+from tests.pretend_gpu import DEVICE, PretendGPU, PretendMPS
 
 pytestmark = pytest.mark.filterwarnings("ignore::pplcrowd.errors.CrowdWarning")
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
@@ -17,8 +19,8 @@ needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is 
 
 @pytest.fixture
 def gpu(monkeypatch):
-    """The pretend device. Its `in_steps` are the syncs that fell inside a training step."""
-    mode, step = PretendGPU(), loop._Run._step
+    """The pretend device, with the rules of both CUDA and MPS. `in_steps` lists the syncs inside a step."""
+    mode, step = PretendMPS(), loop._Run._step
     mode.in_steps = []
 
     def watched(*arguments):
@@ -47,6 +49,57 @@ def test_the_pretend_device_refuses_mix_ups_and_notes_syncs():
         assert len(gpu.syncs) == 3
 
 
+def assign(values, rows):
+    torch.zeros_like(values)[rows] = 1.0
+
+
+@pytest.mark.parametrize(
+    ("step", "waits"),
+    [
+        (lambda values, rows: values.cumprod(0), True),
+        (lambda values, rows: values.prod(), True),
+        (lambda values, rows: torch.distributions.StickBreakingTransform()(values), True),
+        (assign, True),
+        (lambda values, rows: values.masked_fill(rows > 0, values.sum().detach()), True),
+        (lambda values, rows: torch.where(rows > 0), True),
+        (lambda values, rows: values.detach().cumprod(0), False),
+        (lambda values, rows: values.index_fill(0, rows, 1.0)[rows].cumsum(0), False),
+    ],
+)
+def test_the_pretend_device_knows_hidden_syncs_and_those_of_backward_passes(step, waits):
+    with PretendGPU() as gpu:
+        step(torch.ones(3, device=DEVICE).requires_grad_(), torch.arange(3, device=DEVICE))
+    assert [line.endswith(__file__) for line in gpu.syncs] == [True] * waits
+
+
+@pytest.mark.parametrize("shape", [(1,), (4,), (3, 200)])
+def test_the_guides_map_onto_the_simplex_is_torchs(shape):
+    torch.manual_seed(0)
+    free = (3 * torch.randn(shape, dtype=torch.float64)).requires_grad_()
+    support = torch.distributions.constraints.independent(
+        torch.distributions.constraints.simplex, len(shape) - 1
+    )
+    found = []
+    for transform in (guide._bijection(support), torch.distributions.biject_to(support)):
+        shares = transform(free)
+        jacobian = transform.log_abs_det_jacobian(free, shares)
+        found.append([shares, jacobian, *torch.autograd.grad(shares.square().sum() + jacobian, free)])
+    torch.testing.assert_close(*found)
+
+
+def test_a_chain_with_no_float64_keeps_its_marginals():
+    scores, steps = 5 * torch.randn(200, 5, generator=torch.Generator().manual_seed(0)), torch.eye(5)
+    exact = Chain(scores, Layout(np.array([150, 50])), steps, steps[0])
+    with PretendMPS():
+        scores, steps = scores.to(DEVICE), steps.to(DEVICE)
+        chain = Chain(scores, Layout(np.array([150, 50]), DEVICE), steps, steps[0])
+        marginals, best = chain.marginals.cpu(), chain.best().cpu()
+        with pytest.raises(TypeError, match="no float64"):
+            scores.double()
+    torch.testing.assert_close(marginals, exact.marginals, atol=1e-3, rtol=0)
+    assert best.equal(exact.best())
+
+
 @pytest.mark.parametrize("case", CASES)
 def test_no_mix_up_and_no_sync_in_a_step(case, gpu, monkeypatch):
     abridge(monkeypatch)
@@ -59,11 +112,12 @@ def test_no_mix_up_and_no_sync_in_a_step(case, gpu, monkeypatch):
     assert not set(gpu.in_steps)
 
 
-def test_the_trial_of_subtypes_stays_on_the_device(gpu):
+def test_groups_of_annotators_stay_on_the_device(gpu):
     labels, truth = overlapping_crowd("few experts", 0)
+    estimator = pplcrowd.Aggregator(device=DEVICE, annotator_groups=[[0, 1]], draws=4, random_state=0)
     with gpu:
-        fitted = pplcrowd.Aggregator(device=DEVICE, epochs=30, draws=4, random_state=0).fit(labels, truth[:5])
-    assert "subtypes" in fitted.details_
+        estimator.fit(labels, truth[:5])
+    assert estimator.details_["annotator_groups"] == [[0, 1]]
     assert not set(gpu.in_steps)
 
 
@@ -120,3 +174,20 @@ def test_cuda_steps_do_not_sync_and_the_run_loads_on_a_cpu(case, monkeypatch, tm
     estimator = fit(case, device="cuda", mixed_precision=True)
     estimator.save(tmp_path / "run")
     np.testing.assert_allclose(numbers(pplcrowd.load(tmp_path / "run", device="cpu")), numbers(estimator))
+
+
+@needs_cuda
+@pytest.mark.parametrize("inference", ["map", "svi"])
+@pytest.mark.parametrize("method", ["lfcx", "crowd-layer", "glad"])
+def test_a_cuda_graph_trains_as_eager_steps_do(method, inference, monkeypatch, caplog):
+    monkeypatch.setattr(capture, "LEAST_STEPS", 2)
+    caplog.set_level("INFO", "pplcrowd")
+    losses = []
+    for eager in ("0", "1"):
+        monkeypatch.setenv("PPLCROWD_EAGER", eager)
+        estimator = fit(
+            f"classification/{method}/features", device="cuda", inference=inference, batch_size=17
+        )
+        losses.append(estimator.history_["loss"])
+    assert "is captured" in caplog.messages[0], caplog.text
+    np.testing.assert_allclose(*losses, rtol=0.01, atol=0.01)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -18,6 +19,7 @@ from pplcrowd import __version__
 from pplcrowd.data.batch import CrowdData
 from pplcrowd.data.features.sources import FeatureSource
 from pplcrowd.errors import InputError, TrainingError
+from pplcrowd.inference.checking import DEVICE_ADVICE
 from pplcrowd.inference.scope import isolated, seed_torch
 from pplcrowd.inference.training.distributed import Processes
 from pplcrowd.inference.training.resume import Checkpoints
@@ -26,6 +28,7 @@ from pplcrowd.methods.shared.settings import Settings
 from pplcrowd.results.checkpoint import CheckpointFolder, described_fit, discard
 
 _MAY_DIFFER = ("device", "verbose", "checkpoint")
+_MIXED_DEVICES = re.compile("on the same device|one on the device")  # torch's words, and the pretend device's
 
 
 def join(processes: Processes, settings: Settings, asked_seed: Any) -> Settings:
@@ -62,6 +65,13 @@ def training(problem: Problem, keep_checkpoint: bool) -> Iterator[None]:
         spent = not keep_checkpoint
     except TrainingError:  # resuming would meet it again
         spent = True
+        raise
+    except RuntimeError as error:
+        if isinstance(settings.method, nn.Module) and _MIXED_DEVICES.search(str(error)):
+            raise InputError(
+                f"{type(settings.method).__name__} mixes a tensor on the CPU with those on {settings.device}. "
+                f"{DEVICE_ADVICE} check_annotator_model names the line, and device='cpu' fits the model as it is."
+            ) from error
         raise
     finally:
         if spent and path is not None and processes.rank == 0:
