@@ -3,6 +3,8 @@ from pathlib import Path
 
 for variable in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
     os.environ.setdefault(variable, "1")  # the suite runs one worker per core
+# Many tests demand the same bits twice, or hold for the CPU's random stream. Those for a GPU ask for it by name.
+os.environ["PPLCROWD_DEVICE"] = "cpu"
 os.environ.setdefault("MPLBACKEND", "Agg")
 
 import pytest  # noqa: E402

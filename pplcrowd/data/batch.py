@@ -159,6 +159,12 @@ class CrowdData:
         """The number of items, or of sequences."""
         return self.sizes.n_items if self.lengths is None else len(self.lengths)
 
+    def to(self, device: torch.device) -> CrowdData:
+        """The same data on another device."""
+        extras = {name: getattr(self.labels, name) for name in ("gold", "weight", "previous")}
+        arrays: Any = {name: None if each is None else each.cpu().numpy() for name, each in extras.items()}
+        return CrowdData(self.annotations, self.x, **arrays, lengths=self.lengths, device=device)
+
     def replace(self, *, features: bool = True, **changes: Tensor | None) -> CrowdData:
         """A view of this data with other `gold`, `weight` or `previous` tensors, or with no features."""
         other = object.__new__(type(self))

@@ -1,6 +1,7 @@
 """Running a model without touching the user's Pyro state or random numbers."""
 
 import math
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -61,8 +62,14 @@ def set_random_states(states: Mapping[str, Tensor], device: torch.device) -> Non
         getattr(torch, device.type).set_rng_state(states[device.type], device)
 
 
+def asked_device(name: Any) -> Any:
+    """`name`, or in place of "auto" the value of PPLCROWD_DEVICE if that is set."""
+    return (os.environ.get("PPLCROWD_DEVICE") or name) if name == "auto" else name
+
+
 def resolve_device(name: str | torch.device) -> torch.device:
-    if name == "auto":
+    """The name "auto" gives CUDA where there is one, unless the variable PPLCROWD_DEVICE names a device."""
+    if (name := asked_device(name)) == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     try:
         probe = torch.zeros(1, device=name)

@@ -266,6 +266,10 @@ def test_two_processes_match_one(tmp_path, monkeypatch):
     estimator, (X, y) = make("classification/lfcx/features")
     with pytest.raises(pplcrowd.errors.InputError, match="2 processes differ in their labels"):
         estimator.fit(X, y.without_annotators([rank]))
+    with pytest.raises(pplcrowd.errors.InputError, match="2 processes differ in their gold"):
+        estimator.fit(X, y, {X.index[0]: f"c{rank}"})
+    with pytest.raises(pplcrowd.errors.InputError, match="2 processes differ in their features"):
+        estimator.fit(X**(1 + rank), y)
     """
     for status, printed in on_two_processes(code, tmp_path, folder=tmp_path, cases=SHARED):
         assert status == 0, printed

@@ -61,6 +61,7 @@ def obstacle(objective: nn.Module, data: CrowdData, n_steps: int, steps_per_epoc
         "the device is neither a CPU nor CUDA": data.device.type not in ("cpu", "cuda"),
         "its batches of sequences differ in shape": data.lengths is not None and steps_per_epoch > 1,
         "its features are sparse": data.sparse,
+        "a module has set eager = True": any(getattr(each, "eager", False) is True for each in modules),
         "a module has hooks": any(
             each._forward_hooks or each._forward_pre_hooks or each._backward_hooks for each in modules
         ),

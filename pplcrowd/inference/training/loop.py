@@ -18,7 +18,7 @@ from pplcrowd.inference.scope import isolated, random_states, seed_torch, set_ra
 from pplcrowd.inference.training.capture import CapturedStep, capture, fingerprint, obstacle
 from pplcrowd.inference.training.distributed import Processes
 from pplcrowd.inference.training.optimizer import Group, Optimizer
-from pplcrowd.inference.training.precision import half_dtype, networks_in
+from pplcrowd.inference.training.precision import half_dtype, networks_in, networks_of
 from pplcrowd.inference.training.progress import Bar
 from pplcrowd.inference.training.resume import Checkpoints, Position
 from pplcrowd.inference.training.tape import NotRepeatable
@@ -47,13 +47,14 @@ class Trainer:
     """Runs the stages of one fit, and keeps their history.
 
     `optimizer` is "adam" (AdamW), or "sgd": momentum 0.9, with the rate divided by 10 after a third and
-    after two thirds of each stage. `on_epoch(record, objective)` is called after every epoch that is run,
+    after two thirds of each stage. It may also be a function that makes an object like `Optimizer` from a
+    stage's groups. `on_epoch(record, objective)` is called after every epoch that is run,
     so not for those that a resumed fit skips. `mixed_precision` runs modules named `network` in 16 bits.
     """
 
     seed: int = 0
     progress: bool = False
-    optimizer: str = "adam"
+    optimizer: str | Callable[[Sequence[Group]], Any] = "adam"
     on_epoch: Callable[[Record, nn.Module], None] | None = None
     history: list[Record] = field(default_factory=list)
     _seeds_given: int = 0
@@ -85,7 +86,9 @@ class Trainer:
         So that its steps can be captured, it weighs labels by `batch.weight`; `capture.py` has the other rules.
         """
         seed = self.next_seed()
-        optimizer = Optimizer(stage.groups, self.optimizer)
+        kind, networks = self.optimizer, networks_of(objective)
+        groups = [part for group in stage.groups for part in group.by_rate(networks)]
+        optimizer = kind(groups) if callable(kind) else Optimizer(groups, kind)
         if optimizer.parameters and stage.epochs >= 1:
             with isolated(data.device), _training_only(objective, optimizer.parameters):
                 seed_torch(seed, data.device)
@@ -162,6 +165,7 @@ class _Run:
     def _may_capture(self) -> bool:
         reason = obstacle(self.objective, self.data, self.n_steps, self.steps_per_epoch)
         reason = "it is shared between processes" if self.world.size > 1 else reason
+        reason = "its optimiser is the user's" if callable(self.trainer.optimizer) else reason
         if reason is not None:
             self._run_eagerly(reason)
         return reason is None

@@ -7,7 +7,7 @@ LabelMe's network then took 0.145 ms, against 0.108 ms here (one CPU thread, tor
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
@@ -26,6 +26,19 @@ class Group:
     """Lower the rate to 0 along a half cosine, so that the stage ends at an optimum and not near one."""
     adaptive: bool = False
     """Use Adam even where the trainer's optimiser is SGD, as latents need."""
+    network_rate: float | None = None
+    """The rate, in place of `learning_rate`, of the parameters that lie in a module named `network`."""
+
+    def by_rate(self, networks: Iterable[nn.Module]) -> list["Group"]:
+        """This group, split so that each part has one rate."""
+        if self.network_rate is None:
+            return [self]
+        inside, own = {id(p) for network in networks for p in network.parameters()}, list(self.parameters)
+        plain = replace(self, network_rate=None)
+        return [
+            replace(plain, parameters=[p for p in own if id(p) in inside], learning_rate=self.network_rate),
+            replace(plain, parameters=[p for p in own if id(p) not in inside]),
+        ]
 
 
 class _Slot:

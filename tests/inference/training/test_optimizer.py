@@ -5,6 +5,9 @@ import torch
 from torch import nn
 from torch.optim import lr_scheduler
 
+from pplcrowd.data import Annotations
+from pplcrowd.data.batch import CrowdData
+from pplcrowd.inference.training.loop import Stage, Trainer
 from pplcrowd.inference.training.optimizer import Group, Optimizer
 from pplcrowd.models.predictors.networks import mlp
 
@@ -52,3 +55,13 @@ def test_under_torchs_scaler_an_overflow_moves_nothing_and_a_tiny_gradient_survi
     step(weight.half() * 1e-4 * 1e-4)  # This gradient would underflow if it were not scaled.
     momentum = 1e-9 if kind == "adam" else 1e-8
     torch.testing.assert_close(optimizer.state()[0], torch.full((2,), momentum), rtol=0.01, atol=0)
+
+
+def test_a_network_can_have_a_rate_of_its_own():
+    model = nn.ModuleDict({"network": nn.Linear(1, 1), "head": nn.Linear(1, 1)})
+    model.forward = lambda batch: sum(parameter.sum() for parameter in model.parameters())
+    before = torch.nn.utils.parameters_to_vector(model.parameters()).detach()
+    groups = [Group(model.parameters(), 0.1, network_rate=0.001)]
+    Trainer().run(model, CrowdData(Annotations.from_wide([[0, 1]])), Stage("one step", 1, 1, groups))
+    moved = before - torch.nn.utils.parameters_to_vector(model.parameters())
+    assert moved.tolist() == pytest.approx([0.001, 0.001, 0.1, 0.1], rel=1e-3)
