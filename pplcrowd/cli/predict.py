@@ -42,6 +42,7 @@ def check_output(out: Path, run: Path, *inputs: Path) -> None:
     """An output file must not take the place of an input, or of a part of the run."""
     parts = (
         "annotators.csv",
+        "shares.csv",
         "annotations.parquet",
         "posterior.nc",
         "model.safetensors",

@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pplcrowd.data.gold_marks import TARGETED, selection_column, targeted_rows, with_targeted
 from pplcrowd.data.ids import (
     class_key,
     encode_ids,
     match_classes,
+    match_ids,
     plain_index,
     refuse_rounded_ids,
     spell_class,
@@ -27,7 +29,7 @@ from pplcrowd.data.io.numerals import NULL_WORDS, decimal_mark, parse_number
 from pplcrowd.data.io.tables import read_table
 from pplcrowd.data.label_column import LabelColumn
 from pplcrowd.data.label_values import LabelRules, encode_classes, only_answer
-from pplcrowd.data.notes import Where, source_of, where_in
+from pplcrowd.data.notes import Where, count, notes_of, source_of, warn, where_in
 from pplcrowd.errors import InputError, some
 from pplcrowd.registry import label_kind
 
@@ -39,7 +41,8 @@ def read_gold(
 ) -> pd.Series:
     """Read an `item,label` table: text ids to text classes or, for regression, to numbers.
 
-    Other columns are ignored, and rows with no label are left out. `attrs["notes"]` says what was assumed.
+    A column `selection` may say of each item whether it was drawn at "random" or "targeted", as in the sheet that
+    `review_sheet` makes. Other columns are ignored, and rows with no label are left out with a warning.
 
     Args:
         path: the file, in any of the formats that `read_annotations` reads.
@@ -47,12 +50,10 @@ def read_gold(
         encoding: that of a text file which is not in Unicode or Windows-1252, such as "cp1251".
 
     Returns:
-        The true labels, indexed by item id.
+        The true labels, indexed by item id. `attrs["targeted"]` has the ids of any targeted items, and
+        `attrs["notes"]` says what was assumed.
     """
-    gold = _from_table(read_table(path, encoding), task)
-    if gold.empty:
-        raise InputError(f"There are no labels in {path}.")
-    return gold
+    return _from_table(read_table(path, encoding), task)
 
 
 def as_gold(gold: Any, task: str = "classification") -> pd.Series:
@@ -73,7 +74,8 @@ def as_gold(gold: Any, task: str = "classification") -> pd.Series:
             )
         gold = pd.Series(values)
     items = gold.index.to_flat_index()
-    return clean_gold(items.to_series(), LabelColumn(gold, lambda at: f"gold, item {str(items[at])!r}"), task)
+    column = LabelColumn(gold, lambda at: f"gold, item {str(items[at])!r}", notes=list(notes_of(gold)))
+    return with_targeted(clean_gold(items.to_series(), column, task), gold.attrs.get(TARGETED, ()))
 
 
 def check_gold_classes(gold: pd.Series, classes: Any) -> None:
@@ -96,7 +98,8 @@ def _from_table(table: pd.DataFrame, task: str) -> pd.Series:
     notes = list(table.attrs.get("notes", ()))
     if len(truths) == 1 and len(table.columns) > 2:
         notes.append(f"Took column {str(label)!r} of {source} for the true label.")
-    spare = [name for name in table.columns if name not in (item, label)]
+    marks = selection_column(table)
+    spare = [name for name in table.columns if name not in (item, label, marks)]
     named = [name for name in spare if not is_nameless(name) and header_key(name) not in _NOT_GOLD]
     if label is None and len(named) == 1 and (item is not None or "source" not in table.attrs):
         label = named[0]
@@ -113,9 +116,21 @@ def _from_table(table: pd.DataFrame, task: str) -> pd.Series:
             f"Its columns are {some(table.columns, 12)}."
         )
     column = LabelColumn(table[label], where_in(table, label), lambda: decimal_mark(table), notes=notes)
-    return clean_gold(
-        table.index.to_series() if item is None else table[item], column, task, "source" in table.attrs
-    )
+    items = table.index.to_series() if item is None else table[item]
+    gold = clean_gold(items, column, task, "source" in table.attrs)
+    if gold.empty and ("source" in table.attrs or marks is not None):
+        raise InputError(
+            f"There are no labels in {source}. Fill in its column {str(label)!r}, or fit without gold."
+        )
+    ids = encode_ids(items, "item", column.where)[1]
+    if len(unlabelled := ids[match_ids(ids, gold.index) < 0]):
+        warn(
+            column.notes,
+            f"{source} has no label for {len(unlabelled):,} of its {count(len(ids), 'item')} ({some(unlabelled)}), "
+            "which are left out of the gold. If hard items were skipped, the rest is no longer a random draw.",
+        )
+        gold.attrs["notes"] = tuple(column.notes)
+    return gold if marks is None else with_targeted(gold, items[targeted_rows(table, marks)].dropna())
 
 
 def clean_gold(items: pd.Series, column: LabelColumn, task: str, from_file: bool = False) -> pd.Series:

@@ -120,7 +120,9 @@ class CrowdEstimator(BaseEstimator):
             settings=replace(stated, inference=inference, **blueprint.resolved).to_json(),
             arguments=stated.to_json(),
         )
-        for message in task.warnings(result):
+        with isolated(), torch.no_grad():
+            result = task.conclude(result, method.corrected)
+        for message in (*result.warnings, *task.warnings(result)):
             problem.warn(message)
         self.result_ = replace(result, warnings=tuple(problem.warnings))
         self._adopt(fitted.model, data.annotations, preprocessor, settings.device)
@@ -223,6 +225,20 @@ class CrowdEstimator(BaseEstimator):
     def annotators_(self) -> pd.DataFrame:
         """By annotator: their reliability, with 90% intervals where the fit has a posterior."""
         return self._fitted().annotators
+
+    @property
+    def shares_(self) -> pd.DataFrame:
+        """By class, its `share` of the items, and `share_low` and `share_high`, the ends of a 90% interval.
+
+        For ratings there is one row, "mean". `attrs["basis"]` is "gold" if the interval comes from at least 10 random
+        gold items, and then holds however wrong the model is. Otherwise it is "model", and the interval assumes that
+        the model is about right.
+        """
+        figures = self._task.figures(self._fitted())
+        if figures.shares is None:
+            raise AttributeError(f"A {self._task.name} fit has no class shares.")
+        figures.shares.attrs["basis"] = figures.shares_basis
+        return figures.shares
 
     @property
     def confusions_(self) -> xr.DataArray:

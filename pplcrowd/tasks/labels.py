@@ -10,12 +10,14 @@ import pandas as pd
 
 from pplcrowd.data.annotations import Annotations, as_annotations, build
 from pplcrowd.data.gold import as_gold, read_gold
+from pplcrowd.data.gold_marks import is_targeted, with_targeted
 from pplcrowd.data.ids import match_ids
 from pplcrowd.data.io.answers import Answers
 from pplcrowd.data.io.conll import looks_like_conll
 from pplcrowd.data.io.label_files import read_annotations
 from pplcrowd.data.label_column import LabelColumn
 from pplcrowd.data.label_values import LabelRules
+from pplcrowd.data.notes import count, notes_of, warn
 from pplcrowd.errors import InputError, some
 
 
@@ -92,23 +94,37 @@ class LabelKind:
             raise InputError(
                 f"None of the gold items ({some(given.index)}) is among the labelled items ({some(labels.item_ids)})."
             )
+        notes += notes_of(given)
+        if given is not None and given.empty:
+            notes.append("The gold that was given has no labels.")
         sources = [series for series in (labels.gold, given) if series is not None and len(series)]
         if sources:
             labels = self.admit_gold(labels, given, sources)
-        vector, known = np.full(labels.n_items, self.unknown), np.zeros(labels.n_items, dtype=bool)
+        vector = np.full(labels.n_items, self.unknown)
+        known, targeted = np.zeros((2, labels.n_items), dtype=bool)
         for series in sources:  # the user's own come last, and win
             place = match_ids(series.index, labels.item_ids)
             vector[place[place >= 0]] = self.gold_values(series, labels)[place >= 0]
             known[place[place >= 0]] = True
+            targeted[place[place >= 0]] = is_targeted(series)[place >= 0]
             if (place < 0).any():
-                notes.append(
-                    f"Left out the gold labels of items that nobody labelled: {(place < 0).sum():,}."
+                ids = series.index[place < 0]
+                left_out = (
+                    f"Left out the gold labels of items that nobody labelled: {len(ids):,} ({some(ids)})."
                 )
+                if series is given:
+                    warn(notes, f"{left_out} Check that their ids are spelt as in the labels.")
+                else:
+                    notes.append(left_out)
         if not known.any():
             return replace(labels, gold=None), None
-        notes.append(f"Items whose true label is fixed by gold: {known.sum():,}.")
+        marked = f" Of these, {count(int(targeted.sum()), 'is', 'are')} marked as targeted." * bool(
+            targeted.any()
+        )
+        notes.append(f"Items whose true label is fixed by gold: {known.sum():,}.{marked}")
         names = vector[known] if labels.classes is None else labels.classes[vector[known]]
-        return replace(labels, gold=pd.Series(names, index=labels.item_ids[known], name="gold")), vector
+        joined = pd.Series(names, index=labels.item_ids[known], name="gold")
+        return replace(labels, gold=with_targeted(joined, labels.item_ids[targeted])), vector
 
     def admit_gold(
         self, labels: Annotations, given: pd.Series | None, sources: list[pd.Series]

@@ -1,5 +1,6 @@
 """The one object that knows a kind of label."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,7 +13,9 @@ from pplcrowd.data.io.writing import write_csv
 from pplcrowd.data.notes import notes_of
 from pplcrowd.errors import InputError
 from pplcrowd.registry import label_kind, task_part
+from pplcrowd.results.figures import Figures
 from pplcrowd.results.result import Result
+from pplcrowd.tasks.flags import flag_annotators
 from pplcrowd.tasks.labels import LabelKind
 from pplcrowd.tasks.review import Review
 
@@ -20,6 +23,9 @@ if TYPE_CHECKING:
     from pplcrowd.methods.shared.problem import Method
     from pplcrowd.models.annotators.base import AnnotatorModel
     from pplcrowd.tasks.validation import CrossValidation
+
+FIGURES = "figures"
+"""The key of `Result.details` under which a run stores its `Figures`."""
 
 
 class Task:
@@ -62,6 +68,23 @@ class Task:
     def own_method(self, annotators: "AnnotatorModel") -> "Method":
         raise InputError(f"The task {self.name} takes a method by name: {', '.join(self.methods)}.")
 
+    def conclude(self, result: Result, corrects: bool) -> Result:
+        """A method's result with what the gold adds to it. `corrects` is `Method.corrected`."""
+        result, figures = self.with_gold(result, corrects)
+        if figures is not None:
+            result = replace(result, details=result.details | {FIGURES: figures.to_json()})
+        if result.annotations.gold is None:
+            return result
+        return replace(result, annotators=result.annotators.assign(**self.review(result).gold_columns()))
+
+    def with_gold(self, result: Result, corrects: bool) -> tuple[Result, Figures | None]:
+        """The task's own part of `conclude`, which may add warnings, and any figures for the run to store."""
+        return result, None
+
+    def figures(self, result: Result) -> Figures:
+        """The class shares and how good the labels and the model are. A run that stores none gets the model's."""
+        return Figures()
+
     def warnings(self, result: Result) -> list[str]:
         """What the reader of this result should know, whichever method gave it."""
         return []
@@ -75,7 +98,10 @@ class Task:
 
     def files(self, result: Result) -> dict[str, pd.DataFrame | str]:
         """The tables and texts that a run folder holds for people to read, by file name."""
-        return {self.labels_file: result.items, "annotators.csv": result.annotators}
+        review, shares = self.review(result), self.figures(result).shares
+        annotators = result.annotators.assign(**review.gold_columns(), flag=flag_annotators(review)["flag"])
+        tables: dict[str, pd.DataFrame | str] = {self.labels_file: result.items, "annotators.csv": annotators}
+        return tables if shares is None else tables | {"shares.csv": shares}
 
     def read_features(self, encoding: str | None = None, **paths: Path | None) -> Any:
         """X from the one of --features, --texts, --images and --tokens that was given; None if none was."""

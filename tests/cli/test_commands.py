@@ -39,7 +39,7 @@ def test_fit_predict_and_score(files, capsys):
     assert code == 0
     assert said.startswith("Read 90 items, 3 annotators, 270 labels, 3 classes")
     assert "30 items with features but no labels" in said
-    names = "annotations.parquet annotators.csv labels.csv model.safetensors report.html run.json"
+    names = "annotations.parquet annotators.csv labels.csv model.safetensors report.html run.json shares.csv"
     assert sorted(path.name for path in (files / "run").iterdir()) == names.split()
     assert run(capsys, "predict run --features features.csv --out new.csv")[0] == 0
     lines = (files / "new.csv").read_text().splitlines()

@@ -1,5 +1,7 @@
 """Classes, as they are read."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 from scipy import sparse
@@ -9,7 +11,7 @@ from pplcrowd.data.gold import check_gold_classes, gold_classes
 from pplcrowd.data.ids import match_classes
 from pplcrowd.data.label_column import LabelColumn
 from pplcrowd.data.label_values import LabelRules, encode_classes
-from pplcrowd.data.notes import count
+from pplcrowd.data.notes import count, warn
 from pplcrowd.errors import InputError, some
 from pplcrowd.tasks.labels import LabelKind
 
@@ -44,7 +46,17 @@ class Classes(LabelKind):
     ) -> Annotations:
         if given is not None:
             check_gold_classes(given, labels.classes)
-        return labels.with_classes(np.concatenate([series.to_numpy(object) for series in sources]))
+        admitted = labels.with_classes(np.concatenate([series.to_numpy(object) for series in sources]))
+        if given is None or not len(new := given[match_classes(given, np.asarray(labels.classes)) < 0]):
+            return admitted
+        notes = list(admitted.notes)
+        warn(
+            notes,
+            f"No annotator gave the gold label {some(new.unique())} (of the item {some(new.index)}), so it was added "
+            f"to the classes ({some(np.asarray(labels.classes), 10)}). If it is a typing error, correct the gold. "
+            "If it is a class, list it in --classes (classes=).",
+        )
+        return replace(admitted, notes=tuple(notes))
 
     def gold_values(self, gold: pd.Series, labels: Annotations) -> np.ndarray:
         codes = match_classes(gold, np.asarray(labels.classes))

@@ -3,10 +3,19 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+import pandas as pd
+
+from pplcrowd.data.annotations import Annotations
+from pplcrowd.results.figures import Figures
 from pplcrowd.results.result import Result
+from pplcrowd.results.tables import item_table
+from pplcrowd.tasks.classification.contradictions import contradictions
+from pplcrowd.tasks.classification.figures import class_index, figures_by_model
 from pplcrowd.tasks.classification.review import ClassReview
 from pplcrowd.tasks.classification.warnings import chance_warnings
-from pplcrowd.tasks.task import Task
+from pplcrowd.tasks.gold import Gold
+from pplcrowd.tasks.task import FIGURES, Task
 
 if TYPE_CHECKING:
     from pplcrowd.methods.shared.problem import Method
@@ -21,8 +30,25 @@ class Classification(Task):
 
         return Likelihood(annotators).method(type(annotators).__name__, "your own annotator model", "svi")
 
+    def item_table(self, labels: Annotations, probabilities: np.ndarray) -> pd.DataFrame:
+        """`Result.items` from the probabilities (N, C), once gold has corrected them."""
+        return item_table(labels, probabilities)
+
+    def with_gold(self, result: Result, corrects: bool) -> tuple[Result, Figures]:
+        from pplcrowd.tasks.classification.conclusion import conclude
+
+        return conclude(result, corrects, self.item_table)
+
+    def figures(self, result: Result) -> Figures:
+        if FIGURES in result.details:
+            return Figures.from_json(result.details[FIGURES], class_index(result.annotations))
+        return figures_by_model(result, Gold.of(result.annotations))
+
     def warnings(self, result: Result) -> list[str]:
-        return chance_warnings(result.annotations)
+        against_gold = contradictions(
+            self.review(result), self.figures(result), "correction" in result.extras
+        )
+        return [*chance_warnings(result.annotations), *against_gold]
 
     def wrote(self, path: Path, encoding: str | None = None) -> bool:
         """Any table of items and labels will do. The other tasks are asked first."""

@@ -1,5 +1,7 @@
 """The mean of the true values, and the error of the inferred ones and of the model on new items."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
@@ -13,15 +15,26 @@ _ERROR = "mean absolute error"
 _ERROR_PER_SD = np.sqrt(2 / np.pi)  # of a normal distribution
 
 
-def without_own_gold(result: Result, gold: Gold) -> np.ndarray:
-    """(N,) the inferred values, those of the gold items as they would have been without their own gold."""
+def conclude(result: Result) -> tuple[Result, Figures]:
+    """The result with any warning about its gold, and its figures."""
+    labels, gold = result.annotations, Gold.of(result.annotations)
+    if not gold.is_sample or "without_gold" not in result.extras:
+        return result, figures_by_model(result)
     values = result.items["label"].to_numpy(float, copy=True)
-    values[gold.known] = result.extras.get("without_gold", values[gold.known])
-    return values
+    values[gold.known] = result.extras["without_gold"]
+    ratings = pd.Series(labels.label).groupby(labels.item)
+    traits = {
+        ("were rated more alike", "were rated further apart"): ratings.std().fillna(0).to_numpy(),
+        ("were rated lower", "were rated higher"): ratings.mean().to_numpy(),
+        ("have fewer ratings", "have more ratings"): ratings.size().to_numpy(),
+    }
+    warnings = (*result.warnings, *gold.selection_warnings(traits))
+    return replace(result, warnings=warnings), _figures_by_gold(result, gold, values)
 
 
-def figures_by_gold(result: Result, gold: Gold) -> Figures:
-    values, truth = without_own_gold(result, gold), gold.value[gold.known]
+def _figures_by_gold(result: Result, gold: Gold, values: np.ndarray) -> Figures:
+    """`values` (N,) are the inferred ones, those of the gold items as they would have been without their own gold."""
+    truth = gold.value[gold.known]
 
     def error(of: np.ndarray) -> Mean:
         return mean_by_gold(np.zeros((len(of), 1)), np.abs(of[gold.known] - truth)[:, None], gold)

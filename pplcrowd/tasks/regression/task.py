@@ -3,12 +3,23 @@
 from pathlib import Path
 
 from pplcrowd.data.io.tables import read_table
+from pplcrowd.results.figures import Figures
+from pplcrowd.results.result import Result
+from pplcrowd.tasks.regression.figures import MEAN, conclude, figures_by_model
 from pplcrowd.tasks.regression.review import RatingReview
-from pplcrowd.tasks.task import Task
+from pplcrowd.tasks.task import FIGURES, Task
 
 
 class Regression(Task):
     name, estimator, review = "regression", "CrowdRegressor", RatingReview
+
+    def with_gold(self, result: Result, corrects: bool) -> tuple[Result, Figures]:
+        """The methods for ratings learn the crowd's shift and gain from the gold themselves."""
+        return conclude(result)
+
+    def figures(self, result: Result) -> Figures:
+        stored = result.details.get(FIGURES)
+        return figures_by_model(result) if stored is None else Figures.from_json(stored, MEAN)
 
     def wrote(self, path: Path, encoding: str | None = None) -> bool:
         return "sd" in read_table(path, encoding).columns
