@@ -146,7 +146,7 @@ class ComparisonModel(nn.Module):
         if batch.label is None:
             with pyro.plate("given", len(difference), dim=-1):
                 return pyro.sample("label", dist.Categorical(judges.probabilities(difference)))
-        pyro.factor("labels", batch.scale * judges.log_prob(difference, batch.label).sum())
+        pyro.factor("labels", batch.scale * batch.per_item(judges.log_prob(difference, batch.label)).sum())
         return None
 
     def difference(self, score: Tensor, batch: Batch) -> Tensor:
