@@ -183,16 +183,16 @@ def main(argv: Sequence[str] | None = None) -> None:
                         store.run(cell, coverage, crowd(kind, *sizes, seed), method, seed)
         means = store.frame().groupby(["method", "crowd", "comparisons"], sort=False).mean(numeric_only=True)
         table = {
-            f"tau, {method}": means.loc[method, "kendall_tau"].map("{:.3f}".format) for method in METHODS[1:]
+            f"tau, {method}": means.xs(method)["kendall_tau"].map("{:.3f}".format) for method in METHODS[1:]
         }
-        table |= {f"{name} covered (%)": 100 * means.loc["auto", name] for name in ("scores", "accuracies")}
+        table |= {f"{name} covered (%)": 100 * means.xs("auto")[name] for name in ("scores", "accuracies")}
         publish(args, PAGE, "coverage", markdown(pd.DataFrame(table), 1))
     if store := stores.get("rewards"):
         for kind in ("spammers", "lone pairs"):
             for method in METHODS[1:]:
                 for seed in seeds:
                     cell = {"crowd": kind, "method": method, "seed": seed}
-                    store.run(cell, rewards, kind, 300 if args.quick else 1500, method, seed)
+                    store.run(cell, rewards, kind, 1500, method, seed)
         means = store.frame().groupby(["crowd", "method"], sort=False)[["kendall_tau", "coverage"]].mean()
         publish(args, PAGE, "rewards", markdown(means.rename(columns={"kendall_tau": "tau"}), 2))
     if (store := stores.get("million")) and not args.quick:

@@ -66,6 +66,7 @@ def render(overview: Overview) -> str:
         agreement={
             "fewest": n.min(),
             "most": n.max(),
+            "mean": n.mean(),
             "single": np.mean(n <= 1),
             "raw": review.raw_agreement(),
         },

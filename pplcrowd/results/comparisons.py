@@ -1,6 +1,6 @@
 """The estimates of a fit to comparisons. With gold, the scores are on its scale."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,7 @@ from pplcrowd.inference.comparisons import Posterior, host
 from pplcrowd.inference.guide import Draws
 from pplcrowd.inference.nuts import ChainDraws
 from pplcrowd.models.comparisons import Judges, Latents
+from pplcrowd.results.export import ENOUGH_DRAWS
 from pplcrowd.results.posterior import GROUP_VALUES, design_group, group
 from pplcrowd.results.result import Estimates
 from pplcrowd.results.tables import with_interval
@@ -25,7 +26,8 @@ _TYPICAL = (
 _TYPICAL_LABELS = 2000
 _INFORMATION_DRAWS = 4
 _FEWEST_DRAWS = 20
-_WORK = 20_000_000  # labels × draws for which the export works out likelihoods and replicates
+_REPLICATED = 2_000_000  # labels × draws in the export, unless that would leave too few draws
+_MOST_REPLICATED_LABELS = 100_000
 
 
 @dataclass(frozen=True)
@@ -146,7 +148,7 @@ def _habits(judges: Judges, distance: Tensor) -> dict[str, np.ndarray]:
         "reliability": judges.reliability,
         "left_bias": judges.left_bias,
     }
-    return {name: host(values) for name, values in (found | {"tie_rate": tie}).items()}
+    return {name: values.cpu().numpy() for name, values in (found | {"tie_rate": tie}).items()}
 
 
 @dataclass(frozen=True)
@@ -164,7 +166,7 @@ class _Export:
         rng: np.random.Generator,
     ) -> dict[str, xr.Dataset]:
         """`variables` have their axis's name, if any, and their draws. `scores`, (S, N), are in the model's units."""
-        labels, draws, batch = self.labels, self.draws, self.fit.data.labels
+        labels, draws = self.labels, self.draws
         groups = {"posterior": self._group(variables)}
         if isinstance(draws, ChainDraws):
             stats = {name: (("chain", "draw"), values[:, draws.kept]) for name, values in draws.stats.items()}
@@ -172,22 +174,36 @@ class _Export:
             groups["sample_stats"] = group(
                 stats, {"draw": draws.kept}, self.inference, divergences=divergences
             )
-        if labels.n_labels * len(draws) > _WORK:
-            note = "To bound the ArviZ export's time and memory, it has no log_likelihood or posterior_predictive."
-            return groups | {"posterior": groups["posterior"].assign_attrs(note=note)}
+        room = min(_REPLICATED // labels.n_labels, len(draws)) // draws.n_chains
+        if room * draws.n_chains < len(draws):
+            room = (
+                max(room, ENOUGH_DRAWS // draws.n_chains) if labels.n_labels <= _MOST_REPLICATED_LABELS else 0
+            )
+            kept = f"{min(room * draws.n_chains, len(draws))} draws" if room else "nothing"
+            note = f"To bound the ArviZ export's time and memory, log_likelihood and posterior_predictive hold {kept}."
+            groups["posterior"] = groups["posterior"].assign_attrs(note=note)
+        if not room:
+            return groups
+        few = replace(self, draws=draws.thinned(room))
+        places = np.flatnonzero(np.tile(np.isin(draws.numbers(), few.draws.numbers()), draws.n_chains))
+        return groups | few.of_labels(scores[places], [drawn[at] for at in places], rng)
+
+    def of_labels(
+        self, scores: np.ndarray, drawn: list[Latents], rng: np.random.Generator
+    ) -> dict[str, xr.Dataset]:
+        """The groups that have an entry for each label."""
+        labels, draws, batch = self.labels, self.draws, self.fit.data.labels
         log_likelihood = np.empty((len(draws), labels.n_labels), np.float32)
         replicates = np.empty(log_likelihood.shape, np.int8)
         assert batch.label is not None
         for at, (score, latents) in enumerate(zip(scores, drawn, strict=True)):
             difference = self.fit.model.difference(to_device(score, self.fit.data.device), batch)
             judges = latents.judges.of(batch.annotator)
-            log_likelihood[at], luck = (
-                host(judges.log_prob(difference, batch.label)),
-                rng.random(labels.n_labels),
-            )
+            log_likelihood[at] = host(judges.log_prob(difference, batch.label))
+            luck = rng.random(labels.n_labels)
             left, right = (host(judges.chance(difference, sign)) for sign in (1, -1))
             replicates[at] = TIE - (luck < left) + (luck >= 1 - right)
-        return groups | {
+        return {
             "log_likelihood": self._group({"labels": ("given", log_likelihood)}),
             "posterior_predictive": self._group({"label": ("given", replicates)}),
             "observed_data": group({"label": (("given",), labels.label.astype(np.int8))}, {}, self.inference),

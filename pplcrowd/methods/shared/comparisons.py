@@ -27,6 +27,7 @@ from pplcrowd.models.predictors.regressors import Blend, Regressor, Ridge
 from pplcrowd.results.comparisons import GoldUnits, posterior_estimates
 
 _STEPS, _RATE = 300, 0.15
+_N_DRAWS = 400
 _BATCH_LABELS = 250_000
 _NUTS_LABELS = 50_000
 _FEWEST_ITEMS = 2 * N_FOLDS  # below this nothing can be held out, and f(x) is a constant
@@ -81,7 +82,11 @@ class _Fit:
                 fit = self.scores(self.rewards(fit, straight_only=True)[0])
             used, details = self.rewards(fit)
             fit = self.scores(used)
-        draws = posterior_draws(problem, fit.model, fit.guide, self.data)  # type: ignore[arg-type]
+        if problem.inference == "nuts":
+            draws = posterior_draws(problem, fit.model, fit.guide, self.data)  # type: ignore[arg-type]
+        else:
+            n_draws = max(2, problem.blueprint.setting("draws", _N_DRAWS))
+            draws = GuideDraws(fit.guide, n_draws, problem.trainer.next_seed())
         labels, seed = problem.data.annotations, problem.trainer.next_seed()
         estimates = posterior_estimates(labels, fit, draws, problem.inference, seed)
         estimates = replace(

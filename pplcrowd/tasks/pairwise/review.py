@@ -31,6 +31,11 @@ class ComparisonReview(Review):
         "Whom these items met, and who judged them, moves them by over a quarter of the ranking from where their "
         "share of wins would put them. The largest move comes first."
     )
+    no_sheet = (
+        "A review sheet asks an expert for each item's label, and these items have only scores. Have the expert "
+        "compare some pairs, such as those from `pplcrowd suggest`, and add their answers as one more annotator's. "
+        "Or have them rate some items on a scale of their own, and give that as --gold."
+    )
     item_columns = ("± sd", "Rank", "Win rate")
 
     @cached_property
