@@ -17,6 +17,7 @@ from pplcrowd.data.features.sources import FeatureSource
 from pplcrowd.errors import InputError
 from pplcrowd.estimators.base import Callback, CrowdEstimator
 from pplcrowd.inference.scope import isolated
+from pplcrowd.models.predictors.networks import backbones
 from pplcrowd.results.onnx_file import write_onnx
 
 _BATCH_VALUES = 1_000_000  # feature values in one batch of predictions
@@ -74,6 +75,22 @@ class CrowdPredictor(CrowdEstimator):
         table = self._table(X, (pd.RangeIndex(n_rows(X)) if ids is None else ids).rename("item"))
         table.attrs["notes"] = tuple(self._preprocessor.notes)
         return table
+
+    @property
+    def network_(self) -> nn.Module:
+        """A copy of your `network` with the weights that the fit gave it, in evaluation mode.
+
+        Where a method trains one copy for each fold, as `auto` does, this is the first fold's.
+        """
+        self._fitted()
+        trained = [] if self.model_ is None else backbones(self.model_)
+        if self.network is None or not trained:
+            raise AttributeError(
+                "This fit trained no network= of yours. For its whole model, use to_module()."
+            )
+        network = copy.deepcopy(self.network)
+        network.load_state_dict(trained[0].state_dict())
+        return network.eval()
 
     def to_module(self) -> nn.Module:
         """The model for new items as a plain torch module, with the scaling of the features inside it.

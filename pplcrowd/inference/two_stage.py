@@ -29,18 +29,28 @@ _DENSE_EPOCHS = 100
 _DENSE_RATE = 3e-3
 _MEMORY = 0.45  # the share of a fit in which weight decay alone shrinks a weight by a factor of e
 _ITEMS_PER_FEATURE = 10  # with more than this, the decay is lowered in proportion
+_TUNING_EPOCHS = 10
 _LABEL_CELLS = 1_000_000  # labels × classes in one batch when there is no network
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """How long and how fast to train. The latents have a rate of their own, as they are on the logit scale."""
+    """How long and how fast to train.
+
+    Attributes:
+        epochs: passes over the items, for the whole fit.
+        batch_size: items in one step.
+        learning_rate, weight_decay: of the weights.
+        latent_rate: the learning rate of the latents, which are on the logit scale.
+        network_rate: the learning rate of an estimator's `network`, where that is fine-tuned.
+    """
 
     epochs: int
     batch_size: int
     learning_rate: float = 1e-3
     weight_decay: float = 0.0
     latent_rate: float = 0.01
+    network_rate: float | None = None
 
     @classmethod
     def default(cls, data: CrowdData, batch_size: int | None = None, network: bool = True) -> "Schedule":
@@ -69,8 +79,20 @@ class Schedule:
         scarcity = min(1.0, _ITEMS_PER_FEATURE * int(np.prod(data.x.shape)) / len(data))
         return cls(epochs, usual.batch_size, _DENSE_RATE, scarcity / (_DENSE_RATE * _MEMORY * epochs * steps))
 
+    @classmethod
+    def fine_tuning(cls, data: CrowdData, batch_size: int | None = None) -> "Schedule":
+        """For a pretrained network: a few passes in small batches, at a rate that keeps what it knows.
+
+        The new layers and the latents must learn within those few steps, so their rates are high.
+        """
+        batch_size = batch_size or 32
+        steps = -(-len(data) // batch_size)
+        epochs = int(np.clip(_NETWORK_STEPS // steps, 4, _TUNING_EPOCHS))
+        return cls(epochs, batch_size, _DENSE_RATE, latent_rate=0.05, network_rate=1e-4)
+
     def weights(self, parameters: Iterable[nn.Parameter]) -> Group:
-        return Group(list(parameters), self.learning_rate, self.weight_decay)
+        rate, anneal = self.network_rate, self.network_rate is not None
+        return Group(list(parameters), self.learning_rate, self.weight_decay, anneal, network_rate=rate)
 
     def latents(self, guide: Guide) -> Group:
         return Group(list(guide.parameters()), self.latent_rate, anneal=True, adaptive=True)

@@ -16,7 +16,7 @@ from pplcrowd.inference.two_stage import Schedule
 from pplcrowd.methods.shared.new_items import NewItems
 from pplcrowd.methods.shared.settings import Settings
 from pplcrowd.models.predictors.base import Classifier
-from pplcrowd.models.predictors.networks import feature_extractor
+from pplcrowd.models.predictors.networks import feature_extractor, is_pretrained
 from pplcrowd.results.result import Estimates, Result
 
 HIDDEN = (128,)
@@ -127,11 +127,18 @@ class Problem:
         settings = self.settings
         if network and not defaults and self._trains_dense_classifier():
             schedule = Schedule.dense(self.data, settings.batch_size)
+        elif network and self._fine_tunes():
+            schedule = replace(Schedule.fine_tuning(self.data, settings.batch_size), **defaults)
         else:
             schedule = replace(Schedule.default(self.data, settings.batch_size, network), **defaults)
         if self.earlier is not None and (self.warm or not network):
             schedule = replace(schedule, epochs=max(3, schedule.epochs // 2))
         rate = "learning_rate" if network else "latent_rate"
+        if schedule.network_rate is not None:  # a stated rate is the backbone's, and the new layers' least
+            rate = "network_rate"
+            schedule = replace(
+                schedule, learning_rate=max(schedule.learning_rate, settings.learning_rate or 0)
+            )
         stated = {
             "epochs": settings.epochs,
             "batch_size": settings.batch_size,
@@ -149,6 +156,10 @@ class Problem:
         settings = replace(self.settings, epochs=None, batch_size=None, learning_rate=None)
         blueprint = replace(self.blueprint, example=None, settings=settings)
         return replace(self, data=self.data.replace(features=False), settings=settings, blueprint=blueprint)
+
+    def _fine_tunes(self) -> bool:
+        network = self.settings.network
+        return network is not None and self.settings.optimizer == "adam" and is_pretrained(network)
 
     def _trains_dense_classifier(self) -> bool:
         """Strong weight decay suits dense layers that Adam trains from scratch, and would wreck a backbone."""

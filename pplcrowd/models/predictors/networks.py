@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +12,7 @@ from pplcrowd.data.shards import item_noise
 from pplcrowd.errors import InputError
 
 _WIDE = 2048  # inputs; more than this are usually sparse
+_BACKBONE = "_pplcrowd_backbone"  # the attribute that marks a copy of the user's network
 
 
 class _Dropout(nn.Dropout):
@@ -61,7 +63,7 @@ def feature_extractor(
     """A copy of the user's network, or the default for inputs like `example` (a batch), and its width."""
     shape = example.shape[1:]
     if network is not None:
-        network = copy.deepcopy(network)
+        network = _as_backbone(network)
     elif len(shape) == 3:
         network = cnn(shape[0], hidden=hidden, dropout=dropout)
     else:
@@ -75,3 +77,36 @@ def feature_extractor(
     if not isinstance(output, Tensor) or output.dim() < 2:
         raise InputError("The network must return one tensor with a row of features for each item.")
     return network.train(), math.prod(output.shape[1:])
+
+
+def backbones(model: nn.Module) -> list[nn.Module]:
+    """The copies of the user's network within a model."""
+    return [module for module in model.modules() if _BACKBONE in vars(module)]
+
+
+def is_pretrained(network: nn.Module) -> bool:
+    """Whether the network is wholly frozen, or its normalisation layers show that it has been trained.
+
+    Their gains, the only weights that are vectors, start out all equal.
+    """
+    made = {name: p for name, p in network.named_parameters() if not nn.parameter.is_lazy(p)}
+    gains = [p for name, p in made.items() if name.endswith("weight") and p.dim() == 1]
+    frozen = bool(made) and not any(p.requires_grad for p in network.parameters())
+    return frozen or any(bool(gain.min() < gain.max()) for gain in gains)
+
+
+def _as_backbone(network: nn.Module) -> nn.Module:
+    """A marked copy, whose frozen normalisation layers also keep their running statistics."""
+    network = copy.deepcopy(network)
+    vars(network)[_BACKBONE] = True
+    for layer in network.modules():
+        # A layer with no weights of its own is frozen when the whole network is.
+        weights = list(layer.parameters()) or list(network.parameters())
+        has_statistics = getattr(layer, "track_running_stats", False)
+        if has_statistics and weights and not any(weight.requires_grad for weight in weights):
+            layer.register_forward_pre_hook(_evaluate)
+    return network
+
+
+def _evaluate(layer: nn.Module, inputs: Any) -> None:
+    layer.training = False
