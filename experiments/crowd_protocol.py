@@ -1,25 +1,27 @@
 """One run of the papers' classification experiments: its data, crowd, network and schedule, and its scores.
 
 All their tables and figures read one store, so a run that two of them show is made once. By default those on
-texts and images are cut to fit one CPU core; `--full` takes the papers' own epochs, seeds and image sizes.
+texts and images are cut to fit one CPU core; `--full` takes the papers' own epochs and seeds, and all of CIFAR-10.
 """
 
 import argparse
+import shutil
 import warnings
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, astuple, dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
 import torch
 
 from experiments import datasets, records
+from experiments.crowd_images import as_pixels, as_resnet_features, whole_cifar10
 from pplcrowd import CrowdClassifier
 from pplcrowd.data import Annotations
-from pplcrowd.data.features.containers import Keyed
 from pplcrowd.data.simulate import (
     simulate_clustering,
     simulate_confusions,
@@ -27,18 +29,29 @@ from pplcrowd.data.simulate import (
     simulate_uniform,
 )
 from pplcrowd.errors import CrowdWarning
+from pplcrowd.methods.lfcx import TwoStages
+from pplcrowd.methods.table import METHODS
+from pplcrowd.models import LFCX
 from pplcrowd.models.predictors.networks import cnn
 
-EQUATION_10 = 0.46
 N_SHOWN = 6  # the busiest annotators, whose confusions are kept for the figures
-DRAWN = ("crowd-layer", "lfcx")
+DRAWN = ("crowd-layer", "lfcx-restart")
+RESTARTING = ("lfcx-restart", "lfcx-authors", "lfcx-misprint")
+
+# Forms of LFC-x that the library does not offer. Each differs from `lfcx-restart` in one thing.
+_ABLATIONS = {
+    name: recipe.method(name, "an ablation")
+    for name, recipe in {
+        "lfcx-misprint": TwoStages(LFCX, diagonal=0.46, restart=True),
+        "lfcx-continued": TwoStages(LFCX),
+    }.items()
+}
 
 _EPOCHS = 400
-# For the sets that are cut: here, and in the papers. The slides give no epochs for Dogs vs. Cats.
-_CUT_EPOCHS = {"sentiment": (30, 400), "cifar10": (30, 120), "dogs_vs_cats": (30, 50)}
+# Without --full and with it. The slides give no epochs for Dogs vs. Cats.
+_CUT_EPOCHS = {"sentiment": (30, 400), "cifar10": (30, 120), "dogs_vs_cats": (100, 100)}
 _QUICK_EPOCHS = {"labelme": 12}
-_PIXELS = {"cifar10": (32, 32), "dogs_vs_cats": (32, 128)}
-_HIDDEN = {"sentiment": (500, 128), "labelme": (128,)}
+_HIDDEN = {"sentiment": (500, 128), "labelme": (128,), "dogs_vs_cats": (128,)}
 _FILTERS = ((16, 16, 16, 32, 32), (64, 128, 128, 256, 256))
 _MOST_SCORES = 40  # without --full, about this many of a run's epochs are scored on the test set
 
@@ -52,16 +65,10 @@ class Cell:
     """"real", "uniform", "clustering", either with "-redrawn", "per-class" or "pairs"."""
     method: str
     loss: str = "ce"
-    start: float | None = None
-    """The diagonal that LFC-x's confusions start from; None is the library's own."""
+    prior_accuracy: float | None = None
     noise: float | None = None
     """The chance of a flip, for the crowd "pairs"."""
     seed: int = 0
-
-
-def as_printed(cell: Cell) -> Cell:
-    """The cell with Eq. 10's start, if its method has one."""
-    return replace(cell, start=EQUATION_10) if cell.method.startswith("lfc") else cell
 
 
 def arguments(
@@ -69,9 +76,15 @@ def arguments(
 ) -> argparse.Namespace:
     parser, parts = records.arguments(description), list(parts)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"some of {', '.join(parts)} (default: all)")
-    parser.add_argument("--full", action="store_true", help="the papers' epochs, seeds and image sizes")
+    parser.add_argument(
+        "--full", action="store_true", help="the papers' epochs and seeds, and all of CIFAR-10"
+    )
     parser.add_argument("--seeds", type=int, metavar="N", help="runs of each cell (default: 3; full: 10)")
-    args = records.parse(parser, argv)
+    asked = parser.parse_args(argv)
+    if asked.full and not asked.quick:  # the page describes the cut runs, so these must not rewrite it
+        parser.set_defaults(out=records.RESULTS / "full")
+    downloads = asked.full and asked.parts and set(asked.parts) <= {"fig4", "fig6"}
+    args = records.parse(parser, argv, needs_data=not downloads)
     if unknown := set(args.parts) - set(parts):
         parser.error(f"there is no part {min(unknown)!r}; choose from {', '.join(parts)}")
     args.parts = args.parts or parts
@@ -97,33 +110,47 @@ def true_confusions(labels: Annotations, gold: pd.Series) -> np.ndarray:
 
 def _run(args: argparse.Namespace, cell: Cell) -> dict[str, Any]:
     data = _data(args.data, args.quick, args.full, cell.set, cell.seed if cell.set in datasets.UCI else 0)
-    labels, settings = _crowd(data, cell), _settings(args, cell)
-    every, curve = 1 if args.full else max(1, settings["epochs"] // _MOST_SCORES), []
-
-    def accuracy(model: CrowdClassifier) -> float:
-        return round(100 * np.mean(model.predict(data.X_test).astype(str) == data.gold_test.to_numpy()), 2)
+    labels, settings = crowd(data, cell), _settings(args, cell)
+    every = 1 if args.full else max(1, settings["epochs"] // _MOST_SCORES)
+    # A full run is long, so it keeps its checkpoints and its epochs' scores until it has ended.
+    unfinished = args.out / "unfinished" / "-".join(map(str, astuple(cell)))
+    kept = records.Store(unfinished, "scores")
+    scores = {record["epoch"]: record["accuracy"] for record in kept.records()}
+    if args.full:
+        settings["checkpoint"] = unfinished / "checkpoint"
+        unfinished.mkdir(parents=True, exist_ok=True)
 
     def watch(model: CrowdClassifier, record: dict[str, Any]) -> None:
-        if record["epoch"] % every == 0:
-            curve.append(accuracy(model))
+        # A classifier that stage 2 throws away is not scored, as in the authors' program.
+        if record["epoch"] % every == 0 and not (cell.method in RESTARTING and record["stage"] == "stage 1"):
+            scores[record["epoch"]] = percent(model.predict(data.X_test), data.gold_test)
+            if args.full:
+                kept.add({"epoch": record["epoch"]}, {"accuracy": scores[record["epoch"]]})
 
-    with warnings.catch_warnings(action="ignore", category=CrowdWarning):
+    with (
+        warnings.catch_warnings(action="ignore", category=CrowdWarning),
+        patch.dict(METHODS["classification"], _ABLATIONS),
+    ):
         model = CrowdClassifier(**settings).fit(data.X_train, labels, callback=watch)
-    last, truth = accuracy(model), data.gold_train.loc[labels.item_ids].to_numpy()
+    curve, last = list(scores.values()), percent(model.predict(data.X_test), data.gold_test)
+    truth = data.gold_train.loc[labels.item_ids]
     result: dict[str, Any] = {
         "best": max([*curve, last]),
         "last": last,
-        "worst": min([*curve, last]),
         "flipped": len(labels.classes) == 2 and last < 50,
-        "crowd_accuracy": round(
-            100 * np.mean(labels.classes.astype(str)[labels.label] == truth[labels.item]), 1
-        ),
+        "inferred": percent(model.items_["label"], truth),
     }
     if cell.set == "cifar10":
         result["curve"] = curve
     if cell.set == "labelme" and cell.method in DRAWN and cell.loss == "ce":
         result |= _confusions(model, labels, data.gold_train, keep=cell.seed == 0)
+    shutil.rmtree(unfinished, ignore_errors=True)
     return result
+
+
+def percent(found: Any, truth: pd.Series) -> float:
+    """How many of these labels, which are in the order of `truth`, are right."""
+    return round(100 * np.mean(np.asarray(found).astype(str) == truth.to_numpy()), 2)
 
 
 def _confusions(model: CrowdClassifier, labels: Annotations, gold: pd.Series, keep: bool) -> dict[str, Any]:
@@ -139,26 +166,18 @@ def _confusions(model: CrowdClassifier, labels: Annotations, gold: pd.Series, ke
 
 @lru_cache(maxsize=2)
 def _data(folder: Path | None, quick: bool, full: bool, name: str, seed: int) -> datasets.Dataset:
+    if name == "cifar10" and full and not quick:
+        return as_pixels(whole_cifar10(folder), 32)
     data = datasets.stand_in(name, seed) if quick else datasets.load(folder, name, seed)
-    if name not in _PIXELS:
-        return data
-    size = 8 if quick else _PIXELS[name][full]
-    return replace(data, X_train=_resized(data.X_train, size), X_test=_resized(data.X_test, size))
+    if name == "cifar10":
+        return as_pixels(data, 8 if quick else 32)
+    if name == "dogs_vs_cats":  # a quick run downloads nothing, and has a table in place of the features
+        return datasets.stand_in(f"{name}:dinov2") if quick else as_resnet_features(data, 128)
+    return data
 
 
-def _resized(X: Any, size: int) -> Keyed:
-    """Images or pixels as standardised (n, 3, size, size) floats."""
-    from PIL import Image
-
-    def pixels(item: Any) -> np.ndarray:
-        with Image.fromarray(item) if isinstance(item, np.ndarray) else Image.open(item) as image:
-            return np.asarray(image.convert("RGB").resize((size, size), Image.Resampling.BOX))
-
-    stacked = np.stack([pixels(item) for item in X.values]).transpose(0, 3, 1, 2)
-    return Keyed((stacked.astype(np.float32) - 120) / 64, X.ids)
-
-
-def _crowd(data: datasets.Dataset, cell: Cell) -> Annotations:
+def crowd(data: datasets.Dataset, cell: Cell) -> Annotations:
+    """The cell's labels for the training items."""
     truth, rng = data.gold_train, np.random.default_rng(cell.seed)
     classes = sorted(truth.unique())
     if cell.method == "gold":
@@ -187,7 +206,7 @@ def _settings(args: argparse.Namespace, cell: Cell) -> dict[str, Any]:
     settings: dict[str, Any] = {
         "method": "majority-vote" if cell.method == "gold" else cell.method,
         "loss": cell.loss,
-        "prior_accuracy": cell.start,
+        "prior_accuracy": cell.prior_accuracy,
         "epochs": _QUICK_EPOCHS.get(cell.set, 2) if args.quick else epochs,
         "batch_size": 256,
         "random_state": cell.seed,
@@ -201,7 +220,5 @@ def _settings(args: argparse.Namespace, cell: Cell) -> dict[str, Any]:
     with torch.random.fork_rng([]):
         torch.manual_seed(cell.seed)
         network = cnn(filters=_FILTERS[args.full], dropout=0.5 if args.full else 0.2)
-    if cell.set == "dogs_vs_cats":
-        return settings | {"network": network, "batch_size": 64, "learning_rate": 1e-3}
     sgd = {"optimizer": "sgd", "learning_rate": 0.01 if args.full else 0.02, "weight_decay": 1e-4}
     return settings | sgd | {"network": network, "batch_size": 1024 if args.full else 128}

@@ -81,7 +81,7 @@ def embed(X: Texts | Images, encoder: str, name: str) -> pd.DataFrame:
     from pplcrowd.data.features.encoders import embed_images, embed_texts
 
     function = embed_texts if isinstance(X, Texts) else embed_images
-    return _cached(f"{name}-{encoder.split('/')[-1]}", X, lambda: function(list(X), encoder, progress=True))
+    return cached(f"{name}-{encoder.split('/')[-1]}", X, lambda: function(list(X), encoder, progress=True))
 
 
 def lsa(X: Texts, name: str) -> pd.DataFrame:
@@ -93,7 +93,7 @@ def lsa(X: Texts, name: str) -> pd.DataFrame:
         words = TfidfVectorizer(min_df=2, sublinear_tf=True, dtype=np.float32).fit_transform(X)
         return TruncatedSVD(min(LSA_SIZE, min(words.shape) - 1), random_state=0).fit_transform(words)
 
-    return _cached(f"{name}-lsa{LSA_SIZE}", X, compute)
+    return cached(f"{name}-lsa{LSA_SIZE}", X, compute)
 
 
 _NO_GOLD = pd.DataFrame(columns=["item", "label", "split"], dtype=str)
@@ -133,7 +133,8 @@ def _features(folder: Path, variant: str) -> Any:
     return lsa(media, folder.name) if variant == "lsa" else embed(media, ENCODERS[variant], folder.name)
 
 
-def _cached(name: str, X: Keyed, compute: Callable[[], np.ndarray]) -> pd.DataFrame:
+def cached(name: str, X: Keyed, compute: Callable[[], np.ndarray]) -> pd.DataFrame:
+    """The features that `compute` gives for X, kept in the cache under this name."""
     path = CACHE / f"{name}.npz"
     if not path.exists():
         CACHE.mkdir(exist_ok=True)

@@ -7,7 +7,7 @@ METHODS = {
     "aggnet": "AggNet",
     "crowd-layer": "Crowd Layer",
     "max-mig": "Max-MIG",
-    "lfcx": "LFC-x",
+    "lfcx-restart": "LFC-x",
 }
 
 # By crowd and set, in the order of METHODS: the best epoch's row, then the last epoch's.
@@ -54,7 +54,7 @@ TABLE_2 = {
     ),
 }
 
-ROBUST = (("crowd-layer", "sl"), ("crowd-layer", "gce"), ("lfcx", "sl"), ("lfcx", "gce"))
+ROBUST = (("crowd-layer", "sl"), ("crowd-layer", "gce"), ("lfcx-restart", "sl"), ("lfcx-restart", "gce"))
 
 # The same, in the order of ROBUST.
 TABLE_3 = {
@@ -66,4 +66,4 @@ TABLE_3 = {
     ("real", "sentiment"): ((72.90, 72.13, 72.97, 73.40), (72.13, 72.13, 72.36, 71.48)),
 }
 
-TABLE_4 = {"lfcx": (85.86, 84.60), "lfcx-one-stage": (83.95, 81.25), "lfcx-dot": (81.94, 81.94)}
+TABLE_4 = {"lfcx-restart": (85.86, 84.60), "lfcx-one-stage": (83.95, 81.25), "lfcx-dot": (81.94, 81.94)}
