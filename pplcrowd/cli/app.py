@@ -41,6 +41,7 @@ def demo(out: Annotated[Path | None, o.option("--out", "Also save the run here."
 
 @app.command()
 def fit(
+    context: typer.Context,
     labels: o.Labels,
     out: Annotated[Path, o.option("--out", "The run folder to write.", "RUN")],
     features: o.Features = None,
@@ -75,7 +76,25 @@ def fit(
         ),
     ] = None,
     start_from: Annotated[
-        Path | None, o.option("--start-from", "An earlier run to start from.", "RUN", o.FITTING)
+        Path | None,
+        o.option(
+            "--start-from",
+            "An earlier run to start from. Its gold, exclusions and ways of reading carry over.",
+            "RUN",
+            o.FITTING,
+        ),
+    ] = None,
+    append: Annotated[
+        bool, o.flag("--append", "Add LABELS to the labels of --start-from.", o.FITTING)
+    ] = False,
+    forget: Annotated[
+        list[str] | None,
+        o.option(
+            "--forget",
+            "Do not carry this over: gold, exclusions, groups or reading. Repeatable.",
+            "WHAT",
+            o.FITTING,
+        ),
     ] = None,
     seed: o.Seed = 0,
     device: o.Device = "auto",
@@ -89,13 +108,21 @@ def fit(
 
     arguments = {"method": method, "inference": inference, "epochs": epochs, "random_state": seed}
     arguments |= {"device": device, "mixed_precision": mixed_precision, "annotator_groups": annotator_groups}
-    run_fit(Inputs.among(locals()), arguments, out, start_from, overwrite, resume, quiet)
+    task_is_stated = getattr(context.get_parameter_source("task"), "name", "") != "DEFAULT"
+    inputs = Inputs.among(locals())
+    run_fit(
+        inputs, arguments, out, start_from, overwrite, resume, quiet, append, forget or [], task_is_stated
+    )
 
 
 @app.command()
 def predict(
     run: o.Run,
     out: Annotated[Path, o.option("--out", "The file to write.", "FILE")],
+    labels: Annotated[
+        list[Path] | None,
+        o.option("--labels", "The crowd's labels of the new items. Repeatable.", "FILE", o.ITEMS),
+    ] = None,
     features: o.Features = None,
     texts: o.Texts = None,
     images: o.Images = None,
@@ -103,13 +130,20 @@ def predict(
         Path | None, o.option("--tokens", "For tagging: one token a line.", "FILE", o.ITEMS)
     ] = None,
     encoding: o.Encoding = None,
+    item_column: o.ItemColumn = None,
+    annotator_column: o.AnnotatorColumn = None,
+    label_column: o.LabelColumn = None,
+    layout: o.Layout = None,
+    annotator_per_file: o.AnnotatorPerFile = False,
+    missing: o.Missing = None,
+    exclude_annotator: o.Exclude = None,
     device: o.Device = "auto",
     quiet: o.Quiet = False,
 ) -> None:
-    """Label new items with a run's model."""
+    """Label new items from their features, from the crowd's labels of them, or from both."""
     from pplcrowd.cli.predict import run_predict
 
-    run_predict(run, out, features, texts, images, tokens, encoding, device, quiet)
+    run_predict(run, out, Inputs.among(locals()), tokens, device, quiet)
 
 
 @app.command()

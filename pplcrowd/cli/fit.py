@@ -1,6 +1,7 @@
 """pplcrowd fit"""
 
 import warnings
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,8 @@ from pplcrowd.errors import InputError
 from pplcrowd.estimators.loading import new_estimator
 from pplcrowd.inference.training.distributed import Processes
 from pplcrowd.results.checkpoint import discard, has_checkpoints
-from pplcrowd.results.folder import check_destination, partial_folder
+from pplcrowd.results.folder import EarlierRun, check_destination, partial_folder
+from pplcrowd.tasks.later_labels import check_carrying, check_task
 
 
 def run_fit(
@@ -22,7 +24,16 @@ def run_fit(
     overwrite: bool,
     resume: bool,
     quiet: bool,
+    append: bool,
+    forget: list[str],
+    task_is_stated: bool,
 ) -> None:
+    check_carrying(start_from is not None, append, forget)
+    if start_from is not None:
+        earlier = EarlierRun.at(start_from)
+        check_task(earlier.task, inputs.task if task_is_stated else earlier.task)
+        earlier = replace(earlier, reading={}) if "reading" in forget else earlier
+        inputs = replace(inputs, earlier=earlier, task=earlier.task)
     leads = Processes.find().rank == 0  # under torchrun, one process prints and writes
     partial, quiet = partial_folder(out), quiet or not leads
     arguments = arguments | {"encoder": inputs.encoder, "verbose": not quiet, "checkpoint": partial}
@@ -43,7 +54,12 @@ def run_fit(
             if leads and not resume:  # only now, so that a mistyped input loses nothing
                 discard(partial)
             estimator.fit(
-                *([] if X is None else [X]), labels, gold=gold, start_from=start_from, keep_checkpoint=True
+                *([] if X is None else [X]),
+                labels,
+                gold=gold,
+                start_from=start_from,
+                keep_checkpoint=True,
+                **({"append": append, "forget": forget} if append or forget else {}),
             )
         if leads:
             estimator.save(out, overwrite, report=True)

@@ -32,13 +32,16 @@ class Inputs:
     exclude_annotator: list[str] | None
     reading: dict[str, Any]
     """The options of `read_annotations`."""
+    earlier: Any = None
+    """The `EarlierRun` that these labels follow, if there is one."""
 
     @classmethod
     def among(cls, flags: dict[str, Any]) -> "Inputs":
-        reading = {name: flags[name] for name in _READING}
-        reading |= {"missing": flags["missing"] or None, "classes": comma_list(flags["classes"])}
+        """From a command's arguments. Those that the command does not have are None."""
+        reading = {name: flags.get(name) for name in _READING}
+        reading |= {"missing": flags["missing"] or None, "classes": comma_list(flags.get("classes"))}
         flags = flags | {"reading": reading}
-        return cls(**{each.name: flags[each.name] for each in fields(cls)})
+        return cls(**{each.name: flags.get(each.name) for each in fields(cls)})  # type: ignore[arg-type]
 
     @property
     def has_features(self) -> bool:
@@ -47,16 +50,19 @@ class Inputs:
     def read(self, quiet: bool) -> tuple[Any, Any, Any]:
         """X (or None), the labels and the gold (or None). Says what was read and what was left out."""
         from pplcrowd.data.notes import notes_of  # not at the top: --help must not import pandas
+        from pplcrowd.data.origin import annotations_of
 
         task = find_task(self.task)
         if self.encoder and not (self.texts or self.images or task.has_own_features):
             raise InputError("--encoder embeds --texts or --images, and neither was given.")
-        labels = task.labels.read(self.labels, **self.reading).without_annotators(
-            self.exclude_annotator or []
-        )
+        labels = self.read_labels()
         if not quiet:
             say(f"Read {labels.describe()}.")
-        gold = None if self.gold is None else task.labels.read_gold(self.gold, **self.reading)
+        gold = (
+            None
+            if self.gold is None
+            else task.labels.read_gold(self.gold, **annotations_of(labels).origin.reading)
+        )
         X = task.read_features(
             self.reading["encoding"], features=self.features, texts=self.texts, images=self.images
         )
@@ -64,6 +70,19 @@ class Inputs:
             for note in (*labels.notes, *notes_of(gold), *notes_of(X)):
                 say(note)
         return X, labels, gold
+
+    def read_labels(self) -> Any:
+        from pplcrowd.data.origin import Origin, annotations_of, changed
+        from pplcrowd.tasks.later_labels import read_as_before
+
+        kind, excluded = find_task(self.task).labels, self.exclude_annotator or []
+        before = {} if self.earlier is None else self.earlier.reading
+        labels = read_as_before(lambda options: kind.read(self.labels, **options), self.reading, before)
+        read = annotations_of(labels)
+        # Someone whom the run knows may have no part in this batch, and is left out once the two have met.
+        later = [name for name in excluded if self.earlier is not None and name in self.earlier.annotators]
+        labels = changed(labels, origin=Origin.of(self.labels, read.origin.reading).excluding(later))
+        return labels.without_annotators([name for name in excluded if name not in later])
 
 
 def comma_list(text: str | None) -> list[str] | None:

@@ -1,41 +1,53 @@
 """pplcrowd predict"""
 
+from dataclasses import replace
 from pathlib import Path
 
+from pplcrowd.cli.inputs import Inputs
 from pplcrowd.cli.output import say
+from pplcrowd.data.notes import count
 from pplcrowd.errors import InputError
 from pplcrowd.estimators.aggregator import Aggregator
 from pplcrowd.estimators.loading import load
 from pplcrowd.registry import TASKS
+from pplcrowd.results.folder import EarlierRun
 from pplcrowd.tasks import find_task
 
 
-def run_predict(
-    run: Path,
-    out: Path,
-    features: Path | None,
-    texts: Path | None,
-    images: Path | None,
-    tokens: Path | None,
-    encoding: str | None,
-    device: str,
-    quiet: bool,
-) -> None:
-    given = [path for path in (features, texts, images, tokens) if path is not None]
-    if len(given) != 1:
-        raise InputError("Give exactly one of --features, --texts, --images and --tokens.")
-    check_output(out, run, *given)
-    estimator = load(run, device=device)
-    if isinstance(estimator, Aggregator):
+def run_predict(run: Path, out: Path, inputs: Inputs, tokens: Path | None, device: str, quiet: bool) -> None:
+    paths = {"features": inputs.features, "texts": inputs.texts, "images": inputs.images, "tokens": tokens}
+    given = [path for path in paths.values() if path is not None]
+    if len(given) > 1 or not (given or inputs.labels):
+        raise InputError(
+            "Give exactly one of --features, --texts, --images and --tokens, or --labels, or both."
+        )
+    if not inputs.labels and (
+        inputs.exclude_annotator or any((inputs.reading | {"encoding": None}).values())
+    ):
+        raise InputError("The flags for reading labels need --labels.")
+    check_output(out, run, *given, *(inputs.labels or ()))
+    estimator = load(run, device=device).set_params(verbose=not quiet)
+    task = find_task(estimator.result_.task)
+    if inputs.labels:
+        if tokens is not None:
+            raise InputError("Leave out --tokens: a file of tags has the tokens in its first column.")
+        inputs = replace(inputs, task=task.name, earlier=EarlierRun.at(run))
+        X, labels, _ = inputs.read(quiet)
+        table = estimator.predict_from_labels(labels, X)
+        task.write_labels(table, out)
+        notes = [*table.attrs["notes"], f"Wrote {count(len(table), 'label')} to {out}."]
+    elif isinstance(estimator, Aggregator):
         raise InputError(
             f"{run} was fitted without features, so it has no model for new items. Its inferred labels are in "
-            "labels.csv. To predict, fit again with --features, --texts or --images."
+            "labels.csv. To label new items from the crowd's votes on them, pass --labels. To predict from "
+            "features, fit again with --features, --texts or --images."
         )
-    task = find_task(estimator.result_.task)
-    X = task.read_features(encoding, features=features, texts=texts, images=images, tokens=tokens)
-    for note in task.write_predictions(estimator.set_params(verbose=not quiet), X, out):
-        if not quiet:
-            say(note)
+    else:
+        notes = task.write_predictions(
+            estimator, task.read_features(inputs.reading["encoding"], **paths), out
+        )
+    for note in () if quiet else notes:
+        say(note)
 
 
 def check_output(out: Path, run: Path, *inputs: Path) -> None:

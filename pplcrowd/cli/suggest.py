@@ -25,7 +25,10 @@ def run_suggest(run: Path, budget: int, annotators: str | None, per_annotator: i
         f"{count(table['annotator'].nunique(), 'annotator')}." + review.unit_numbering
     )
     small = round_size(review)
-    advice = f"Spend in small rounds of up to {count(small, 'request')}, and refit after each with --start-from {run}."
+    advice = (
+        f"Spend in small rounds of up to {count(small, 'request')}, and add each round's answers by fitting them "
+        f"with --start-from {run} --append."
+    )
     if len(table) > small:
         say(f"A large budget spent at once can do worse than choosing at random. {advice}", "Warning: ")
     else:

@@ -1,6 +1,6 @@
 """Crowd labels, held long: three index vectors and the names that they stand for."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -30,6 +30,7 @@ from pplcrowd.data.io.wide import from_grid, from_wide_table
 from pplcrowd.data.label_column import LabelColumn
 from pplcrowd.data.label_values import LabelRules
 from pplcrowd.data.notes import count
+from pplcrowd.data.origin import Origin
 from pplcrowd.errors import InputError, some
 from pplcrowd.registry import label_kind
 
@@ -51,6 +52,7 @@ class Annotations:
         n_rows, row_ids: the length and index of the wide table that the labels came from, rows with
             no label included; None for other sources.
         kind: the task that the labels were read for. Read it as `task`.
+        origin: the files that were read and when, the options of reading, and the annotators who were left out.
         further: where a label concerns several items, the others by their role, each (n_labels,) positions in
             `item_ids`. A comparison's left item is `item`, and its right one `further["right"]`.
     """
@@ -68,6 +70,7 @@ class Annotations:
     row_ids: pd.Index | None = None
     kind: str | None = None
     further: dict[str, np.ndarray] = field(default_factory=dict)
+    origin: Origin = field(default_factory=Origin)
 
     @classmethod
     def from_long(
@@ -91,7 +94,8 @@ class Annotations:
         if not isinstance(df, pd.DataFrame):
             raise InputError(f"from_long takes a pandas DataFrame, not {type(df).__name__}.")
         answers = from_long_table(df, Choices(item, annotator, label, "long", task=task))
-        return label_kind(task).build(answers, LabelRules(task, classes, missing, exact_labels))
+        columns = {"item_column": item, "annotator_column": annotator, "label_column": label}
+        return _build_in_memory(answers, LabelRules(task, classes, missing, exact_labels), columns)
 
     @classmethod
     def from_wide(
@@ -115,7 +119,7 @@ class Annotations:
             answers = from_wide_table(grid, Choices(layout="wide", task=task))
         else:
             answers = from_grid(grid, grid.index)
-        return label_kind(task).build(answers, LabelRules(task, classes, missing, exact_labels))
+        return _build_in_memory(answers, LabelRules(task, classes, missing, exact_labels), {})
 
     @property
     def task(self) -> str:
@@ -230,7 +234,9 @@ class Annotations:
         note = f"Left out {count(self.n_labels - rest.n_labels, 'label')} by {some(ids, 10)}, as asked"
         if rest.n_items < self.n_items:
             note += f", and {count(self.n_items - rest.n_items, 'item')} that nobody else labelled"
-        return replace(rest, notes=(*self.notes, note + "."))
+        return replace(
+            rest, notes=(*self.notes, note + "."), origin=self.origin.excluding(self.annotator_ids[positions])
+        )
 
     def with_classes(self, extra: Iterable[Any]) -> "Annotations":
         """Also the classes in `extra`, such as those known only from gold. Sorted classes stay sorted."""
@@ -270,13 +276,22 @@ class Annotations:
         )
 
 
-def as_annotations(y: Any, task: str = "classification") -> Annotations:
-    """Annotations from themselves, a long or wide DataFrame, a wide matrix, or a vector of single labels."""
-    rules = LabelRules(task)
+def as_annotations(
+    y: Any, task: str = "classification", reading: Mapping[str, Any] | None = None
+) -> Annotations:
+    """Annotations from themselves, a long or wide DataFrame, a wide matrix, or a vector of single labels.
+
+    `reading` has options of `read_annotations`, of which those that are not about files apply.
+    """
+    stated = dict(reading or {}).get
+    rules = LabelRules(task, stated("classes"), stated("missing"), bool(stated("exact_labels")))
     if isinstance(y, Annotations):
-        return y if y.task == task else _for_other_task(y, rules)
+        return y if y.task == task and not reading else _for_other_task(y, rules)
     if isinstance(y, pd.DataFrame):
-        return label_kind(task).build(from_table(y, Choices(task=task)), rules)
+        item, annotator, label = (stated(f"{role}_column") for role in ("item", "annotator", "label"))
+        return label_kind(task).build(
+            from_table(y, Choices(item, annotator, label, stated("layout"), task=task)), rules
+        )
     if isinstance(y, pd.Series) and y.index.nlevels > 1:
         return label_kind(task).build(from_long_table(y.to_frame("label"), Choices(task=task)), rules)
     grid = y.to_frame(0) if isinstance(y, pd.Series) else _frame(y, vector=True)
@@ -331,7 +346,12 @@ def _for_other_task(labels: Annotations, rules: LabelRules) -> Annotations:
     )
     answers.row_ids = labels.row_ids
     converted = label_kind(rules.task).build(answers, rules)
-    return replace(converted, notes=tuple(dict.fromkeys(converted.notes)))
+    return replace(converted, notes=tuple(dict.fromkeys(converted.notes)), origin=labels.origin)
+
+
+def _build_in_memory(answers: Answers, rules: LabelRules, columns: dict[str, Any]) -> Annotations:
+    values = {"classes": rules.classes, "missing": rules.missing, "exact_labels": rules.exact}
+    return replace(label_kind(rules.task).build(answers, rules), origin=Origin.of((), columns | values))
 
 
 def build(answers: Answers, rules: LabelRules) -> Annotations:

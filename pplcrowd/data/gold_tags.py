@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import zip_longest
 from numbers import Integral
 from typing import Any
 
@@ -10,7 +11,7 @@ import pandas as pd
 
 from pplcrowd.data.ids import match_classes
 from pplcrowd.data.notes import count
-from pplcrowd.data.sequences import TaggedSentences
+from pplcrowd.data.sequences import TaggedSentences, by_sentence
 from pplcrowd.errors import InputError, some
 
 Tags = list[str | None]
@@ -21,6 +22,12 @@ def with_gold_tags(
 ) -> tuple[TaggedSentences, np.ndarray | None]:
     """The sentences with any tags that only `gold` has, and each token's gold tag: -1 where unknown."""
     rows = [] if gold is None else gold_rows(tagged.tokens, gold, notes)
+    if (
+        own := tagged.annotations.gold
+    ) is not None:  # from an earlier run; a sentence that is given anew wins
+        tags = own.reindex(tagged.annotations.item_ids).to_numpy(object, na_value=None)
+        earlier = by_sentence(tags, tagged.lengths)
+        rows = [row or (old if any(old) else None) for old, row in zip_longest(earlier, rows)]
     if not any(rows):
         return tagged, None
     names = pd.Series(

@@ -35,9 +35,18 @@ class Aggregator(CrowdEstimator):
             raise InputError(f"Aggregator does not take the task {self.task!r}. Use {task.estimator}.")
         return task
 
-    def fit(self, y: Any, gold: Any = None, *, start_from: Any = None, keep_checkpoint: bool = False) -> Self:
+    def fit(
+        self,
+        y: Any,
+        gold: Any = None,
+        *,
+        start_from: Any = None,
+        append: bool = False,
+        forget: Any = (),
+        keep_checkpoint: bool = False,
+    ) -> Self:
         """Fit to the crowd's labels `y`. The arguments are those of `CrowdClassifier.fit`."""
-        return self._fit(None, y, gold, start_from, None, keep_checkpoint)
+        return self._fit(None, y, gold, start_from, None, keep_checkpoint, append, forget)
 
     def fit_predict(self, y: Any, gold: Any = None) -> pd.Series:
         """The inferred label of each item; for comparisons, its score."""

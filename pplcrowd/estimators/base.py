@@ -16,8 +16,9 @@ from torch import nn
 from pplcrowd.analysis.report import report_file
 from pplcrowd.data.annotations import Annotations
 from pplcrowd.data.batch import CrowdData
-from pplcrowd.data.features.matching import align, as_features, take, with_content
+from pplcrowd.data.features.matching import align, as_features, n_rows, take, with_content
 from pplcrowd.data.features.preprocessing import Preprocessor
+from pplcrowd.data.notes import count
 from pplcrowd.errors import InputError
 from pplcrowd.estimators.searches import gold_for
 from pplcrowd.estimators.storage import (
@@ -32,8 +33,9 @@ from pplcrowd.inference.training.distributed import Processes
 from pplcrowd.inference.training.loop import Record, Trainer
 from pplcrowd.methods.shared.diagnostics import warn_about_fit
 from pplcrowd.methods.shared.execution import join, training
+from pplcrowd.methods.shared.new_items import NewItems
 from pplcrowd.methods.shared.problem import Blueprint, Problem
-from pplcrowd.methods.shared.settings import Settings
+from pplcrowd.methods.shared.settings import Settings, from_json
 from pplcrowd.methods.shared.warm_start import FeatureState, start_from_run
 from pplcrowd.methods.table import check_call
 from pplcrowd.models.annotators.base import AnnotatorModel
@@ -42,6 +44,7 @@ from pplcrowd.results.folder import StoredModel, load_run, save_run, under
 from pplcrowd.results.latents import named_latents, with_estimates
 from pplcrowd.results.posterior import as_arviz
 from pplcrowd.results.result import Result
+from pplcrowd.tasks.later_labels import LaterLabels, check_carrying, check_task
 from pplcrowd.tasks.task import Task
 
 Callback = Callable[[Any, Record], None]
@@ -84,14 +87,30 @@ class CrowdEstimator(BaseEstimator):
         check_call(self._task.find_method(self.method), self._settings(), self._has_features)
 
     def _fit(
-        self, X: Any, y: Any, gold: Any, start_from: Any, callback: Callback | None, keep_checkpoint: bool
+        self,
+        X: Any,
+        y: Any,
+        gold: Any,
+        start_from: Any,
+        callback: Callback | None,
+        keep_checkpoint: bool,
+        append: bool = False,
+        forget: Any = (),
     ) -> Self:
         task, settings, processes = self._task, self._settings(), Processes.find()
         method = task.find_method(settings.method)
         inference = check_call(method, settings, self._has_features)
-        earlier = self._earlier(start_from)
+        forget = check_carrying(start_from is not None, append, forget)
+        earlier, later = self._earlier(start_from), None
+        if earlier is not None:
+            later = LaterLabels(task.labels, earlier[0], forget)
+            y = later.to_fit(y, append)
+            X = later.with_earlier_features(X) if append and X is not None else X
+            if settings.annotator_groups is None and "groups" in method.options:
+                groups = from_json(earlier[0].arguments).get("annotator_groups") or {}
+                settings = replace(settings, annotator_groups=later.annotator_groups(groups, y))
         settings = join(processes, settings, self.random_state)
-        notes: list[str] = []
+        notes: list[str] = [] if later is None else later.notes
         with isolated(settings.device), torch.enable_grad():
             seed_torch(settings.random_state, settings.device)
             data, preprocessor = self._prepare(X, y, gold, settings, notes)
@@ -103,14 +122,17 @@ class CrowdEstimator(BaseEstimator):
             blueprint = Blueprint(data.sizes, settings, example)
             problem = Problem(method, inference, settings, data, blueprint, trainer)
             problem.notes, problem.has_network = notes, self._has_features
-            if earlier is not None:
+            if earlier is not None and later is not None:
+                for message in later.warnings:
+                    problem.warn(message)
                 start_from_run(problem, *earlier, feature_state(preprocessor))
             with training(problem, keep_checkpoint):
                 fitted = method.fit(problem)
         warn_about_fit(problem, fitted.estimates)
         stated = replace(settings, checkpoint=None)
         result = Result(
-            **{each.name: getattr(fitted.estimates, each.name) for each in fields(fitted.estimates)},
+            **{each.name: getattr(fitted.estimates, each.name) for each in fields(fitted.estimates)}
+            | {"items": self._described(fitted.estimates.items, y)},
             task=task.name,
             method=method.name,
             inference=inference,
@@ -155,6 +177,10 @@ class CrowdEstimator(BaseEstimator):
         notes += [*left_out, *preprocessor.notes]
         return CrowdData(with_content(labels, X), source, gold_vector, device=settings.device), preprocessor
 
+    def _described(self, items: pd.DataFrame, labels: Any) -> pd.DataFrame:
+        """The table of items, with any columns that say what each of the items of `labels` is."""
+        return items
+
     def _earlier(self, start_from: Any) -> tuple[Result, nn.Module | None, FeatureState] | None:
         """The result, the model and the state of the preprocessor of the fit to start from."""
         if start_from is None:
@@ -174,8 +200,7 @@ class CrowdEstimator(BaseEstimator):
             raise InputError(
                 f"start_from takes a fitted estimator or a run folder, not {type(start_from).__name__}."
             )
-        if result.task != self._task.name:
-            raise InputError(f"The run to start from is a {result.task} run, not {self._task.name}.")
+        check_task(result.task, self._task.name)
         return result, model, state
 
     def _watcher(
@@ -283,6 +308,48 @@ class CrowdEstimator(BaseEstimator):
                 f"To get one, fit again with {' or '.join(ways) or 'the method auto, whose inference is svi'}."
             )
         return as_arviz(result.posterior)
+
+    # New items
+
+    def predict_from_labels(self, y: Any, X: Any = None) -> pd.DataFrame:
+        """Infer the true labels of new items from their votes, with the annotators as they were fitted.
+
+        Nothing is trained. An annotator whom the fit has not seen is taken to be like the average of its crowd.
+        The fit's exclusions and gold still hold, and its labels' options of reading apply.
+
+        Args:
+            y: the new labels, in any form that `fit` takes, or the path of a file. They must use the fit's classes.
+            X: the items' features, for a fit that had features. Without them only the votes count.
+
+        Returns:
+            A row for each labelled item, with the columns of `items_`. `attrs["notes"]` says what was left out
+            or assumed.
+        """
+        task, result = self._task, self._fitted()
+        later = LaterLabels(task.labels, result)
+        labels = later.to_predict(y)
+        with isolated(self._device), torch.no_grad():
+            new = NewItems(result, self.model_, self._latents, self._new_data(labels, X, later.notes))
+            table = self._described(task.label_new(task.find_method(self.method), new), labels)
+        table.attrs["notes"] = (*new.data.annotations.notes, *later.notes)
+        return table
+
+    def _new_data(self, labels: Any, X: Any, notes: list[str]) -> CrowdData:
+        """New labels on the device, with their features prepared as in `fit`."""
+        labels, gold = self._task.labels.with_gold(labels, None, [])
+        if X is None:
+            return CrowdData(labels, gold=gold, device=self._device)
+        if self._preprocessor is None:
+            raise InputError(
+                "This run was fitted without features, so it cannot use any. Give the labels alone."
+            )
+        X = as_features(X)
+        rows = align(X, labels)[0]
+        if unlabelled := n_rows(X) - len(rows):
+            notes.append(f"Left out {count(unlabelled, 'item')} with features but no labels.")
+        source = self._preprocessor.transform(take(X, rows))
+        notes += self._preprocessor.notes
+        return CrowdData(labels, source, gold, device=self._device)
 
     # Saving
 

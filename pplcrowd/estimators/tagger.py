@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from os import PathLike
 from typing import Any, Self
 
 import numpy as np
@@ -57,6 +58,8 @@ class CrowdTagger(CrowdPredictor):
         gold: Any = None,
         *,
         start_from: Any = None,
+        append: bool = False,
+        forget: Any = (),
         callback: Callback | None = None,
         keep_checkpoint: bool = False,
     ) -> Self:
@@ -65,10 +68,29 @@ class CrowdTagger(CrowdPredictor):
         `gold` gives known true tags: {sentence number: tags}, or `TaggedSentences` with one column.
         The other arguments are as for `CrowdClassifier`.
         """
-        tagged = as_tagged(X, y)
-        self._fit(tagged, None, gold, start_from, callback, keep_checkpoint)
-        self.result_ = replace(self.result_, items=with_tokens(self.result_.items, tagged.tokens))
-        return self
+        return self._fit(None, as_tagged(X, y), gold, start_from, callback, keep_checkpoint, append, forget)
+
+    def predict_from_labels(self, y: Any, X: Any = None) -> pd.DataFrame:
+        """Infer the true tags of new sentences from annotators' tags, with the annotators as they were fitted.
+
+        Args:
+            y: `TaggedSentences`, the path of a CoNLL-style file, or one {annotator: tags} per sentence.
+            X: the lists of tokens, where `y` does not have them.
+
+        Returns:
+            A row for each token, with the columns of `items_`.
+        """
+        return super().predict_from_labels(y if isinstance(y, str | PathLike) else as_tagged(X, y))
+
+    def _new_data(self, labels: Any, X: Any, notes: list[str]) -> CrowdData:
+        tagged, gold = with_gold_tags(labels, None, [])
+        source, previous = self._preprocessor.transform(tagged.tokens), tagged.previous()
+        return CrowdData(
+            tagged.annotations, source, gold, previous=previous, lengths=tagged.lengths, device=self._device
+        )
+
+    def _described(self, items: pd.DataFrame, labels: Any) -> pd.DataFrame:
+        return with_tokens(items, labels.tokens)
 
     def predict_table(self, X: Any) -> pd.DataFrame:
         """A row for each token of the sentences `X`, with the columns of `items_`."""
@@ -86,7 +108,7 @@ class CrowdTagger(CrowdPredictor):
     ) -> tuple[CrowdData, Any]:
         if settings.network is not None and settings.encoder is None:
             raise InputError("For tagging, network= takes an encoder's vectors, so it needs encoder= too.")
-        tagged, gold_tags = with_gold_tags(X, gold, notes)
+        tagged, gold_tags = with_gold_tags(y, gold, notes)
         labels = tagged.annotations
         self._task.labels.check(labels)
         if untagged := labels.n_items - len(np.unique(labels.item)):

@@ -1,5 +1,6 @@
 """The run folder. It holds no code and no pickle."""
 
+import hashlib
 import io
 import json
 import os
@@ -21,10 +22,11 @@ from pplcrowd import __version__
 from pplcrowd.data.annotations import Annotations
 from pplcrowd.data.ids import class_array
 from pplcrowd.data.io.tables import write_csv
+from pplcrowd.data.origin import Origin
 from pplcrowd.errors import InputError
 from pplcrowd.results.atomic import recover, replacing
 from pplcrowd.results.checkpoint import has_checkpoints
-from pplcrowd.results.format_1 import from_format_1
+from pplcrowd.results.format_1 import from_format_1, origin_from_notes
 from pplcrowd.results.label_store import read_labels, write_labels
 from pplcrowd.results.recipe import Posterior, Recipe, to_store
 from pplcrowd.results.result import Result
@@ -33,6 +35,7 @@ from pplcrowd.results.tables import confusion_array, coordinates, with_coords
 FORMAT = "pplcrowd run"
 FORMAT_VERSION = 2
 _LIBRARIES = ("torch", "pyro-ppl", "numpy", "pandas")
+_CHECKED = ("model.safetensors", "annotations.parquet", "posterior.nc")
 
 
 @dataclass(frozen=True)
@@ -113,6 +116,7 @@ def save_run(
         "details": result.details,
         "notes": result.notes,
         "reading_notes": labels.notes,
+        "origin": labels.origin.to_json(),
         "warnings": result.warnings,
         "has_posterior": result.posterior is not None,
         "posterior": None
@@ -134,6 +138,7 @@ def save_run(
             contiguous = {name: np.require(array, requirements="C") for name, array in arrays.items()}
             save_file(contiguous, folder / "model.safetensors")
             (folder / "model.safetensors").chmod(folder.stat().st_mode & 0o666)  # it is made private
+            manifest["checksums"] = {file.name: _checksum(file) for file in sorted(folder.iterdir())}
             for name, content in {**files, "run.json": json.dumps(manifest, default=_json)}.items():
                 if isinstance(content, str):
                     (folder / name).write_text(content, encoding="utf-8")
@@ -152,7 +157,13 @@ def _write_posterior(groups: Mapping[str, xr.Dataset], file: Path) -> None:
     file.write_bytes(content.getbuffer())
 
 
-def load_run(path: Path) -> tuple[Result, StoredModel]:
+def _checksum(file: Path) -> str:
+    with file.open("rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest()
+
+
+def _read_manifest(path: Path) -> dict[str, Any]:
+    """The contents of run.json, as they are stored."""
     recover(path.resolve())
     if not (path / "run.json").is_file():
         reason = "it has no run.json." if path.exists() else "it does not exist."
@@ -168,6 +179,47 @@ def load_run(path: Path) -> tuple[Result, StoredModel]:
                 f"{path} has format version {manifest['format_version']}, and this pplcrowd ({__version__}) "
                 f"reads up to {FORMAT_VERSION}. Upgrade pplcrowd."
             )
+    return manifest
+
+
+@dataclass(frozen=True)
+class EarlierRun:
+    """What must be known of a run to read a later batch of labels."""
+
+    task: str
+    reading: dict[str, Any]
+    annotators: frozenset[str]
+    """Those that it was fitted to, and those that it left out."""
+
+    @classmethod
+    def at(cls, path: Path) -> "EarlierRun":
+        manifest = _read_manifest(path)
+        with _reading(path / "run.json"):
+            origin = _origin(manifest)
+            return cls(
+                manifest["task"],
+                origin.reading,
+                frozenset([*map(str, manifest["annotators"]), *origin.excluded]),
+            )
+
+
+def _origin(manifest: dict[str, Any]) -> Origin:
+    return Origin.from_json(manifest["origin"]) if "origin" in manifest else origin_from_notes(manifest)
+
+
+def _verify(path: Path, checksums: dict[str, str]) -> None:
+    for name in _CHECKED:
+        with _reading(path / name) as file:
+            if name in checksums and _checksum(file) != checksums[name]:
+                raise InputError(
+                    f"The run cannot be opened: {file} is not the file that was saved with it. It is damaged or cut "
+                    "short, or it comes from another run. Copy the whole folder again, or fit again."
+                )
+
+
+def load_run(path: Path) -> tuple[Result, StoredModel]:
+    manifest = _read_manifest(path)
+    _verify(path, manifest.get("checksums", {}))
     with _reading(path / "model.safetensors") as file:
         arrays = load_file(file)
     with _reading(path / "run.json"):
@@ -185,7 +237,7 @@ def load_run(path: Path) -> tuple[Result, StoredModel]:
         meta, has_posterior = manifest["model"], manifest["has_posterior"]
     with _reading(path / "annotations.parquet") as file:
         labels = read_labels(file, item_ids, annotator_ids, classes, tuple(manifest["reading_notes"]))
-        labels = replace(labels, kind=manifest["label_kind"])
+        labels = replace(labels, kind=manifest["label_kind"], origin=_origin(manifest))
     posterior: Any = None
     if has_posterior:
         with _reading(path / "posterior.nc") as file, xr.open_datatree(file, engine="h5netcdf") as tree:

@@ -3,10 +3,14 @@
 The values here are the defaults of the release that wrote that format. They must never follow today's.
 """
 
+import ast
+import re
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+
+from pplcrowd.data.origin import Origin
 
 _LAYERS = {  # the hidden widths and the dropout, by task and method
     ("classification", "raykar"): ([], 0.5),
@@ -41,3 +45,12 @@ def from_format_1(manifest: dict[str, Any], arrays: Mapping[str, np.ndarray]) ->
         "settings": stated | {name: value for name, value in defaults.items() if stated[name] is None},
         "label_kind": "regression" if manifest["classes"] is None else "classification",
     }
+
+
+def origin_from_notes(manifest: Mapping[str, Any]) -> Origin:
+    """Format 1 kept no options of reading, and named the excluded annotators only in a note: up to ten of them."""
+    notes = (
+        re.match(r"Left out [\d,]+ labels? by (.+?)(, \.\.\.)?, as asked", note)
+        for note in manifest["reading_notes"]
+    )
+    return Origin().excluding(name for found in notes if found for name in ast.literal_eval(f"[{found[1]}]"))

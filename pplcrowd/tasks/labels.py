@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -11,14 +11,18 @@ import pandas as pd
 from pplcrowd.data.annotations import Annotations, as_annotations, build
 from pplcrowd.data.gold import as_gold, read_gold
 from pplcrowd.data.gold_marks import is_targeted, with_targeted
-from pplcrowd.data.ids import match_ids
+from pplcrowd.data.ids import match_classes, match_ids
 from pplcrowd.data.io.answers import Answers
 from pplcrowd.data.io.conll import looks_like_conll
 from pplcrowd.data.io.label_files import read_annotations
+from pplcrowd.data.joining import in_classes, join_labels
 from pplcrowd.data.label_column import LabelColumn
 from pplcrowd.data.label_values import LabelRules
 from pplcrowd.data.notes import count, notes_of, warn
 from pplcrowd.errors import InputError, some
+
+if TYPE_CHECKING:
+    from pplcrowd.results.result import Result
 
 
 class LabelKind:
@@ -28,6 +32,8 @@ class LabelKind:
     """The task's."""
     numeric = False
     """Whether any number is a label, so that a column of ids cannot be told from an annotator's by its values."""
+    has_item_ids = True
+    """Whether an item's id means the same in every batch. If not, `same_items` says which is which."""
     unknown: float = -1
     """What stands in a vector of gold for an item that has none."""
     several_answers = False
@@ -57,6 +63,10 @@ class LabelKind:
         """The labels from whatever `fit` was given as `y`."""
         return as_annotations(y, self.name)
 
+    def convert_as(self, y: Any, reading: Mapping[str, Any]) -> Any:
+        """The same under `reading`, options of `read_annotations` that an earlier run's labels were read with."""
+        return as_annotations(y, self.name, reading) if reading else self.convert(y)
+
     def check_rules(self, rules: LabelRules) -> None:
         """Refuse a flag that means nothing for these labels."""
 
@@ -84,6 +94,32 @@ class LabelKind:
     ) -> np.ndarray:
         """(n_groups,) the sum of squared distances over the ordered pairs of labels in each group."""
         raise NotImplementedError
+
+    # An earlier run's labels `old`, and a batch `new` that came later. Both are what `convert_as` gives.
+
+    def of_run(self, result: "Result") -> Any:
+        """The labels that a run was fitted to."""
+        return result.annotations
+
+    def same_items(self, old: Any, new: Any) -> np.ndarray:
+        """The position among the earlier items of each of the batch's, or -1."""
+        return match_ids(new.item_ids, old.item_ids)
+
+    def join(self, old: Any, new: Any, kept: np.ndarray) -> Any:
+        """The batch together with the earlier labels where the mask `kept` is true."""
+        return join_labels(old, new, kept)
+
+    def in_terms_of(self, old: Any, new: Any) -> Any:
+        """The batch with the classes of the earlier labels."""
+        if old.classes is None:
+            return new
+        given, exact = new.classes[np.unique(new.label)], bool(old.origin.reading.get("exact_labels"))
+        if len(unknown := given[match_classes(given, old.classes, exact) < 0]):
+            raise InputError(
+                f"The run knows nothing of the label {some(unknown)}. Its classes are {some(old.classes, 10)}. "
+                "If that means no answer, pass --missing. To learn a new class, fit with --start-from and --append."
+            )
+        return in_classes(new, old.classes, exact)
 
     def with_gold(
         self, labels: Annotations, gold: Any, notes: list[str]
@@ -116,6 +152,7 @@ class LabelKind:
                     warn(notes, f"{left_out} Check that their ids are spelt as in the labels.")
                 else:
                     notes.append(left_out)
+                labels = replace(labels, origin=labels.origin.keeping(series[place < 0]))
         if not known.any():
             return replace(labels, gold=None), None
         marked = f" Of these, {count(int(targeted.sum()), 'is', 'are')} marked as targeted." * bool(

@@ -20,6 +20,7 @@ from pplcrowd.tasks.labels import LabelKind
 from pplcrowd.tasks.review import Review
 
 if TYPE_CHECKING:
+    from pplcrowd.methods.shared.new_items import NewItems
     from pplcrowd.methods.shared.problem import Method
     from pplcrowd.models.annotators.base import AnnotatorModel
     from pplcrowd.tasks.validation import CrossValidation
@@ -85,6 +86,14 @@ class Task:
         """The class shares and how good the labels and the model are. A run that stores none gets the model's."""
         return Figures()
 
+    def label_new(self, method: "Method", new: "NewItems") -> pd.DataFrame:
+        """A table like `items_` for items that came after the fit, from their labels."""
+        return (method.label_new or self.usual_label_new)(new)
+
+    def usual_label_new(self, new: "NewItems") -> pd.DataFrame:
+        """The same for the methods that have no way of their own."""
+        raise InputError(f"The method {new.result.method} cannot apply its annotators to new labels.")
+
     def warnings(self, result: Result) -> list[str]:
         """What the reader of this result should know, whichever method gave it."""
         return []
@@ -122,6 +131,10 @@ class Task:
         table = estimator.predict_table(X)
         write_csv(table, out)
         return [*notes_of(X), *notes_of(table), f"Wrote {len(table):,} predictions to {out}."]
+
+    def write_labels(self, table: pd.DataFrame, out: Path) -> None:
+        """Write what `label_new` gave in the form of `labels_file`."""
+        write_csv(table, out)
 
     def wrote(self, path: Path, encoding: str | None = None) -> bool:
         """Whether a file of inferred labels or predictions looks like this task's."""

@@ -8,7 +8,6 @@ from torch import Tensor, nn
 
 from pplcrowd.data.annotations import Annotations
 from pplcrowd.data.ids import match_classes, match_ids
-from pplcrowd.data.notes import count
 from pplcrowd.inference.em import Counts
 from pplcrowd.inference.relabel import relabel
 from pplcrowd.methods.shared.problem import Problem
@@ -24,20 +23,13 @@ def start_from_run(
 ) -> None:
     """Give `problem` the earlier run, and its model too if the inputs and outputs still mean the same."""
     old, new = earlier.annotations, problem.data.annotations
-    new_items = int((match_ids(new.item_ids, old.item_ids) < 0).sum())
-    new_people = int((match_ids(new.annotator_ids, old.annotator_ids) < 0).sum())
-    if new_items == new.n_items and new_people == new.n_annotators:
-        problem.warn("The run to start from has none of these items and annotators. Is it the right one?")
     problem.earlier = earlier
-    note = (
-        f"Started from a run with {count(old.n_labels, 'label')}. "
-        f"New since then: {count(new_items, 'item')} and {count(new_people, 'annotator')}."
-    )
     if _class_names(old) == _class_names(new) and _columns(then) == _columns(now):
         problem.earlier_model = model
     elif now is not None:
-        note += " The classes or the features' columns have changed, so the network is trained anew."
-    problem.notes.append(note)
+        problem.notes.append(
+            "The classes or the features' columns have changed, so the network is trained anew."
+        )
 
 
 def _class_names(labels: Annotations) -> list[str] | None:

@@ -18,6 +18,7 @@ from pplcrowd.tasks.gold import Gold
 from pplcrowd.tasks.task import FIGURES, Task
 
 if TYPE_CHECKING:
+    from pplcrowd.methods.shared.new_items import NewItems
     from pplcrowd.methods.shared.problem import Method
     from pplcrowd.models.annotators.base import AnnotatorModel
 
@@ -43,6 +44,24 @@ class Classification(Task):
         if FIGURES in result.details:
             return Figures.from_json(result.details[FIGURES], class_index(result.annotations))
         return figures_by_model(result, Gold.of(result.annotations))
+
+    def label_new(self, method: "Method", new: "NewItems") -> pd.DataFrame:
+        """The method's verdicts, corrected by what the gold showed of the fit's."""
+        from pplcrowd.tasks.classification.correction import correct_new_items
+
+        table, labels = super().label_new(method, new), new.data.annotations
+        if "correction" not in new.result.extras:
+            return table
+        found, who = table.iloc[:, -labels.n_classes :].to_numpy(), labels.annotator
+        corrected = correct_new_items(
+            new.result, found, labels.item, np.where(who < new.n_known, who, -1), labels.label
+        )
+        return self.item_table(labels, np.where(Gold.of(labels).known[:, None], found, corrected))
+
+    def usual_label_new(self, new: "NewItems") -> pd.DataFrame:
+        from pplcrowd.methods.shared.from_confusions import label_new
+
+        return label_new(new)
 
     def warnings(self, result: Result) -> list[str]:
         against_gold = contradictions(

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
 from pplcrowd.data.io.atomic import write_whole
@@ -17,6 +18,7 @@ from pplcrowd.tasks.tagging.review import TagReview
 from pplcrowd.tasks.task import Task
 
 if TYPE_CHECKING:
+    from pplcrowd.methods.shared.new_items import NewItems
     from pplcrowd.methods.shared.problem import Method
     from pplcrowd.models.annotators.base import AnnotatorModel
 
@@ -30,14 +32,19 @@ class Tagging(Task):
 
         return own_model(annotators)
 
+    def usual_label_new(self, new: "NewItems") -> pd.DataFrame:
+        from pplcrowd.methods.shared.tagging import label_new_tags
+
+        return label_new_tags(new)
+
     def warnings(self, result: Result) -> list[str]:
         return chance_warnings(result.annotations)
 
     def files(self, result: Result) -> dict[str, pd.DataFrame | str]:
-        tokens, tags = (
-            by_sentence(result.items[name], result.extras["lengths"]) for name in ("token", "label")
-        )
-        return super().files(result) | {self.labels_file: format_conll(tokens, tags)}
+        return super().files(result) | {self.labels_file: _as_conll(result.items)}
+
+    def write_labels(self, table: pd.DataFrame, out: Path) -> None:
+        write_whole(out, _as_conll(table).encode())
 
     def read_features(self, encoding: str | None = None, **paths: Path | None) -> Any:
         given, tokens = set(paths), paths.pop("tokens", None)
@@ -61,6 +68,11 @@ class Tagging(Task):
             and not first[0].startswith(b"item,")
             and (first[-1] == b"O" or first[-1][:2] in (b"B-", b"I-"))
         )
+
+
+def _as_conll(items: pd.DataFrame) -> str:
+    lengths = np.bincount(items["sentence"])
+    return format_conll(by_sentence(items["token"], lengths), by_sentence(items["label"], lengths))
 
 
 TASK = Tagging()

@@ -1,0 +1,118 @@
+"""Where labels came from and how they were read. A run keeps this, for its report and for later batches."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import asdict, dataclass, field, replace
+from datetime import UTC, datetime
+from functools import wraps
+from itertools import compress
+from typing import Any, ParamSpec, TypeVar
+
+import pandas as pd
+
+from pplcrowd.data.gold_marks import is_targeted, with_targeted
+from pplcrowd.data.ids import as_text
+
+_P = ParamSpec("_P")
+_Labels = TypeVar("_Labels")
+
+
+@dataclass(frozen=True)
+class LabelFile:
+    path: str
+    """As the user gave it."""
+    read_at: str
+    """In UTC, as in "2025-03-01T09:30:00+00:00"."""
+
+
+@dataclass(frozen=True)
+class Origin:
+    files: tuple[LabelFile, ...] = ()
+    """Empty for labels that were given in memory."""
+    reading: dict[str, Any] = field(default_factory=dict)
+    """The options of `read_annotations` that the user stated."""
+    excluded: tuple[str, ...] = ()
+    """The annotators whom the user left out."""
+    spare_gold: tuple[tuple[Any, Any, bool], ...] = ()
+    """The item, the true label and whether it was targeted, of gold whose item has no label yet."""
+
+    @classmethod
+    def of(cls, paths: Iterable[Any], options: Mapping[str, Any]) -> "Origin":
+        """Of labels that have just been read from `paths`."""
+        now = datetime.now(UTC).isoformat(timespec="seconds")
+        return cls(tuple(LabelFile(os.fspath(path), now) for path in paths), stated_options(options))
+
+    def excluding(self, ids: Iterable[Any]) -> "Origin":
+        return replace(self, excluded=tuple(dict.fromkeys([*self.excluded, *map(as_text, ids)])))
+
+    def keeping(self, gold: pd.Series) -> "Origin":
+        """With this gold kept for a later batch that has its items."""
+        rows = zip(gold.index.tolist(), gold.tolist(), is_targeted(gold).tolist(), strict=True)
+        by_item = {as_text(row[0]): row for row in (*self.spare_gold, *rows)}
+        return replace(self, spare_gold=tuple((item, *row[1:]) for item, row in by_item.items()))
+
+    @property
+    def kept_gold(self) -> pd.Series | None:
+        if not self.spare_gold:
+            return None
+        items, labels, targeted = zip(*self.spare_gold, strict=True)
+        return with_targeted(pd.Series(labels, pd.Index(items)), compress(items, targeted))
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> "Origin":
+        files = tuple(LabelFile(**file) for file in stored.get("files", ()))
+        return cls(
+            files,
+            stored.get("reading", {}),
+            tuple(stored.get("excluded", ())),
+            tuple(map(tuple, stored.get("spare_gold", ()))),
+        )
+
+
+def stated_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The reading options that are not at their defaults, as JSON values."""
+    return {
+        name: _plain(value)
+        for name, value in options.items()
+        if value is not None and value is not False and name != "task"
+    }
+
+
+def _plain(value: Any) -> Any:
+    if pd.api.types.is_list_like(value):
+        return [_plain(each) for each in value if pd.api.types.is_list_like(each) or not pd.isna(each)]
+    return value if isinstance(value, str | int) else as_text(value)
+
+
+def annotations_of(labels: Any) -> Any:
+    """The `Annotations` of labels that may wrap them, as `TaggedSentences` do."""
+    return getattr(labels, "annotations", labels)
+
+
+def changed(labels: _Labels, **fields: Any) -> _Labels:
+    """The labels with these fields of their `Annotations` replaced."""
+    inner = annotations_of(labels)
+    new = replace(inner, **fields)
+    return new if inner is labels else replace(labels, annotations=new)  # type: ignore[type-var]
+
+
+def records_origin(read: Callable[_P, _Labels]) -> Callable[_P, _Labels]:
+    """Make a reader, called as `read(paths, **options)`, note its arguments in the labels that it gives."""
+
+    @wraps(read)
+    def recording(paths: Any, **options: Any) -> _Labels:
+        paths, options = _lasting(paths), {name: _lasting(value) for name, value in options.items()}
+        labels = read(paths, **options)  # type: ignore[arg-type]
+        return changed(
+            labels, origin=Origin.of(paths if pd.api.types.is_list_like(paths) else [paths], options)
+        )
+
+    return recording  # type: ignore[return-value]
+
+
+def _lasting(value: Any) -> Any:
+    """An iterator, such as that of `Path.glob`, as a list, since it is read twice."""
+    return list(value) if isinstance(value, Iterator) and not hasattr(value, "read") else value

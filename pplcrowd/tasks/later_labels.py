@@ -1,0 +1,284 @@
+"""Labels that come after a fit: what carries over to them from the run, and how they join its own."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
+from itertools import compress
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pplcrowd.data.annotations import Annotations
+from pplcrowd.data.features.containers import Images, Texts
+from pplcrowd.data.features.matching import as_features, item_ids
+from pplcrowd.data.gold_marks import is_targeted, with_targeted
+from pplcrowd.data.ids import match_ids
+from pplcrowd.data.joining import Overlap, after_annotators, is_numbered, updated, updated_gold
+from pplcrowd.data.notes import count, warn
+from pplcrowd.data.origin import Origin, annotations_of, changed, stated_options
+from pplcrowd.errors import InputError, some
+from pplcrowd.results.result import Result
+from pplcrowd.tasks.labels import LabelKind
+
+CARRIED = ("gold", "exclusions", "groups", "reading")
+_OF_THE_FILE = ("item_column", "annotator_column", "label_column", "layout", "annotator_per_file")
+_WHO = ("annotator_column", "annotator_per_file")  # stating either one replaces both
+
+
+def check_carrying(has_run: bool, append: bool, forget: str | Collection[str]) -> set[str]:
+    """Refuse `append` and `forget` where they mean nothing. Gives what to forget."""
+    names = {forget} if isinstance(forget, str) else set(forget or ())
+    if unknown := sorted(names - set(CARRIED)):
+        raise InputError(f"--forget (forget=) takes {some(CARRIED)}, not {some(unknown)}.")
+    if (append or names) and not has_run:
+        name = "append" if append else "forget"
+        raise InputError(
+            f"--{name} ({name}=) is about an earlier run. Name that run with --start-from (start_from=)."
+        )
+    return names
+
+
+def check_task(earlier: str, now: str) -> None:
+    if earlier != now:
+        raise InputError(f"The run to start from is a {earlier} run, not {now}.")
+
+
+def read_as_before(
+    read: Callable[[dict[str, Any]], Any], stated: Mapping[str, Any], before: Mapping[str, Any]
+) -> Any:
+    """`read(options)`, with the run's reading options `before` wherever the user has `stated` none."""
+    stated = stated_options(stated)
+    taken = {*stated, *(_WHO if stated.keys() & set(_WHO) else ())}
+    carried, notes = {name: value for name, value in before.items() if name not in taken}, []
+    try:
+        labels = read(carried | stated)
+    except InputError as error:
+        if not carried:
+            raise
+        refusal = InputError(
+            f"{error} The labels were read as the run's were, with {_flags(carried)}. To read them otherwise, "
+            "give such a flag anew or, when fitting, pass --forget reading."
+        )
+        # A batch may come in another shape than the first labels, as the filled-in file of `suggest` does.
+        unfit = {name: carried.pop(name) for name in _OF_THE_FILE if name in carried}
+        if not unfit:
+            raise refusal from None
+        try:
+            labels = read(carried | stated)
+        except InputError:
+            raise refusal from None
+        warn(
+            notes,
+            f"The run's labels were read with {_flags(unfit)}. These do not fit that, and were "
+            "read by their own headers.",
+        )
+    if carried:
+        notes.append(f"Read the labels as the run's were read, with {_flags(carried)}.")
+    inner = annotations_of(labels)
+    return changed(
+        labels, origin=replace(inner.origin, reading=carried | stated), notes=(*inner.notes, *notes)
+    )
+
+
+def _flags(options: Mapping[str, Any]) -> str:
+    def spelt(name: str, value: Any) -> str:
+        flag, values = "--" + name.replace("_", "-"), value if isinstance(value, list) else [value]
+        return flag if value is True else f"{flag} {some(values, 10)}"
+
+    return " and ".join(spelt(name, value) for name, value in options.items())
+
+
+@dataclass
+class LaterLabels:
+    """Prepares labels `y`, in any form that `fit` takes or as the path of a file, against the run `earlier`."""
+
+    kind: LabelKind
+    earlier: Result
+    forget: Collection[str] = ()
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def to_fit(self, y: Any, append: bool) -> Any:
+        """The labels for a fit that starts from the run, with its gold inside them."""
+        old, labels = self.kind.of_run(self.earlier), self._read(y)
+        then, now = annotations_of(old), annotations_of(labels)
+        places = self.kind.same_items(old, labels)
+        overlap = Overlap.of(then, now, places)
+        renumbered = is_numbered(now) and overlap.reuses_ids
+        if append:
+            labels = self._append(old, labels, overlap, renumbered)
+        labels = self._exclude(labels)
+        if not renumbered:
+            labels = self._with_gold(old, labels)
+        elif then.gold is not None and "gold" not in self.forget:
+            self.warnings.append(
+                "The earlier run's gold was not carried over: the items are known only by their row numbers, and "
+                "these rows have other answers than the run's. Give the items ids, or give the gold again."
+            )
+        if not append:
+            self._compare(then, annotations_of(labels), overlap, places)
+        return labels
+
+    def with_earlier_features(self, X: Any) -> Any:
+        """X for a fit that appends. A run keeps texts and the paths of images, and no other features."""
+        X, then = as_features(X), self.earlier.annotations
+        ids = item_ids(X)
+        if ids is None or ids.has_duplicates:
+            return X
+        if isinstance(X, Texts | Images) and then.content is not None:
+            both = updated(then.content, pd.Series(X.values, ids))
+            return Texts(both) if isinstance(X, Texts) else Images(both, X.transform)
+        if len(absent := then.item_ids[match_ids(then.item_ids, ids) < 0]) > then.n_items / 2:
+            raise InputError(
+                f"The features lack {count(len(absent), 'item')} of the earlier run ({some(absent)}). A run does not "
+                "store its features, so to append a batch give those of the earlier items and of the new ones."
+            )
+        return X
+
+    def to_predict(self, y: Any) -> Any:
+        """The labels in the run's classes. Its annotators keep their numbers, and newcomers follow."""
+        old, labels = self.kind.of_run(self.earlier), self._exclude(self._read(y))
+        then, labels = annotations_of(old), self.kind.in_terms_of(old, labels)
+        places = self.kind.same_items(old, labels)
+        overlap = (
+            Overlap.of(then, annotations_of(labels), places)
+            if then.gold is not None and (places >= 0).any()
+            else None
+        )
+        if overlap and (
+            overlap.reuses_ids or (is_numbered(annotations_of(labels)) and not overlap.answered.any())
+        ):
+            self.notes.append(
+                "Some items have the ids of the run's but other answers. They were taken for new items, so the "
+                "run's gold does not apply to them."
+            )
+        else:
+            labels = self._with_gold(old, labels)
+        now = after_annotators(annotations_of(labels), then.annotator_ids)
+        if len(newcomers := now.annotator_ids[then.n_annotators :]):
+            message = (
+                f"The run has not seen {count(len(newcomers), 'annotator')} ({some(newcomers)}). Each is taken to be "
+                "like the average of its crowd."
+            )
+            if now.annotator.min() < then.n_annotators:
+                self.notes.append(message)
+            else:
+                warn(
+                    self.notes,
+                    f"{message} None of its own ({some(then.annotator_ids)}) gave any of these labels.",
+                )
+        return changed(
+            labels,
+            **{
+                name: getattr(now, name)
+                for name in ("item", "annotator", "label", "further", "annotator_ids")
+            },
+        )
+
+    def annotator_groups(self, stated: dict[Any, int], labels: Any) -> dict[Any, int] | None:
+        """The groups that the user stated for the run, among the annotators of `labels`."""
+        stated = {} if "groups" in self.forget else stated
+        places = match_ids(list(stated), annotations_of(labels).annotator_ids)
+        if groups := dict(compress(stated.items(), places >= 0)):
+            self.notes.append(
+                f"The run's annotator groups still hold, for {count(len(groups), 'annotator')}."
+            )
+        return groups or None
+
+    def _read(self, y: Any) -> Any:
+        before = {} if "reading" in self.forget else self.earlier.annotations.origin.reading
+        if isinstance(y, str | PathLike):
+            return read_as_before(lambda options: self.kind.read([Path(y)], **options), {}, before)
+        if not isinstance(annotations_of(y), Annotations):
+            return read_as_before(lambda options: self.kind.convert_as(y, options), {}, before)
+        # These were read already, so all that can still apply is what the values mean.
+        own = annotations_of(y).origin.reading
+        meaning = {
+            name: before[name] for name in ("missing", "classes") if name in before and name not in own
+        }
+        labels = read_as_before(lambda options: self.kind.convert_as(y, options), {}, meaning)
+        taken = _WHO if own.keys() & set(_WHO) else ()
+        reading = {name: value for name, value in before.items() if name not in taken} | own
+        return changed(labels, origin=replace(annotations_of(y).origin, reading=reading))
+
+    def _append(self, old: Any, labels: Any, overlap: Overlap, renumbered: bool) -> Any:
+        then, now = annotations_of(old), annotations_of(labels)
+        if renumbered:
+            raise InputError(
+                "The batch cannot be appended: its items are known only by their row numbers, which the run has used "
+                "for items with other answers. Give every item an id of its own."
+            )
+        joined = self.kind.join(old, labels, ~overlap.answered)
+        self.notes.append(
+            f"Added {count(now.n_labels, 'label')} to the earlier run's {then.n_labels:,}."
+            + (
+                f" Of those, {overlap.answered.sum():,} were given again by the same annotator, and the later "
+                f"answer counts; it differs in {overlap.n_changed:,}."
+                if overlap.answered.any()
+                else ""
+            )
+        )
+        if overlap.reuses_ids:
+            self.warnings.append(
+                f"The batch changes {count(overlap.n_changed, 'earlier answer')}. If its items are other ones "
+                "under the same ids, give them ids of their own and append the batch to the earlier run again."
+            )
+        return changed(joined, origin=replace(now.origin, files=(*then.origin.files, *now.origin.files)))
+
+    def _exclude(self, labels: Any) -> Any:
+        """Leave out those whom the run left out, and those named for a batch that they have no part in."""
+        inner = annotations_of(labels)
+        before = Origin() if "exclusions" in self.forget else self.earlier.annotations.origin
+        names = before.excluding(inner.origin.excluded).excluded
+        present = [
+            name for name, at in zip(names, match_ids(names, inner.annotator_ids), strict=True) if at >= 0
+        ]
+        if carried := [name for name in present if name in before.excluded]:
+            self.notes.append(f"The run left out {some(carried, 10)}, and that still holds.")
+        labels = labels.without_annotators(present)
+        return changed(labels, origin=replace(inner.origin, excluded=names))
+
+    def _with_gold(self, old: Any, labels: Any) -> Any:
+        """Put the run's gold into the labels. What is for none of their items is kept for a later batch."""
+        then, now = annotations_of(old), annotations_of(labels)
+        gold = updated_gold(then.origin.kept_gold, then.gold)
+        if gold is None or "gold" in self.forget:
+            return labels
+        place = match_ids(gold.index, now.item_ids)
+        if not self.kind.has_item_ids:
+            place = self.kind.same_items(labels, old)[match_ids(gold.index, then.item_ids)]
+        found = place >= 0
+        labels = (
+            changed(labels, origin=now.origin.keeping(gold[~found])) if self.kind.has_item_ids else labels
+        )
+        if not found.any():
+            return labels
+        self.notes.append(f"The run's gold still holds, for {count(found.sum(), 'item')}.")
+        carried = pd.Series(gold.array[found], now.item_ids[place[found]])
+        carried = with_targeted(carried, carried.index[is_targeted(gold)[found]])
+        return changed(labels, gold=updated_gold(carried, now.gold))
+
+    def _compare(self, then: Annotations, now: Annotations, overlap: Overlap, places: np.ndarray) -> None:
+        """Say how much of the earlier run is in this fit, which learns from nothing else."""
+        wanted = (match_ids(then.annotator_ids, pd.Index(now.origin.excluded, dtype=object)) < 0)[
+            then.annotator
+        ]
+        n_wanted, n_again = int(wanted.sum()), int(overlap.answered[wanted].sum())
+        n_people = int((match_ids(now.annotator_ids, then.annotator_ids) < 0).sum())
+        self.notes.append(
+            f"Started from a run with {count(then.n_labels, 'label')}. This fit has {n_again:,} of them, and "
+            f"{max(0, now.n_labels - n_again):,} others. New since then: {count((places < 0).sum(), 'item')} and "
+            f"{count(n_people, 'annotator')}."
+        )
+        if (places < 0).all() and n_people == now.n_annotators:
+            self.warnings.append(
+                "The run to start from has none of these items and annotators. Is it the right one?"
+            )
+        elif 2 * n_again < n_wanted:
+            self.warnings.append(
+                f"This fit lacks {n_wanted - n_again:,} of the earlier run's {count(n_wanted, 'label')}. It learns "
+                "only from the labels that it is given, and the earlier run is just its starting point. To add "
+                "this batch to the earlier labels, pass --append (append=True)."
+            )
