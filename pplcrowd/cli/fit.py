@@ -59,7 +59,8 @@ def run_fit(
                 gold=gold,
                 start_from=start_from,
                 keep_checkpoint=True,
-                **({"append": append, "forget": forget} if append or forget else {}),
+                append=append,
+                forget=forget,
             )
         if leads:
             estimator.save(out, overwrite, report=True)

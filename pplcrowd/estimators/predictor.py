@@ -42,6 +42,8 @@ class CrowdPredictor(CrowdEstimator):
         gold: Any = None,
         *,
         start_from: Any = None,
+        append: bool = False,
+        forget: Any = (),
         callback: Callback | None = None,
         keep_checkpoint: bool = False,
     ) -> Self:
@@ -51,7 +53,10 @@ class CrowdPredictor(CrowdEstimator):
             X: the items' features: a table or array with a row for each, `Texts`, `Images` or a `Dataset`.
             y: the crowd's labels: `Annotations`, a long DataFrame or an items × annotators matrix.
             gold: known true labels for some items, as a Series or dict by item, a DataFrame or a file.
-            start_from: an earlier fit, or its run folder.
+            start_from: an earlier fit, or its run folder. Its gold, excluded annotators, annotator groups and
+                options of reading carry over; `gold` adds to its gold and wins where both have an item.
+            append: add `y` to the labels of `start_from`. Otherwise the fit learns from `y` alone.
+            forget: what should not carry over from `start_from`: any of "gold", "exclusions", "groups" and "reading".
             callback: called as `callback(estimator, record)` after each epoch of a network, with an
                 estimator that can predict.
             keep_checkpoint: leave the `checkpoint` folder in place, so that the fit is safe until it is saved.
@@ -63,7 +68,7 @@ class CrowdPredictor(CrowdEstimator):
             raise InputError(
                 f"{type(self).__name__} needs features X. With labels alone, use Aggregator(task={self._task.name!r})."
             )
-        return self._fit(X, y, gold, start_from, callback, keep_checkpoint)
+        return self._fit(X, y, gold, start_from, callback, keep_checkpoint, append, forget)
 
     def predict_table(self, X: Any) -> pd.DataFrame:
         """The predictions with the columns of `items_`, by the items' ids where `X` has them.

@@ -212,8 +212,8 @@ def _verify(path: Path, checksums: dict[str, str]) -> None:
         with _reading(path / name) as file:
             if name in checksums and _checksum(file) != checksums[name]:
                 raise InputError(
-                    f"The run cannot be opened: {file} is not the file that was saved with it. It is damaged or cut "
-                    "short, or it comes from another run. Copy the whole folder again, or fit again."
+                    f"The run cannot be opened: {file} is damaged or cut short, or it comes from another run: its "
+                    "checksum is not the one that was saved. Copy the whole folder again, or fit again."
                 )
 
 

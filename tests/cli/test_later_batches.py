@@ -145,13 +145,13 @@ def test_predict_reads_labels_as_the_run_did_and_gives_back_its_own(command):
 @pytest.mark.parametrize("name", ["model.safetensors", "annotations.parquet", "posterior.nc"])
 def test_a_changed_or_foreign_file_is_noticed_unless_the_run_has_no_checksums(command, tmp_path, name):
     for run, labels in (("mine", "first"), ("other", "all")):
-        labels = pplcrowd.read_annotations(f"{labels}.csv", label_column="verdict")
+        labels = pplcrowd.read_annotations(f"{labels}.csv", label_column="verdict", missing="skip")
         pplcrowd.Aggregator("one-coin", epochs=1, draws=2).fit(labels).save(run)
     content = (tmp_path / "mine" / name).read_bytes()
     shutil.copy(tmp_path / "other" / name, tmp_path / "mine" / name)
-    assert f"{name} is not the file that was saved" in command("report mine", status=2)
+    assert f"{name} is damaged or cut short, or it comes from another run" in command("report mine", status=2)
     (tmp_path / "mine" / name).write_bytes(content[:-40] + bytes([1] * 8) + content[-32:])
-    assert f"{name} is not the file that was saved" in command("report mine", status=2)
+    assert f"{name} is damaged or cut short, or it comes from another run" in command("report mine", status=2)
     (tmp_path / "mine" / name).write_bytes(content)
     manifest = json.loads((tmp_path / "mine" / "run.json").read_text())
     del manifest["checksums"]
