@@ -1,6 +1,6 @@
 """Draws that are held as tensors, and making them from whatever Pyro's own inference gives."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -108,10 +108,10 @@ def as_draws(
     return StoredDraws(values, np.arange(value.shape[1]), stats)
 
 
-def check_sites(names: Any, shapes: Mapping[str, torch.Size]) -> None:
-    if not shapes:
+def check_sites(names: Any, latents: Collection[str]) -> None:
+    if not latents:
         raise InputError("This model has no latents (PyroSample), so it has no posterior.")
-    if missing := [name for name in shapes if name not in names]:
+    if missing := [name for name in latents if name not in names]:
         raise InputError(
             f"The posterior has no draws of the model's latents {some(missing)}. It has {some(names, 10)}."
         )

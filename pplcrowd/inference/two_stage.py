@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,12 +16,14 @@ from pplcrowd.inference.anchor import named_as_voted
 from pplcrowd.inference.em import vote_shares
 from pplcrowd.inference.guide import Guide
 from pplcrowd.inference.objectives import CompleteData, Elbo, RobustLoss
+from pplcrowd.inference.own_guide import OwnGuide, OwnOptimizer, check_optim
 from pplcrowd.inference.relabel import relabel, with_gold
 from pplcrowd.inference.scope import isolated
 from pplcrowd.inference.summary import true_label_posterior
 from pplcrowd.inference.training.loop import Stage, Trainer
 from pplcrowd.inference.training.optimizer import Group
 from pplcrowd.models.crowd import CrowdModel
+from pplcrowd.models.fitted import hold_latents
 from pplcrowd.models.predictors.base import Prevalence
 
 _NETWORK_STEPS = 1600  # the paper's 400 epochs on LabelMe
@@ -109,6 +112,7 @@ class Stages:
         schedule: Schedule,
         trainer: Trainer,
         loss: str,
+        guide: Any = None,
     ) -> None:
         if inference not in ("map", "svi"):
             raise InputError(f"inference must be 'map' or 'svi' here, not {inference!r}.")
@@ -121,7 +125,11 @@ class Stages:
             model.predictor.concentration.copy_(1 + 10 * vote_shares(data).sum(0))
         self.model, self.data, self.schedule, self.trainer = model, data, schedule, trainer
         with isolated(data.device), _set(model, "collapsed", True):
-            self.guide = Guide(model, data.batch(np.arange(min(2, len(data)))), point=inference == "map")
+            if guide is None:
+                guide = Guide(model, data.batch(np.arange(min(2, len(data)))), point=inference == "map")
+            self.guide: Any = (
+                guide if isinstance(guide, Guide) else OwnGuide(guide, model, data, schedule.batch_size)
+            )
         self.objective = Elbo(model, self.guide) if loss == "ce" else RobustLoss(model, self.guide, loss)
         self.latents = schedule.latents(self.guide)
 
@@ -207,18 +215,45 @@ def fit_model(
     two_stage: bool = True,
     loss: str = "ce",
     start: Tensor | None = None,
-) -> Guide:
+    guide: Any = None,
+    optim: Any = None,
+) -> Any:
     """Train the model's weights in place, and give the guide over its latents.
 
     Where the annotator model has second-stage weights (LFC-x's V), the epochs are split evenly: stage 1
     holds them at their start and trains the rest; stage 2 freezes the latents (π) and trains them with
-    the classifier. `start`, (N, C), gives true labels to warm up on, such as an earlier fit's. With gold
-    and no `start`, the first third of stage 1 runs blind to it, so that it can say which class is which.
+    the classifier. Afterwards a latent such as `model.annotators.ability` reads as the guide's median.
+
+    Args:
+        model: the model to train. Its true label is summed out.
+        data: the labels, and any features and gold.
+        inference: "map" or "svi", for pplcrowd's own guide.
+        schedule: the epochs, batch size and rates. By default they follow from the size of the data.
+        trainer: the seed, the progress bar and the history.
+        two_stage: False trains everything at once.
+        loss: "ce", or the robust "sl" or "gce" for the per-label likelihood.
+        start: (N, C) true labels to warm up on, such as an earlier fit's. With gold and no `start`, the first
+            third of stage 1 runs blind to the gold, so that it can say which class is which.
+        guide: a guide of your own in place of `inference`: an autoguide or its class, or any function of a batch
+            whose draws are reparameterised. For latents by item and minibatches, give an autoguide
+            `create_plates=model.create_plates`.
+        optim: an optimiser of your own in place of the schedule's rates: one from `pyro.optim`, or a function from
+            parameters to one from `torch.optim`. It minimises the loss per item.
+
+    Returns:
+        The trained guide: your own if you gave one, and else a `Guide`.
     """
-    schedule = schedule or Schedule.default(data, network=data.x is not None)
-    stages = Stages(model, data, inference, schedule, trainer or Trainer(), loss)
-    stages.run(start, two_stage)
-    return stages.guide
+    schedule, trainer = schedule or Schedule.default(data, network=data.x is not None), trainer or Trainer()
+    if optim is not None:
+        check_optim(optim)
+    stages = Stages(model, data, inference, schedule, trainer, loss, guide)
+    named = dict(model.named_parameters()) | dict(stages.guide.named_parameters())
+    with _set(
+        trainer, "optimizer", trainer.optimizer if optim is None else partial(OwnOptimizer, optim, named)
+    ):
+        stages.run(start, two_stage)
+    hold_latents(model, stages.guide.median())
+    return stages.guide.guide if isinstance(stages.guide, OwnGuide) else stages.guide
 
 
 @contextmanager
