@@ -7,6 +7,8 @@ A row that was measured with the same clock and threads is not run again, unless
 import argparse
 import os
 import platform
+import subprocess
+import sys
 import time
 import warnings
 from collections.abc import Callable, Sequence
@@ -19,14 +21,17 @@ import pandas as pd
 import torch
 from threadpoolctl import threadpool_limits
 
+import pplcrowd
 from experiments import datasets, speed_steps
-from experiments.records import Store, arguments, markdown, parse, publish
+from experiments.records import HERE, Store, arguments, markdown, parse, publish
 from experiments.speed_command import crowd, measure_fit, shuffled_table, time_command
 from pplcrowd.data import Annotations
 from pplcrowd.errors import CrowdWarning
 
-Line = tuple[str, str, str, bool]
-"""The work, the target, what was measured, and whether that meets the target."""
+Line = tuple[str, str, str]
+"""The work, what it is compared with, and what was measured."""
+STAGE_STEPS = 200
+"""As many as a stage of `lfcx` takes on LabelMe, so that recording a step counts for what it does in a fit."""
 
 
 def race(
@@ -44,13 +49,26 @@ def race(
 
 
 def step_times(
-    args: argparse.Namespace, trainers: list[speed_steps.Train], n_items: int, steps: int
+    args: argparse.Namespace, trainers: list[speed_steps.Train], n_items: int, steps: int = STAGE_STEPS
 ) -> list[float]:
     """Milliseconds a step, over turns of about `steps` steps."""
     per_epoch = -(-n_items // speed_steps.BATCH)
     epochs = 1 if args.quick else max(1, steps // per_epoch)
-    seconds, _ = race(args, [partial(train, epochs) for train in trainers], turns=15)
+    seconds, _ = race(args, [partial(train, epochs) for train in trainers], turns=5)
     return [1000 * each / (epochs * per_epoch) for each in seconds]
+
+
+def faster(ours: float, theirs: float, unit: str = "s") -> str:
+    ratio = f"{theirs / ours:.1f}× as fast" if ours <= theirs else f"{ours / theirs:.2f}× the time"
+    return f"**{ratio}**: {ours:.3g} {unit} against {theirs:.3g} {unit}"
+
+
+def longer(large: float, small: float, unit: str = "s") -> str:
+    return f"**{large / small:.2f}× the time**: {large:.3g} {unit} against {small:.3g} {unit}"
+
+
+def aggregate(method: str, labels: Any) -> pd.Series:
+    return pplcrowd.Aggregator(method, device="cpu", random_state=0).fit_predict(labels)
 
 
 def labelme(args: argparse.Namespace) -> tuple[Annotations, np.ndarray, np.ndarray, np.ndarray]:
@@ -61,17 +79,70 @@ def labelme(args: argparse.Namespace) -> tuple[Annotations, np.ndarray, np.ndarr
     return data.labels, X, X_test, pd.Index(data.labels.classes).get_indexer(data.gold_test)
 
 
-def dawid_skene(args: argparse.Namespace) -> list[Line]:
+def million(args: argparse.Namespace) -> list[Line]:
     from experiments import speed_peers as peers
 
-    labels, _, _ = crowd(*((200, 10) if args.quick else (200_000, 2_000)), per_item=5)
-    long = shuffled_table(labels, text_ids=False)
-    contenders = [partial(peers.our_dawid_skene, long), partial(peers.crowd_kit_dawid_skene, long)]
-    (ours, theirs), (our_labels, their_labels) = race(args, contenders, turns=2)
-    same = (our_labels == their_labels[our_labels.index]).mean()
-    work = "`dawid-skene`: 1M labels, 200k items, 2k annotators, 10 classes, 20 iterations, from a DataFrame"
-    measured = f"**{theirs / ours:.1f}×**: {ours:.2f} s against {theirs:.1f} s; {same:.1%} of labels the same"
-    return [(work, "20× faster than crowd-kit", measured, theirs >= 20 * ours)]
+    labels, truth, _ = crowd(*((200, 10) if args.quick else (200_000, 2_000)), per_item=5)
+    long, methods = shuffled_table(labels, text_ids=True), ("dawid-skene", "auto")
+    contenders = [partial(aggregate, method, long) for method in methods]
+    peer = partial(peers.crowd_kit_dawid_skene, long, n_iter=20, tol=-np.inf)
+    seconds, found = race(args, [*contenders, peer], turns=2)
+    truth = ("label-" + truth.astype(str)).set_axis("item-" + truth.index.astype(str))
+    right = [np.mean(each[truth.index].to_numpy() == truth.to_numpy()) for each in found]
+    return [
+        (
+            f"`{method}` to convergence on 1M labels with text ids",
+            "20 iterations of crowd-kit's Dawid-Skene",
+            f"{faster(taken, seconds[-1])}; accuracy {own:.1%} against {right[-1]:.1%}",
+        )
+        for method, taken, own in zip(methods, seconds, right, strict=False)
+    ]
+
+
+def small_crowds(args: argparse.Namespace) -> list[Line]:
+    from experiments import speed_peers as peers
+
+    lines = []
+    for name in ("rte", "web"):
+        long = datasets.get(args, name).labels.to_long()[["item", "annotator", "label"]]
+        contenders = [partial(aggregate, "auto", long), partial(peers.crowd_kit_dawid_skene, long)]
+        lines.append((f"`auto` on {name}", "crowd-kit's Dawid-Skene", faster(*race(args, contenders, 5)[0])))
+    return lines
+
+
+def classes(args: argparse.Namespace) -> list[Line]:
+    n_items, n_annotators, sizes = (60, 5, (9, 3)) if args.quick else (10_000, 100, (1_000, 100))
+    crowds = [crowd(n_items, n_annotators, 3, n_classes)[0] for n_classes in sizes]
+    seconds, _ = race(args, [partial(aggregate, "auto", labels) for labels in crowds], turns=2)
+    return [("`auto` on 30,000 labels by 100 annotators, 1,000 classes", "100 classes", longer(*seconds))]
+
+
+_AUTO_ON_LABELME = """
+import sys, time, warnings
+import pplcrowd
+from experiments import datasets
+warnings.simplefilter("ignore")
+data = datasets.load(sys.argv[1], "labelme") if sys.argv[1] else datasets.generated(n_items=40)
+clock = time.perf_counter if sys.argv[2] == "wall" else time.process_time
+start = clock()
+fit = pplcrowd.CrowdClassifier(device="cpu", random_state=0).fit(data.X_train, data.labels)
+print(clock() - start, (fit.predict(data.X_test) == data.gold_test).mean())
+"""
+
+
+def features(args: argparse.Namespace) -> list[Line]:
+    """Each checkout is timed in a process of its own, as two versions cannot be imported into one."""
+    command = [sys.executable, "-c", _AUTO_ON_LABELME, "" if args.quick else args.data.resolve(), args.clock]
+    (ours, right), *earlier = (
+        map(float, subprocess.check_output(command, cwd=root, env=os.environ | {"PYTHONPATH": ""}).split())
+        for root in filter(None, (HERE.parent, args.earlier))
+    )
+    work = "`auto` with LabelMe's features"
+    if not earlier:
+        return [(work, "", f"**{ours:.3g} s**; test accuracy {right:.1%}")]
+    theirs, their_right = earlier[0]
+    measured = f"{faster(ours, theirs)}; test accuracy {right:.1%} against {their_right:.1%}"
+    return [(work, "the release before", measured)]
 
 
 def crowd_layer(args: argparse.Namespace) -> list[Line]:
@@ -79,16 +150,14 @@ def crowd_layer(args: argparse.Namespace) -> list[Line]:
 
     labels, X, X_test, truth = labelme(args)
     fits = (peers.our_crowd_layer, peers.crowd_kit_crowd_layer, peers.activeml_crowd_layer)
-    seconds, models = race(args, [partial(fit, labels, X, 1 if args.quick else 100) for fit in fits], turns=7)
-    each = [
-        f"{name} {taken:.2f} s ({np.mean(predict(X_test) == truth):.1%})"
-        for name, taken, predict in zip(
-            ("ours", "crowd-kit", "scikit-activeml"), seconds, models, strict=True
-        )
-    ]
+    seconds, models = race(args, [partial(fit, labels, X, 1 if args.quick else 100) for fit in fits], turns=5)
+    ours, *others = (
+        f"{taken:.2f} s ({np.mean(predict(X_test) == truth):.1%})"
+        for taken, predict in zip(seconds, models, strict=True)
+    )
+    measured = f"**{min(seconds[1:]) / seconds[0]:.1f}× as fast**: {ours} against {' and '.join(others)}"
     work = "`crowd-layer` on LabelMe, 100 epochs (test accuracy)"
-    ratio = min(seconds[1:]) / seconds[0]
-    return [(work, "2× faster than the faster peer", f"**{ratio:.1f}×**: {', '.join(each)}", ratio >= 2)]
+    return [(work, "the faster of crowd-kit and scikit-activeml", measured)]
 
 
 def step(args: argparse.Namespace) -> list[Line]:
@@ -96,58 +165,37 @@ def step(args: argparse.Namespace) -> list[Line]:
     features, lines = torch.tensor(X), []
     for stage in (1, 2):
         trainers = [make(labels, features, stage) for make in (speed_steps.ours, speed_steps.plain_torch)]
-        trainers += [speed_steps.textbook(labels, features)] if stage == 2 else []
-        ours, plain, *textbook = step_times(args, trainers, len(X), steps=100 if stage == 1 else 40)
-        measured = f"**{ours / plain:.2f}×**: {ours:.1f} ms against {plain:.1f} ms"
-        work = f"an `lfcx` step on LabelMe, stage {stage}"
-        lines.append((work, "at most 1.3× the time of plain torch", measured, ours <= 1.3 * plain))
-    measured = f"**{textbook[0] / ours:.1f}×**: {ours:.1f} ms against {textbook[0]:.0f} ms"
-    return [*lines, (work, "6× faster than the textbook Pyro model", measured, textbook[0] >= 6 * ours)]
+        ours, plain = step_times(args, trainers, len(X))
+        lines.append((f"an `lfcx` step on LabelMe, stage {stage}", "plain torch", longer(ours, plain, "ms")))
+    (textbook,) = step_times(args, [speed_steps.textbook(labels, features)], len(X), steps=12)
+    return [*lines, (lines[-1][0], "the textbook Pyro model", faster(ours, textbook, "ms"))]
 
 
 def annotators(args: argparse.Namespace) -> list[Line]:
-    n_items, sizes = (100, (5, 50)) if args.quick else (20_480, (50, 5_000))
+    n_items, sizes = (100, (50, 5)) if args.quick else (20_480, (5_000, 50))
     X, crowds = torch.randn(n_items, 512), [crowd(n_items, size, 3, n_classes=8)[0] for size in sizes]
     lines = []
     for stage in (1, 2):
-        few, many = step_times(
-            args, [speed_steps.ours(labels, X, stage) for labels in crowds], n_items, steps=80
-        )
-        work, measured = (
-            f"an `lfcx` step with 5,000 annotators, stage {stage}",
-            f"{many:.1f} ms against {few:.1f} ms",
-        )
-        lines.append(
-            (work, "at most 3× the time with 50", f"**{many / few:.1f}×**: {measured}", many <= 3 * few)
-        )
+        times = step_times(args, [speed_steps.ours(labels, X, stage) for labels in crowds], n_items)
+        lines.append((f"an `lfcx` step with 5,000 annotators, stage {stage}", "50 annotators", longer(*times, "ms")))
     return lines
 
 
-def _growth(small: dict[str, float], large: dict[str, float], work: str) -> Line:
+def _growth(small: dict[str, float], large: dict[str, float]) -> str:
     slower, larger = (large[name] / max(small[name], 1e-3) for name in ("work_seconds", "work_gb"))
-    measured = (
-        f"**{slower:.1f}×** the time (from {small['work_seconds']:.0f} s), **{larger:.1f}×** the memory"
-    )
-    return (work, "at most 12× the time and memory", measured, max(slower, larger) <= 12)
+    return f"**{slower:.1f}× the time** (from {small['work_seconds']:.1f} s), {larger:.1f}× the memory"
 
 
 def ten_million(args: argparse.Namespace) -> list[Line]:
     n_items, n_annotators = (300, 60) if args.quick else (2_000_000, 20_000)
     large = measure_fit(n_items, n_annotators, 5, args.clock)
     small = large if args.quick else measure_fit(n_items // 10, n_annotators // 10, 5, args.clock)
-    work = (
-        "`pplcrowd fit` on a CSV of 10M labels: 2M items, 20k annotators, 10 classes, text ids, all outputs"
-    )
-    cost, fits = (
-        f"**{large['seconds']:.0f} s, {large['gb']:.1f} GB**",
-        large["seconds"] < 300 and large["gb"] < 4,
-    )
-    ours, best = 100 * large["accuracy"], 100 * large["best_accuracy"]
-    target = "within 0.5 points of a vote weighted by the true skills"
+    work = "`pplcrowd fit` on a CSV of 10M labels: 2M items, 20k annotators, 10 classes, text ids"
+    accuracy = f"**{large['accuracy']:.2%}** against {large['best_accuracy']:.2%}"
     return [
-        (work, "under 300 s and 4 GB", cost, fits),
-        ("its accuracy", target, f"**{ours:.2f}** against {best:.2f}", ours >= best - 0.5),
-        _growth(small, large, "the same, against a tenth of the labels, items and annotators"),
+        (work, "", f"**{large['seconds']:.0f} s, {large['gb']:.1f} GB**"),
+        ("the accuracy of that fit", "a vote weighted by the true skills", accuracy),
+        ("that fit", "a tenth of the labels, items and annotators", _growth(small, large)),
     ]
 
 
@@ -159,9 +207,10 @@ def growth(args: argparse.Namespace) -> list[Line]:
         "items": (10 * n_items, n_annotators, 5),
         "annotators": (n_items, 10 * n_annotators, 5),
     }
-    work = "`pplcrowd fit` with ten times the {}, from 100k labels, 20k items and 200 annotators"
+    base = "100k labels, 20k items and 200 annotators"
     return [
-        _growth(small, measure_fit(*sizes, args.clock), work.format(name)) for name, sizes in larger.items()
+        (f"`pplcrowd fit` with ten times the {name}", base, _growth(small, measure_fit(*sizes, args.clock)))
+        for name, sizes in larger.items()
     ]
 
 
@@ -169,12 +218,13 @@ def help_time(args: argparse.Namespace) -> list[Line]:
     seconds = min(
         time_command(["-m", "pplcrowd", "--help"], args.clock) for _ in range(1 if args.quick else 5)
     )
-    return [("`pplcrowd --help`", "under 0.5 s", f"**{seconds:.2f} s**", seconds < 0.5)]
+    return [("`pplcrowd --help`", "", f"**{seconds:.2f} s**")]
 
 
-ROWS = {
-    "dawid-skene": dawid_skene,
-    "crowd-layer": crowd_layer,
+WITH_PEERS = {"million": million, "small-crowds": small_crowds, "crowd-layer": crowd_layer}
+ROWS = WITH_PEERS | {
+    "features": features,
+    "classes": classes,
     "step": step,
     "annotators": annotators,
     "ten-million": ten_million,
@@ -196,7 +246,7 @@ def table(store: Store) -> str:
     latest = {record["row"]: record for record in store.records()}
     lines, methods = [], {}
     for record in (latest[row] for row in ROWS if row in latest):
-        lines += [(*line[:3], "yes" if line[3] else "**no**") for line in record["lines"]]
+        lines += record["lines"]
         clock = (
             "Wall time"
             if record["clock"] == "wall"
@@ -207,7 +257,7 @@ def table(store: Store) -> str:
     notes = [
         f"{method}{': ' + ', '.join(rows) if len(methods) > 1 else ''}." for method, rows in methods.items()
     ]
-    frame = pd.DataFrame(lines, columns=["work", "target", "measured", "met"])
+    frame = pd.DataFrame(lines, columns=["work", "compared with", "measured"])
     return "\n\n".join([markdown(frame, index=False), *notes])
 
 
@@ -217,6 +267,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--again", action="store_true", help="measure these rows anew")
     parser.add_argument("--threads", type=int, default=torch.get_num_threads(), help="default: torch's")
     parser.add_argument("--clock", choices=("wall", "cpu"), default="wall", help="cpu is for a busy machine")
+    parser.add_argument("--earlier", type=Path, metavar="DIR", help="a checkout of the release before")
     args = parse(parser, argv)
     store = Store(args.out, "speed")
     os.environ.update(

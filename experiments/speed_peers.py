@@ -15,17 +15,11 @@ from experiments.peers import Network
 from experiments.speed_steps import BATCH
 from pplcrowd.data import Annotations
 
-ITERATIONS = 20
 Predict = Callable[[np.ndarray], np.ndarray]
 
 
-def our_dawid_skene(long: pd.DataFrame) -> pd.Series:
-    return pplcrowd.Aggregator("dawid-skene", epochs=ITERATIONS, device="cpu").fit_predict(long)
-
-
-def crowd_kit_dawid_skene(long: pd.DataFrame) -> pd.Series:
-    renamed = long.set_axis(["task", "worker", "label"], axis=1)
-    return DawidSkene(n_iter=ITERATIONS, tol=-np.inf).fit_predict(renamed)
+def crowd_kit_dawid_skene(long: pd.DataFrame, **settings: float) -> pd.Series:
+    return DawidSkene(**settings).fit_predict(long.set_axis(["task", "worker", "label"], axis=1))
 
 
 def our_crowd_layer(labels: Annotations, X: np.ndarray, epochs: int) -> Predict:

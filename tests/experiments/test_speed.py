@@ -1,8 +1,9 @@
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
-from experiments import speed, speed_command, speed_steps
+from experiments import speed, speed_command, speed_gpu, speed_steps
 from experiments.records import Store
 from pplcrowd.data.batch import CrowdData
 from pplcrowd.inference.training.loop import Trainer
@@ -37,11 +38,11 @@ def test_the_weighted_vote_follows_one_expert_against_two_guessers():
 def test_quick_mode_fills_the_table_and_resumes(tmp_path, capsys, monkeypatch):
     fits, real = [], speed.measure_fit
     monkeypatch.setattr(speed, "measure_fit", lambda *sizes: (fits or fits.append(real(*sizes)) or fits)[0])
-    rows = list(speed.ROWS)
+    rows = [row for row in speed.ROWS if row != "features"]
     try:
         import experiments.speed_peers  # noqa: F401
     except ImportError:
-        rows = rows[2:]
+        rows = rows[len(speed.WITH_PEERS) :]
     command = ["--quick", "--out", str(tmp_path), "--rows"]
     speed.main([*command, *rows])
     records = Store(tmp_path, "speed").records()
@@ -49,3 +50,25 @@ def test_quick_mode_fills_the_table_and_resumes(tmp_path, capsys, monkeypatch):
     assert capsys.readouterr().out.count("\n| ") == 2 + sum(len(record["lines"]) for record in records)
     speed.main([*command, "step"])
     assert Store(tmp_path, "speed").records() == records
+
+
+def test_auto_is_timed_in_a_process_of_its_own(tmp_path):
+    speed.main(["--quick", "--out", str(tmp_path), "--rows", "features"])
+    ((_, _, measured),) = Store(tmp_path, "speed").records()[0]["lines"]
+    assert float(measured.rpartition(" ")[2].rstrip("%")) > 60
+
+
+def test_the_gpu_table_has_every_row_and_its_baseline(capsys):
+    speed_gpu.main(["--quick", "--device", "cpu"])
+    lines = [line for line in capsys.readouterr().out.splitlines() if line.startswith("| ")]
+    header, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in lines)
+    table = pd.DataFrame(rows, columns=header)
+    assert len(table) == 7 and (table["GPU"].astype(float) > 0).all()
+    assert (table["plain torch"] != "").tolist() == [False] * 4 + [True] * 3
+    assert (table["accuracy, %"][:4].astype(float) > 60).all()
+
+
+def test_the_gpu_table_says_so_if_there_is_no_gpu(capsys):
+    with pytest.raises(SystemExit):
+        speed_gpu.main(["--device", "cuda:99"])
+    assert "not available" in capsys.readouterr().err
