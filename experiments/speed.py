@@ -177,7 +177,9 @@ def annotators(args: argparse.Namespace) -> list[Line]:
     lines = []
     for stage in (1, 2):
         times = step_times(args, [speed_steps.ours(labels, X, stage) for labels in crowds], n_items)
-        lines.append((f"an `lfcx` step with 5,000 annotators, stage {stage}", "50 annotators", longer(*times, "ms")))
+        lines.append(
+            (f"an `lfcx` step with 5,000 annotators, stage {stage}", "50 annotators", longer(*times, "ms"))
+        )
     return lines
 
 

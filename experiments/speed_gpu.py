@@ -96,7 +96,9 @@ def works(small: bool) -> list[Work]:
     for epochs, mixed in ((2, False), (12, False), (12, True)):
         name = f"`lfcx` with ResNet-18, 10,000 images, {epochs} epochs" + mixed * ", mixed precision"
         settings = {"method": "lfcx", "network": network, "batch_size": BATCH, "mixed_precision": mixed}
-        listed.append(Work(name, labels, truth, X, settings | {"epochs": 1 if small else epochs}, epochs == 2))
+        listed.append(
+            Work(name, labels, truth, X, settings | {"epochs": 1 if small else epochs}, epochs == 2)
+        )
     return listed
 
 
@@ -125,7 +127,7 @@ def on_device(work: Work, device: torch.device) -> dict[str, Any]:
     row = {
         "GPU": seconds,
         "stages captured": f"{len(stages) - len(eager)} of {len(stages)}" if stages else None,
-        "`device=\"auto\"` takes": "GPU" if large else "CPU",
+        '`device="auto"` takes': "GPU" if large else "CPU",
         "accuracy, %": f"{100 * np.mean(fit.items_['label'] == work.truth):.1f}",
     }
     if "network" in work.settings:
@@ -151,7 +153,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     try:
         device = resolve_device(args.device)
     except pplcrowd.InputError as error:
-        parser.error(f"{str(error).partition(' Try')[0]} To try this script without a GPU, add --quick --device cpu.")
+        parser.error(
+            f"{str(error).partition(' Try')[0]} To try this script without a GPU, add --quick --device cpu."
+        )
     started = time.perf_counter() - began
     torch.set_num_threads(min(args.threads, torch.get_num_threads()))
     with warnings.catch_warnings():
@@ -166,10 +170,20 @@ def main(argv: Sequence[str] | None = None) -> None:
             for work in listed:
                 if time.perf_counter() - began < _LAST_START:
                     rows[work.name] |= measure(work, device)
-    order = ["CPU", "GPU", "GPU, eager", "plain torch", "stages captured", '`device="auto"` takes', "accuracy, %"]
+    order = [
+        "CPU",
+        "GPU",
+        "GPU, eager",
+        "plain torch",
+        "stages captured",
+        '`device="auto"` takes',
+        "accuracy, %",
+    ]
     print(markdown(pd.DataFrame(rows.values(), pd.Index(rows, name="seconds"), order), digits=2))
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else str(device)
-    print(f"\nThe GPU is {name}, which took {started:.1f} s to start. The CPU has {torch.get_num_threads()} threads.")
+    print(
+        f"\nThe GPU is {name}, which took {started:.1f} s to start. The CPU has {torch.get_num_threads()} threads."
+    )
     print(f"{hardware()}. All of this took {time.perf_counter() - began:.0f} s.")
 
 

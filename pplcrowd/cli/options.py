@@ -62,5 +62,5 @@ Exclude = Annotated[
 ]
 Epochs = Annotated[int | None, option("--epochs", "Passes over the data.", "N", FITTING)]
 Seed = Annotated[int, option("--seed", "The same seed gives the same result. Default: 0.", "N", FITTING)]
-Device = Annotated[str, option("--device", "cpu, cuda, ... Default: CUDA where there is one.", "D", FITTING)]
+Device = Annotated[str, option("--device", "cpu, cuda, ... Default: CUDA for large fits.", "D", FITTING)]
 Quiet = Annotated[bool, flag("--quiet", "Print only warnings and errors.")]

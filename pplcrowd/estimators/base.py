@@ -1,6 +1,7 @@
 """What every estimator does around its method: check, prepare, fit, save and load."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Self
@@ -28,12 +29,13 @@ from pplcrowd.estimators.storage import (
     store_model,
     stored_feature_state,
 )
-from pplcrowd.inference.scope import Values, isolated, resolve_device, seed_torch
+from pplcrowd.inference.scope import Values, isolated, seed_torch
 from pplcrowd.inference.training.distributed import Processes
 from pplcrowd.inference.training.loop import Record, Trainer
 from pplcrowd.methods.shared.diagnostics import warn_about_fit
 from pplcrowd.methods.shared.execution import join, training
 from pplcrowd.methods.shared.new_items import NewItems
+from pplcrowd.methods.shared.placement import first_device, gpu_memory_explained, on_faster_device
 from pplcrowd.methods.shared.problem import Blueprint, Problem
 from pplcrowd.methods.shared.settings import Settings, from_json
 from pplcrowd.methods.shared.warm_start import FeatureState, start_from_run
@@ -111,9 +113,10 @@ class CrowdEstimator(BaseEstimator):
                 settings = replace(settings, annotator_groups=later.annotator_groups(groups, y))
         settings = join(processes, settings, self.random_state)
         notes: list[str] = [] if later is None else later.notes
-        with isolated(settings.device), torch.enable_grad():
+        with isolated(settings.device), torch.enable_grad(), gpu_memory_explained(), ExitStack() as stack:
             seed_torch(settings.random_state, settings.device)
             data, preprocessor = self._prepare(X, y, gold, settings, notes)
+            settings, data = stack.enter_context(on_faster_device(self.device, settings, data, processes))
             example = data.features(np.zeros(2, dtype=np.int64))
             trainer = Trainer(settings.random_state, settings.verbose, settings.optimizer, world=processes)
             trainer.mixed_precision = settings.mixed_precision
@@ -153,9 +156,10 @@ class CrowdEstimator(BaseEstimator):
         self._hold_latents()
         return self
 
-    def _settings(self) -> Settings:
+    def _settings(self, shape: Sequence[int] = ()) -> Settings:
+        """`shape` is that of an item's features, where it is known."""
         settings, processes = Settings.of(self.get_params(deep=False)), Processes.find()
-        device = resolve_device(processes.own_device(settings.device))
+        device = first_device(settings, processes, shape)
         return replace(settings, device=device, verbose=settings.verbose and processes.rank == 0)
 
     def _prepare(
@@ -371,7 +375,7 @@ class CrowdEstimator(BaseEstimator):
             save_run(Path(path), result, stored, overwrite, files)
 
     def _restore(self, result: Result, stored: StoredModel) -> Self:
-        settings, preprocessor = self._settings(), None
+        settings, preprocessor = self._settings((stored.meta["example"] or {}).get("shape", ())), None
         if (state := stored_feature_state(stored)) is not None:
             preprocessor = self._restore_preprocessor(*state, settings)
         self.result_ = result

@@ -42,7 +42,7 @@ class CrowdClassifier(CrowdPredictor):
             model: a mapping from ids to group names, a list of lists of ids, or a table or file with the
             columns annotator and group.
         chains, draws: NUTS's chains (4) and the draws of each (500), or SVI's draws (1,000).
-        device: a torch device; "auto" takes CUDA where there is one.
+        device: a torch device; "auto" takes CUDA where there is one and the fit is large enough to gain from it.
         mixed_precision: run the network in 16 bits while training.
         checkpoint: a folder in which the fit keeps its progress, and from which it resumes.
         random_state: the seed.

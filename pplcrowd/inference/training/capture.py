@@ -54,6 +54,8 @@ def before_step(function: Callable[[], None]) -> None:
 def obstacle(objective: nn.Module, data: CrowdData, n_steps: int, steps_per_epoch: int) -> str | None:
     """Why a stage is not worth a trial, if there is a reason."""
     modules = list(objective.modules())
+    kinds = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+    hooks = [hook for each in modules for kind in kinds for hook in getattr(each, kind).values()]
     generators = (np.random.Generator, np.random.RandomState, random.Random)
     reasons = {
         "PPLCROWD_EAGER is set": os.environ.get("PPLCROWD_EAGER", "0") not in ("", "0"),
@@ -63,7 +65,7 @@ def obstacle(objective: nn.Module, data: CrowdData, n_steps: int, steps_per_epoc
         "its features are sparse": data.sparse,
         "a module has set eager = True": any(getattr(each, "eager", False) is True for each in modules),
         "a module has hooks": any(
-            each._forward_hooks or each._forward_pre_hooks or each._backward_hooks for each in modules
+            not str(getattr(hook, "__module__", "")).startswith("pplcrowd.") for hook in hooks
         ),
         "a module has a random generator of its own": any(
             isinstance(value, generators) for each in modules for value in vars(each).values()
@@ -182,7 +184,9 @@ def fingerprint(objective: nn.Module) -> list[Any]:
         (t.data_ptr(), t.requires_grad) for t in (*objective.parameters(), *objective.buffers())
     ]
     for module in objective.modules():
-        for value in vars(module).values():
+        for name, value in vars(module).items():
+            if name == "training":  # A frozen layer may put itself into evaluation mode at each call.
+                continue
             if isinstance(value, Tensor):
                 marks.append((id(value), value._version))
             elif isinstance(value, list | dict | set):

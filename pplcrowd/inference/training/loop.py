@@ -18,10 +18,11 @@ from pplcrowd.inference.scope import isolated, random_states, seed_torch, set_ra
 from pplcrowd.inference.training.capture import CapturedStep, capture, fingerprint, obstacle
 from pplcrowd.inference.training.distributed import Processes
 from pplcrowd.inference.training.optimizer import Group, Optimizer
-from pplcrowd.inference.training.precision import half_dtype, networks_in, networks_of
+from pplcrowd.inference.training.precision import half_dtype, networks_in
 from pplcrowd.inference.training.progress import Bar
 from pplcrowd.inference.training.resume import Checkpoints, Position
 from pplcrowd.inference.training.tape import NotRepeatable
+from pplcrowd.models.predictors.networks import backbones
 
 _STEPS_PER_READ = 25  # reading a loss waits for the device, so short epochs are read several at a time
 _log = logging.getLogger(__name__)
@@ -86,7 +87,7 @@ class Trainer:
         So that its steps can be captured, it weighs labels by `batch.weight`; `capture.py` has the other rules.
         """
         seed = self.next_seed()
-        kind, networks = self.optimizer, networks_of(objective)
+        kind, networks = self.optimizer, backbones(objective)
         groups = [part for group in stage.groups for part in group.by_rate(networks)]
         optimizer = kind(groups) if callable(kind) else Optimizer(groups, kind)
         if optimizer.parameters and stage.epochs >= 1:

@@ -27,7 +27,7 @@ class Group:
     adaptive: bool = False
     """Use Adam even where the trainer's optimiser is SGD, as latents need."""
     network_rate: float | None = None
-    """The rate, in place of `learning_rate`, of the parameters that lie in a module named `network`."""
+    """The rate, in place of `learning_rate`, of the parameters of the user's own network."""
 
     def by_rate(self, networks: Iterable[nn.Module]) -> list["Group"]:
         """This group, split so that each part has one rate."""

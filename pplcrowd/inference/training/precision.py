@@ -16,11 +16,6 @@ def half_dtype(device: torch.device) -> torch.dtype:
     return torch.bfloat16 if native else torch.float16
 
 
-def networks_of(objective: nn.Module) -> list[nn.Module]:
-    """The feature networks, which are the modules named `network`."""
-    return [module for name, module in objective.named_modules() if name.rpartition(".")[2] == "network"]
-
-
 @contextmanager
 def networks_in(dtype: torch.dtype, objective: nn.Module, device: torch.device) -> Iterator[None]:
     """While they train, the modules named `network` run under autocast, and hand on full precision."""
@@ -36,9 +31,10 @@ def networks_in(dtype: torch.dtype, objective: nn.Module, device: torch.device) 
         return output.to(torch.get_default_dtype()) if getattr(output, "dtype", None) == dtype else output
 
     with ExitStack() as hooks:
-        for module in networks_of(objective):
-            hooks.enter_context(module.register_forward_pre_hook(enter))
-            hooks.enter_context(module.register_forward_hook(leave, always_call=True))
+        for name, module in objective.named_modules():
+            if name.rpartition(".")[2] == "network":
+                hooks.enter_context(module.register_forward_pre_hook(enter))
+                hooks.enter_context(module.register_forward_hook(leave, always_call=True))
         try:
             yield
         finally:

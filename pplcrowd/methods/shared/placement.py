@@ -15,6 +15,7 @@ import torch
 from torch import nn
 
 from pplcrowd.data.batch import CrowdData
+from pplcrowd.errors import InputError
 from pplcrowd.inference.scope import asked_device, isolated, resolve_device, seed_torch
 from pplcrowd.inference.training.distributed import Processes
 from pplcrowd.methods.shared.problem import HIDDEN
@@ -52,6 +53,18 @@ def on_faster_device(
     with isolated(device):
         seed_torch(settings.random_state, device)
         yield replace(settings, device=device), data.to(device)
+
+
+@contextmanager
+def gpu_memory_explained() -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise InputError(
+            "The GPU ran out of memory. Lower --batch-size (batch_size=), add --mixed-precision, or fit on the CPU "
+            "with --device cpu. Features in a .npy file or a torch Dataset are read a batch at a time, and so take "
+            "little of the GPU's memory."
+        ) from error
 
 
 def gains_from_gpu(settings: Settings, data: CrowdData) -> bool:

@@ -12,9 +12,11 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
+from torchvision.models import resnet18
 
 from pplcrowd.data import Annotations
 from pplcrowd.data.batch import CrowdData
+from pplcrowd.data.features.containers import Keyed
 from pplcrowd.data.features.sources import StreamSource
 from pplcrowd.inference.training import capture, cuda_graph, loop, tape
 from pplcrowd.inference.training.loop import Stage, Trainer
@@ -273,3 +275,16 @@ def test_a_capture_that_cuda_refuses_falls_back_and_restores_the_generator(cuda,
     (generator,) = cuda.default_generators.values()
     generator.graphsafe_set_state.assert_called_once_with(generator.clone_state())
     cuda.set_sync_debug_mode.assert_called_with(cuda.get_sync_debug_mode())
+
+
+def test_a_resnet_with_frozen_layers_is_captured(monkeypatch, caplog):
+    monkeypatch.setattr(tape, "_MOST_VALUES", 10**9)
+    torch.manual_seed(0)
+    network = nn.Sequential(*list(resnet18().children())[:5], nn.AdaptiveAvgPool2d(1))
+    network[:2].requires_grad_(False)
+    estimator, (_, y) = make(LFCX, network=network, hidden=None, optimizer="sgd", epochs=2)
+    X = Keyed(torch.randn(y.n_items, 3, 8, 8).numpy(), y.item_ids)
+    captured = numbers(estimator.fit(X, uneven(y), callback=lambda *_: None))
+    assert caplog.text.count("is captured") == 2 and "callback" not in caplog.text
+    with eagerly():
+        np.testing.assert_allclose(captured, numbers(estimator.fit(X, uneven(y))), atol=1e-4)

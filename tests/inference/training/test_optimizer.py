@@ -9,7 +9,7 @@ from pplcrowd.data import Annotations
 from pplcrowd.data.batch import CrowdData
 from pplcrowd.inference.training.loop import Stage, Trainer
 from pplcrowd.inference.training.optimizer import Group, Optimizer
-from pplcrowd.models.predictors.networks import mlp
+from pplcrowd.models.predictors.networks import feature_extractor, mlp
 
 
 @pytest.mark.parametrize("kind", ["adam", "sgd"])
@@ -58,7 +58,8 @@ def test_under_torchs_scaler_an_overflow_moves_nothing_and_a_tiny_gradient_survi
 
 
 def test_a_network_can_have_a_rate_of_its_own():
-    model = nn.ModuleDict({"network": nn.Linear(1, 1), "head": nn.Linear(1, 1)})
+    network, _ = feature_extractor(nn.Linear(1, 1), torch.zeros(2, 1), (), 0)
+    model = nn.ModuleDict({"network": network, "head": nn.Linear(1, 1)})
     model.forward = lambda batch: sum(parameter.sum() for parameter in model.parameters())
     before = torch.nn.utils.parameters_to_vector(model.parameters()).detach()
     groups = [Group(model.parameters(), 0.1, network_rate=0.001)]
