@@ -67,6 +67,18 @@ def covered(annotators: pd.DataFrame, truth: np.ndarray) -> dict[str, float]:
     return {"coverage": np.mean((low <= truth) & (truth <= high)), "width": np.mean(high - low)}
 
 
+def predictive_coverage(draws: np.ndarray, n: np.ndarray, n_right: np.ndarray) -> float:
+    """The share of annotators whose count of right labels is in the middle 90% of what draws (S, R) of a rate predict.
+
+    A bare fraction of a few labels would miss even a correct interval for the rate. A count is discrete, so its
+    quantile is uniform between those of the count below and its own. This is the mean over that randomisation.
+    """
+    rates = draws.astype(float).clip(0, 1)
+    below, up_to = (stats.binom.cdf(count, n, rates).mean(0) for count in (n_right - 1, n_right))
+    up_to = np.maximum(up_to, below + 1e-12)
+    return float(np.mean((np.minimum(up_to, 0.95) - np.maximum(below, 0.05)).clip(min=0) / (up_to - below)))
+
+
 def on_simulated(kind: str, fit: str, labels_each: int, seed: int, quick: bool) -> dict[str, Any]:
     labels, truth = crowd(kind, 10 if quick else 300, labels_each, seed)
     method, inference = fit.split()
@@ -145,11 +157,10 @@ def on_gold(data: datasets.Dataset, fit: str, quick: bool) -> dict[str, Any]:
     right = long["label"].to_numpy() == data.gold_train.loc[long["item"]].to_numpy()
     n, n_right = np.bincount(labels.annotator), np.bincount(labels.annotator, right)
     table = fitted.annotators_
-    # Gold accuracy is itself a count over few labels. Is that count within its own 90% predictive interval?
-    draws = fitted.result_.posterior["posterior"]["accuracy"].to_numpy().reshape(-1, len(n)).astype(float)
-    below, up_to = (stats.binom.cdf(count, n, draws.clip(0, 1)).mean(0) for count in (n_right - 1, n_right))
-    return covered(table, n_right / n) | {
-        "count": np.mean((up_to >= 0.05) & (below <= 0.95)),
+    draws = fitted.result_.posterior["posterior"]["accuracy"].to_numpy().reshape(-1, len(n))
+    return {
+        "coverage": predictive_coverage(draws, n, n_right),
+        "width": np.mean(table["accuracy_high"] - table["accuracy_low"]),
         "bias": np.average(table["accuracy"] - n_right / n, weights=n),
         "correlation": np.corrcoef(table["accuracy"], n_right / n)[0, 1],
     }
@@ -163,7 +174,7 @@ def gold(args: Any) -> None:
             store.run({"set": name, "fit": fit}, on_gold, data, fit, args.quick)
     frame = store.frame().sort_values("fit", key=lambda fits: fits.map(REAL_FITS.index), kind="stable")
     frame = frame.sort_values("set", kind="stable").set_index(["set", "fit"])
-    table = frame[["coverage", "count"]].map("{:.0%}".format).join(frame[["width", "bias", "correlation"]])
+    table = frame[["coverage"]].map("{:.0%}".format).join(frame[["width", "bias", "correlation"]])
     publish(args, PAGE, "gold", markdown(table, digits=2))
 
 

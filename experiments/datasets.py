@@ -76,6 +76,19 @@ def load(data_dir: Path | str, name: str, seed: int = 0) -> Dataset:
     return _assemble(name, labels, X, gold["label"], train)
 
 
+def labels_and_truth(args: Any, name: str) -> tuple[Annotations, pd.Series]:
+    """A set's crowd labels, and the true labels that it has for those items. No features are read."""
+    if args.quick:
+        data = stand_in(name)
+        assert data.labels is not None
+        return data.labels, data.gold_train
+    folder, ratings = _folder(args.data, name), name in RATINGS
+    task = "regression" if ratings else "classification"
+    labels = Annotations.from_long(_read(folder / "labels.csv", ratings), task=task)
+    truth = _read(folder / "gold.csv", ratings).set_index("item")["label"]
+    return labels, truth[truth.index.isin(labels.item_ids)]
+
+
 def embed(X: Texts | Images, encoder: str, name: str) -> pd.DataFrame:
     """What `--encoder` computes from X, kept in the cache under the data set's name."""
     from pplcrowd.data.features.encoders import embed_images, embed_texts

@@ -30,7 +30,16 @@ from pplcrowd.tasks import find_task
 PAGE = "gold.md"
 PARTS = ("panel", "labels", "intervals", "targeted", "ratings")
 SETS = (
-    *("amazon_isbook", "care_civilcomments", "cebab_aspects", "cf_amt", "dog", "face", "fact_eval", "labelme"),
+    *(
+        "amazon_isbook",
+        "care_civilcomments",
+        "cebab_aspects",
+        "cf_amt",
+        "dog",
+        "face",
+        "fact_eval",
+        "labelme",
+    ),
     *("llmjudge_dl23", "medical_cause", "music", "product", "reuters", "rte", "rules_trec", "rules_youtube"),
     *("sentiment", "trec", "web", "zencrowd"),
 )
@@ -190,8 +199,15 @@ def on_targeted(labels: Annotations, truth: pd.Series) -> dict[str, Any]:
     blind = fit(labels)
     doubtful = review_items(blind).index[: min(N_TARGETED, len(truth) // 3)]
     sheet, others = truth[doubtful].to_frame("label").rename_axis("item"), truth.drop(doubtful)
-    fits = {"no gold": blind, "marked": fit(labels, sheet.assign(selection="targeted")), "unmarked": fit(labels, sheet)}
-    found = {name: classification_scores(each.result_.probabilities, others)["log_loss"] for name, each in fits.items()}
+    fits = {
+        "no gold": blind,
+        "marked": fit(labels, sheet.assign(selection="targeted")),
+        "unmarked": fit(labels, sheet),
+    }
+    found = {
+        name: classification_scores(each.result_.probabilities, others)["log_loss"]
+        for name, each in fits.items()
+    }
     return found | {"warned": float(any("random draw" in each for each in fits["unmarked"].result_.warnings))}
 
 
@@ -222,7 +238,7 @@ def ratings(args: Any) -> None:
     store = Store(args.out, "gold_ratings")
     for name in datasets.RATINGS[: 1 if args.quick else None]:
         given, truth = crowd(args, name, only_known=True)
-        for seed in range(1 if args.quick else 40):
+        for seed in range(1 if args.quick else 20):
             store.run({"set": name, "seed": seed}, on_ratings, given, truth, seed)
     publish(args, PAGE, "ratings", markdown(_by_set(store).drop("mean"), digits=0))
 

@@ -9,10 +9,15 @@ import pandas as pd
 from pplcrowd.analysis.annotators import review_annotators
 from pplcrowd.analysis.runs import review_of
 from pplcrowd.data.notes import count
+from pplcrowd.results.figures import GOLD, Figure, Figures
 from pplcrowd.results.result import Result
+from pplcrowd.tasks import find_task
 from pplcrowd.tasks.flags import ONE_ANSWER, POOR
 from pplcrowd.tasks.review import Review
 from pplcrowd.wording import percent, short
+
+_LISTED_SHARES = 6
+_ALL_SURE = 0.9  # the least accuracy that goes with having no item in doubt
 
 
 @dataclass(frozen=True)
@@ -52,6 +57,44 @@ class Overview:
         steps = ((0.8, "high"), (0.667, "fair"), (0.4, "low"), (0.1, "very low"), (-np.inf, "close to none"))
         return next(word for least, word in steps if round(self.alpha, 2) >= least)
 
+    @property
+    def figures(self) -> Figures:
+        return find_task(self.result.task).figures(self.result)
+
+    def estimates(self) -> list[str]:
+        """The figures as sentences, each with its 90% interval, and then what they rest on."""
+        figures, sentences = self.figures, []
+        if (table := figures.shares) is not None and self.result.annotations.classes is None:
+            sentences.append(f"Mean: {self._interval(*table.iloc[0], is_share=False)}.")
+        elif table is not None:
+            largest = table.nlargest(_LISTED_SHARES, "share")
+            parts = [
+                f"{short(name, 24)} {self._interval(*row, is_share=True)}" for name, row in largest.iterrows()
+            ]
+            sentences.append(
+                f"Shares: {', '.join(parts)}{'; shares.csv has the rest' * (len(table) > len(parts))}."
+            )
+        qualities = {"of the inferred labels": figures.label_quality, "on new items": figures.model_quality}
+        sentences += [self._quality(figure, what) for what, figure in qualities.items() if figure is not None]
+        if not sentences:
+            return []
+        basis = (
+            "come from the random gold, and hold even if the model is wrong"
+            if figures.shares_basis == GOLD
+            else "rest on the model, which random gold would check"
+        )
+        return [*sentences, f"These 90% intervals {basis}."]
+
+    def _quality(self, figure: Figure, what: str) -> str:
+        interval = self._interval(figure.value, figure.low, figure.high, self.review.measure.is_share)
+        return f"{figure.name[0].upper()}{figure.name[1:]} {what}: {interval}."
+
+    def _interval(self, value: float, low: float, high: float, is_share: bool) -> str:
+        if is_share:
+            return f"{value:.1%} ({100 * low:.1f} to {100 * high:.1f})"
+        text = self.review.measure.text
+        return f"{text(value)} ({text(low)} to {text(high)})"
+
     def actions(self) -> list[Action]:
         return [self._about_annotators(), self._about_doubt(), self._about_majority()]
 
@@ -76,12 +119,25 @@ class Overview:
 
     def _about_doubt(self) -> Action:
         n, why = int(self.items["doubtful"].sum()), self.review.doubt_reason
+        quality, noun = self.figures.label_quality, self.review.item_noun
+        if (
+            not n
+            and quality
+            and quality.basis == GOLD
+            and quality.name == "accuracy"
+            and quality.high < _ALL_SURE
+        ):
+            advice = (
+                f"None has {why}, yet by the gold only about {quality.value:.0%} of the labels are right."
+            )
+            return Action("doubtful", f"The fit cannot tell which {noun}s are wrong", advice, True)
         if not n:
             return Action("doubtful", f"No {self.review.item_noun} is in doubt", f"None has {why}.", False)
         finding = f"{count(n, f'{self.review.item_noun} is', f'{self.review.item_noun}s are')} in doubt"
         share = percent(n / len(self.items))
+        how = "" if self.review.no_sheet else " with `pplcrowd review`,"
         return Action(
-            "doubtful", finding, f"That is {share}, with {why}. Check them or get more labels.", True
+            "doubtful", finding, f"That is {share}, with {why}. Check them{how} or get more labels.", True
         )
 
     def _about_majority(self) -> Action:
@@ -92,6 +148,13 @@ class Overview:
             advice = f"No inferred label {self.review.overruling} it.{tied}"
             return Action("overruled", f"The {plain} stands", advice, False)
         finding = f"The {plain} is overruled on {count(n, self.review.item_noun)}"
+        for_fit, for_plain = self.review.gold_verdict()
+        if for_plain > for_fit:
+            advice = (
+                f"But where the two differ, the gold sides with the {plain} {count(for_plain, 'time')} and with the "
+                f"fit {count(for_fit, 'time')}. Have an expert check these before you change any.{tied}"
+            )
+            return Action("overruled", finding, advice, True)
         return Action(
             "overruled", finding, f"If you have been using the {plain}, fix these first.{tied}", True
         )

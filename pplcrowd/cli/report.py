@@ -15,6 +15,7 @@ def print_summary(result: Result, out: Path) -> None:
     lines = [
         f"Method: {result.method}. Inference: {result.inference}. Agreement is {overview.agreement}{alpha}."
     ]
+    lines += textwrap.wrap(" ".join(overview.estimates()), 100, break_on_hyphens=False)
     for action in overview.actions():
         text = f"{action.finding}. {action.advice}"
         lines.append(

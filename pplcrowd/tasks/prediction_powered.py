@@ -79,8 +79,13 @@ def share_by_gold(predicted: np.ndarray, true: np.ndarray, gold: Gold) -> Mean:
     return Mean(value, (mean.low + moved).clip(least, most), (mean.high + moved).clip(least, most))
 
 
-def share_by_model(predicted: np.ndarray, true: np.ndarray, gold: Gold) -> Mean:
-    """The share of the items for which events hold, if the probabilities `predicted` are right up to `MODEL_DOUBT`."""
+def share_by_model(
+    predicted: np.ndarray, true: np.ndarray, gold: Gold, shift: np.ndarray | float = 0.0
+) -> Mean:
+    """The share of the items for which events hold, if the probabilities `predicted` are right up to `MODEL_DOUBT`.
+
+    `shift` (K,) is added to the mean of the probabilities, where the method knows that to be off.
+    """
     chance = predicted[~gold.known] if gold.known.any() else predicted
     if not len(chance):
         return Mean(*[true.mean(0)] * 3)
@@ -88,6 +93,7 @@ def share_by_model(predicted: np.ndarray, true: np.ndarray, gold: Gold) -> Mean:
     # The mean of p (1 - p) is both an item's variance and the share's slope in the log odds.
     slope = (share - np.einsum("nk,nk->k", chance, chance, dtype=float) / len(chance)).clip(min=0)
     sd = np.sqrt((MODEL_DOUBT * slope) ** 2 + slope / len(chance))
+    share = (share + shift).clip(1e-9, 1 - 1e-9)
     step = ndtri(INTERVAL[1]) * sd / (share * (1 - share) + 1 / len(chance))
     ends = (expit(logit(share) + side * step) for side in (0, -1, 1))
     return Mean(*(_with_known(true, end, len(chance)) for end in ends))

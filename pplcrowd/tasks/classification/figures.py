@@ -23,7 +23,11 @@ def class_figures(
     """
     share = share_by_gold if basis == GOLD else share_by_model
     truth, n_items = gold.value[gold.known], len(labels)
-    shares = share(probabilities, truth[:, None] == np.arange(probabilities.shape[1]), gold)
+    is_class = truth[:, None] == np.arange(probabilities.shape[1])
+    if basis == GOLD:
+        shares = share_by_gold(probabilities, is_class, gold)
+    else:
+        shares = share_by_model(probabilities, is_class, gold, _discounting(result, probabilities, gold))
 
     def accuracy(of: np.ndarray) -> Mean:
         chance = probabilities[np.arange(n_items), of]
@@ -42,6 +46,15 @@ def class_figures(
         model_quality = new.figure("accuracy", basis, 1)
     table = shares.shares(class_index(result.annotations))
     return Figures(table, basis, found.figure("accuracy", basis, 1), model_quality)
+
+
+def _discounting(result: Result, probabilities: np.ndarray, gold: Gold) -> np.ndarray | float:
+    """(C,) the method's own class shares, less the probabilities' mean, which discounted votes pull towards even."""
+    if "shares" not in result.extras:
+        return 0.0
+    blind = result.extras.get("without_gold", probabilities[gold.known])
+    total = probabilities.sum(0, dtype=float) - probabilities[gold.known].sum(0) + blind.sum(0)
+    return result.extras["shares"] - total / len(probabilities)
 
 
 def figures_by_model(result: Result, gold: Gold) -> Figures:
