@@ -1,4 +1,4 @@
-"""`lfcx` with its default settings, and beside it `lfc0`, which lacks the instance impact.
+"""`lfcx` with its default settings, beside `lfc0`, which lacks the instance impact, and `lfcx-restart`.
 
 python -m experiments.defaults --data DIR
 """
@@ -19,6 +19,7 @@ from pplcrowd.data.simulate import simulate_uniform
 
 SETS = ("labelme", "music", "sentiment", "qsar", "waveform")
 COMPARED = ("labelme", "music", "sentiment", "waveform")
+RESTARTED = ("labelme", "music")
 SEEDS = 3
 
 
@@ -73,6 +74,15 @@ def main(argv: Sequence[str] | None = None) -> None:
                 row[f"{score}: gain of `lfcx`"] = spread(runs[score] - plain[score])
             beside.append(row)
     publish(args, "methods.md", "defaults", markdown(pd.DataFrame(alone), index=False))
+    ways = [
+        {"set": name}
+        | {
+            f"`{method}`": " / ".join(spread(results(name, method)[score]) for score in ("test", "inferred"))
+            for method in ("lfcx", "lfcx-restart")
+        }
+        for name in RESTARTED
+    ]
+    publish(args, "methods.md", "restart", markdown(pd.DataFrame(ways), index=False))
     publish(args, PAGE, "impact", markdown(pd.DataFrame(beside), index=False))
 
 

@@ -32,7 +32,7 @@ def test_the_defaults_experiment_runs(tmp_path):
     defaults.main(["--quick", "--out", str(tmp_path)])
     runs = records.Store(tmp_path, "defaults").frame()
     by_method = runs.groupby("method")["set"].agg(tuple).to_dict()
-    assert by_method == {"lfcx": defaults.SETS, "lfc0": defaults.COMPARED}
+    assert by_method == {"lfcx": defaults.SETS, "lfc0": defaults.COMPARED, "lfcx-restart": defaults.RESTARTED}
     assert (runs.query("set != 'waveform'")["inferred"] > 55).all()  # that crowd is hardly above chance
 
 

@@ -1,0 +1,69 @@
+"""`lfcx` on 200 of LabelMe's images with a pretrained ResNet-18 as its `network`.
+
+python -m experiments.fine_tuning --data DIR
+"""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+import pandas as pd
+from torch import nn
+
+from experiments import datasets
+from experiments.crowd_images import pixels, pretrained_resnet
+from experiments.crowd_protocol import percent
+from experiments.records import Store, arguments, markdown, parse, publish
+from pplcrowd import CrowdClassifier
+from pplcrowd.data import Annotations
+from pplcrowd.data.features.matching import take
+from pplcrowd.models.predictors.networks import cnn
+
+N_TRAIN, N_TEST, SIZE = 200, 500, 96
+WAYS = {
+    "tuned": "the default",
+    "frozen": "wholly frozen",
+    "one rate": "the same steps with one rate of 0.001",
+}
+
+
+def fit_and_score(data: datasets.Dataset, network: nn.Module, way: str, size: int) -> dict[str, Any]:
+    assert data.labels is not None
+    rng = np.random.default_rng(0)
+    train, test = (
+        rng.permutation(len(data.gold_train))[:N_TRAIN],
+        rng.permutation(len(data.gold_test))[:N_TEST],
+    )
+    given = data.labels.to_long()
+    labels = Annotations.from_long(given[given["item"].isin(data.gold_train.index[train])])
+    X, X_test = pixels(take(data.X_train, train), size), pixels(take(data.X_test, test), size)
+    model = CrowdClassifier("lfcx", network=network.requires_grad_(way != "frozen"), random_state=0)
+    if way == "one rate":
+        model.set_params(epochs=10, batch_size=32)
+    start = time.process_time()
+    with patch("pplcrowd.methods.shared.problem.is_pretrained", return_value=way != "one rate"):
+        model.fit(X, labels)
+    seconds = time.process_time() - start
+    return {"test": percent(model.predict(X_test), data.gold_test.iloc[test]), "fit_seconds": seconds}
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    args = parse(arguments(__doc__), argv)
+    store, rows = Store(args.out, "fine_tuning"), []
+
+    def run(way: str) -> dict[str, Any]:
+        network = cnn(filters=(4,)) if args.quick else pretrained_resnet()
+        return fit_and_score(datasets.get(args, "labelme:images"), network, way, 8 if args.quick else SIZE)
+
+    for way, title in WAYS.items():
+        found = store.run({"way": way}, run, way)
+        rows.append(
+            {"network": title, "test accuracy (%)": found["test"], "fit (CPU s)": round(found["fit_seconds"])}
+        )
+    publish(args, "features.md", "fine-tuning", markdown(pd.DataFrame(rows), 1, index=False))
+
+
+if __name__ == "__main__":
+    main()
