@@ -35,7 +35,7 @@ def test_a_trained_or_frozen_network_is_told_from_a_fresh_one():
     assert is_pretrained(pretrained()) and is_pretrained(nn.Linear(3, 2).requires_grad_(False))
 
 
-@pytest.mark.parametrize("case", ["classification/lfc0", "classification/majority-vote"])
+@pytest.mark.parametrize("case", ["classification/lfc0", "classification/majority-vote", "regression/mean"])
 @pytest.mark.parametrize(
     ("stated", "backbone", "head"), [(None, 1e-4, 3e-3), (1e-5, 1e-5, 3e-3), (0.1, 0.1, 0.1)]
 )

@@ -4,7 +4,16 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from experiments import crowd_images, crowd_protocol, datasets, defaults, li2022, records, rodrigues2018
+from experiments import (
+    crowd_images,
+    crowd_protocol,
+    datasets,
+    defaults,
+    fine_tuning,
+    li2022,
+    records,
+    rodrigues2018,
+)
 from experiments.crowd_protocol import Cell
 from pplcrowd import CrowdClassifier
 from pplcrowd.data import Annotations
@@ -130,3 +139,9 @@ def test_true_confusions_count_answers_against_gold():
     gold = pd.Series(list("vuu"), index=list("cba"))
     confusions = crowd_protocol.true_confusions(Annotations.from_long(table), gold)
     np.testing.assert_array_equal(confusions, [[[0.5, 0.5], [0, 1]], [[0, 1], [np.nan, np.nan]]])
+
+
+def test_the_fine_tuning_experiment_runs(tmp_path):
+    fine_tuning.main(["--quick", "--out", str(tmp_path)])
+    runs = records.Store(tmp_path, "fine_tuning").frame().set_index("way")
+    assert list(runs.index) == list(fine_tuning.WAYS) and runs.loc["tuned", "test"] > 60
