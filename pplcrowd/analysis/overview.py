@@ -155,9 +155,10 @@ class Overview:
                 f"fit {count(for_fit, 'time')}. Have an expert check these before you change any.{tied}"
             )
             return Action("overruled", finding, advice, True)
-        return Action(
-            "overruled", finding, f"If you have been using the {plain}, fix these first.{tied}", True
-        )
+        advice = f"If you have been using the {plain}, fix these first."
+        if self.review.departures():
+            advice = "Without gold it is not known which of the two is right. Check a sample before you change any."
+        return Action("overruled", finding, advice + tied, True)
 
 
 def round_size(review: Review) -> int:

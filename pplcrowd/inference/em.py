@@ -69,9 +69,10 @@ class Counts:
 
     def evidence(self, confusions: Tensor) -> Tensor:
         """(N, C) Σ_r log π_r[t, y_r]."""
-        return self._summed(confusions.clamp(min=_TINY).log())
+        return self.summed(confusions.clamp(min=_TINY).log())
 
-    def _summed(self, by_cell: Tensor) -> Tensor:
+    def summed(self, by_cell: Tensor) -> Tensor:
+        """(N, K) Σ_r by_cell[r, k, y_r], from a table (R, K, C) over any K hidden states."""
         by_answer = by_cell.transpose(1, 2).flatten(0, 1).contiguous()
         return embedding_bag(
             self.cell, by_answer, self.item_starts, mode="sum", per_sample_weights=self.weight
@@ -87,7 +88,7 @@ class Counts:
             by_answer = embedding_bag(
                 items, probabilities.contiguous(), starts, mode="sum", per_sample_weights=weight
             )
-        return by_answer.view(self.sizes.n_annotators, -1, self.sizes.n_classes).transpose(1, 2)
+        return by_answer.view(self.sizes.n_annotators, self.sizes.n_classes, -1).transpose(1, 2)
 
     @cached_property
     def _cells_by_item(self) -> csc_array:
@@ -106,7 +107,7 @@ class Counts:
     def posterior(self, confusions: Tensor, prevalence: Tensor, gold: Tensor | None) -> tuple[Tensor, Tensor]:
         """The E-step: the true labels' probabilities, (N, C), and each item's log-likelihood, (N,)."""
         # On a CPU, powers of 2 are three times as fast as powers of e.
-        bits = self._summed(confusions.clamp(min=_TINY).log2()).add_(prevalence.log2())
+        bits = self.summed(confusions.clamp(min=_TINY).log2()).add_(prevalence.log2())
         bits = clamp(bits, gold)
         top: Tensor | float = 0.0
         if not self._cannot_underflow(confusions, prevalence):

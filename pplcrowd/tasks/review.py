@@ -221,6 +221,10 @@ class Review:
         """(N,) larger for the overruled items that should be listed first."""
         return -self.doubt(flags)
 
+    def departures(self) -> list[str]:
+        """Warnings that the fit is so far from the baseline that it should not be preferred unchecked."""
+        return []
+
     def doubt_meaning(self, flags: pd.DataFrame) -> str:
         """A paragraph above the report's doubtful items."""
         raise NotImplementedError

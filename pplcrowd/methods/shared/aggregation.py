@@ -65,9 +65,9 @@ def log_predictions(predictor: nn.Module, data: CrowdData) -> Tensor:
     """(N, C) log p(t | x) of the training items, in evaluation mode."""
     was_training = predictor.training
     with torch.no_grad():
-        blueprint = [predictor.eval()(batch)[0] for batch in evaluation_batches(data, 1)]
+        parts = [predictor.eval()(batch)[0] for batch in evaluation_batches(data, 1)]
     predictor.train(was_training)
-    return torch.cat(blueprint)
+    return torch.cat(parts)
 
 
 def em_step(counts: Counts, log_prior: Tensor, probabilities: Tensor, gold: Tensor | None) -> Tensor:

@@ -10,6 +10,8 @@ from scipy.special import bdtr, ndtri
 
 from pplcrowd.results.tables import INTERVAL, most_likely
 from pplcrowd.tasks.classification.gain import ClassGain
+from pplcrowd.tasks.classification.warnings import departure_warnings
+from pplcrowd.tasks.gold import Gold
 from pplcrowd.tasks.gold_record import GoldRecord
 from pplcrowd.tasks.review import SURE, Gain, Histogram, Measure, Review
 from pplcrowd.wording import percent, short
@@ -127,6 +129,15 @@ class ClassReview(Review):
 
     def doubt(self, flags: pd.DataFrame) -> np.ndarray:
         return 1 - flags["confidence"].to_numpy()
+
+    def departures(self) -> list[str]:
+        """Only gold can tell whether the fit or the votes are right, so a sample of it ends these warnings."""
+        gold = Gold.of(self.labels)
+        if gold.is_sample or gold.known.all():
+            return []
+        return departure_warnings(
+            self._vote_counts()[np.flatnonzero(~gold.known)], self.result, ~gold.known, self.item_noun
+        )
 
     def doubt_meaning(self, flags: pd.DataFrame) -> str:
         counted = self.result.method == "majority-vote"

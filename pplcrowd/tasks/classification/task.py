@@ -64,10 +64,9 @@ class Classification(Task):
         return label_new(new)
 
     def warnings(self, result: Result) -> list[str]:
-        against_gold = contradictions(
-            self.review(result), self.figures(result), "correction" in result.extras
-        )
-        return [*chance_warnings(result.annotations), *against_gold]
+        review = self.review(result)
+        against_gold = contradictions(review, self.figures(result), "correction" in result.extras)
+        return [*chance_warnings(result.annotations), *review.departures(), *against_gold]
 
     def wrote(self, path: Path, encoding: str | None = None) -> bool:
         """Any table of items and labels will do. The other tasks are asked first."""

@@ -38,7 +38,7 @@ class Tagging(Task):
         return label_new_tags(new)
 
     def warnings(self, result: Result) -> list[str]:
-        return chance_warnings(result.annotations)
+        return [*chance_warnings(result.annotations), *self.review(result).departures()]
 
     def files(self, result: Result) -> dict[str, pd.DataFrame | str]:
         return super().files(result) | {self.labels_file: _as_conll(result.items)}
