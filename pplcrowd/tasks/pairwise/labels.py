@@ -100,6 +100,16 @@ class Comparisons(Ratings):
                 "Every comparison is a tie, so there is nothing to learn. Check the label column."
             )
 
+    def suits(self, labels: Annotations) -> str:
+        given = {header_key(name) for name in np.asarray(labels.classes)}
+        are_sides = given <= _WORDS.keys() and any(
+            {a, b} <= given for a, b in (("left", "right"), ("modela", "modelb"))
+        )
+        return are_sides * (
+            "The labels name sides, and were fitted as classes. If they say which of two items is better, give those "
+            "items in the columns left and right, and pass --task pairwise to get a score for each."
+        )
+
     def describe_values(self, labels: Annotations) -> str:
         left, ties, right = np.bincount(labels.label, minlength=3)
         return f" ({left:,} for the left item, {right:,} for the right one, {count(ties, 'tie')})"

@@ -1,6 +1,7 @@
 """The task `pairwise`."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -8,14 +9,24 @@ import pandas as pd
 from pplcrowd.data.comparisons import Pairs, gold_scores, runs_against
 from pplcrowd.data.io.tables import read_table
 from pplcrowd.data.notes import count
+from pplcrowd.errors import InputError
 from pplcrowd.results.result import Result
 from pplcrowd.tasks.pairwise.review import ComparisonReview
 from pplcrowd.tasks.task import Task
+
+if TYPE_CHECKING:
+    from pplcrowd.methods.shared.new_items import NewItems
 
 
 class Pairwise(Task):
     name, estimator, review = "pairwise", "CrowdRanker", ComparisonReview
     value_column = "score"
+
+    def usual_label_new(self, new: "NewItems") -> pd.DataFrame:
+        raise InputError(
+            "New comparisons move the scores of all the items that they link, so they need a new fit. Add them to "
+            "the run with fit --task pairwise --start-from RUN --append (start_from= and append=True)."
+        )
 
     def warnings(self, result: Result) -> list[str]:
         pairs = Pairs.of(result.annotations)

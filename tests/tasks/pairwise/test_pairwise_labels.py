@@ -85,6 +85,8 @@ def test_other_kinds_of_label_are_refused(read):
         Aggregator().fit(read(CLEAN))
     with pytest.raises(InputError, match="read for the task classification"):
         Aggregator(task="pairwise").fit(Annotations.from_wide(np.eye(3, dtype=int)))
+    with pytest.raises(InputError, match=r"item 'p': 'left' is not a number"):
+        Aggregator(task="pairwise").fit(read(CLEAN), gold={"p": "left"})
     with pytest.raises(InputError, match="Every comparison is a tie"):
         Aggregator(task="pairwise").fit(read("annotator,left,right,label\nx,p,q,tie\n"))
 
