@@ -1,4 +1,4 @@
-"""Accuracy and calibration beside crowd-kit, cleanlab and scikit-activeml, on real crowds.
+"""Accuracy and calibration beside crowd-kit, cleanlab, scikit-activeml and Snorkel, on real crowds.
 
     pip install '.[benchmark]'
     python -m experiments.benchmark --data DIR [--only ROW ...] [--sets SET ...]
@@ -15,6 +15,7 @@ import pandas as pd
 
 from experiments import datasets, ours
 from experiments.datasets import Dataset
+from experiments.label_only_published import PUBLISHED
 from experiments.records import Store, arguments, markdown, parse, publish, summary
 from pplcrowd.tasks.classification.scoring import classification_scores
 
@@ -23,6 +24,10 @@ Row = Callable[[Dataset, int], tuple[pd.DataFrame, pd.DataFrame | None]]
 FEATURE_SETS = ("labelme", "music", "labelme:dinov2", "sentiment:mpnet")
 QUICK_SETS = ("music", "rte")
 ABLATED_SETS = ("labelme", "music", *datasets.LABELS_ONLY)
+VOTE = "majority vote"
+# These rows use no random number, or make many starts of their own, so one seed is run.
+ONE_SEED = ("crowd-kit Dawid-Skene", "crowd-kit GLAD", "crowd-kit MACE", "cleanlab CROWDLAB")
+ONE_SEED += tuple(f"pplcrowd {name}" for name in ("dawid-skene", "mace", "ibcc", "ebcc", "bwa"))
 # name: (heading, scale, digits)
 SCORES = {
     "test_accuracy": ("test", 100, 1),
@@ -64,12 +69,40 @@ def tables(results: pd.DataFrame) -> dict[str, str]:
     results = results.sort_values("row", key=lambda rows: rows.map(order.index), kind="stable")
     alone = results["set"].isin(datasets.LABELS_ONLY)
     made = {name: _scores(part) for name, part in results[~alone].groupby("set", sort=False)}
-    if alone.any():
-        by_seed = results[alone].groupby(["row", "seed"], sort=False)
-        means = by_seed.mean(numeric_only=True)[by_seed["set"].nunique() == len(datasets.LABELS_ONLY)]
-        accuracy = results[alone].pivot_table("train_accuracy", "row", "set", sort=False)
-        made["labels_only_sets"] = markdown(100 * accuracy.sort_index(axis=1).rename_axis("method"), digits=1)
-        made |= {"labels_only_mean": _scores(means.reset_index())} if len(means) else {}
+    return made | (_labels_only(results[alone]) if alone.any() else {})
+
+
+def _labels_only(results: pd.DataFrame) -> dict[str, str]:
+    accuracy, error, seconds = (
+        results.pivot_table(score, "set", "row", sort=False).reindex(datasets.LABELS_ONLY).dropna(how="all")
+        for score in ("train_accuracy", "train_calibration_error", "cpu_seconds")
+    )
+    accuracy, complete = 100 * accuracy, accuracy.notna().all()
+    overall = {
+        "mean accuracy": accuracy.mean(),
+        "the seven classic sets": accuracy[accuracy.index.isin(datasets.CLASSIC)].mean(),
+    }
+    if VOTE in accuracy:
+        overall["worst set, against the vote"] = accuracy.sub(accuracy[VOTE], axis=0).min()
+    overall |= {"calibration error": error.mean().map("{:.3f}".format), "CPU s": seconds.mean()}
+    by_set = accuracy[[row for row in accuracy if not row.startswith(ours.ABLATION)]]
+    by_set = by_set.rename(
+        index=lambda name: name.removesuffix(":labels"), columns=lambda row: row.removeprefix("pplcrowd ")
+    )
+    checks = {
+        (method, source): found
+        for method, published in PUBLISHED.items()
+        if method in by_set
+        for source, found in (("published", pd.Series(published)), ("here", by_set[method]))
+    }
+    made = {
+        "labels_only_mean": markdown(pd.DataFrame(overall)[complete].rename_axis("method"), digits=1),
+        "labels_only_sets": markdown(by_set, digits=1),
+    }
+    if checks:
+        beside = pd.DataFrame({" ".join(key): found for key, found in checks.items()})
+        shared = beside.filter(like="published").notna().any(axis=1)
+        made["published"] = markdown(beside[shared].rename_axis("set"), digits=1)
     return made
 
 
@@ -101,7 +134,9 @@ def main(argv: Sequence[str] | None = None) -> None:
         for row in filter(chosen.__contains__, table):
             if row.startswith(ours.ABLATION) and name not in ABLATED_SETS:
                 continue
-            for seed in range(args.seeds or (1 if args.quick else 3)):
+            if row.startswith("Snorkel") and name not in datasets.RULES:
+                continue
+            for seed in range(args.seeds or (1 if args.quick or row in ONE_SEED else 3)):
                 cell = {"set": name, "row": row, "seed": seed}
                 if store.get(cell) is None:
                     data = data or datasets.get(args, name)  # encoding is slow: only for unfinished cells

@@ -9,7 +9,7 @@ A name is the sub-folder, and after a colon which features to take where they ar
     sentiment (LSA)  sentiment:texts  sentiment:mpnet
     music  movie_reviews (texts)  cifar10  dogs_vs_cats (images)  dogs_vs_cats:dinov2
     parkinson  qsar  statlog  waveform
-    bluebird  dog  product  rte  trec  web  zencrowd  emotion  anaesthetists
+    emotion  anaesthetists  and those in LABELS_ONLY
 """
 
 import os
@@ -29,7 +29,16 @@ from pplcrowd.data.simulate import simulate_confusions
 
 CACHE = Path(__file__).resolve().parent / "cache"
 UCI = ("parkinson", "qsar", "statlog", "waveform")
-LABELS_ONLY = ("bluebird", "dog", "product", "rte", "trec", "web", "zencrowd")
+CLASSIC = ("bluebird", "dog", "product", "rte", "trec", "web", "zencrowd")
+RULES = ("rules_youtube", "rules_trec")
+LABELS_ONLY = (
+    *CLASSIC,
+    *("amazon_isbook", "cf_amt", "face", "fact_eval", "medical_cause", "reuters"),
+    *("labelme:labels", "music:labels", "sentiment:labels"),
+    *("care_civilcomments", "cebab_aspects", "llmjudge_dl23"),
+    *RULES,
+)
+"""Every classification set with at least 100 gold items, without its features."""
 RATINGS = ("movie_reviews", "emotion")
 ENCODERS = {"dinov2": "facebook/dinov2-small", "mpnet": "sentence-transformers/all-mpnet-base-v2"}
 LSA_SIZE = 1200
@@ -67,12 +76,12 @@ def load(data_dir: Path | str, name: str, seed: int = 0) -> Dataset:
         gold = gold.iloc[np.random.default_rng(seed).permutation(len(gold))]
         train = np.arange(len(gold)) < int(0.9 * len(gold))
     else:
-        train = (gold["split"] == "train").to_numpy()
+        train = (gold["split"] == "train").to_numpy() if "split" in gold else np.ones(len(gold), dtype=bool)
     labels = None
     if (folder / "labels.csv").exists():
         task = "regression" if ratings else "classification"
         labels = Annotations.from_long(_read(folder / "labels.csv", ratings), task=task)
-    X = _features(folder, variant)
+    X = None if name in LABELS_ONLY else _features(folder, variant)
     return _assemble(name, labels, X, gold["label"], train)
 
 
@@ -177,7 +186,9 @@ def stand_in(name: str, seed: int = 0) -> Dataset:
         **dict.fromkeys(("cifar10", "dogs_vs_cats"), "pixels"),
         "movie_reviews": "ratings",
     }
-    kind = {"bovw": "counts", "texts": "texts", "images": "pixels"}.get(variant, kinds.get(base, "table"))
+    kind = {"labels": "labels", "bovw": "counts", "texts": "texts", "images": "pixels"}.get(
+        variant, kinds.get(base, "table")
+    )
     kind = "table" if variant in ENCODERS else "ratings" if base in RATINGS else kind
     n_classes = 2 if base in ("parkinson", "qsar", "sentiment", "dogs_vs_cats") else 3
     data = generated(kind, zlib.crc32(base.encode()) + (seed if base in UCI else 0), n_classes=n_classes)

@@ -43,9 +43,11 @@ WITH_FEATURES = {
     ABLATION + "votes not discounted": partial(ablated, Auto(temper=False)),
 }
 LABELS_ONLY = {
-    "pplcrowd dawid-skene": partial(fit, method="dawid-skene"),
+    **{
+        f"pplcrowd {name}": partial(fit, method=name)
+        for name in ("dawid-skene", "mace", "ibcc", "ebcc", "bwa")
+    },
     "pplcrowd auto": fit,
-    ABLATION + "no pooling (`dawid-skene` by SVI)": partial(fit, method="dawid-skene", inference="svi"),
     ABLATION + "no anchor": partial(ablated, Auto(anchor=0)),
     ABLATION + "votes not discounted": partial(ablated, Auto(temper=False)),
 }

@@ -16,13 +16,14 @@ import numpy as np
 import pandas as pd
 import torch
 from cleanlab.multiannotator import get_label_quality_multiannotator, get_majority_vote_label
-from crowdkit.aggregation import DawidSkene, MajorityVote, OneCoinDawidSkene
+from crowdkit.aggregation import GLAD, MACE, DawidSkene, MajorityVote
 from crowdkit.learning import CoNAL
 from skactiveml.classifier.multiannotator import AnnotMixClassifier, CrowdLayerClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import StratifiedKFold, cross_val_predict
 from sklearn.preprocessing import StandardScaler
 from skorch.callbacks import LRScheduler
+from snorkel.labeling.model import LabelModel
 from torch import nn
 
 from experiments.datasets import Dataset
@@ -67,14 +68,35 @@ def crowdlab(data: Dataset, seed: int) -> Probabilities:
     held_out = cross_val_predict(
         LogisticRegression(max_iter=1000), X, votes, cv=folds, method="predict_proba"
     )
+    consensus, train = _crowdlab(wide, held_out)
+    return _tables(data, train, _regression(data, X, consensus, X_test))
+
+
+def crowdlab_alone(data: Dataset, seed: int) -> Probabilities:
+    """CROWDLAB needs a classifier. With no features that is the one which predicts the labels' overall shares."""
+    np.random.seed(seed)
+    labels = data.labels
+    shares = np.bincount(labels.label, minlength=labels.n_classes) / labels.n_labels
+    return _tables(data, _crowdlab(_wide(data), np.tile(shares, (labels.n_items, 1)))[1])
+
+
+def snorkel(data: Dataset, seed: int) -> Probabilities:
+    """At the settings of Snorkel's spam tutorial."""
+    votes = np.nan_to_num(_wide(data), nan=-1).astype(int)
+    model = LabelModel(cardinality=data.labels.n_classes, verbose=False)
+    model.fit(votes, n_epochs=500, seed=seed, progress_bar=False)
+    return _tables(data, model.predict_proba(votes))
+
+
+def _crowdlab(wide: np.ndarray, held_out: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The consensus labels, and their probabilities."""
     quality = get_label_quality_multiannotator(
         wide, held_out, return_detailed_quality=False, return_annotator_stats=False, verbose=False
     )["label_quality"]
-    consensus, n_classes = quality["consensus_label"].to_numpy(), data.labels.n_classes
+    consensus, n_classes = quality["consensus_label"].to_numpy(), held_out.shape[1]
     # cleanlab gives the probability of its label alone; the other classes share the rest.
     top = np.maximum(quality["consensus_quality_score"].to_numpy()[:, None], 1 / n_classes + 1e-6)
-    train = np.where(np.arange(n_classes) == consensus[:, None], top, (1 - top) / (n_classes - 1))
-    return _tables(data, train, _regression(data, X, consensus, X_test))
+    return consensus, np.where(np.arange(n_classes) == consensus[:, None], top, (1 - top) / (n_classes - 1))
 
 
 def conal(data: Dataset, seed: int) -> Probabilities:
@@ -159,9 +181,11 @@ WITH_FEATURES: dict[str, Peer] = {
     "scikit-activeml CrowdLayer": partial(activeml, CrowdLayerClassifier),
     "scikit-activeml AnnotMix": partial(activeml, partial(AnnotMixClassifier, sample_embed_dim=2)),
 }
-# CROWDLAB needs a classifier's predictions, so cleanlab has no row here.
 LABELS_ONLY: dict[str, Peer] = {
     "majority vote": partial(aggregate, MajorityVote),
     "crowd-kit Dawid-Skene": partial(aggregate, DawidSkene),
-    "crowd-kit one-coin Dawid-Skene": partial(aggregate, OneCoinDawidSkene),
+    "crowd-kit GLAD": partial(aggregate, GLAD),
+    "crowd-kit MACE": partial(aggregate, MACE),
+    "cleanlab CROWDLAB": crowdlab_alone,
+    "Snorkel label model": snorkel,
 }

@@ -9,7 +9,7 @@ def test_quick_mode_scores_auto_and_its_ablation(tmp_path, monkeypatch, capsys):
     benchmark.main(["--quick", "--out", str(tmp_path), "--only", "auto"])
     results = pd.read_json(tmp_path / "benchmark.jsonl", lines=True)
     assert set(results["row"]) == {row for row in ours.ORDER if "auto" in row}
-    assert results["train_accuracy"].between(0, 1).all()
+    assert (results["train_accuracy"] > 0.75).all()  # the annotators are right 60% to 90% of the time
     assert "| pplcrowd auto |" in capsys.readouterr().out
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-for library in ("cleanlab", "crowdkit", "skactiveml"):
+for library in ("cleanlab", "crowdkit", "skactiveml", "snorkel"):
     pytest.importorskip(library, reason="the benchmark extra is not installed")
 
 from experiments import benchmark, datasets, peers  # noqa: E402
