@@ -136,7 +136,7 @@ class CrowdData:
         self.lengths = lengths
         self.counts = np.bincount(annotations.item, minlength=annotations.n_items)
         self.starts = np.cumsum(self.counts) - self.counts
-        self._extents = self._put(self.counts), self._put(self.starts)
+        self._extents = self._put(self.counts), self._put(self.starts + self.counts)
         self._resident = None if x is None or x.tensor is None else _for_networks(x.tensor, self.device)
         gold_on_device, weight_on_device, previous_on_device = (
             None if array is None else self._put(np.asarray(array)) for array in (gold, weight, previous)
@@ -243,11 +243,12 @@ class CrowdData:
         left out.
         """
         whole, place = self.labels, torch.arange(n_labels, device=self.device)
-        counts, starts = (each.index_select(0, index) for each in self._extents)
+        counts, ends_in_whole = (each.index_select(0, index) for each in self._extents)
         ends = counts.cumsum(0)
-        real, place = place < ends[-1], place.minimum(ends[-1] - 1)
+        last = ends[-1] - 1
+        real, place = place <= last, place.minimum(last)
         item = torch.searchsorted(ends, place, right=True)
-        picks = place + (starts + counts - ends).index_select(0, item)
+        picks = place + (ends_in_whole - ends).index_select(0, item)
         weight = _pick(whole.weight, picks)
         if n_labels > len(index) * self.counts.min():
             weight = real.to(torch.get_default_dtype()) if weight is None else weight * real

@@ -27,6 +27,7 @@ from pplcrowd.models.crowd import RULED_OUT
 from pplcrowd.models.predictors.regressors import Heads, Regressor
 
 _CELLS = 1_000  # annotators × classes at a time, whatever the batch size, so that a traced model takes any
+_SMALLER = "Use the method auto, or give the network a narrower last layer (hidden=)."
 
 
 class DoctorNet(nn.Module):
@@ -34,7 +35,7 @@ class DoctorNet(nn.Module):
 
     def __init__(self, network: nn.Module, n_hidden: int, sizes: Sizes) -> None:
         super().__init__()
-        check_parameters(sizes.n_annotators * sizes.n_classes * n_hidden, "the doctor net's heads")
+        check_parameters(sizes.n_annotators * sizes.n_classes * n_hidden, "The annotators' heads", _SMALLER)
         self.network = network
         # One start for all, so that the heads of rarely seen annotators follow the features that others shape.
         start = nn.Linear(n_hidden, sizes.n_classes).weight.detach()
@@ -199,7 +200,7 @@ class RatingTrust(nn.Module):
 
 def _build_regressor(blueprint: Blueprint) -> nn.Module:
     extractor, width = blueprint.extractor()
-    check_parameters(blueprint.sizes.n_annotators * width, "the annotators' heads")
+    check_parameters(blueprint.sizes.n_annotators * width, "The annotators' heads", _SMALLER)
     return nn.ModuleDict({"predictor": Regressor(Heads(extractor, width, blueprint.sizes.n_annotators))})
 
 

@@ -15,7 +15,7 @@ from pyro.nn import PyroSample
 from torch import Tensor, nn
 
 from pplcrowd.data.batch import Batch, Sizes
-from pplcrowd.data.limits import check_parameters
+from pplcrowd.data.limits import check_confusions
 from pplcrowd.inference.em import Counts
 from pplcrowd.inference.objectives import Elbo
 from pplcrowd.inference.two_stage import Stages
@@ -42,7 +42,7 @@ class FreeLFCX(AnnotatorModel):
     needs_features: ClassVar[bool] = True
 
     def build(self, sizes: Sizes) -> None:
-        check_parameters(sizes.n_annotators * sizes.n_classes**2, "the confusion matrices")
+        check_confusions(sizes.n_annotators, sizes.n_classes)
         self.register_buffer("one", torch.ones(()), persistent=False)
         self.logits = PyroSample(FreeLFCX._flat_prior)
         self.impact = InstanceImpact(sizes)

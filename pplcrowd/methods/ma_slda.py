@@ -47,7 +47,9 @@ def _topics(blueprint: Blueprint) -> Topics:
     n_words = blueprint.example.shape[1]
     usual = min(_MOST_TOPICS, blueprint.sizes.n_items // 5, n_words, max(20, _TOPIC_CELLS // n_words))
     (n_topics,) = blueprint.setting("hidden", (max(2, usual),))
-    check_parameters(n_words * n_topics, "the topics")
+    check_parameters(
+        n_words * n_topics, "The topics", "Ask for fewer topics (hidden=), or leave out rare words."
+    )
     return Topics(n_words, n_topics)
 
 

@@ -90,5 +90,5 @@ def test_a_full_gpu_gets_advice_and_no_traceback():
     network = torch.nn.Linear(30, 4)
     network.register_forward_pre_hook(full)
     estimator, arguments = make("classification/lfcx/features", network=network, hidden=None)
-    with pytest.raises(pplcrowd.InputError, match=r"ran out of memory\. Lower --batch-size"):
+    with pytest.raises(pplcrowd.InputError, match=r"ran out of memory\. Train in 16 bits"):
         estimator.fit(*arguments)

@@ -156,8 +156,8 @@ class CapturedStep:
             for held, values in attributes:
                 held.update(values)
             with torch.no_grad():
-                for buffer, values in buffers:
-                    buffer.copy_(values)
+                for buffer, saved in buffers:
+                    buffer.copy_(saved)
 
 
 def capture(

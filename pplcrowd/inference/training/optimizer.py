@@ -2,12 +2,13 @@
 
 The updates are torch's own fused kernels, called without its optimiser classes. Making the first
 `torch.optim.AdamW` imports torch's compiler, which took 2.4 s, longer than a whole fit on LabelMe. An update of
-LabelMe's network then took 0.145 ms, against 0.108 ms here (one CPU thread, torch 2.14).
+LabelMe's network then took 0.092 ms, against 0.058 ms here (one CPU thread, torch 2.14).
 """
 
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -50,6 +51,7 @@ class _Slot:
         self.axes = None if parameter.is_contiguous() else by_stride
         value = self.ordered(parameter.detach())
         self.fusable = value.device.type in ("cpu", "cuda") and value.is_contiguous()
+        self.kind = value.device, value.dtype
         self.state = [value.new_zeros(value.shape) for _ in range(2 if adam else 1)]
 
     def ordered(self, tensor: Tensor) -> Tensor:
@@ -65,7 +67,7 @@ class Optimizer:
         for group in groups:
             adam = kind != "sgd" or group.adaptive
             slots = [_Slot(parameter, adam) for parameter in group.parameters if parameter.requires_grad]
-            fused = all(slot.fusable for slot in slots)
+            fused = all(slot.fusable for slot in slots) and len({slot.kind for slot in slots}) <= 1
             for slot in slots if adam else ():
                 device = slot.parameter.device if fused else "cpu"  # where each kernel reads its step count
                 slot.state.append(torch.zeros((), dtype=torch.float32, device=device))
@@ -93,11 +95,15 @@ class Optimizer:
             if not values:
                 continue
             first, *rest = map(list, zip(*states, strict=True))
-            common = {"weight_decay": group.weight_decay, "maximize": False, "fused": fused, **scaling}
+            common: dict[str, Any] = {"weight_decay": group.weight_decay, "maximize": False, **scaling}
             if adam:
                 rate = group.learning_rate * (0.5 + 0.5 * math.cos(math.pi * done) if group.anneal else 1)
-                options = {"beta1": 0.9, "beta2": 0.99, "eps": 1e-8, "amsgrad": False}
-                adamw(values, gradients, first, rest[0], [], rest[1], lr=rate, **options, **common)  # type: ignore[arg-type]
+                common |= {"lr": rate, "beta1": 0.9, "beta2": 0.99, "eps": 1e-8, "amsgrad": False}
+                if fused and scaling["found_inf"] is None:  # Torch's wrapper takes as long as a small kernel.
+                    torch._foreach_add_(rest[1], 1)
+                    torch._fused_adamw_(values, gradients, first, rest[0], [], rest[1], **common)
+                else:
+                    adamw(values, gradients, first, rest[0], [], rest[1], fused=fused, **common)
             else:
-                rate = group.learning_rate * 0.1 ** int(3 * done)
-                sgd(values, gradients, first, lr=rate, momentum=0.9, dampening=0, nesterov=False, **common)  # type: ignore[arg-type]
+                common |= {"lr": group.learning_rate * 0.1 ** int(3 * done), "momentum": 0.9}
+                sgd(values, gradients, first, dampening=0, nesterov=False, fused=fused, **common)

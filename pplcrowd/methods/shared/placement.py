@@ -61,9 +61,9 @@ def gpu_memory_explained() -> Iterator[None]:
         yield
     except torch.OutOfMemoryError as error:
         raise InputError(
-            "The GPU ran out of memory. Lower --batch-size (batch_size=), add --mixed-precision, or fit on the CPU "
-            "with --device cpu. Features in a .npy file or a torch Dataset are read a batch at a time, and so take "
-            "little of the GPU's memory."
+            "The GPU ran out of memory. Train in 16 bits (--mixed-precision, or mixed_precision=True), fit on the CPU "
+            "(--device cpu, or device='cpu'), or in Python lower batch_size. Features in a memory-mapped .npy file "
+            "or a torch Dataset are read a batch at a time, and so take little of the GPU's memory."
         ) from error
 
 

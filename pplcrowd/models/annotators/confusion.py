@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 from pplcrowd.data.batch import Sizes
-from pplcrowd.data.limits import check_parameters
+from pplcrowd.data.limits import check_confusions
 from pplcrowd.data.sparse import sum_rows
 from pplcrowd.models.annotators.base import AnnotatorModel, Context
 from pplcrowd.models.priors import DEFAULT_ACCURACY, PerAnnotator, accuracy_prior, standard_normal
@@ -42,7 +42,7 @@ class ConfusionMatrix(AnnotatorModel):
 
     def build(self, sizes: Sizes) -> None:
         n_annotators, n_classes = sizes.n_annotators, sizes.n_classes
-        check_parameters(n_annotators * n_classes**2, "the confusion matrices")
+        check_confusions(n_annotators, n_classes)
         self.register_buffer("prior", accuracy_prior(self.prior_accuracy, self.prior_strength, sizes))
         self.register_buffer("diagonal", torch.eye(n_classes, dtype=torch.bool), persistent=False)
         self.register_buffer("off_diagonal", 1 - torch.eye(n_classes), persistent=False)

@@ -9,7 +9,7 @@ from scipy.special import logit
 from torch import Tensor
 
 from pplcrowd.data.batch import Sizes
-from pplcrowd.data.limits import check_parameters
+from pplcrowd.data.limits import check_confusions
 from pplcrowd.models.annotators.base import AnnotatorModel, Context
 from pplcrowd.models.annotators.confusion import given_column, log_softmax_last
 from pplcrowd.models.priors import PerAnnotator, standard_normal, stated_prior
@@ -33,7 +33,7 @@ class CrowdLayer(AnnotatorModel):
         self.prior_strength = prior_strength
 
     def build(self, sizes: Sizes) -> None:
-        check_parameters(sizes.n_annotators * sizes.n_classes**2, "the crowd layer")
+        check_confusions(sizes.n_annotators, sizes.n_classes, "The crowd layers")
         accuracy, strength = stated_prior(self.prior_accuracy, self.prior_strength, sizes)
         centre = np.nan_to_num(logit(accuracy) + np.log(sizes.n_classes - 1), nan=1.0)
         spread = np.nan_to_num(2 / np.sqrt(np.maximum(strength, 0.1)), nan=1.0)

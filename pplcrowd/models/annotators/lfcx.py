@@ -40,7 +40,7 @@ class InstanceImpact(PyroModule):
             raise InputError(f"The rank of the instance impact must be at least 1 or 'full', not {rank!r}.")
         self.rank, self.n_classes = rank, sizes.n_classes
         n_maps = rank or sizes.n_annotators
-        check_parameters(n_maps * per_map, "the instance impact", "Use the method lfc0 or auto.")
+        check_parameters(n_maps * per_map, "The instance impact of LFC-x", "Use the method lfc0 or auto.")
         self.weight = nn.Parameter(torch.zeros(n_maps, sizes.n_classes**2, sizes.n_hidden))
         if rank is not None:
             loadings = 0.3 * torch.randn(sizes.n_annotators, rank)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from pplcrowd.data.batch import Sizes
-from pplcrowd.data.limits import check_parameters
+from pplcrowd.data.limits import check_confusions
 from pplcrowd.models.annotators.base import Context
 from pplcrowd.models.annotators.confusion import ConfusionMatrix, given_column, log_softmax_last, rows
 from pplcrowd.models.priors import accuracy_prior, standard_normal
@@ -50,11 +50,7 @@ class Pooled(ConfusionMatrix):
 
     def build(self, sizes: Sizes) -> None:
         n_annotators, n_classes = sizes.n_annotators, sizes.n_classes
-        check_parameters(
-            n_annotators * n_classes**2,
-            "the confusion matrices",
-            "Merge rare classes, or leave out the annotators who gave few labels.",
-        )
+        check_confusions(n_annotators, n_classes)
         self.register_buffer("prior", accuracy_prior(self.prior_accuracy, self.prior_strength, sizes))
         self.register_buffer("diagonal", torch.eye(n_classes), persistent=False)
         self.register_buffer("log_matrix", torch.zeros(n_classes, n_classes))

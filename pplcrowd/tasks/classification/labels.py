@@ -38,6 +38,10 @@ class Classes(LabelKind):
     def pair_distances(
         self, labels: Annotations, group: np.ndarray, label: np.ndarray, n_groups: int
     ) -> np.ndarray:
+        if n_groups * labels.n_classes <= 4 * len(label):  # A dense table is then several times faster.
+            votes = np.bincount(group * labels.n_classes + label, minlength=n_groups * labels.n_classes)
+            votes = votes.reshape(n_groups, -1)
+            return np.bincount(group, minlength=n_groups) ** 2.0 - np.einsum("gc,gc->g", votes, votes)
         votes = sparse.csr_array((np.ones(len(label)), (group, label)), shape=(n_groups, labels.n_classes))
         return votes.sum(axis=1) ** 2 - votes.power(2).sum(axis=1)
 
