@@ -46,3 +46,17 @@ def test_the_served_model_agrees_with_the_estimator():
     pytest.importorskip("onnxscript")
     found = run("serve.py")
     assert abs(found["served"] - found["expected"]).max() < 1e-4
+
+
+def test_a_new_batch_is_scored_better_than_by_the_vote_and_then_appended():
+    found = run("new_batches.py")
+    labels = found["second"].result_.annotations
+    assert found["accuracy"] > found["vote_accuracy"] + 0.03
+    assert (labels.n_items, labels.n_annotators, len(labels.gold)) == (600, 5, 10)
+
+
+def test_your_own_guide_recovers_the_simulated_annotators():
+    found = run("own_inference.py")
+    simulated = found["crowd"].accuracy.to_numpy()
+    assert abs(found["summary"]["mean"].astype(float) - simulated).max() < 0.1
+    assert found["ability"].argmin() == simulated.argmin() and found["ranking"].index[0] == "each their own"

@@ -8,6 +8,7 @@ from functools import wraps
 from itertools import compress
 from typing import Any, ParamSpec, TypeVar
 
+import numpy as np
 import pandas as pd
 
 from pplcrowd.data.gold_marks import is_targeted, with_targeted
@@ -84,7 +85,12 @@ def stated_options(options: Mapping[str, Any]) -> dict[str, Any]:
 def _plain(value: Any) -> Any:
     if pd.api.types.is_list_like(value):
         return [_plain(each) for each in value if pd.api.types.is_list_like(each) or not pd.isna(each)]
-    return value if isinstance(value, str | int) else as_text(value)
+    value = value.item() if isinstance(value, np.generic) else value
+    return (
+        value
+        if isinstance(value, str | int) or (isinstance(value, float) and np.isfinite(value))
+        else as_text(value)
+    )
 
 
 def annotations_of(labels: Any) -> Any:

@@ -127,9 +127,9 @@ class Stages:
         with isolated(data.device), _set(model, "collapsed", True):
             if guide is None:
                 guide = Guide(model, data.batch(np.arange(min(2, len(data)))), point=inference == "map")
-            self.guide: Any = (
-                guide if isinstance(guide, Guide) else OwnGuide(guide, model, data, schedule.batch_size)
-            )
+            elif not isinstance(guide, Guide):
+                guide = OwnGuide(guide, model, data, schedule.batch_size)
+        self.guide: Any = guide
         self.objective = Elbo(model, self.guide) if loss == "ce" else RobustLoss(model, self.guide, loss)
         self.latents = schedule.latents(self.guide)
 

@@ -34,6 +34,7 @@ _MOST_VALUES = 25_000_000  # likewise, in place of GROUP_VALUES
 _SUMMARY_VALUES = 250_000
 _CHECK_DRAWS = 200  # of the prior
 _FEWEST_DRAWS = 20
+_PLENTY_OF_DRAWS = 300  # thinning to this many changes no conclusion, and goes without a note
 _SAMPLE = ("chain", "draw")
 
 
@@ -235,7 +236,7 @@ class Export:
         return group(variables, self.naming.coords | {"draw": draws.numbers()}, self.inference)
 
     def _note_thinning(self, name: str, kept: Draws) -> None:
-        if len(kept) < len(self.draws):
+        if len(kept) < min(len(self.draws), _PLENTY_OF_DRAWS):
             self._cuts.append(fewer_draws([name], len(kept), len(self.draws)))
 
 

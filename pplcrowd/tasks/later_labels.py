@@ -51,7 +51,8 @@ def read_as_before(
     """`read(options)`, with the run's reading options `before` wherever the user has `stated` none."""
     stated = stated_options(stated)
     taken = {*stated, *(_WHO if stated.keys() & set(_WHO) else ())}
-    carried, notes = {name: value for name, value in before.items() if name not in taken}, []
+    carried = {name: value for name, value in before.items() if name not in taken}
+    notes: list[str] = []
     try:
         labels = read(carried | stated)
     except InputError as error:
@@ -195,7 +196,7 @@ class LaterLabels:
             return read_as_before(lambda options: self.kind.convert_as(y, options), {}, before)
         # These were read already, so all that can still apply is what the values mean.
         own = annotations_of(y).origin.reading
-        meaning = {
+        meaning: dict[str, Any] = {
             name: before[name] for name in ("missing", "classes") if name in before and name not in own
         }
         labels = read_as_before(lambda options: self.kind.convert_as(y, options), {}, meaning)
@@ -277,8 +278,9 @@ class LaterLabels:
                 "The run to start from has none of these items and annotators. Is it the right one?"
             )
         elif 2 * n_again < n_wanted:
+            lacking = f"{n_wanted - n_again:,}" if n_again else "all"
             self.warnings.append(
-                f"This fit lacks {n_wanted - n_again:,} of the earlier run's {count(n_wanted, 'label')}. It learns "
+                f"This fit lacks {lacking} of the earlier run's {count(n_wanted, 'label')}. It learns "
                 "only from the labels that it is given, and the earlier run is just its starting point. To add "
                 "this batch to the earlier labels, pass --append (append=True)."
             )

@@ -94,7 +94,7 @@ def test_appending_gives_the_fit_to_all_the_labels_however_often_it_is_done(comm
 
 def test_a_batch_alone_is_warned_of(command):
     said = command(f"fit second.csv {FIT} --start-from one --out two --quiet")
-    assert f"lacks {fitted('one').n_labels} of the earlier run's" in said and "--append" in said
+    assert f"lacks all of the earlier run's {fitted('one').n_labels} labels" in said and "--append" in said
 
 
 def test_a_batch_may_have_other_columns_and_lack_an_excluded_annotator(command, tmp_path):

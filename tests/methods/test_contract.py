@@ -55,5 +55,9 @@ def test_the_contract(case, tmp_path, monkeypatch):
     assert type(loaded) is type(estimator) and loaded.result_.annotations.task == labels.task
     np.testing.assert_array_equal(numbers(loaded), numbers(estimator))
     assert json.loads((tmp_path / "run" / "run.json").read_text())["settings"]["inference"] is not None
+    if not labels.further:  # comparisons say nothing of an item on its own
+        again, numeric = loaded.predict_from_labels(*arguments[::-1]), items.select_dtypes("float").columns
+        assert again.index.equals(items.index) and again.columns.equals(items.columns)
+        assert (again[numeric] - items[numeric]).abs().mean(axis=None) < 0.06
     if case.endswith("/features"):
         pd.testing.assert_frame_equal(loaded.predict_table(X), estimator.predict_table(X))

@@ -20,6 +20,7 @@ def one_step(wide, **arguments):
     return Aggregator("dawid-skene", epochs=1).fit(Annotations.from_wide(wide), **arguments)
 
 
+@pytest.mark.filterwarnings("ignore:This fit lacks")
 def test_what_was_learned_about_annotators_follows_their_ids(tmp_path):
     people = {"expert": 0.98, "x": 0.45, "y": 0.45, "z": 0.45}
     old, old_truth = crowd(300, people, "bcd")

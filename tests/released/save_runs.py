@@ -13,6 +13,7 @@ import pandas as pd
 
 import pplcrowd
 from pplcrowd.cli import main
+from pplcrowd.results import recipe
 
 
 def save(folder, task, method):
@@ -25,9 +26,7 @@ def save(folder, task, method):
             {who: ["B-PER" if word == "Ann" and rng.random() < 0.8 else "O" for word in row] for who in "ab"}
             for row in words
         ]
-        fit = pplcrowd.CrowdTagger(
-            method, hidden=(2,), inference="map" if method == "auto" else None, **settings
-        )
+        fit = pplcrowd.CrowdTagger(method, hidden=(2,), **settings)
         fit.fit(words, tags)
         given = folder / "tokens.txt"
         given.write_text("Ann\nsaw\nAnn\n\nsaw\nAnn\n")
@@ -43,8 +42,7 @@ def save(folder, task, method):
             )
         else:
             fit = pplcrowd.CrowdClassifier(method, **settings)
-            if method in ("auto", "one-coin", "hierarchical", "glad", "ma-slda"):  # a posterior is not tiny
-                fit.set_params(inference="map")
+            fit.set_params(draws=4)
             y = np.where(rng.random((18, 3)) < 0.8, truth[:, None], rng.integers(0, 3, (18, 3)))
         fit.fit(X, y)
         given = folder / "features.csv"
@@ -65,5 +63,6 @@ def save(folder, task, method):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", pplcrowd.CrowdWarning)
+    recipe._SMALL = 0  # so that a posterior is stored as that of a real run is
     for case in sys.argv[2:]:
         save(Path(sys.argv[1]) / case.replace("/", "-"), *case.split("/"))

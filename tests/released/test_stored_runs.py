@@ -14,6 +14,7 @@ import pytest
 import pplcrowd
 from pplcrowd.cli import main
 from pplcrowd.methods.shared.problem import Blueprint
+from pplcrowd.tasks import find_task
 from tests.every_method import make, numbers
 
 RUNS = sorted((Path(__file__).parent.parent / "fixtures").glob("format_*/*/run"))
@@ -35,6 +36,9 @@ def test_the_present_format_has_stored_runs():
 def test_a_stored_run_opens_whole_and_predicts_as_it_did(run, tmp_path):
     fitted = pplcrowd.load(run)
     stored = pd.read_csv(run / "annotators.csv", index_col=0)
+    stored = stored.drop(
+        columns=["n_gold", "gold_accuracy", "flag"], errors="ignore"
+    )  # added as the file is written
     pd.testing.assert_frame_equal(
         fitted.annotators_[stored.columns].reset_index(drop=True),
         stored.reset_index(drop=True),
@@ -43,6 +47,14 @@ def test_a_stored_run_opens_whole_and_predicts_as_it_did(run, tmp_path):
     assert fitted.items_["n_labels"].sum() == fitted.result_.annotations.n_labels
     if (run / "posterior.nc").exists():
         assert list(fitted.to_arviz().posterior["annotator"].values) == list(fitted.annotators_.index)
+    result = fitted.result_
+    assert fitted.latents_.indexes["annotator"].tolist() == list(fitted.annotators_.index)
+    if not result.annotations.further:
+        again = fitted.predict_from_labels(find_task(result.task).labels.of_run(result))
+        assert again.index.equals(fitted.items_.index) and again.notna().all(axis=None)
+        if isinstance(fitted, pplcrowd.Aggregator) or result.method in ("mean", "majority-vote"):
+            gap = (again.select_dtypes("float") - fitted.items_.select_dtypes("float")).abs()
+            assert gap.iloc[:, 0].mean() < 0.05
     copy = shutil.copytree(run, tmp_path / "run")
     command("suggest", copy, "--budget", 1, "--out", tmp_path / "next.csv")
     for given in (path for path in run.parent.iterdir() if path.stem in ("features", "texts", "tokens")):

@@ -16,9 +16,10 @@ from pplcrowd.results.ratings import item_table, weighted_values
 _LEAST_SPREAD = 0.05  # in standard units
 
 
-def label_new(new: NewItems) -> pd.DataFrame:
+def label_new(new: NewItems, averages: bool = False) -> pd.DataFrame:
+    """`averages` asks for a mean even of a run that stores no weights, as those of format 1 do not."""
     units = RatingUnits.of(new.result.annotations.label)
-    value, sd = (_averaged if "averaging" in new.result.extras else _modelled)(new, units)
+    value, sd = (_averaged if averages or "averaging" in new.result.extras else _modelled)(new, units)
     return item_table(new.data.annotations, units.restore(value), units.unit * sd)
 
 
@@ -31,7 +32,9 @@ def _noise(new: NewItems, units: RatingUnits) -> np.ndarray:
 def _averaged(new: NewItems, units: RatingUnits) -> tuple[np.ndarray, np.ndarray]:
     """The weighted mean that the fit took. Such a fit's values do not depend on the features."""
     labels = new.data.annotations
-    weight, bias, scale, variance = (new.by_annotator(row) for row in new.result.extras["averaging"])
+    ones = np.ones(new.n_known)
+    plain = (ones, 0 * ones, ones, _noise(new, units)[: new.n_known] ** 2)
+    weight, bias, scale, variance = map(new.by_annotator, new.result.extras.get("averaging", plain))
     value, share = weighted_values(labels, units.standard(labels.label), weight, bias, scale)
     return value, np.sqrt(np.bincount(labels.item, share**2 * variance[labels.annotator]))
 

@@ -26,6 +26,10 @@ def start_from_run(
     problem.earlier = earlier
     if _class_names(old) == _class_names(new) and _columns(then) == _columns(now):
         problem.earlier_model = model
+    elif now is None and then is not None:
+        problem.notes.append(
+            "The earlier run had features and this fit has none, so it makes no model for new items."
+        )
     elif now is not None:
         problem.notes.append(
             "The classes or the features' columns have changed, so the network is trained anew."
