@@ -13,6 +13,8 @@ _HOMES = {
     "Annotations": "data",
     "CrowdClassifier": "estimators.classifier",
     "CrowdError": "errors",
+    "CrowdMultiLabelClassifier": "estimators.multi_label",
+    "CrowdOrdinalClassifier": "estimators.ordinal",
     "CrowdRanker": "estimators.ranker",
     "CrowdRegressor": "estimators.regressor",
     "CrowdTagger": "estimators.tagger",

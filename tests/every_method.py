@@ -5,8 +5,9 @@ from functools import cache
 
 import numpy as np
 import pandas as pd
+from sklearn.preprocessing import scale
 
-from experiments import pairwise
+from experiments import multi_label, ordinal, pairwise
 from experiments.datasets import generated
 from pplcrowd.estimators.loading import new_estimator
 from pplcrowd.inference.guide import GuideDraws
@@ -55,6 +56,18 @@ def _ratings():
     return _classes()[0], generated("ratings", n_items=60).labels, {"i0000": 0.25, "i0001": 0.25}
 
 
+def _levels():
+    X = _classes()[0]
+    labels = ordinal.crowd("continuous", 3 + scale(X.iloc[:, 0].to_numpy(float)), 6, 3).labels
+    return X, labels.assign(item=X.index[labels["item"]]), {"i0000": 2, "i0001": 2}
+
+
+def _tag_sets():
+    X = _classes()[0]
+    labels = multi_label.crowd("forgetful", scale(X.iloc[:, :3].to_numpy(float)) > 0, 6, 3).labels
+    return X, labels.assign(item=X.index[labels["item"]]), {"i0000": "t02|t00", "i0001": ["t00", "t02"]}
+
+
 def _comparisons():
     X = _classes()[0]
     labels = pairwise.crowd("probit with ties", X.iloc[:, 0].to_numpy(float), 4, 400).labels
@@ -62,7 +75,14 @@ def _comparisons():
     return X, named, {"i0000": 0.25, "i0001": 0.25}
 
 
-CROWDS = {"classification": _classes, "regression": _ratings, "tagging": _tagged, "pairwise": _comparisons}
+CROWDS = {
+    "classification": _classes,
+    "regression": _ratings,
+    "tagging": _tagged,
+    "ordinal": _levels,
+    "multi-label": _tag_sets,
+    "pairwise": _comparisons,
+}
 """By task: features, labels, and gold that gives the first two items the same true label."""
 
 

@@ -170,6 +170,7 @@ class CrowdEstimator(BaseEstimator):
         labels = kind.convert(y)
         labels, gold_vector = kind.with_gold(labels, gold_for(labels, gold), notes)
         kind.check(labels)
+        notes += kind.suggestions(labels)
         if X is None:
             return CrowdData(labels, gold=gold_vector, device=settings.device), None
         X = as_features(X)
@@ -226,8 +227,8 @@ class CrowdEstimator(BaseEstimator):
     ) -> None:
         self.model_ = None if model is None else model.eval()
         self._preprocessor, self._device = preprocessor, device
-        if labels.classes is not None:
-            self.classes_ = labels.classes
+        if (classes := self._task.labels.class_names(labels)) is not None:
+            self.classes_ = classes
 
     def _hold_latents(self) -> None:
         """Make the model's latents read as fitted, and not as new draws from their priors."""

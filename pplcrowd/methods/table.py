@@ -12,6 +12,8 @@ FILES = (
     "auto.classification.fit",
     "auto.regression",
     "auto.tagging",
+    "auto.ordinal",
+    "auto.multi_label",
     "auto.pairwise",
     "lfcx",
     "lfcx_authors",
@@ -32,6 +34,8 @@ FILES = (
     "conal",
     "ma_slda",
     "crf_ma",
+    "vote_on_levels",
+    "vote_on_sets",
     "bradley_terry",
     "win_rate",
 )

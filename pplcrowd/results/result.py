@@ -10,6 +10,7 @@ import xarray as xr
 
 from pplcrowd.data.annotations import Annotations
 from pplcrowd.data.ids import match_ids
+from pplcrowd.registry import label_kind
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,8 @@ class Result(Estimates):
     @property
     def probabilities(self) -> pd.DataFrame:
         """Items × classes."""
-        classes: Any = [] if self.annotations.classes is None else self.annotations.classes
+        names = label_kind(self.task).class_names(self.annotations)
+        classes: Any = [] if names is None else names
         return self.items[[f"p_{name}" for name in classes]].set_axis(classes, axis=1)
 
     @property

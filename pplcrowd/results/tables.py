@@ -8,6 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from pplcrowd.data.annotations import Annotations
+from pplcrowd.registry import label_kind
 
 INTERVAL = (0.05, 0.95)
 _TIED = 1e-6  # sums in another order differ by rounding
@@ -64,7 +65,7 @@ def with_interval(name: str, draws: np.ndarray) -> dict[str, np.ndarray]:
 def coordinates(annotations: Annotations) -> dict[str, np.ndarray]:
     """The user's names for each kind of axis."""
     names = {"annotator": annotations.annotator_ids.to_numpy(), "item": annotations.item_ids.to_numpy()}
-    if annotations.classes is not None:
+    if annotations.classes is not None and not label_kind(annotations.task).several_answers:
         names |= {"true_class": annotations.classes, "given_class": annotations.classes}
     return names
 

@@ -20,6 +20,7 @@ from pplcrowd.data.label_column import LabelColumn
 from pplcrowd.data.label_values import LabelRules
 from pplcrowd.data.notes import count, notes_of, warn
 from pplcrowd.errors import InputError, some
+from pplcrowd.registry import TASKS, label_kind
 
 if TYPE_CHECKING:
     from pplcrowd.results.result import Result
@@ -84,6 +85,19 @@ class LabelKind:
 
     def check(self, labels: Annotations) -> None:
         """Refuse labels from which nothing can be learned."""
+
+    def class_names(self, labels: Annotations) -> np.ndarray | None:
+        """What a result gives probabilities of, each in a column `p_<name>`."""
+        return labels.classes
+
+    def suits(self, labels: Annotations) -> str:
+        """Sentences that suggest this task, if labels that were read as classes plainly are of its kind."""
+        return ""
+
+    def suggestions(self, labels: Annotations) -> list[str]:
+        """For the default task, which the user may not have chosen, those of the other tasks that suit the labels."""
+        others = TASKS[1:] if self.name == TASKS[0] else ()
+        return [text for task in others if (text := label_kind(task).suits(labels))]
 
     def describe_values(self, labels: Annotations) -> str:
         """The end of a sentence that has counted the items, annotators and labels."""

@@ -8,10 +8,11 @@ from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
-from scipy.special import bdtrc
+from scipy.special import bdtrc, ndtri
 
 from pplcrowd.data.agreement import krippendorff_alpha
 from pplcrowd.results.result import Result
+from pplcrowd.results.tables import INTERVAL
 from pplcrowd.tasks.gold import Gold
 from pplcrowd.tasks.gold_record import GoldRecord
 from pplcrowd.wording import percent, short
@@ -41,6 +42,13 @@ class Measure:
 
     def text(self, value: float) -> str:
         return "" if np.isnan(value) else f"{value:.0%}" if self.is_share else f"{value:z,.{self.decimals}f}"
+
+
+def share_interval(share: np.ndarray, trials: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Wilson's 90% interval for shares of so many trials."""
+    value, pull = share.clip(0, 1), ndtri(INTERVAL[1]) ** 2 / trials
+    centre, half = value + pull / 2, np.sqrt(pull * value * (1 - value) + pull**2 / 4)
+    return (centre - half) / (1 + pull), (centre + half) / (1 + pull)
 
 
 class Gain(Protocol):

@@ -55,8 +55,8 @@ PRIORS = (
     Prior({"fit": 0.1, "class": 0.3, "annotator": 4}, 0),
 )
 """From the fit as it stands, by way of a temperature and class offsets, to the annotators' votes alone."""
-_EVIDENCE_POWER = 0.5  # held-out scores of a few items are noisy, and at full power one regression takes all
-_FOLDS = 10
+EVIDENCE_POWER = 0.5  # held-out scores of a few items are noisy, and at full power one regression takes all
+FOLDS = 10
 _FLOOR = 1e-3  # spread over the classes, so that a fit's certainty is not infinite on the log scale
 _CONFUSED_CLASSES = 20  # with more, gold is too thin to fit a weight for each pair of classes
 _MOST_CELLS, _ENOUGH_ITEMS = 20_000, 300  # of gold items × classes that are learned from
@@ -130,10 +130,10 @@ def correct(labels: Annotations, probabilities: np.ndarray, gold: Gold) -> tuple
     rows = rows[:: -(-len(rows) // max(_ENOUGH_ITEMS, _MOST_CELLS // n_classes))]
     terms, truth = votes.take(rows).terms(labels.n_annotators), gold.value[rows]
     centre, sd = _priors([term.shape[1] for term in terms], labels.n_labels / labels.n_items)
-    fold = np.arange(len(rows)) % _FOLDS
-    weights, held_out = _fit(sparse.hstack(terms, "csr"), truth, fold, centre, sd)
+    fold = np.arange(len(rows)) % FOLDS
+    weights, held_out = fit_regressions(sparse.hstack(terms, "csr"), truth, fold, centre, sd)
 
-    scores = _EVIDENCE_POWER * held_out[np.arange(len(rows)), truth]
+    scores = EVIDENCE_POWER * held_out[np.arange(len(rows)), truth]
     evidence = scores.sum(0)
     correction = Correction(weights, softmax(evidence))
     corrected = correction(votes, labels.n_annotators)
@@ -150,7 +150,7 @@ def _priors(widths: list[int], votes_each: float) -> tuple[np.ndarray, np.ndarra
     return centre, np.repeat(sd, widths, axis=0)
 
 
-def _fit(
+def fit_regressions(
     design: sparse.csr_array, truth: np.ndarray, fold: np.ndarray, centre: np.ndarray, sd: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each regression's posterior mode (P, H), and the log probabilities (n, C, H) from fits without the item's fold.
@@ -158,9 +158,9 @@ def _fit(
     All the regressions are solved as one problem, once without each fold and once with all the gold.
     """
     n, used = len(truth), np.unique(design.indices)
-    design, shape = design[:, used], (len(used), centre.shape[1], _FOLDS + 1)
+    design, shape = design[:, used], (len(used), centre.shape[1], FOLDS + 1)
     transposed, start, scale = design.T.tocsr(), centre[used, :, None], sd[used, :, None]
-    counted = (fold[:, None] != np.arange(_FOLDS + 1))[:, None, :]
+    counted = (fold[:, None] != np.arange(FOLDS + 1))[:, None, :]
 
     def log_probabilities(steps: np.ndarray) -> np.ndarray:
         scores = design @ (start + scale * steps.reshape(shape)).reshape(len(used), -1)
@@ -177,7 +177,7 @@ def _fit(
     options = {"maxiter": 100, "ftol": 1e-6, "maxcor": 5}
     steps = optimize.minimize(loss, np.zeros(np.prod(shape)), jac=True, method="L-BFGS-B", options=options).x
     weights = centre.copy()
-    weights[used] += (scale * steps.reshape(shape))[..., _FOLDS]
+    weights[used] += (scale * steps.reshape(shape))[..., FOLDS]
     return weights, log_probabilities(steps)[np.arange(n), :, :, fold]
 
 

@@ -11,27 +11,31 @@ _VALUES = 1_000_000  # probabilities worked on at once
 _MOST_OUTCOMES = 64
 
 
-class ClassGain:
+class AnswerGain:
     """The mutual information in bits between an answer y and the true label t: H(p π) − Σ_t p_t H(π[t]).
 
     A unit that has been asked about holds the beliefs that the pending answers could lead to, each with its
-    chance, and a further answer is worth its mean over them. A sentence starts with one belief per token.
+    chance, and a further answer is worth its mean over them. A unit may ask several questions, as a sentence does.
+
+    `beliefs`, (Q, C), are of the questions, `known`, (Q,), marks those with gold, and `confusions` are (R, C, C).
+    Unit u has the questions from `starts[u]` up to `starts[u + 1]`. `ids` and `unit` are those of `Gain`.
     """
 
-    def __init__(self, result: Result, lengths: np.ndarray | None = None) -> None:
-        labels = result.annotations
-        assert result.confusions is not None
-        self.confusions = result.confusions.to_numpy()
-        self.newcomer = self.confusions.mean(0)
-        self.noise = np.concatenate([*map(_entropy, _parts(self.confusions)), [_entropy(self.newcomer)]])
-        self.width = int(np.clip(100_000 // labels.n_classes**2, 32, 128))
-        self.beliefs = _beliefs(result)
-        doubt = np.concatenate([_entropy(part) for part in _parts(self.beliefs)]) * ~result.has_gold
-        self.ids, self.unit, self.starts = labels.item_ids, labels.item, np.arange(labels.n_items + 1)
-        if lengths is not None:
-            self.ids, self.starts = pd.RangeIndex(len(lengths)), np.append(0, np.cumsum(lengths))
-            self.unit = np.repeat(np.arange(len(lengths)), lengths)[labels.item]
-        self.doubt = np.add.reduceat(doubt, self.starts[:-1])
+    def __init__(
+        self,
+        beliefs: np.ndarray,
+        confusions: np.ndarray,
+        known: np.ndarray,
+        starts: np.ndarray,
+        ids: pd.Index,
+        unit: np.ndarray,
+    ) -> None:
+        self.beliefs, self.confusions, self.newcomer = beliefs, confusions, confusions.mean(0)
+        self.starts, self.ids, self.unit = starts, ids, unit
+        self.noise = np.concatenate([*map(_entropy, _parts(confusions)), [_entropy(self.newcomer)]])
+        self.width = int(np.clip(100_000 // beliefs.shape[1] ** 2, 32, 128))
+        doubt = np.concatenate([_entropy(part) for part in _parts(beliefs)]) * ~known
+        self.doubt = np.add.reduceat(doubt, starts[:-1])
         self.pending: dict[int, tuple[np.ndarray, np.ndarray]] = {}
 
     def first(self, units: np.ndarray, annotator: int) -> np.ndarray:
@@ -73,6 +77,19 @@ class ClassGain:
 
     def _matrix(self, annotator: int) -> np.ndarray:
         return self.newcomer if annotator == len(self.confusions) else self.confusions[annotator]
+
+
+class ClassGain(AnswerGain):
+    """Of a result with classes. With `lengths`, the units are sentences of so many items."""
+
+    def __init__(self, result: Result, lengths: np.ndarray | None = None) -> None:
+        labels = result.annotations
+        assert result.confusions is not None
+        starts, ids, unit = np.arange(labels.n_items + 1), labels.item_ids, labels.item
+        if lengths is not None:
+            starts, ids = np.append(0, np.cumsum(lengths)), pd.RangeIndex(len(lengths))
+            unit = np.repeat(np.arange(len(lengths)), lengths)[labels.item]
+        super().__init__(_beliefs(result), result.confusions.to_numpy(), result.has_gold, starts, ids, unit)
 
 
 def _entropy(probabilities: np.ndarray) -> np.ndarray:

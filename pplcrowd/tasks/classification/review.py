@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from scipy.special import bdtr, ndtri
+from scipy.special import bdtr
 
-from pplcrowd.results.tables import INTERVAL, most_likely
+from pplcrowd.results.tables import most_likely
 from pplcrowd.tasks.classification.gain import ClassGain
 from pplcrowd.tasks.classification.warnings import departure_warnings
 from pplcrowd.tasks.gold import Gold
 from pplcrowd.tasks.gold_record import GoldRecord
-from pplcrowd.tasks.review import SURE, Gain, Histogram, Measure, Review
+from pplcrowd.tasks.review import SURE, Gain, Histogram, Measure, Review, share_interval
 from pplcrowd.wording import percent, short
 
 _BEHIND = 0.15  # accuracy below the median annotator's
@@ -38,11 +38,7 @@ class ClassReview(Review):
         return self.result.annotators["n_labels"].to_numpy(float)
 
     def approximate_interval(self) -> tuple[np.ndarray, np.ndarray]:
-        """Wilson's."""
-        value = self.result.annotators[self.measure.column].to_numpy(float).clip(0, 1)
-        pull = ndtri(INTERVAL[1]) ** 2 / self.trials()
-        centre, half = value + pull / 2, np.sqrt(pull * value * (1 - value) + pull**2 / 4)
-        return (centre - half) / (1 + pull), (centre + half) / (1 + pull)
+        return share_interval(self.result.annotators[self.measure.column].to_numpy(float), self.trials())
 
     def why_poor(self, table: pd.DataFrame) -> np.ndarray:
         measure, guess = self.measure, self.guess

@@ -52,7 +52,7 @@ class Classification(Task):
         table, labels = super().label_new(method, new), new.data.annotations
         if "correction" not in new.result.extras:
             return table
-        found, who = table.iloc[:, -labels.n_classes :].to_numpy(), labels.annotator
+        found, who = table.filter(regex="^p_").to_numpy(), labels.annotator
         corrected = correct_new_items(
             new.result, found, labels.item, np.where(who < new.n_known, who, -1), labels.label
         )

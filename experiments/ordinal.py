@@ -1,0 +1,161 @@
+"""Levels on a scale: agreement with gold, the coverage of the intervals, the model for new items, and the cost.
+
+    python -m experiments.ordinal --data DIR
+
+real       Pearson's r of `mean` with gold, and the accuracy of `label`, on the sets in ordinal/, web and llmjudge_dl23
+coverage   how often the 90% intervals hold the true levels and annotators of simulated crowds
+features   the model for new items on MovieReviews, whose ratings are rounded to eleven levels
+million    the time and memory of `pplcrowd fit` on a million simulated labels
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from experiments.records import Store, arguments, markdown, parse, publish
+from experiments.simulated import Crowd, assign, command_cost, covered
+from pplcrowd import Aggregator, CrowdOrdinalClassifier, read_annotations, read_gold
+from pplcrowd.data import read_texts
+from pplcrowd.tasks.ordinal.scoring import level_scores
+
+PAGE = "ordinal.md"
+PARTS = ("real", "coverage", "features", "million")
+METHODS = ("majority-vote", "auto")
+SETS = (
+    *(f"ordinal/{name}" for name in ("politifact_s6", "nyt_relevance", "cebab_stars", "summeval")),
+    *(f"labels_only/{name}" for name in ("web", "llmjudge_dl23")),
+)
+CROWDS = ("distinct", "continuous", "skewed", "spammers")
+
+
+def crowd(kind: str, value: int | np.ndarray, n_annotators: int = 30, each: int = 4, seed: int = 0) -> Crowd:
+    """Simulated grades from 1 to 5 of items with the true values `value`, or of that many items.
+
+    An annotator adds normal noise to the value, and cuts the sum at thresholds that are shifted from the true ones.
+
+    distinct    the values are the whole numbers from 1 to 5
+    continuous  the values are normal
+    skewed      the values are continuous, and most items have one of the two highest levels
+    spammers    as distinct, but of every ten annotators two guess and one always answers 4
+    """
+    rng = np.random.default_rng(seed)
+    if isinstance(value, int):
+        value = {
+            "continuous": rng.normal(3.1, 1.2, value),
+            "skewed": 5.6 - rng.gamma(2, 0.7, value),
+        }.get(kind, 1.0 + rng.choice(5, value, p=rng.dirichlet(np.full(5, 5))))
+    cuts, noise = np.arange(1.5, 5), rng.lognormal(-0.5, 0.4, n_annotators)
+    own = np.sort(cuts + rng.normal(0, 0.35, (n_annotators, 1)) + rng.normal(0, 0.1, (n_annotators, 4)))
+
+    def grade(item: np.ndarray, who: np.ndarray) -> np.ndarray:
+        label = 1 + ((value[item] + noise[who] * rng.normal(size=len(who)))[:, None] > own[who]).sum(1)
+        role = who % 10 if kind == "spammers" else who * 0 + 9
+        return np.select([role < 2, role == 2], [rng.integers(1, 6, len(who)), 4], label)
+
+    truth, (item, who) = 1 + np.searchsorted(cuts, value), assign(rng, len(value), n_annotators, each)
+    labels = pd.DataFrame({"item": item, "annotator": who, "label": grade(item, who)})
+    sample = rng.integers(len(value), size=(n_annotators, max(100, 150_000 // n_annotators)))
+    errors = (
+        grade(sample.ravel(), np.arange(n_annotators).repeat(sample.shape[1])).reshape(sample.shape)
+        - truth[sample]
+    )
+    habits = {"accuracy": (errors == 0).mean(1), "bias": errors.mean(1), "noise_sd": errors.std(1)}
+    return Crowd(labels, truth, pd.DataFrame(habits))
+
+
+def scores(table: pd.DataFrame, gold: pd.Series) -> dict[str, float]:
+    probabilities = table.filter(regex="^p_").rename(columns=lambda name: name[2:])
+    return level_scores(table["label"], table["mean"], probabilities, gold)
+
+
+def real(folder: Path, method: str, seed: int) -> dict[str, float]:
+    labels = read_annotations(folder / "labels.csv", task="ordinal")
+    fit = Aggregator(method, task="ordinal", random_state=seed).fit(labels)
+    return scores(fit.items_, read_gold(folder / "gold.csv", "ordinal"))
+
+
+def coverage(made: Crowd, seed: int) -> dict[str, float]:
+    """A level's interval is the middle 90% of its probabilities, with the levels at its ends counted in part."""
+    fit = Aggregator(task="ordinal", random_state=seed).fit(made.labels)
+    vote = Aggregator("majority-vote", task="ordinal").fit(made.labels)
+    chances = fit.items_.filter(regex="^p_").to_numpy(float)
+    own, upto = (each[np.arange(len(chances)), made.truth - 1] for each in (chances, chances.cumsum(1)))
+    place = upto - own * np.random.default_rng(seed).random(len(own))
+    return {
+        "right, vote": np.mean(vote.items_["label"] == made.truth),
+        "right, auto": np.mean(fit.items_["label"] == made.truth),
+        "level": np.mean((place > 0.05) & (place < 0.95)),
+        **covered(fit.annotators_, made.annotators),
+    }
+
+
+def features(folder: Path, method: str) -> dict[str, float]:
+    labels, texts = pd.read_csv(folder / "labels.csv", dtype={"item": str}), read_texts(folder / "texts.csv")
+    gold = pd.read_csv(folder / "gold.csv", dtype={"item": str}, index_col="item")
+    labels["label"] = (10 * labels["label"]).round().clip(0, 10).astype(int)
+    fit = CrowdOrdinalClassifier(method, random_state=0).fit(texts, labels)
+    tables = {"train": fit.items_, "test": fit.predict_table(texts)}
+    return {
+        title: scores(tables[split], 10 * gold["label"][gold["split"] == split])["correlation"]
+        for split, title in (("train", "r, inferred"), ("test", "r, new items"))
+    }
+
+
+def million() -> dict[str, float]:
+    made = crowd("spammers", 200_000, 5000, 5)
+    cost, items = command_cost(made.labels, "ordinal")
+    return cost | {"accuracy": np.mean(items["label"] == made.truth)}
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = arguments(__doc__)
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    args = parse(parser, argv)
+    stores = {
+        part: Store(args.out, f"ordinal_{part}")
+        for part in args.parts
+        if part == "coverage" or not args.quick
+    }
+
+    if store := stores.get("real"):
+        for name in SETS:
+            for method, seed in (("majority-vote", 0), *(("auto", seed) for seed in range(3))):
+                store.run(
+                    {"set": Path(name).name, "method": method, "seed": seed},
+                    real,
+                    args.data / name,
+                    method,
+                    seed,
+                )
+        means = store.frame().groupby(["method", "set"], sort=False).mean(numeric_only=True)
+        columns = {"r": "correlation", "accuracy": "accuracy", "calibration error": "calibration_error"}
+        table = {
+            f"{title}, {method.removeprefix('majority-')}": means.loc[method, name]
+            for title, name in columns.items()
+            for method in METHODS
+        }
+        publish(args, PAGE, "real", markdown(pd.DataFrame(table)))
+    if store := stores.get("coverage"):
+        for kind in CROWDS[: 1 if args.quick else None]:
+            for seed in range(1 if args.quick else 5):
+                store.run({"crowd": kind, "seed": seed}, coverage, crowd(kind, 600, seed=seed), seed)
+        means = store.frame().drop(columns=["seed", "cpu_seconds"]).groupby("crowd", sort=False).mean()
+        publish(args, PAGE, "coverage", markdown(100 * means, 1))
+    if store := stores.get("features"):
+        for method in METHODS:
+            store.run({"method": method}, features, args.data / "movie_reviews", method)
+        publish(args, PAGE, "features", markdown(store.frame().drop(columns="cpu_seconds"), index=False))
+    if store := stores.get("million"):
+        record = store.run({"labels": 1_000_000}, million)
+        publish(
+            args,
+            PAGE,
+            "million",
+            markdown(pd.DataFrame([record]).drop(columns="cpu_seconds"), 2, index=False),
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,30 @@
+"""A model of levels on a scale, learned from crowd labels."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from pplcrowd.estimators.classifier import CrowdClassifier
+from pplcrowd.results.levels import with_mean
+from pplcrowd.tasks import find_task
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class CrowdOrdinalClassifier(CrowdClassifier):
+    """Infers the true levels, each annotator's thresholds and noise, and a model for new items, together.
+
+    The labels are numbers, an ordered Categorical, or names that were read with `task="ordinal"` and `classes=`.
+
+    Args:
+        method: "auto" or "majority-vote". The other arguments are those of `CrowdClassifier`. Given `network` or
+            `hidden`, "auto" uses that network and tries no other form of f(x).
+
+    After `fit`, `classes_` has the levels in order. `items_` and `predict_table` have the columns of classes and
+    also `mean`, the expected level. `annotators_` adds `bias`, `noise_sd` and `threshold_<level>`.
+    """
+
+    _task = find_task("ordinal")
+
+    def _table(self, X: Any, ids: pd.Index) -> pd.DataFrame:
+        return with_mean(super()._table(X, ids), self.classes_)

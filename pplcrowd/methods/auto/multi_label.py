@@ -1,0 +1,186 @@
+"""`auto` for sets of tags: `TagSetModel`, drawn towards the weighted votes where annotators err together."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy.special import logit
+from torch import Tensor, nn
+
+from pplcrowd.data.annotations import Annotations
+from pplcrowd.data.batch import Batch, CrowdData
+from pplcrowd.data.tag_sets import tags_of, ticks_of
+from pplcrowd.methods.shared.blend import build_blend
+from pplcrowd.methods.shared.new_items import NewItems
+from pplcrowd.methods.shared.pooled import (
+    INFERENCE,
+    fit_forms,
+    fit_scores,
+    new_probabilities,
+    new_scores,
+    stored_latents,
+)
+from pplcrowd.methods.shared.problem import Blueprint, Fitted, Method, Problem
+from pplcrowd.models.predictors.scored import TagPredictor
+from pplcrowd.models.tag_sets import LARGEST_SIZE, TagSetModel
+from pplcrowd.results.pooled import Form, PooledExport, by_item, centre_latents, item_probabilities
+from pplcrowd.results.result import Estimates
+from pplcrowd.results.tag_sets import RATES, annotator_table, chosen, item_table, tick_shares, with_gold_sets
+
+_LEAST_WEIGHT = 0.01  # so that an item whose annotators all guess still has a share of ticks
+
+
+def build(blueprint: Blueprint) -> nn.Module | None:
+    if blueprint.example is None:
+        return None
+    n_tags = blueprint.choices["n_tags"]
+    return nn.ModuleDict({"predictor": _predictor(n_tags, build_blend(blueprint, (n_tags,)))})
+
+
+def _predictor(n_tags: int, network: nn.Module) -> TagPredictor:
+    return TagPredictor(network, n_tags, min(n_tags, LARGEST_SIZE) + 1)
+
+
+def fit(problem: Problem) -> Fitted:
+    data, labels = problem.data.replace(features=False), problem.data.annotations
+    n_tags, fixed = len(tags_of(labels.classes)), partial(_with_gold, data)
+    predictor = scores = blend = None
+    if problem.data.x is not None:
+        predictor, scores, blend = fit_scores(problem, TagSetModel, fixed, partial(_predictor, n_tags))
+    forms = fit_forms(problem, [TagSetModel], scores)
+    with torch.no_grad():
+        modelled = item_probabilities(forms, data)
+        groups, _ = PooledExport(forms, data, modelled.mean(0), problem.inference).groups()
+        dependence = _dependence(forms[0], data, modelled)
+        if predictor is not None:
+            _fill(predictor, forms[0])
+    draws = {name: groups["posterior"][name].to_numpy().reshape(-1, labels.n_annotators) for name in RATES}
+    annotators = annotator_table(labels, draws)
+    without_gold = _towards_votes(labels, modelled.cpu().numpy(), _weights(annotators), dependence)
+    probabilities = fixed(without_gold)
+
+    size = float(probabilities.sum(1).mean())
+    details: dict[str, Any] = {
+        "summary": _summary(size, dependence),
+        "tags_per_item": size,
+        "dependence": dependence,
+    }
+    gold = data.labels.gold
+    extras = {} if gold is None else {"without_gold": without_gold[gold.cpu().numpy() >= 0]}
+    if blend is not None and predictor is not None:
+        held_out = predictor.from_scores(torch.zeros_like(modelled) if scores is None else scores)
+        extras["held_out"] = np.packbits(chosen(held_out.cpu().numpy()), axis=1)
+        details["summary"].append(blend.summary)
+        details["predictor"] = blend.scores
+    estimates = Estimates(
+        item_table(labels, probabilities),
+        annotators,
+        posterior=groups,
+        details=details,
+        extras=extras,
+        latents=centre_latents(forms),
+    )
+    if predictor is None or blend is None:
+        return Fitted(estimates, latents=stored_latents(forms))
+    model = nn.ModuleDict({"predictor": predictor})
+    return Fitted(estimates, model, stored_latents(forms), blend.choices | {"n_tags": n_tags})
+
+
+def _with_gold(data: CrowdData, probabilities: np.ndarray) -> np.ndarray:
+    gold = data.labels.gold
+    return with_gold_sets(data.annotations, probabilities, None if gold is None else gold.cpu().numpy())
+
+
+def _fill(predictor: TagPredictor, form: Form) -> None:
+    assert isinstance(form.model, TagSetModel)
+    offset, predictor.size_weight = form.model.prior(form.centre, None)
+    predictor.offset, predictor.gain = offset[0], form.centre.get("gain", 0 * offset[0])
+
+
+def _dependence(form: Form, data: CrowdData, probabilities: Tensor) -> float:
+    """ρ, the correlation between two annotators' errors on one tag of one item, less its standard error.
+
+    The model takes it to be 0. It is not where some tags are faint, or look like the right one, to everybody.
+    """
+    model = form.model
+    assert isinstance(model, TagSetModel)
+
+    def moments(batch: Batch) -> Tensor:
+        chance, ticks = probabilities[batch.index], model.observed(batch)
+        others, products, squares = batch.per_item(torch.ones_like(ticks[:, 0])) - 1, [], []
+        for weight, logits in zip(
+            (1 - chance, chance), model.tick_logits(form.centre, batch.annotator), strict=True
+        ):
+            error = ticks - logits.sigmoid()
+            own = batch.per_item(error**2)
+            products.append((weight * (batch.per_item(error) ** 2 - own)).sum(1))
+            squares.append((weight * own).sum(1) * others)
+        return torch.stack([products[0] + products[1], squares[0] + squares[1]], 1)
+
+    products, squares = by_item(model, data, moments).cpu().double().numpy().T
+    if not squares.any():
+        return 0.0
+    rho = products.sum() / squares.sum()
+    return float(np.clip(rho - np.linalg.norm(products - rho * squares) / squares.sum(), 0, 1))
+
+
+def _weights(annotators: pd.DataFrame) -> np.ndarray:
+    """(R,) the log odds ratio between ticking a tag that is present and one that is absent."""
+    miss, invent = (annotators[name].to_numpy().clip(1e-4, 1 - 1e-4) for name in ("miss_rate", "invent_rate"))
+    return np.maximum(-logit(miss) - logit(invent), _LEAST_WEIGHT)
+
+
+def _towards_votes(
+    labels: Annotations, modelled: np.ndarray, weights: np.ndarray, dependence: float
+) -> np.ndarray:
+    """(N, K) the model's probabilities, with the weight 1 / (1 + ρ (n − 1)), and the weighted share of the ticks.
+
+    A shared error does not average out, so the more answers an item has, the surer the model is of it.
+    In the share an answer counts for less the more tags it ticks, as whoever is unsure ticks several
+    (Allouche, Lang and Yger 2022).
+    """
+    if not dependence:
+        return modelled
+    shares = tick_shares(labels, weights[labels.annotator] / np.maximum(ticks_of(labels).sum(axis=1), 1))
+    trust = 1 / (1 + dependence * (np.bincount(labels.item) - 1))[:, None]
+    return (trust * modelled + (1 - trust) * shares).astype(modelled.dtype)
+
+
+def _summary(size: float, dependence: float) -> list[str]:
+    sentences = [
+        f"Each annotator has their own rates of missing and of inventing tags. An item has {size:.2f} tags on average."
+    ]
+    if dependence >= 0.005:
+        sentences.append(
+            f"Annotators' mistakes on an item have a correlation of {dependence:.2f}, so the probabilities of items "
+            "with many answers were drawn towards the weighted share of the ticks."
+        )
+    return sentences
+
+
+def label_new(new: NewItems) -> pd.DataFrame:
+    labels, result = new.data.annotations, new.result
+    model = TagSetModel(result.annotations, new_scores(new), labels.classes)
+    modelled, weights = (
+        new_probabilities(new, model).cpu().numpy(),
+        new.by_annotator(_weights(result.annotators)),
+    )
+    probabilities = _towards_votes(labels, modelled, weights, result.details["dependence"])
+    return item_table(labels, _with_gold(new.data, probabilities))
+
+
+METHODS = [
+    Method(
+        "auto",
+        "pooled rates of missing and of inventing tags, and a learned number of tags",
+        fit,
+        build,
+        INFERENCE,
+        INFERENCE,
+        task="multi-label",
+        label_new=label_new,
+        corrected=True,
+    )
+]

@@ -1,0 +1,152 @@
+"""The graphical model for sets of tags. docs/multi-label.md has its formulas."""
+
+from typing import ClassVar
+
+import numpy as np
+import pyro
+import pyro.distributions as dist
+import torch
+from scipy.special import logit
+from torch import Tensor
+from torch.nn.functional import softplus
+
+from pplcrowd.data import limits
+from pplcrowd.data.annotations import Annotations
+from pplcrowd.data.batch import Batch
+from pplcrowd.data.tag_sets import TagSets
+from pplcrowd.models.pooled import Latents, PooledModel, Prior, deviates, item_plate, log_normal
+from pplcrowd.models.set_sizes import log_normaliser, marginals, sample_sets
+
+LARGEST_SIZE = 8
+"""Sets with this many tags or more share one weight."""
+
+
+def describe_rates(miss: Tensor, invent: Tensor, shares: Tensor) -> dict[str, tuple[tuple[str, ...], Tensor]]:
+    """Each annotator's rates over all the tags, from those by tag (R, K) and the tags' shares of the items (K,)."""
+    present, absent = shares + 1e-6, 1 - shares + 1e-6
+    missed, invented = miss @ present, invent @ absent
+    found = present.sum() - missed
+    return {
+        "f1": (("annotator",), 2 * found / (2 * found + missed + invented)),
+        "miss_rate": (("annotator",), missed / present.sum()),
+        "invent_rate": (("annotator",), invented / absent.sum()),
+    }
+
+
+class TagSetModel(PooledModel):
+    """An item has a true set t, and an annotator ticks each tag on its own:
+
+        p(t | x)                  ∝ size_weight[|t|] · exp(Σ_k t_k (prevalence_k + gain_k f_k(x)))
+        logit p(tick k | t_k = 1) = notice + tag's part + lean_r + skill_r
+        logit p(tick k | t_k = 0) = invent + tag's part + lean_r − skill_r
+
+    A batch's labels and gold are numbers of the classes given as `sets`, which by default are those of `labels`.
+    """
+
+    priors: ClassVar = {
+        "prevalence": Prior(0, 1.5, ("tag",)),
+        "gain": log_normal(1, 1, "tag"),
+        "log_size_weight": Prior(0, 3, ("size",)),
+        "notice": Prior(1, 1),
+        "notice_spread": log_normal(0.3, 0.5),
+        "tag_notice": deviates("tag"),
+        "invent": Prior(0, 1),
+        "invent_spread": log_normal(0.3, 0.5),
+        "tag_invent": deviates("tag"),
+        "skill_spread": log_normal(0.5, 0.5),
+        "own_skill": deviates("annotator"),
+        "lean_spread": log_normal(0.5, 0.5),
+        "own_lean": deviates("annotator"),
+    }
+    members: Tensor
+    ticked: Tensor
+
+    def __init__(
+        self, labels: Annotations, scores: Tensor | None = None, sets: np.ndarray | None = None
+    ) -> None:
+        super().__init__(labels, scores)
+        fitted = TagSets.of(labels.classes)
+        members, n_tags = fitted.members(), len(fitted.tags)
+        limits.check_parameters(
+            2 * max(labels.n_items, labels.n_annotators) * n_tags,
+            "A probability for each item and tag",
+            "Fit the items in parts, or leave out the rarest tags.",
+        )
+        ticked = (np.bincount(labels.label, minlength=labels.n_classes) @ members + 0.5) / (
+            labels.n_labels + 1
+        )
+        members = members if sets is None else TagSets.of(sets).members()
+        self.coords |= {"tag": fitted.tags, "size": np.arange(min(n_tags, LARGEST_SIZE) + 1)}
+        self.cost = 4 * n_tags
+        # The prior takes about a sixth of the ticks to be invented, however many tags there are.
+        self.usual_invent = float(logit(ticked.mean() / 6))
+        self.keep(members=members.astype(bool).toarray(), ticked=logit(ticked))
+
+    def log_likelihood(self, latents: Latents, batch: Batch) -> Tensor:
+        prior, weight = self.prior(latents, self.scores_of(batch))
+        absent, evidence = self._evidence(latents, batch)
+        logits = prior + evidence
+        total, base = log_normaliser(torch.cat([logits, prior]), weight).split([len(logits), len(prior)])
+        if batch.gold is not None:
+            gold = self.members.index_select(0, batch.gold.clamp(min=0))
+            of_gold = (logits * gold).sum(1) + weight.index_select(
+                0, gold.sum(1).clamp(max=len(weight) - 1)
+            ).log()
+            total = torch.where(batch.gold >= 0, of_gold, total)
+        return absent + total - base
+
+    def probabilities(self, latents: Latents, batch: Batch) -> Tensor:
+        prior, weight = self.prior(latents, self.scores_of(batch))
+        return marginals(prior + self._evidence(latents, batch)[1], weight)
+
+    def simulate(self, latents: Latents, batch: Batch) -> Tensor:
+        prior, weight = self.prior(latents, self.scores_of(batch))
+        with item_plate(batch):
+            truth = pyro.deterministic(
+                "true_label", sample_sets(prior.expand(len(batch), -1), weight), event_dim=1
+            )
+        invent, notice = self.tick_logits(latents, batch.annotator)
+        logits = torch.lerp(invent, notice, truth[batch.item])
+        with pyro.plate("given", len(logits), dim=-1):
+            return pyro.sample("label", dist.Bernoulli(logits=logits).to_event(1))
+
+    def observed(self, batch: Batch) -> Tensor:
+        assert batch.label is not None
+        return self.members.index_select(0, batch.label).to(self.zero.dtype)
+
+    def summarise(self, latents: Latents, shares: Tensor) -> dict[str, tuple[tuple[str, ...], Tensor]]:
+        everyone = torch.arange(len(latents["own_skill"]), device=shares.device)
+        invent, notice = (logits.sigmoid() for logits in self.tick_logits(latents, everyone))
+        return describe_rates(1 - notice, invent, shares) | {
+            "tag_miss_rate": (("tag",), 1 - notice.mean(0)),
+            "tag_invent_rate": (("tag",), invent.mean(0)),
+            "size_weight": (("size",), latents["log_size_weight"].softmax(0)),
+        }
+
+    def prior(self, latents: Latents, scores: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The arguments of `set_sizes` for p(t | x): logits (B, K), or (1, K) without features, and the weights."""
+        logits = (self.ticked + latents["prevalence"])[None]
+        return logits if scores is None else logits + latents["gain"] * scores, latents[
+            "log_size_weight"
+        ].exp()
+
+    def tick_logits(self, latents: Latents, who: Tensor) -> tuple[Tensor, Tensor]:
+        """The log odds (L, K) that these annotators tick a tag that is absent, and one that is present."""
+        skill, lean = (
+            latents[f"{name}_spread"] * latents[f"own_{name}"].index_select(0, who)[:, None]
+            for name in ("skill", "lean")
+        )
+        invent, notice = (
+            latents[name] + latents[f"{name}_spread"] * latents[f"tag_{name}"]
+            for name in ("invent", "notice")
+        )
+        return (self.usual_invent + invent) + (lean - skill), notice + (lean + skill)
+
+    def _evidence(self, latents: Latents, batch: Batch) -> tuple[Tensor, Tensor]:
+        """log p(labels | no tag is present), (B,), and the log likelihood ratio for each tag, (B, K)."""
+        ticks = self.observed(batch)
+        absent, present = (
+            batch.per_item(ticks * logits - softplus(logits))
+            for logits in self.tick_logits(latents, batch.annotator)
+        )
+        return absent.sum(1), present - absent

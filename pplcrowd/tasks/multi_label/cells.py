@@ -1,0 +1,159 @@
+"""From the cells of a label column to sets of tags: what is missing, merged or refused."""
+
+import json
+import re
+from collections import Counter, defaultdict
+
+import numpy as np
+import pandas as pd
+
+from pplcrowd.data import limits
+from pplcrowd.data.ids import (
+    SPREADSHEET_ERROR,
+    as_text,
+    class_key,
+    class_order,
+    factorize,
+    match_classes,
+    spell_class,
+)
+from pplcrowd.data.io.numerals import NULL_WORDS
+from pplcrowd.data.label_column import Distinct, LabelColumn
+from pplcrowd.data.label_values import LabelRules
+from pplcrowd.data.levels import as_numbers
+from pplcrowd.data.notes import warn
+from pplcrowd.data.tag_sets import as_classes, split_tags
+from pplcrowd.errors import InputError, some
+
+_WRITTEN_FOR_NOTHING = ("nan", "#n/a", "<na>", "\\n")
+_FORM = 'Write tags as a|b or as ["a", "b"], and [] for none of them.'
+
+Sets = dict[int, list[str]]
+"""The tags in each distinct cell that holds an answer, by its position in `Distinct.names`."""
+
+
+def read_sets(column: LabelColumn, rules: LabelRules) -> tuple[Distinct, Sets]:
+    values = column.values
+    if values.dtype == object or isinstance(values.dtype, pd.ArrowDtype):
+        values = values.astype(object).map(_as_cell)
+    found = Distinct(*factorize(values), column)
+    texts = [as_text(name).strip() for name in found.names]
+    found.kept &= np.array([text != "" for text in texts], dtype=bool)
+    if rules.missing_values:
+        found.leave_out(match_classes(found.names, rules.missing_values, rules.exact) >= 0, "as asked")
+    empty = np.array([text.lower() in _WRITTEN_FOR_NOTHING for text in texts], dtype=bool)
+    found.leave_out(empty, "because programs write it for an empty cell")
+    sets, failed = {}, re.compile(SPREADSHEET_ERROR)
+    for at in np.flatnonzero(found.kept).tolist():
+        if failed.fullmatch(texts[at]):
+            raise InputError(f"{found.where(at)}: {texts[at]!r} is a failed calculation, not a label.")
+        try:
+            sets[at] = split_tags(texts[at])
+        except ValueError:
+            raise InputError(
+                f"{found.where(at)}: {texts[at][:80]!r} is not a list of tags, which --task multi-label needs. {_FORM}"
+            ) from None
+    return found, sets
+
+
+def _as_cell(value: object) -> object:
+    if isinstance(value, str) or not pd.api.types.is_list_like(value):
+        return value
+    return json.dumps(value if isinstance(value, dict) else list(value), default=_plain)  # type: ignore[call-overload]
+
+
+def _plain(value: object) -> object:
+    return value.tolist() if isinstance(value, np.generic | np.ndarray) else str(value)
+
+
+def encode_sets(column: LabelColumn, rules: LabelRules) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's class, -1 where the annotator did not see the item, and the classes."""
+    found, sets = read_sets(column, rules)
+    times: Counter[str] = Counter()
+    for at, n in zip(sets, found.counts[found.kept].tolist(), strict=True):
+        for tag in sets[at]:
+            times[tag] += n
+    limits.check_classes(
+        len(times), f"{column.where(0)}: this column", "Name the right one with --label-column."
+    )
+
+    def where(tag: str) -> str:
+        return column.where(int(np.argmax(np.isin(found.codes, [at for at in sets if tag in sets[at]]))))
+
+    spellings = list(times)
+    tags = _commonest_spellings(times, rules.exact) if rules.classes is None else _listed_tags(rules)
+    place = dict(zip(spellings, match_classes(spellings, tags, rules.exact).tolist(), strict=True))
+    if unlisted := [tag for tag in spellings if place[tag] < 0]:
+        raise InputError(
+            f"{where(unlisted[0])}: the tag {unlisted[0]!r} is not among those given ({some(tags, 12)}). Add it to "
+            f"--classes, or pass --missing if it means no answer. {_FORM}"
+        )
+    if rules.classes is None and not rules.exact and (fault := _other_kind(times, sets)):
+        raise InputError(f"{where(fault[0])}: {fault[1]} If these are the tags, pass --exact-labels.")
+    if merged := sorted(
+        f"{tag!r} as {tags[at]!r}" for tag, at in place.items() if spell_class(tag) != spell_class(tags[at])
+    ):
+        listed = ", ".join(merged[:8]) + (", ..." if len(merged) > 8 else "")
+        warn(
+            column.notes,
+            f"Merged tags that differ only in letter case: read {listed}. --exact-labels keeps them apart.",
+        )
+    doubtful = [tag for tag in tags if class_key(tag) in NULL_WORDS or class_key(tag).startswith("none of ")]
+    if doubtful and rules.classes is None and not rules.settled:
+        warn(
+            column.notes,
+            f"Kept {some(doubtful)} as a tag. If it means none of the tags, write [] in its place. If it means that "
+            "the item was not seen, pass it with --missing.",
+        )
+    codes, classes = as_classes(tags, (tuple(sorted({place[tag] for tag in each})) for each in sets.values()))
+    by_cell = np.full(len(found.names) + 1, -1)
+    by_cell[list(sets)] = codes
+    return by_cell[found.codes], classes
+
+
+def _commonest_spellings(times: Counter[str], exact: bool) -> list[str]:
+    groups: dict[str, list[str]] = defaultdict(list)
+    for tag in times:
+        groups[tag if exact else class_key(tag)].append(tag)
+    best = [max(group, key=lambda tag: (times[tag], tag)) for group in groups.values()]
+    tags = pd.Index(best if exact else [spell_class(tag) for tag in best], dtype=str)
+    return tags[class_order(tags)].tolist()
+
+
+def _listed_tags(rules: LabelRules) -> list[str]:
+    if not pd.api.types.is_list_like(rules.classes):
+        raise InputError(f"classes must be a list of the tags, not {rules.classes!r}.")
+    tags = [as_text(tag).strip() for tag in rules.classes]  # type: ignore[union-attr]
+    if "" in tags or len(set(tags)) < len(tags):
+        raise InputError(f"--classes (classes=) must name each tag once, and it has {some(tags, 12)}.")
+    return tags
+
+
+def _other_kind(times: Counter[str], sets: Sets) -> tuple[str, str] | None:
+    """A tag which shows that the column holds something else, and the sentences that say what."""
+    tags = list(times)
+    known = {class_key(tag) for tag in tags}
+    several = any(len(each) > 1 for each in sets.values())
+    for tag in tags:
+        for separator in ";,#\n" if not several else "":
+            parts = [class_key(part) for part in tag.split(separator)]
+            if len(parts) > 1 and known.issuperset(parts):
+                return tag, f"{tag!r} looks like several tags joined by {separator!r}. {_FORM}"
+    numbers = as_numbers(tags)
+    if not several and len(fractions := np.flatnonzero(numbers % 1 > 0)) > len(tags) / 2:
+        tag = tags[fractions[0]]
+        return (
+            tag,
+            f"{tag!r} is a number, not a set of tags. For ratings, use --task regression or --task ordinal.",
+        )
+    if not several and (known == {"0", "1"} or known == {"true", "false"}):
+        return tags[0], (
+            f"every label is {tags[0]!r} or {tags[1]!r}, but --task multi-label takes the names of the tags that one "
+            f"annotator ticked, and not a column or a row for each tag. {_FORM}"
+        )
+    if len(tags) > 20 and len(tags) > 0.6 * times.total():
+        return tags[0], (
+            f"{len(tags):,} different tags in {times.total():,} ticks ({some(tags, 3)}) look like free text or ids. "
+            "Name the right column with --label-column."
+        )
+    return None
