@@ -190,7 +190,7 @@ class _Fit:
         return Candidate("network", networks, held_out)
 
     def predictor(self, fit: Posterior, used: list[Candidate]) -> Regressor:
-        shares = host(fit.guide.median()["blend"]) if used else []
+        shares = host(fit.guide.median()["blend"]) if used else np.zeros(0)
         blend = Blend([network for each in used for network in each.networks])
         weights = [
             share / len(each.networks)
@@ -222,13 +222,9 @@ class _Fit:
 
 def _rescaled(candidate: Candidate, factor: float) -> Candidate:
     """The same reward model times `factor`. A penalty or an early stop leaves its values far too close together."""
-    with torch.no_grad():
-        for network in candidate.networks:
-            last = (
-                (network.weight, network.intercept)
-                if isinstance(network, Ridge)
-                else network.heads.parameters()
-            )  # type: ignore[union-attr]
-            for tensor in last:
-                tensor.mul_(factor)
+    network: Any
+    for network in candidate.networks:
+        is_ridge = isinstance(network, Ridge)
+        for tensor in (network.weight, network.intercept) if is_ridge else network.heads.parameters():
+            tensor.data *= factor
     return replace(candidate, held_out=factor * candidate.held_out)

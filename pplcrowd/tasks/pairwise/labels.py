@@ -154,7 +154,7 @@ def _outcomes(
     item = match_ids(found.names, ids)
     word, no_answer = np.full(len(item), -1), np.zeros(len(item), dtype=bool)
     # A word that is also an item's id, such as A, would hide a winner who is not in the pair.
-    for at in np.flatnonzero((item < 0) | found.names.isin(OUTCOMES)):
+    for at in np.flatnonzero((item < 0) | found.names.isin(OUTCOMES)).tolist():
         text = as_text(found.names[at]).strip()
         word[at], no_answer[at] = _WORDS.get(header_key(text), -1), text.lower() in NULL_WORDS
         found.kept[at] = text != ""

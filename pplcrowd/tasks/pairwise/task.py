@@ -30,7 +30,7 @@ class Pairwise(Task):
 
     def warnings(self, result: Result) -> list[str]:
         pairs = Pairs.of(result.annotations)
-        return self._about_groups(np.bincount(pairs.group)) + self._about_gold(pairs, result)
+        return self._about_groups(np.bincount(pairs.group), result) + self._about_gold(pairs, result)
 
     def _about_gold(self, pairs: Pairs, result: Result) -> list[str]:
         if not runs_against(pairs.win_rate, gold_scores(result.annotations)):
@@ -40,14 +40,17 @@ class Pairwise(Task):
             "item, so if yours are ranks with 1 for the best, negate them and fit again."
         ]
 
-    def _about_groups(self, sizes: np.ndarray) -> list[str]:
+    def _about_groups(self, sizes: np.ndarray, result: Result) -> list[str]:
         if len(sizes) == 1:
             return []
         each = count(sizes[0], "item") if sizes[0] == sizes[-1] else f"{sizes[-1]:,} to {sizes[0]:,} items"
+        advice = "hold a score or a rank only against those of its group"
+        if result.annotations.gold is not None or "held_out_r2" in result.details:
+            advice = "differences between groups rest on the features or the gold alone"
         return [
             f"The items fall into {len(sizes):,} groups, of {each}, that were never compared with each other. "
-            "No comparison puts their scores on one scale, so hold a score or a rank only against those of its "
-            "group. groups.csv in the run lists them, and so does review_items."
+            f"No comparison puts their scores on one scale, so {advice}. "
+            "groups.csv in the run lists the groups, and so does review_items."
         ]
 
     def files(self, result: Result) -> dict[str, pd.DataFrame | str]:
