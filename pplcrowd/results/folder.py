@@ -19,7 +19,6 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
 from pplcrowd import __version__
-from pplcrowd.data.annotations import Annotations
 from pplcrowd.data.ids import class_array
 from pplcrowd.data.io.tables import write_csv
 from pplcrowd.data.origin import Origin
@@ -30,7 +29,15 @@ from pplcrowd.results.format_1 import from_format_1, origin_from_notes
 from pplcrowd.results.label_store import read_labels, write_labels
 from pplcrowd.results.recipe import Posterior, Recipe, to_store
 from pplcrowd.results.result import Result
-from pplcrowd.results.tables import confusion_array, coordinates, with_coords
+from pplcrowd.results.table_store import (
+    id_index,
+    plain_ids,
+    restore_latents,
+    restore_table,
+    store_latents,
+    store_table,
+)
+from pplcrowd.results.tables import confusion_array
 
 FORMAT = "pplcrowd run"
 FORMAT_VERSION = 2
@@ -122,12 +129,14 @@ def save_run(
         "posterior": None
         if recipe is None
         else {name: v for name, v in vars(recipe).items() if name != "arrays"},
-        "latents": None if result.latents is None else _store_latents(result.latents, arrays),
+        "latents": None if result.latents is None else store_latents(result.latents, arrays),
         "model": stored.meta,
-        "classes": None if labels.classes is None else _plain(pd.Index(labels.classes)),
-        "annotators": _plain(labels.annotator_ids),
-        "items": _plain(labels.item_ids),
-        "tables": {name: _store(getattr(result, name), name, arrays) for name in ("items", "annotators")},
+        "classes": None if labels.classes is None else plain_ids(pd.Index(labels.classes)),
+        "annotators": plain_ids(labels.annotator_ids),
+        "items": plain_ids(labels.item_ids),
+        "tables": {
+            name: store_table(getattr(result, name), name, arrays) for name in ("items", "annotators")
+        },
         "history": result.history.to_dict("list"),
     }
     try:
@@ -226,10 +235,10 @@ def load_run(path: Path) -> tuple[Result, StoredModel]:
         if manifest["format_version"] == 1:
             manifest = from_format_1(manifest, arrays)
         item_ids, annotator_ids = (
-            _index(manifest["items"], "item"),
-            _index(manifest["annotators"], "annotator"),
+            id_index(manifest["items"], "item"),
+            id_index(manifest["annotators"], "annotator"),
         )
-        classes = None if manifest["classes"] is None else class_array(_index(manifest["classes"], "class"))
+        classes = None if manifest["classes"] is None else class_array(id_index(manifest["classes"], "class"))
         names = ("task", "method", "inference", "settings", "arguments", "details")
         described = {name: manifest[name] for name in names}
         described |= {"notes": tuple(manifest["notes"]), "warnings": tuple(manifest["warnings"])}
@@ -249,11 +258,11 @@ def load_run(path: Path) -> tuple[Result, StoredModel]:
                 )
     with _reading(path / "model.safetensors"):
         result = Result(
-            items=_restore(manifest["tables"]["items"], "items", arrays, item_ids),
-            annotators=_restore(manifest["tables"]["annotators"], "annotators", arrays, annotator_ids),
+            items=restore_table(manifest["tables"]["items"], "items", arrays, item_ids),
+            annotators=restore_table(manifest["tables"]["annotators"], "annotators", arrays, annotator_ids),
             confusions=confusion_array(labels, arrays["confusions"]) if "confusions" in arrays else None,
             posterior=posterior,
-            latents=_restore_latents(manifest.get("latents"), arrays, labels),
+            latents=restore_latents(manifest.get("latents"), arrays, labels),
             extras=under("extras/", arrays),
             annotations=labels,
             **described,
@@ -277,68 +286,6 @@ def _reading(file: Path) -> Iterator[Path]:
     except (OSError, ValueError, KeyError, TypeError, IndexError, SafetensorError) as error:
         state = "damaged or cut short" if file.exists() else "missing"
         raise InputError(f"The run cannot be opened: {file} is {state} ({error}).") from error
-
-
-def _store(table: pd.DataFrame, name: str, arrays: dict[str, np.ndarray]) -> list[dict[str, Any]]:
-    """Add a table's columns to `arrays` and describe them. The CSV files are for people, who may edit them."""
-    columns = []
-    for position, (header, column) in enumerate(table.items()):
-        entry: dict[str, Any] = {"name": header}
-        if not pd.api.types.is_numeric_dtype(column):
-            codes, values = pd.factorize(column, use_na_sentinel=False)
-            column, entry["values"] = codes.astype(np.int32), _plain(values)
-        arrays[f"{name}/{position}"] = np.asarray(column)
-        columns.append(entry)
-    return columns
-
-
-def _restore(
-    columns: list[dict[str, Any]], name: str, arrays: dict[str, np.ndarray], index: pd.Index
-) -> pd.DataFrame:
-    restored = {}
-    for position, entry in enumerate(columns):
-        values = arrays[f"{name}/{position}"]
-        restored[entry["name"]] = (
-            _index(entry["values"], name).take(values).array if "values" in entry else values
-        )
-    return pd.DataFrame(restored, index=index)
-
-
-def _store_latents(latents: xr.Dataset, arrays: dict[str, np.ndarray]) -> dict[str, Any]:
-    """Add the values to `arrays`, where the model has not put the same ones already, and describe them."""
-    variables = {}
-    for name, values in latents.data_vars.items():
-        key = f"model/latents/{values.attrs['site']}"
-        if not np.array_equal(arrays.get(key, ()), values):
-            arrays[key := f"latents/{name}"] = values.to_numpy()
-        variables[name] = {"array": key, "dims": values.dims, "site": values.attrs["site"]}
-    named = ("item", "annotator", "true_class", "given_class")
-    return {
-        "variables": variables,
-        "coords": {dim: index.tolist() for dim, index in latents.indexes.items() if dim not in named},
-    }
-
-
-def _restore_latents(described: Any, arrays: dict[str, np.ndarray], labels: Annotations) -> xr.Dataset | None:
-    if described is None:
-        return None
-    variables = described["variables"].items()
-    latents = xr.Dataset(
-        {name: (each["dims"], arrays[each["array"]], {"site": each["site"]}) for name, each in variables}
-    )
-    return with_coords(latents, described["coords"] | coordinates(labels))
-
-
-def _plain(index: pd.Index) -> Any:
-    if index.inferred_type == "datetime64":
-        return {"dtype": str(index.dtype), "values": index.astype(str).tolist()}
-    return index.tolist()
-
-
-def _index(plain: Any, name: str) -> pd.Index:
-    if isinstance(plain, dict):
-        return pd.Index(plain["values"], dtype=plain["dtype"], name=name)
-    return pd.Index(plain, name=name)
 
 
 def _json(value: Any) -> Any:

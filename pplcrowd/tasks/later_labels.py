@@ -126,12 +126,13 @@ class LaterLabels:
         """X for a fit that appends. A run keeps texts and the paths of images, and no other features."""
         X, then = as_features(X), self.earlier.annotations
         ids = item_ids(X)
-        if ids is None or ids.has_duplicates:
+        absent = [] if ids is None else then.item_ids[match_ids(then.item_ids, ids) < 0]
+        if ids is None or ids.has_duplicates or not len(absent):
             return X
         if isinstance(X, Texts | Images) and then.content is not None:
             both = updated(then.content, pd.Series(X.values, ids))
             return Texts(both) if isinstance(X, Texts) else Images(both, X.transform)
-        if len(absent := then.item_ids[match_ids(then.item_ids, ids) < 0]) > then.n_items / 2:
+        if len(absent) > then.n_items / 2:  # fewer may be those of an annotator who is now left out
             raise InputError(
                 f"The features lack {count(len(absent), 'item')} of the earlier run ({some(absent)}). A run does not "
                 "store its features, so to append a batch give those of the earlier items and of the new ones."
@@ -208,8 +209,8 @@ class LaterLabels:
         then, now = annotations_of(old), annotations_of(labels)
         if renumbered:
             raise InputError(
-                "The batch cannot be appended: its items are known only by their row numbers, which the run has used "
-                "for items with other answers. Give every item an id of its own."
+                "The batch cannot be appended: its items are known only by their row numbers, and the run has other "
+                "answers under those numbers. Give every item an id of its own."
             )
         joined = self.kind.join(old, labels, ~overlap.answered)
         self.notes.append(

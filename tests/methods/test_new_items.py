@@ -63,3 +63,15 @@ def test_features_settle_what_one_poor_label_cannot(task):
     fit.set_params(random_state=0).fit(X, y[:200])
     alone, both = (fit.predict_from_labels(y[200:][["p"]], x)["label"][ids[200:]] for x in (None, X))
     assert np.abs(both - truth[200:]).mean() < 0.6 * np.abs(alone - truth[200:]).mean()
+
+
+def test_what_gold_corrected_in_the_fit_is_corrected_in_new_items():
+    """Five judges share an opinion that is often wrong, and only the gold shows that the sixth knows better."""
+    rng = np.random.default_rng(0)
+    truth = rng.integers(2, size=1200)
+    shared = (truth ^ (rng.random(1200) < 0.25))[:, None] ^ (rng.random((1200, 5)) < 0.05)
+    judged = pd.DataFrame(np.c_[shared, truth ^ (rng.random(1200) < 0.05)]).rename(index="i{:04}".format)
+    fit = Aggregator(inference="map").fit(judged[:600], gold=pd.Series(truth, judged.index)[:100])
+    table = fit.predict_from_labels(judged)
+    pd.testing.assert_frame_equal(table[:600], fit.items_, atol=1e-3, check_dtype=False)
+    assert (table["label"][600:] == truth[600:]).mean() > 0.88

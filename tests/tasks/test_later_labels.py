@@ -19,6 +19,7 @@ from pplcrowd import (
 from pplcrowd.data import Texts
 from pplcrowd.data.gold_marks import is_targeted
 from pplcrowd.results.format_1 import origin_from_notes
+from tests.every_method import CASES, abridge, crowd, make
 
 pytestmark = pytest.mark.filterwarnings("ignore::pplcrowd.CrowdWarning")
 ROWS = st.dictionaries(
@@ -129,3 +130,14 @@ def test_a_run_of_format_1_gives_up_its_exclusions():
     labels = Annotations.from_long(long({(1, who): "a" for who in ("p", "O'Neil, Jo", "r")}))
     notes = labels.without_annotators(["p", "O'Neil, Jo"]).notes
     assert origin_from_notes({"reading_notes": notes}).excluded == ("p", "O'Neil, Jo")
+
+
+@pytest.mark.parametrize("case", {case.split("/")[0]: case for case in CASES if "/auto/" in case}.values())
+def test_every_task_keeps_its_gold_and_counts_nothing_twice(case, tmp_path, monkeypatch):
+    abridge(monkeypatch)
+    estimator, arguments = make(case)
+    before = estimator.fit(*arguments, gold=crowd(case.split("/")[0])[2]).result_.annotations
+    estimator.save(tmp_path / "run")
+    after = estimator.fit(*arguments, start_from=tmp_path / "run", append=True).result_.annotations
+    pd.testing.assert_frame_equal(after.to_long(), before.to_long())
+    assert after.gold.to_dict() == before.gold.to_dict() and after.task == before.task
