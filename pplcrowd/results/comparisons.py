@@ -16,7 +16,14 @@ from pplcrowd.inference.guide import Draws
 from pplcrowd.inference.nuts import ChainDraws
 from pplcrowd.models.comparisons import Judges, Latents
 from pplcrowd.results.export import ENOUGH_DRAWS
-from pplcrowd.results.posterior import GROUP_VALUES, design_group, group
+from pplcrowd.results.posterior import (
+    GROUP_VALUES,
+    design_group,
+    fewer_draws,
+    group,
+    size_note,
+    without_groups,
+)
 from pplcrowd.results.result import Estimates
 from pplcrowd.results.tables import with_interval
 
@@ -179,8 +186,8 @@ class _Export:
             room = (
                 max(room, ENOUGH_DRAWS // draws.n_chains) if labels.n_labels <= _MOST_REPLICATED_LABELS else 0
             )
-            kept = f"{min(room * draws.n_chains, len(draws))} draws" if room else "nothing"
-            note = f"To bound the ArviZ export's time and memory, log_likelihood and posterior_predictive hold {kept}."
+            names, kept = ("log_likelihood", "posterior_predictive"), min(room * draws.n_chains, len(draws))
+            note = size_note([fewer_draws(names, kept, len(draws)) if room else without_groups(names)])
             groups["posterior"] = groups["posterior"].assign_attrs(note=note)
         if not room:
             return groups

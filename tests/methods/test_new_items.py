@@ -1,10 +1,13 @@
 """True labels for new items, from their votes and the annotators as they were fitted."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from pplcrowd import Aggregator, CrowdClassifier, CrowdRegressor, CrowdWarning, InputError
+from pplcrowd.methods.table import METHODS
 
 pytestmark = pytest.mark.filterwarnings("ignore::pplcrowd.CrowdWarning")
 
@@ -65,8 +68,10 @@ def test_features_settle_what_one_poor_label_cannot(task):
     assert np.abs(both - truth[200:]).mean() < 0.6 * np.abs(alone - truth[200:]).mean()
 
 
-def test_what_gold_corrected_in_the_fit_is_corrected_in_new_items():
+def test_what_gold_corrected_in_the_fit_is_corrected_in_new_items(monkeypatch):
     """Five judges share an opinion that is often wrong, and only the gold shows that the sixth knows better."""
+    methods = METHODS["classification"]
+    monkeypatch.setitem(methods, "auto", replace(methods["auto"], corrected=True))
     rng = np.random.default_rng(0)
     truth = rng.integers(2, size=1200)
     shared = (truth ^ (rng.random(1200) < 0.25))[:, None] ^ (rng.random((1200, 5)) < 0.05)
