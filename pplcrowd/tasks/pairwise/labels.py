@@ -100,6 +100,9 @@ class Comparisons(Ratings):
                 "Every comparison is a tie, so there is nothing to learn. Check the label column."
             )
 
+    def class_names(self, labels: Annotations) -> None:
+        """The outcomes are not what an item can be."""
+
     def suits(self, labels: Annotations) -> str:
         given = {header_key(name) for name in np.asarray(labels.classes)}
         are_sides = given <= _WORDS.keys() and any(

@@ -76,6 +76,16 @@ def test_what_is_left_out_is_said(read):
     assert any("'skip' (1 cell) as missing" in note for note in labels.notes)
 
 
+def test_sides_that_are_fitted_as_classes_bring_a_hint():
+    sides = pd.DataFrame(
+        {"item": [1, 1, 2, 2], "annotator": list("xyxy"), "label": ["left", "left", "right", "tie"]}
+    )
+    for labels, hinted in ((sides, True), (sides.replace("tie", "centre"), False)):
+        assert (
+            "--task pairwise" in " ".join(Aggregator("majority-vote").fit(labels).result_.notes)
+        ) == hinted
+
+
 def test_other_kinds_of_label_are_refused(read):
     with pytest.raises(InputError, match="left"):
         read("item,annotator,label\n1,a,cat\n")
