@@ -39,7 +39,7 @@ WITH_FEATURES = {
     ABLATION + "no cross-fitting (`hierarchical`)": partial(fit, method="hierarchical"),
     ABLATION + "one round": partial(ablated, Auto(rounds=1)),
     ABLATION + "kernels only": partial(ablated, Auto(networks=False)),
-    ABLATION + "class offsets not shrunk": partial(ablated, Auto(even_out=False)),
+    ABLATION + "class offsets not shrunk": partial(ablated, Auto(crowd_bias=0)),
     ABLATION + "votes not discounted": partial(ablated, Auto(temper=False)),
 }
 LABELS_ONLY = {

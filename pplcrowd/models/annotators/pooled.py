@@ -46,7 +46,7 @@ class Pooled(ConfusionMatrix):
     voice: Tensor
     """(R,) a number that copies of one another share."""
     dependence: Tensor
-    """ρ, by which n voices are worth n / (1 + ρ (n − 1)) independent ones."""
+    """ρ: `auto` divides the log odds of an item with n voices by 1 + ρ n."""
 
     def build(self, sizes: Sizes) -> None:
         n_annotators, n_classes = sizes.n_annotators, sizes.n_classes

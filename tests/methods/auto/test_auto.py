@@ -7,8 +7,10 @@ from scipy import sparse
 import pplcrowd
 from pplcrowd import Aggregator, CrowdClassifier
 from pplcrowd.analysis import classification_scores
-from pplcrowd.data import simulate_clustering, simulate_uniform
+from pplcrowd.data import Annotations, CrowdData, simulate_clustering, simulate_uniform
 from pplcrowd.methods.auto.classification.blending import blend
+from pplcrowd.methods.auto.classification.stacked import StackedFolds
+from pplcrowd.models import Classifier, mlp
 
 
 def auto(kind=Aggregator, **settings):
@@ -118,3 +120,24 @@ def test_a_handful_of_items(n_items):
     fitted = auto(CrowdClassifier, epochs=5).fit(np.eye(n_items), given)
     assert fitted.items_["label"].tolist() == given[:, 0].tolist()
     assert np.isfinite(fitted.predict_proba(np.eye(n_items))).all()
+
+
+@pytest.mark.parametrize("mixup", [False, True])
+def test_stacked_folds_train_each_network_on_the_other_folds_alone(mixup):
+    torch.manual_seed(0)
+    X, targets, fold = torch.randn(30, 4), torch.randn(30, 3).softmax(1), torch.arange(30) % 3
+    classifiers = [Classifier(mlp(4, (5, 6), dropout=0), 6, 3) for _ in range(3)]
+
+    def gradient(loss):
+        return torch.autograd.grad(loss, classifiers[1].network[1].weight)[0]
+
+    def stacked(X, targets):
+        torch.manual_seed(1)
+        batch = CrowdData(Annotations.from_wide(np.arange(30)[:, None] % 3), X).full()
+        return gradient(StackedFolds(classifiers, fold, targets, X if mixup else None)(batch))
+
+    own = (fold == 1).unsqueeze(1)
+    torch.testing.assert_close(stacked(X + own, targets.roll(1, 1).where(own, targets)), stacked(X, targets))
+    if not mixup:
+        alone = -(targets * classifiers[1].classify(X)[0]).sum(1)[fold != 1].mean()
+        torch.testing.assert_close(stacked(X, targets), gradient(alone))

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 _SCORED_ITEMS = 20_000
-_CROWD_BIAS = 0.4  # sd, on the log scale, of the error that a crowd's likings put into the class shares
+CROWD_BIAS = 0.4
+"""The sd, on the log scale, of the error that a crowd's likings put into the class shares."""
 
 
 @dataclass(frozen=True)
@@ -22,12 +23,15 @@ class Blend:
     """Of an item's held-out crowd labels, on average."""
 
 
-def blend(scores: Sequence[Tensor], evidence: Tensor, even_out: bool = True) -> Blend:
+def blend(
+    scores: Sequence[Tensor], evidence: Tensor, crowd_bias: float = 0.0, of_rules: bool = False
+) -> Blend:
     """Weigh held-out scores, each (N, C), so that they best predict the crowd's labels.
 
     The class offsets are learned too, but a crowd's liking for some answers skews them, and refits would
-    feed on the skew. So with `even_out` they are shrunk (James-Stein) by as much as a crowd usually causes:
-    a real imbalance survives, and a slight one is dropped.
+    feed on the skew. So they are shrunk (James-Stein) by the `crowd_bias`: a real imbalance survives, and a
+    slight one is dropped. The votes `of_rules` are functions of the features, which a classifier could predict with
+    certainty, so there it is fitted to the probabilities that they give.
     """
     stacked = torch.stack(list(scores))
     stacked = stacked - stacked.mean(2, keepdim=True)
@@ -39,6 +43,8 @@ def blend(scores: Sequence[Tensor], evidence: Tensor, even_out: bool = True) -> 
 
     def log_likelihood(weights: Tensor, offsets: Tensor) -> Tensor:
         log_probs = (offsets + torch.tensordot(weights, sample, 1)).log_softmax(-1)
+        if of_rules:
+            return (log_probs * sample_evidence.softmax(-1)).sum(-1)
         return (log_probs + sample_evidence).logsumexp(-1)
 
     roots = evidence.new_full((len(stacked),), len(stacked) ** -0.5)  # squared, so weights are not negative
@@ -50,9 +56,9 @@ def blend(scores: Sequence[Tensor], evidence: Tensor, even_out: bool = True) -> 
         return (prior + (base - log_likelihood(roots.square(), offsets)).sum()) / len(base)
 
     _minimise(loss, [roots, offsets])
-    if even_out:
+    if crowd_bias:
         shares = (offsets + torch.tensordot(roots.square(), sample, 1)).softmax(-1).mean(0)
-        offsets *= (1 - _CROWD_BIAS**2 / shares.clamp(min=1e-6).log().var().clamp(min=1e-12)).clamp(min=0)
+        offsets *= (1 - crowd_bias**2 / shares.clamp(min=1e-6).log().var().clamp(min=1e-12)).clamp(min=0)
         _minimise(loss, [roots])
     weights = roots.square()
     scaled = weights / units.flatten()

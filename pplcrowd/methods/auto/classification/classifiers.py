@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -61,9 +62,7 @@ class Kernel:
             shares + 1 / len(probabilities)
         ).sqrt()  # evens out rare classes
         if self.penalty is None:
-            fits = [
-                blend([self.ridge.fit(targets, p).held_out], evidence, even_out=False) for p in _PENALTIES
-            ]
+            fits = [blend([self.ridge.fit(targets, p).held_out], evidence) for p in _PENALTIES]
             self.penalty = _PENALTIES[int(np.argmax([fit.log_likelihood for fit in fits]))]
             self.name = f"{self.spec['kernel']} kernel, penalty {self.penalty:g}"
         fit, head = self.ridge.fit(targets, self.penalty), self.classifiers[0].head
@@ -112,8 +111,8 @@ class Network:
 class Candidates:
     """Kernels on dense vectors, which are quick to refit; and networks, which are not."""
 
-    def __init__(self, problem: Problem, even_out: bool) -> None:
-        self.even_out = even_out
+    def __init__(self, problem: Problem, crowd_bias: float, of_rules: bool) -> None:
+        self.blend = partial(blend, crowd_bias=crowd_bias, of_rules=of_rules)
         self.problem, data, settings = problem, problem.data, problem.settings
         assert data.x is not None
         rng = np.random.default_rng(problem.trainer.next_seed())
@@ -156,7 +155,7 @@ class Candidates:
         """Refit `which` (default: the quickest kind) to the beliefs, and weigh all the held-out verdicts."""
         for candidate in which or self.kernels or self.networks:
             self.scores[candidate] = candidate.fit(probabilities, evidence)
-        return blend(list(self.scores.values()), evidence, self.even_out)
+        return self.blend(list(self.scores.values()), evidence)
 
     def reconsider(self) -> None:
         """Choose the kernels' penalties anew at the next fit."""
@@ -184,7 +183,7 @@ class Candidates:
         return [
             {
                 "name": candidate.name,
-                "held_out_log_likelihood": blend([scores], evidence, self.even_out).log_likelihood,
+                "held_out_log_likelihood": self.blend([scores], evidence).log_likelihood,
                 "share": float(share / shares.sum().clamp(min=1e-12)),
             }
             for (candidate, scores), share in zip(self.scores.items(), shares, strict=True)

@@ -1,70 +1,131 @@
 """From a model that takes annotators for independent, to confidence that allows for their not being so."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from pplcrowd.data.batch import CrowdData
+from pplcrowd.data.batch import CrowdData, to_device
 from pplcrowd.methods.auto.classification.tally import Tally
+from pplcrowd.methods.auto.classification.voices import Voices
 
-USUAL_DEPENDENCE, _USUAL_SD = 0.5, 0.25
-"""The prior of ρ among real crowds."""
-HIDDEN = 7.0
-"""A fit takes most of a shared mistake for the truth, so the residuals show about one part in this many."""
-_CELLS = 1_000_000
+USUAL_DEPENDENCE = 0.45
+"""ρ of equally good annotators whose errors plainly overlap, each of whom sees few of the items."""
+PLAIN_CORRELATION = 0.1
+"""The residual correlation from which errors count as plainly overlapping. Real crowds have about this much."""
+CLASSIFIER_TEMPERATURE = 1.15
+"""Divides the classifier's logits for new items, as it predicts the crowd's verdict and not quite the truth."""
+_REFUTING_ODDS = 3.0
 
 
-def residual_correlation(
-    data: CrowdData, counted: Tensor, recall: Tensor, beliefs: Tensor
-) -> tuple[float, float, float]:
-    """How far two annotators are right on the same items, beyond what their `recall` (R, C) and the class explain.
+@dataclass(frozen=True)
+class Overlap:
+    """What a fit shows of how far its annotators err together."""
 
-    Only the `counted` (L,) labels enter. Gives the correlation, which is 0 if the model is right; its standard
-    error; and the mean over pairs of (n − 2) / n, since the fit absorbs all that an item's only two labels share.
+    correlation: float
+    """Of two annotators being right on one item, given its class. It is 0 if the model is right."""
+    error: float
+    """Its standard error; infinite if no item has two voices."""
+    visible: float
+    """The share of it that shows: (n − 2)² / n², as a fit absorbs all that an item's only two labels share."""
+    evenness: float
+    """The effective number of equally informative annotators, as a share of their number."""
+    coverage: float
+    """The share of all items that a label's annotator labelled, on average."""
+
+    @classmethod
+    def of(cls, data: CrowdData, voices: Voices, recall: Tensor, beliefs: Tensor) -> "Overlap":
+        """From each annotator's `recall` (R, C) and the `beliefs` (N, C) about the true labels. Rules are left out."""
+        labels = data.annotations
+        counted = voices.first & ~voices.rule[labels.annotator]
+        n = np.bincount(labels.item, counted)
+        n_pairs = n @ (n - 1) / 2
+        if n_pairs == 0:
+            return cls(0.0, math.inf, 0.0, 1.0, 0.0)
+        information = _information(recall, beliefs.mean(0))
+        correlation, error = _residual_correlation(data, counted, recall, information, beliefs)
+        work = np.bincount(labels.annotator, voices.weight * ~voices.rule[labels.annotator])
+        each = information.cpu().double().numpy()
+        return cls(
+            correlation,
+            max(error, (2 * n_pairs) ** -0.5),
+            float(((n - 1) * (n - 2)) @ (n > 0) / 2 / n_pairs) ** 2,
+            float((work @ each) ** 2 / (work @ each**2) / work.sum()),
+            float(work @ np.minimum(1, np.bincount(labels.annotator) / labels.n_items) / work.sum()),
+        )
+
+    def strength(self, plain: float = PLAIN_CORRELATION) -> float:
+        """From 0 for independent errors to 1 for errors that plainly overlap.
+
+        The correlation in full has the prior N(`plain`, (`plain` / 2)²), which decides where few labels overlap.
+        """
+        gain = self.visible / (self.visible**2 + (2 * self.error / plain) ** 2)
+        return float(np.clip(1 + gain * (self.correlation / plain - self.visible), 0, 1))
+
+    def dependence(self, usual: float = USUAL_DEPENDENCE, plain: float = PLAIN_CORRELATION) -> float:
+        """ρ: an item's log odds are divided by 1 + ρ n, for n voices."""
+        return (
+            0.0
+            if math.isinf(self.error)
+            else usual * self.strength(plain) * self.evenness * (1 + self.coverage)
+        )
+
+
+def _information(recall: Tensor, shares: Tensor) -> Tensor:
+    """(R,) the symmetric divergence between an annotator's answers to one class and to another, errors being even."""
+    n_classes = len(shares)
+    right = ((recall @ shares + recall.mean(1)) / 2).clamp(1e-4, 1 - 1e-4)
+    wrong = (1 - right) / (n_classes - 1)
+    return (right - wrong) * (right / wrong).log() + 1e-6
+
+
+def _residual_correlation(
+    data: CrowdData, counted: np.ndarray, recall: Tensor, information: Tensor, beliefs: Tensor
+) -> tuple[float, float]:
+    """The correlation and its standard error. Each of the `counted` (L,) labels weighs as much as it informs."""
+    labels, tally = data.labels, Tally(data, to_device(counted, data.device).to(recall.dtype))
+    assert labels.label is not None
+    weight, weighted = information.index_select(0, labels.annotator), information.unsqueeze(1) * recall
+    own = weighted.flatten().index_select(0, labels.annotator * recall.shape[1] + labels.label)
+    # A sum over an item's pairs of labels is the square of the sum less the squares.
+    shared = tally.add_votes(tally.of_annotators(-weighted), weight).square_()
+    shared -= tally.add_votes(tally.of_annotators(weighted.square()), weight * (weight - 2 * own))
+    shared = shared.mul_(beliefs).sum(1)
+    sd = information * ((recall * (1 - recall)) @ beliefs.mean(0)).sqrt()
+    sums, squares = tally.of_annotators(torch.stack([sd, sd.square()], 1)).unbind(1)
+    possible = sums.square() - squares
+    total = possible.sum().clamp(min=1e-20)
+    correlation = shared.sum() / total
+    return float(correlation), float((shared - correlation * possible).norm() / total)
+
+
+def discounted(log_prior: Tensor, evidence: Tensor, n_people: Tensor, rho: float) -> Tensor:
+    """(N, C) the final logits without features, for `n_people` (N, 1) voices. It changes no label."""
+    return (log_prior + evidence).div_(1 + rho * n_people)
+
+
+def with_classifier(
+    log_prior: Tensor, evidence: Tensor, log_shares: Tensor, n_people: Tensor, rho: float
+) -> Tensor:
+    """The same where `log_prior` comes from a classifier that predicts the class shares `log_shares` (C,).
+
+    What the features add to the shares is one opinion, and so is discounted less than the n votes are.
     """
-    tally = Tally(data, counted.to(recall.dtype))
-    assert data.labels.label is not None
-    own = recall[data.labels.annotator, data.labels.label]
-    sums = tally.add_votes(tally.of_annotators(-recall), torch.ones_like(own))
-    squares = tally.add_votes(tally.of_annotators(recall.square()), 1 - 2 * own).mul_(beliefs).sum(1)
-    n = tally.of_annotators(torch.ones_like(recall[:, :1])).squeeze(1)
-    shared, possible = sums.square_().mul_(beliefs).sum(1) - squares, squares * (n - 1).clamp(min=0)
-    n_pairs, total = float((n * (n - 1)).sum()) / 2, float(possible.sum())
-    if n_pairs == 0 or total <= 0:
-        return 0.0, math.inf, 0.0
-    correlation = float(shared.sum()) / total
-    error = max(float((shared - correlation * possible).norm()) / total, (2 * n_pairs) ** -0.5)
-    return correlation, error, float(((n - 1) * (n - 2))[n > 0].sum()) / 2 / n_pairs
+    n_voices = n_people.clamp(min=1)
+    return discounted(log_shares + n_voices.sqrt() * (log_prior - log_shares), evidence, n_voices, rho)
 
 
-def dependence(
-    correlation: float, error: float, visible: float, hidden: float = HIDDEN, usual: float = USUAL_DEPENDENCE
-) -> float:
-    """The posterior mean of ρ, within [0, 1], if the correlation is normal about `visible` ρ / `hidden`."""
-    slope = visible / hidden
-    gain = _USUAL_SD**2 * slope / ((_USUAL_SD * slope) ** 2 + error**2)
-    return float(np.clip(usual + gain * (correlation - slope * usual), 0, 1))
-
-
-def discounted(log_prior: Tensor, evidence: Tensor, n_people: Tensor, rho: float, classifier: bool) -> Tensor:
-    """(N, C) the final logits, where `n_people` (N, 1) voices are worth n / (1 + ρ (n − 1)) independent ones."""
-    redundancy = 1 + rho * (n_people - 1).clamp(min=0)
-    if classifier:  # it learned from the crowd, and errs along with it
-        return (log_prior + evidence / redundancy) / (1 + rho)
-    return (log_prior + evidence).div_(redundancy)
-
-
-def classifier_temperature(rho: float) -> float:
-    """What divides the classifier's logits for new items. It predicts the crowd's verdict, and not quite the truth."""
-    return 1 + rho / 3
-
-
-def keep_undisputed(log_prior: Tensor, evidence: Tensor, undisputed: Tensor) -> Tensor:
-    """`log_prior`, made even on the `undisputed` (N,) items whose label it would overturn.
+def keep_undisputed(logits: Tensor, evidence: Tensor, undisputed: Tensor, given: Tensor) -> Tensor:
+    """`logits` (N, C), in which an `undisputed` (N,) item keeps its `given` (N,) label unless the annotator's own
+    record, `evidence`, is clearly against it. Where it is kept so, it changes places with the class that led.
 
     Nothing shows how often such labels are right: they may be the easy items, which needed no second opinion.
     """
-    overturned = undisputed & ((log_prior + evidence).argmax(1) != evidence.argmax(1))
-    return log_prior.masked_fill(overturned.unsqueeze(1), 0)
+    if not undisputed.any():
+        return logits
+    given, leader = given.unsqueeze(1), logits.argmax(1, keepdim=True)
+    refuted = evidence.amax(1, keepdim=True) - evidence.gather(1, given) > math.log(_REFUTING_ODDS)
+    other = torch.where(undisputed.unsqueeze(1) & ~refuted, given, leader)
+    return logits.scatter(1, other, logits.gather(1, leader)).scatter_(1, leader, logits.gather(1, other))

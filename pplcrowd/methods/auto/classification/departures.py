@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from pplcrowd.data.batch import Sizes
-from pplcrowd.models.annotators.pooled import freedom
+from pplcrowd.models.annotators.pooled import Pooled, freedom
 
 _TYPICAL = (1.0, 0.3, 0.3)  # the spreads of ability, habit and mix-ups before any label is seen
 _TYPICAL_WORTH = 2.0  # well-measured departures
@@ -139,6 +139,16 @@ class Departures:
             matrices = torch.where(self.rule.unsqueeze(2), 1 / self.total.unsqueeze(2), matrices)
         matrices.diagonal(dim1=1, dim2=2).copy_(self.recall)
         return matrices if self.mix_ups is None else _tilted(matrices, self.room.unsqueeze(2) * self.mix_ups)
+
+    def readiness(self) -> Tensor:
+        """(R, C) the log of how readily each would take an item of each class, if their habit came from skipping."""
+        plain = self.hit / self.liking + torch.where(self.rule, self.n_wrong, self.errors.sum(1))
+        return (self.total / plain).log()
+
+    def spreads(self) -> dict[str, float]:
+        """The standard deviation of each departure that was fitted."""
+        named = zip(Pooled.DEPARTURES, self.variances, strict=True)
+        return {name: float(each.sqrt()) for name, each in named if name in self.curvatures}
 
     def log_matrix(self) -> Tensor:
         """(C, C) log M."""

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from pplcrowd.data.batch import CrowdData, to_device
 from pplcrowd.inference.relabel import order_by_gold, with_gold
+from pplcrowd.methods.auto.classification.confidence import Overlap
 from pplcrowd.methods.auto.classification.departures import Departures, Expected
 from pplcrowd.methods.auto.classification.local_skill import LocalSkills
 from pplcrowd.methods.auto.classification.tally import Grouping, Tally, normalise
@@ -19,11 +20,12 @@ from pplcrowd.models.annotators.pooled import has_mix_ups
 from pplcrowd.models.crowd import clamp
 from pplcrowd.models.priors import DEFAULT_ACCURACY, accuracy_prior
 
-ANCHOR = 2 / 3
+ANCHOR = 0.8
 """The votes' weight, against the posterior's, in the counts behind the crowd's matrix and the class shares."""
 SHARPNESS = 3.0
 """The anchor is the vote shares to this power, normalised."""
 _ITERATIONS, _TOLERANCE = 45, 2e-4  # it stops when the beliefs move less than this on average
+_LOOSENED_AT, _LOOSEST = 4, 0.25  # where errors prove independent, the anchor falls to this share of itself
 _EVEN_WORK = 10.0  # labels that pull the class shares in an annotator's work towards everyone's
 
 
@@ -35,8 +37,8 @@ class Crowd:
     local: LocalSkills | None
     shares: Tensor
     """(C,) the pseudo-counts of the class shares."""
-    lean: Tensor
-    """(R, C) as in `Assigned`."""
+    assignment: tuple[Tensor, Tensor]
+    """`Assigned`'s lean and choice."""
     log_prior: Tensor
     """(N, C)"""
     evidence: Tensor
@@ -45,6 +47,8 @@ class Crowd:
     """(L,) how much each label counted in judging its annotator."""
     doubt: Tensor
     """(R,) the variance of each annotator's number of right answers."""
+    log_shares: Tensor | None
+    """(C,) the class shares that the classifier predicts; None without one."""
 
     @property
     def log_joint(self) -> Tensor:
@@ -58,7 +62,7 @@ class AnchoredEM:
         self, problem: Problem, voices: Voices, anchor: float = ANCHOR, sharpness: float = SHARPNESS
     ) -> None:
         device, settings = problem.data.device, problem.settings
-        self.problem, self.voices, self.anchor = problem, voices, anchor
+        self.problem, self.voices, self.firmest, self.anchor = problem, voices, anchor, anchor
         self.weight, self.rule = to_device(voices.weight, device), to_device(voices.rule, device)
         self.data = data = problem.data.replace(features=False, weight=self.weight)
         self.prior = _prior(
@@ -115,7 +119,7 @@ class AnchoredEM:
         """
         data, known = self.data, self.data.labels.gold if gold else None
         lessons = self.lessons(known, classifier is not None, items)
-        anchor = with_gold(self.votes if classifier is None else ANCHOR_WITH(self, classifier), known)
+        anchor = with_gold(self.votes, known)
         beliefs = anchor if start is None else with_gold(start, known)
         anchored, anchored_shares = lessons.expected(anchor), anchor.sum(0)
         departures = Departures(data.sizes, self.prior, self.rule, lessons.answers)
@@ -134,20 +138,21 @@ class AnchoredEM:
             shares = 1 + beliefs.sum(0).lerp(anchored_shares, self.anchor)
             if self.voices.rule.any():  # how often rules fire says nothing about how common their classes are
                 shares = shares.mean().expand_as(shares)
-            lean = _lean(counts.met * ~departures.rule)
+            lean, choice = _assignment(counts.met * ~departures.rule, departures.readiness())
             log_prior = self.tally.of_annotators(lean).div_(self.n_voices)
-            log_prior += shares.log() if classifier is None else classifier
+            if choice.any():
+                log_prior += self.tally.of_annotators(choice)
+            log_prior += shares.log().log_softmax(0) if classifier is None else classifier
             evidence = self._evidence(departures)
             if local is not None:
                 local.fit(beliefs, departures.recall)
                 evidence += local.evidence(departures.recall)
             before, (beliefs, total) = beliefs, normalise(clamp(log_prior + evidence, known))
             losses.append(-total.mean())
-            if (
-                not stated
-                and iteration % 3 == 0
-                and (beliefs - before).abs_().sum() < 2 * _TOLERANCE * len(data)
-            ):
+            if iteration == _LOOSENED_AT and classifier is None:
+                overlap = Overlap.of(data, self.voices, departures.recall, beliefs)
+                self.anchor = self.firmest * (_LOOSEST + (1 - _LOOSEST) * overlap.strength())
+            elif iteration > _LOOSENED_AT and iteration % 3 == 0 and not stated and _settled(before, beliefs):
                 break
         log_prior = log_prior.log_softmax(1)
         for loss in torch.stack(losses).tolist():
@@ -160,7 +165,10 @@ class AnchoredEM:
             if local is not None:
                 evidence += local.evidence(confusions.diagonal(dim1=1, dim2=2))
         doubt = lessons.by_annotator.right(beliefs * (1 - beliefs))
-        return Crowd(departures, local, shares, lean, log_prior, evidence, lessons.weight, doubt)
+        log_shares = None if classifier is None else classifier.logsumexp(0).log_softmax(0)
+        return Crowd(
+            departures, local, shares, (lean, choice), log_prior, evidence, lessons.weight, doubt, log_shares
+        )
 
     def _evidence(self, departures: Departures) -> Tensor:
         """(N, C) Σ_r log π_r[t, y_r], without the mix-ups."""
@@ -183,10 +191,6 @@ class AnchoredEM:
         return Lessons(
             self.data, self.weight * (taught if items is None else taught & items[item]), self.by_rule
         )
-
-
-def ANCHOR_WITH(em, classifier):
-    return em.votes
 
 
 class Lessons:
@@ -220,17 +224,32 @@ class Lessons:
         return by_cell.beliefs(beliefs).view(size, n_classes, n_classes).transpose(1, 2)
 
 
+def _settled(before: Tensor, after: Tensor) -> bool:
+    return bool((after - before).abs_().sum() < 2 * _TOLERANCE * len(after))
+
+
 def _prior(data: CrowdData, rule: np.ndarray, prior: Tensor) -> Tensor:
     """`accuracy_prior`, in which a rule is not pooled with the people, and is centred by its coverage."""
     if rule.any():
         rules = torch.from_numpy(rule)
-        by_coverage = torch.from_numpy(rule_skill(data.annotations)).to(prior.dtype)
-        prior[:, 0] = torch.where(rules & (prior[:, 2] > 0), by_coverage, prior[:, 0])
+        by_coverage = torch.from_numpy(rule_skill(data.annotations, rule)).to(prior.dtype)
+        prior[rules, 0] = torch.where(prior[rules, 2] > 0, by_coverage, prior[rules, 0])
         prior[:, 2:] *= ~rules.unsqueeze(1)
     return prior
 
 
-def _lean(met: Tensor) -> Tensor:
-    overall = met.sum(0) + 1
+def _assignment(met: Tensor, readiness: Tensor) -> tuple[Tensor, Tensor]:
+    """`Assigned`'s lean and choice, from the (R, C) counts of each class in each annotator's work.
+
+    If a habit comes from skipping items, the classes in the annotator's work follow their `readiness`. The slope of
+    that regression, at most 1, is the share of the crowd's habits that is put down to skipping. Annotators' own
+    votes give it a little slope in any crowd, so it counts only where it is nearer to 1 than to 0.
+    """
+    overall, work = met.sum(0) + 1, met.sum(1, keepdim=True)
     overall = overall / overall.sum()
-    return ((met / overall + _EVEN_WORK) / (met.sum(1, keepdim=True) + _EVEN_WORK)).log()
+    lift = ((met / overall + _EVEN_WORK) / (work + _EVEN_WORK)).log()
+    readiness = readiness - (readiness @ overall).unsqueeze(1)
+    weighted = readiness * work * overall
+    slope = ((weighted * lift).sum() / ((weighted * readiness).sum() + _EVEN_WORK)).clamp(0, 1)
+    slope = slope * (slope > 0.5)
+    return lift - slope * readiness * work / (work + _EVEN_WORK), slope * readiness

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-import torch
 import xarray as xr
 
 from pplcrowd.data.batch import CrowdData, to_device
+from pplcrowd.inference.em import vote_shares
 from pplcrowd.inference.scope import Given
 from pplcrowd.methods.auto.classification import confidence
 from pplcrowd.methods.auto.classification.voices import Voices
@@ -15,7 +15,7 @@ from pplcrowd.methods.shared import from_confusions
 from pplcrowd.methods.shared.new_items import NewItems
 from pplcrowd.models.annotators.pooled import Pooled
 from pplcrowd.models.crowd import CrowdModel
-from pplcrowd.models.predictors.assigned import Assigned
+from pplcrowd.models.predictors.assigned import Assigned, assignment_evidence
 
 
 def label_new(new: NewItems) -> pd.DataFrame:
@@ -34,23 +34,22 @@ def label_new(new: NewItems) -> pd.DataFrame:
         replace(new, data=data, result=replace(new.result, confusions=confusions))
     )
 
-    rho, has_classifier = (
-        float(annotators.dependence),
-        data.x is not None and not new.result.details.get("features_ignored"),
-    )
-    log_prior = from_confusions.log_prior(
-        new if has_classifier else replace(new, data=data.replace(features=False))
-    )
-    if has_classifier:
-        log_prior = log_prior * confidence.classifier_temperature(rho)
+    n_people, shares = to_device(voices.n_people, device), new.result.extras.get("classifier_shares")
+    rho = float(annotators.dependence)
+    if data.x is not None and shares is not None:
+        log_prior = (from_confusions.log_prior(new) * confidence.CLASSIFIER_TEMPERATURE).log_softmax(1)
+        logits = confidence.with_classifier(
+            log_prior, evidence, to_device(shares, device).log(), n_people, rho
+        )
     else:
+        log_prior = from_confusions.log_prior(replace(new, data=data.replace(features=False)))
         if isinstance(model.predictor, Assigned):
-            lean = to_device(new.by_annotator(model.predictor.lean.cpu().numpy(), 0), device)
-            n_voices = data.labels.per_item(torch.ones_like(data.labels.weight)).unsqueeze(1)  # type: ignore[arg-type]
-            log_prior = log_prior + data.labels.per_item(lean[data.labels.annotator]) / n_voices
+            tables = (model.predictor.lean, model.predictor.choice)
+            lean, choice = (to_device(new.by_annotator(each.cpu().numpy(), 0), device) for each in tables)
+            log_prior = log_prior + assignment_evidence(lean, choice, data.labels)
         undisputed = to_device(voices.alone | CrowdData(new.result.annotations).undisputed, device)
-        log_prior = confidence.keep_undisputed(log_prior, evidence, undisputed)
-    logits = confidence.discounted(
-        log_prior, evidence, to_device(voices.n_people, device), rho, has_classifier
-    )
+        logits = confidence.discounted(log_prior, evidence, n_people, rho)
+        logits = confidence.keep_undisputed(
+            logits, evidence, undisputed, vote_shares(data.replace(gold=None)).argmax(1)
+        )
     return from_confusions.table_of(new, logits.softmax(1))

@@ -27,7 +27,7 @@ def fitted_model(em: AnchoredEM, crowd: Crowd, rho: float, predictor: Predictor 
     model = empty_model(blueprint, Assigned(blueprint.sizes) if predictor is None else predictor)
     if isinstance(model.predictor, Assigned):
         model.predictor.concentration = crowd.shares.clone()
-        model.predictor.lean = crowd.lean
+        model.predictor.lean, model.predictor.choice = crowd.assignment
     annotators: Any = model.annotators
     annotators.prior, annotators.rule, annotators.work = em.prior, em.rule, departures.work.squeeze(1)
     annotators.log_matrix, annotators.spreads = (
@@ -81,3 +81,17 @@ def _annotator_normals(crowd: Crowd) -> dict[str, tuple[Tensor, Tensor]]:
         "ability": scaled(skill - found.centre - found.pooled * found.crowd, curvature, found.skill_variance),
         "habit": scaled(found.habit, known.unsqueeze(1) * found.curvatures["habit"], found.variances[1]),
     }
+
+
+def accuracy_variance(crowd: Crowd, confusions: Tensor, shares: Tensor) -> Tensor:
+    """(R,) of each annotator's accuracy under `laplace_guide`, to first order; `confusions` is (R, C, C)."""
+    found, precision = crowd.departures, {name: each[1] for name, each in _annotator_normals(crowd).items()}
+    recall = confusions.diagonal(dim1=1, dim2=2)
+    right = shares * recall
+    of_skill = found.skill_variance / precision["ability"] + found.pooled / precision["crowd"]
+    by_habit = right - (right.unsqueeze(1) @ confusions).squeeze(1)
+    of_rest = found.variances[1] * (by_habit.square() / precision["habit"]).sum(1)
+    if found.mix_ups is not None:
+        by_cell = right.diag_embed() - right.unsqueeze(2) * confusions
+        of_rest = of_rest + found.variances[2] * (by_cell.square() / precision["mix_ups"]).sum((1, 2))
+    return (right * (1 - recall)).sum(1).square() * of_skill + found.room.squeeze(1).square() * of_rest

@@ -73,7 +73,7 @@ def explain(details: dict[str, Any], n_people: float) -> list[str]:
     typical, rho = round(n_people), details["dependence"]
     if typical > 1:
         sentences.append(
-            f"Annotators' errors overlap, so {typical} votes count as {typical / (1 + rho * (typical - 1)):.1f} "
+            f"Annotators' errors overlap, so {typical} votes count as {typical / (1 + rho * typical):.1f} "
             "independent ones in the confidences."
             if rho > 0.1
             else "The annotators seem to err independently, so their votes count in full."

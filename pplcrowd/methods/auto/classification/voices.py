@@ -11,7 +11,7 @@ from pplcrowd.data.annotations import Annotations
 
 _ITEM_SHARE, _FULL_VOTERS = 0.05, 20  # an item may always count for this share of all labels, or this many
 _RULE_PRECISION = 0.85
-_ONE_SIDED = 0.25  # of the variety (Gini impurity) of the whole crowd's answers
+_ONE_SIDED = 0.5  # of the variety (Gini impurity) of the whole crowd's answers
 _BEYOND_CHANCE = 5.0  # nats
 
 
@@ -69,10 +69,13 @@ def find_rules(labels: Annotations) -> np.ndarray:
     own = answers / given[:, None]
     one_sided = 1 - (own**2).sum(1) < _ONE_SIDED * (1 - (overall**2).sum())
     plainly = one_sided & (given * rel_entr(own, overall).sum(1) > _BEYOND_CHANCE)
-    if given[plainly].sum() > 2 / 3 * labels.n_labels:
+    by_side = np.bincount(own.argmax(1), given * plainly) / labels.n_labels
+    # People who were given batches of a common class are one-sided too, but all on the same side.
+    if by_side.sum() > 2 / 3 and by_side.max() < 0.9 * by_side.sum():
         return one_sided
     always = own.max(1) == 1
-    if given[plainly & always].sum() > labels.n_labels / 3 and _agreement_with_others(labels, always) > 0.2:
+    share = given[plainly & always].sum() / labels.n_labels
+    if share > 2 / 3 or (share > 1 / 3 and _agreement_with_others(labels, always) > 0.2):
         return always
     return np.zeros(labels.n_annotators, dtype=bool)
 
@@ -86,11 +89,15 @@ def _agreement_with_others(labels: Annotations, chosen: np.ndarray) -> float:
     return float((others.ravel()[vote[own]].sum() - chance) / max(1, pairs.sum() - chance))
 
 
-def rule_skill(labels: Annotations) -> np.ndarray:
-    """(R,) the logit of the precision that each annotator is taken to have as a rule.
+def rule_skill(labels: Annotations, rule: np.ndarray) -> np.ndarray:
+    """The logit of the precision that each of the annotators marked in `rule` (R,) is taken to have.
 
-    The weight of its vote falls with its coverage, to 0 for a rule that fires on everything.
+    The weight of its vote falls with its coverage, since a rule that fires on everything says nothing. The rules of
+    a common class rightly fire more, so each is measured against the others of its class.
     """
-    coverage = np.minimum(1, np.bincount(labels.annotator) / labels.n_items)
+    answers = answer_counts(labels)[rule]
+    coverage, own = answers.sum(1) / labels.n_items, answers.argmax(1)
+    of_class = np.bincount(own, coverage)[own] / np.bincount(own)[own]
+    coverage = np.clip(coverage - of_class + coverage.mean(), 0, 0.99)
     chance = -math.log(labels.n_classes - 1)
     return chance + (1 - coverage) * (logit(_RULE_PRECISION) - chance)
