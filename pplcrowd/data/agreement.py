@@ -1,6 +1,7 @@
 """How much annotators agree, with no model."""
 
 import numpy as np
+import pandas as pd
 
 from pplcrowd.data.annotations import Annotations
 from pplcrowd.registry import label_kind
@@ -9,17 +10,37 @@ from pplcrowd.registry import label_kind
 def krippendorff_alpha(annotations: Annotations) -> float:
     """Krippendorff's alpha: 1 for full agreement, 0 for agreement by chance.
 
-    Nominal for classes and interval for ratings. Items with one label say nothing and are skipped.
-    NaN where no item has two labels or all labels are the same.
+    Nominal for classes and interval for ratings. Only labels by different annotators are compared, so an item
+    with one annotator is skipped, and a label that an annotator gave again counts once.
+
+    Args:
+        annotations: the crowd's labels.
+
+    Returns:
+        Alpha, or NaN where no item has two annotators or all labels are the same.
     """
-    counts = np.bincount(annotations.item, minlength=annotations.n_items)
-    paired = counts[annotations.item] > 1
-    item, label = annotations.item[paired], annotations.label[paired]
+    item, label, n_items = annotations.item, annotations.label, int(annotations.item.max()) + 1
+    cell = item * annotations.n_annotators + annotations.annotator  # one annotator's work on one item
+    has_repeats = not (np.diff(cell) > 0).all()
+    if has_repeats:
+        once = ~pd.DataFrame({"cell": cell, "label": label}).duplicated().to_numpy()
+        item, label, cell = item[once], label[once], cell[once]
+    cells, cell = np.unique(cell, return_inverse=True) if has_repeats else (cell, np.arange(len(cell)))
+    cell_item = cells // annotations.n_annotators
+    n_people = np.bincount(cell_item, minlength=n_items)
+    paired = n_people[item] > 1
+    item, label, cell = item[paired], label[paired], cell[paired]
     if not len(item):
         return float("nan")
+
     distances = label_kind(annotations.task).pair_distances
     overall = distances(annotations, np.zeros_like(item), label, 1)[0]
     if overall <= 0:
         return float("nan")
-    within = distances(annotations, item, label, len(counts))
-    return float(1 - (len(item) - 1) * (within / np.maximum(counts - 1, 1)).sum() / overall)
+    within = distances(annotations, item, label, n_items)
+    if has_repeats:
+        within = within - np.bincount(cell_item, distances(annotations, cell, label, len(cells)), n_items)
+    own_pairs = np.bincount(cell_item, np.bincount(cell, minlength=len(cells)) ** 2, n_items)
+    n_pairs = np.bincount(item, minlength=n_items) ** 2 - own_pairs
+    observed = np.average(within / np.maximum(n_pairs, 1), weights=n_people * (n_people > 1))
+    return float(1 - observed * len(item) * (len(item) - 1) / overall)

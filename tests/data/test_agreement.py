@@ -1,6 +1,7 @@
 from itertools import permutations
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -44,3 +45,26 @@ def test_equals_the_definition_summed_pair_by_pair(seed, task):
 @pytest.mark.parametrize("wide", [[[0, _], [_, 1]], [[1, 1], [1, 1]]])
 def test_undefined_without_pairs_or_without_variation(wide):
     assert np.isnan(krippendorff_alpha(Annotations.from_wide(np.array(wide))))
+
+
+@pytest.mark.filterwarnings("ignore::pplcrowd.errors.CrowdWarning")
+@pytest.mark.parametrize("task", ["classification", "regression"])
+def test_nobody_is_compared_with_themselves(task):
+    long = Annotations.from_wide(PUBLISHED).to_long()
+    again = Annotations.from_long(pd.concat([long, *[long[long["annotator"] == 0]] * 3]), task=task)
+    assert krippendorff_alpha(again) == pytest.approx(
+        krippendorff_alpha(Annotations.from_long(long, task=task))
+    )
+
+    # Of the pairs of two people, half differ on p and none on q. Of all 20 ordered pairs, 12 differ.
+    rows = [
+        ("p", "ann", 0),
+        ("p", "ann", 1),
+        ("p", "bob", 0),
+        ("q", "ann", 1),
+        ("q", "bob", 1),
+        ("r", "ann", 0),
+        ("r", "ann", 1),
+    ]
+    wavering = Annotations.from_long(pd.DataFrame(rows, columns=["item", "annotator", "label"]), task=task)
+    assert krippendorff_alpha(wavering) == pytest.approx(1 - 0.25 / (12 / 20))

@@ -150,6 +150,7 @@ class ComparisonReview(Review):
         mirrored = replace(
             labels,
             item=pair,
+            annotator=np.tile(labels.annotator, 2),
             label=np.r_[labels.label, RIGHT - labels.label],
             item_ids=pd.RangeIndex(len(pairs)),
         )
