@@ -67,6 +67,7 @@ def fit(
     missing: o.Missing = None,
     classes: o.Classes = None,
     exact_labels: o.ExactLabels = False,
+    ignore_export_gold: o.IgnoreExportGold = False,
     encoding: o.Encoding = None,
     exclude_annotator: o.Exclude = None,
     annotator_groups: Annotated[
@@ -177,6 +178,7 @@ def compare(
     missing: o.Missing = None,
     classes: o.Classes = None,
     exact_labels: o.ExactLabels = False,
+    ignore_export_gold: o.IgnoreExportGold = False,
     encoding: o.Encoding = None,
     exclude_annotator: o.Exclude = None,
     seed: o.Seed = 0,

@@ -16,6 +16,7 @@ _READING = (
     "layout",
     "annotator_per_file",
     "exact_labels",
+    "ignore_export_gold",
     "encoding",
 )
 

@@ -43,7 +43,13 @@ LabelColumn = Annotated[
     str | None, option("--label-column", "The column or question with the labels.", "C", READING)
 ]
 Layout = Annotated[
-    str | None, option("--layout", "A row per label, or a column per annotator.", "long|wide", READING)
+    str | None,
+    option(
+        "--layout",
+        "long, wide (a column per annotator), survey (a row per annotator) or counts.",
+        "LAYOUT",
+        READING,
+    ),
 ]
 AnnotatorPerFile = Annotated[
     bool, flag("--annotator-per-file", "Each file is one annotator's work.", READING)
@@ -56,6 +62,9 @@ ExactLabels = Annotated[bool, flag("--exact-labels", "Do not merge labels that d
 Encoding = Annotated[
     str | None,
     option("--encoding", "That of text files which are not UTF-8, such as cp1251.", "NAME", READING),
+]
+IgnoreExportGold = Annotated[
+    bool, flag("--ignore-export-gold", "Read what an export marks as true as crowd labels.", READING)
 ]
 Exclude = Annotated[
     list[str] | None, option("--exclude-annotator", "Leave this annotator out. Repeatable.", "ID", READING)

@@ -10,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pplcrowd.data.io.writing import unescape_formulas
 from pplcrowd.data.notes import Where
 from pplcrowd.errors import InputError
 
@@ -121,13 +122,13 @@ def _text_index(index: pd.Index) -> pd.Index:
 
 
 def loose_ids(ids: pd.Index) -> pd.Index:
-    """Text ids without what saving a file may change: outer spaces, the form of accents, 7 turned into 7.0."""
+    """Text ids without what saving a file may change: outer spaces, accents' form, 7 as 7.0, =a as '=a."""
     text = pc.utf8_trim_whitespace(to_arrow(ids))
     if not pc.all(pc.string_is_ascii(text)).as_py():
         text = pa.array([unicodedata.normalize("NFC", name) for name in text.to_pylist()], pa.large_string())
     if pc.any(pc.ends_with(text, ".0")).as_py():
         text = pc.replace_substring_regex(text, r"^(-?[0-9]+)\.0$", r"\1")
-    return pd.Index(pd.array(text, dtype=TEXT))
+    return pd.Index(pd.array(unescape_formulas(text), dtype=TEXT))
 
 
 def match_ids(ids: Iterable[Any], known: pd.Index) -> np.ndarray:
@@ -162,9 +163,10 @@ def spell_class(value: Any) -> str:
 
 def class_key(value: Any) -> str:
     """What two spellings of one class have in common."""
+    key = spell_class(unicodedata.normalize("NFKC", as_text(value))).casefold()
     return re.sub(
-        r"^\+(?=[0-9]+$)", "", spell_class(unicodedata.normalize("NFKC", as_text(value))).casefold()
-    )
+        r"^\+(?=[0-9]+$)|^'(?=[=@+-].)", "", key
+    )  # the apostrophe keeps a spreadsheet from running it
 
 
 def match_classes(values: Iterable[Any], classes: Iterable[Any], exact: bool = False) -> np.ndarray:

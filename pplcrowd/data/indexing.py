@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from pplcrowd.data.faults import Faults
 from pplcrowd.data.ids import (
     drop_unused,
     encode_ids,
@@ -47,31 +48,23 @@ def sort_labels(
 
 def encode(answers: Answers, rules: LabelRules) -> Encoded:
     """Turn ids and class names into positions, leave out what has no label, and sort."""
-    where, notes = answers.label.where, answers.notes
+    notes = answers.notes
     if not len(answers.item):
         raise InputError(" ".join([f"There are no labels in {answers.source}.", *notes]))
-    label, classes = label_kind(rules.task).encode(answers.label, rules)
-    item, item_ids = encode_ids(answers.item, "item", where)
-    if answers.annotator is None:
-        annotator, annotator_ids = np.zeros_like(item), pd.Index([ONLY_ANNOTATOR], name="annotator")
-    else:
-        annotator, annotator_ids = encode_ids(answers.annotator, "annotator", where)
-
-    if answers.from_file:
-        refuse_rounded_ids(item, item_ids, where)
-        refuse_rounded_ids(annotator, annotator_ids, where)
-
-    keep = ~np.isnan(label) if classes is None else label >= 0
-    if not keep.any():
+    with Faults() as faults:
+        keep = None
+        with faults.noted():
+            label, classes = label_kind(rules.task).encode(answers.label, rules)
+            keep = ~np.isnan(label) if classes is None else label >= 0
+        item, item_ids = _encode_role(answers, "item", keep, faults)
+        if answers.annotator is None:
+            annotator, annotator_ids = np.zeros_like(item), pd.Index([ONLY_ANNOTATOR], name="annotator")
+        else:
+            annotator, annotator_ids = _encode_role(answers, "annotator", keep, faults)
+    if keep is None or not keep.any():
         raise InputError(
             " ".join([f"There are no labels in {answers.source}: every one is missing.", *notes])
         )
-    for role, codes in (("item", item), ("annotator", annotator)):
-        if codes.min() < 0 and (nameless := keep & (codes < 0)).any():
-            raise InputError(
-                f"{where(int(np.argmax(nameless)))}: this label has no {role} id ({count(nameless.sum(), 'label')} "
-                "in all). Fill in every row; a merged cell fills only its first."
-            )
     if answers.row_ids is None and not keep.all():
         notes.append(f"Left out {count(len(keep) - keep.sum(), 'row')} with no label.")
     if answers.answer_id is not None:
@@ -95,6 +88,25 @@ def encode(answers: Answers, rules: LabelRules) -> Encoded:
     return item, annotator, label, item_ids, annotator_ids, classes
 
 
+def _encode_role(
+    answers: Answers, role: str, keep: np.ndarray | None, faults: Faults
+) -> tuple[np.ndarray, pd.Index]:
+    """The item's or annotator's positions and ids. `keep` marks the rows that have a label, if that is known."""
+    where, cells = answers.label.where, answers.label.values
+    codes, ids = encode_ids(getattr(answers, role), role, where)
+    if answers.from_file:
+        with faults.noted():
+            refuse_rounded_ids(codes, ids, where)
+    if codes.min() < 0:
+        has_label = (cells.notna() & cells.astype(str).ne("")).to_numpy(bool) if keep is None else keep
+        if (nameless := has_label & (codes < 0)).any():
+            faults.append(
+                f"{where(int(np.argmax(nameless)))}: this label has no {role} id ({count(nameless.sum(), 'label')} "
+                "in all). Fill in every row; a merged cell fills only its first."
+            )
+    return codes, ids
+
+
 def _note_repeats(answers: Answers, n_repeats: int, n_labels: int) -> None:
     if answers.annotator is None:
         note = f"No annotator is named in {answers.source}, so all labels count as one annotator's."
@@ -109,7 +121,9 @@ def _note_repeats(answers: Answers, n_repeats: int, n_labels: int) -> None:
         note = (
             f"Kept {count(n_repeats, 'repeat')}: labels by an annotator who had labelled that item already."
         )
-        if 2 * n_repeats >= n_labels:
+        if (
+            2 * n_repeats >= n_labels and not answers.label.further
+        ):  # two items may be compared on many prompts
             warn(
                 answers.notes,
                 f"{note} With so many, check the item column, and that there is only one question.",

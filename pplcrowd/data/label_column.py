@@ -64,10 +64,10 @@ def refuse_other_answers(found: Distinct, keys: list[str], n_classes: int) -> No
     kept = np.flatnonzero(found.kept)
     known = {keys[at] for at in kept}
     for at in kept:
-        for separator in "|;,\n":
+        for separator in "|;,#\n":
             parts = [class_key(part) for part in as_text(found.names[at]).split(separator)]
             alone = [part in known for part in parts]
-            if len(parts) > 1 and (all(alone) or (separator != "," and any(alone))):
+            if len(parts) > 1 and (all(alone) or (separator not in ",#" and any(alone))):
                 raise multi_label_error(found.where(at), found.names[at])
 
     n_labels = found.counts[kept].sum()

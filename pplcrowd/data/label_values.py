@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from pplcrowd.data import limits
+from pplcrowd.data.faults import Faults
 from pplcrowd.data.ids import (
     SPREADSHEET_ERROR,
     as_text,
@@ -70,7 +71,8 @@ def encode_classes(column: LabelColumn, rules: LabelRules) -> tuple[np.ndarray, 
     found = _distinct(column)
     if len(found.names):
         limits.check_classes(len(found.names), f"{column.where(0)}: this column", NOT_CLASSES)
-    return _classes(found, rules)
+    with Faults() as faults:
+        return _classes(found, rules, faults)
 
 
 def _distinct(column: LabelColumn) -> Distinct:
@@ -118,13 +120,13 @@ def encode_numbers(column: LabelColumn, rules: LabelRules) -> np.ndarray:
         found.leave_out(
             np.asarray(names.str.strip().str.lower().isin(NULL_WORDS)), "because labels are numbers"
         )
-        advice = "Regression needs numbers: pass --missing if it stands for no answer, or use --task classification."
+        advice = f"The task {rules.task} needs numbers: pass --missing if it means no answer, or use another --task."
         text = pd.Series(names).where(found.kept, "")
         numbers = np.asarray(parse_numbers(text, found.where, column.mark, advice=advice))
     elif names.dtype.kind in "biuf" or not len(names):
         numbers = np.where(found.kept, names.to_numpy(float), np.nan)
     else:
-        raise InputError(f"{found.where(0)}: {names[0]} is not a number, which regression needs.")
+        raise InputError(f"{found.where(0)}: {names[0]} is not a number, which the task {rules.task} needs.")
     if np.isinf(numbers).any():
         raise InputError(f"{found.where(int(np.argmax(np.isinf(numbers))))}: a label cannot be infinite.")
     negative = numbers < 0
@@ -183,7 +185,7 @@ def _settle_missing(found: Distinct, keys: list[str], rules: LabelRules) -> None
         _keep_doubtful(found, doubtful, "class", not np.isin(keys, list(_OFTEN_A_CLASS))[doubtful].all())
 
 
-def _classes(found: Distinct, rules: LabelRules) -> tuple[np.ndarray, np.ndarray]:
+def _classes(found: Distinct, rules: LabelRules, faults: Faults) -> tuple[np.ndarray, np.ndarray]:
     column = found.column
     if is_text(found.names):
         texts = [
@@ -202,7 +204,8 @@ def _classes(found: Distinct, rules: LabelRules) -> tuple[np.ndarray, np.ndarray
     keys = [class_key(name) for name in found.names]
     for at in np.flatnonzero(found.kept):
         if re.fullmatch(SPREADSHEET_ERROR, as_text(found.names[at])) or found.names[at] in (np.inf, -np.inf):
-            raise InputError(f"{found.where(at)}: {found.names[at]!r} is a failed calculation, not a label.")
+            faults.append(f"{found.where(at)}: {found.names[at]!r} is a failed calculation, not a label.")
+            found.kept[at] = False
     _settle_missing(found, keys, rules)
     kept = np.flatnonzero(found.kept)
 

@@ -1,6 +1,6 @@
 """Answers as a table gave them, before ids and classes become positions."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import pandas as pd
@@ -31,11 +31,20 @@ class Answers:
     numbered_rows: bool = False  # a wide file with no item column
     named_by_file: bool = False  # the platform writes one file per annotator
     project_ids: bool = False  # the item ids hold only inside one Label Studio project
+    inputs: dict[str, pd.Series] = field(default_factory=dict)  # a task's fields, where they name its item
     from_file: bool = False
 
     @property
     def notes(self) -> list[str]:
         return self.label.notes
+
+    def rename_items(self, new: pd.Series) -> None:
+        """`new` has the new ids, indexed by the old."""
+        new = new[~new.index.duplicated()]
+        self.item = self.item.map(new).astype(self.item.dtype).rename(new.name)
+        self.gold, self.content = (
+            None if old is None else old.rename(new) for old in (self.gold, self.content)
+        )
 
 
 @dataclass(frozen=True)
@@ -48,6 +57,12 @@ class Choices:
     layout: str | None = None
     annotator_per_file: bool = False
     task: str = "classification"
+    ignore_export_gold: bool = False
+
+    @property
+    def items(self) -> list[str]:
+        """The item columns, for a task whose labels are about several items."""
+        return [] if self.item is None else [name.strip() for name in str(self.item).split(",")]
 
 
 def label_column(table: pd.DataFrame, values: pd.Series, where: Where) -> LabelColumn:
@@ -66,11 +81,11 @@ def content_of(table: pd.DataFrame, item: pd.Series, spare: list[Any]) -> pd.Ser
     return by_item(item, table[names[0]]) if names else None
 
 
-def by_item(item: pd.Series, values: pd.Series) -> pd.Series:
-    """The first value that each item has."""
+def by_item(item: pd.Series, values: pd.Series, every: bool = False) -> pd.Series:
+    """The first value that each item has, or every one."""
     series = pd.Series(values.array, index=pd.Index(item.array, name="item"))
     series = series[series.notna().to_numpy() & (series.astype(str) != "").to_numpy()]
-    return series[~series.index.duplicated()]
+    return series if every else series[~series.index.duplicated()]
 
 
 def sample_values(column: pd.Series) -> set[str]:

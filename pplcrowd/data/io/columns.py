@@ -43,7 +43,15 @@ GOLD_HEADERS = frozenset(
 )
 CONTENT_HEADERS = frozenset({"text", "sentence", "content", "url", "imageurl", "image", "title", "tweet"})
 REMARK_HEADERS = _with_suffixes("comment note remark feedback", "s") | {"split", "date", "timestamp"}
+PERSON_HEADERS = (  # of a table with a row per person, best first. Each may also name an item, such as a patient.
+    _with_suffixes("respondent participant person", "id"),
+    frozenset({"responseid"}),
+    frozenset({"email", "emailaddress"}),
+    frozenset({"name"}),
+    frozenset({"id"}),
+)
 KNOWN_HEADERS = frozenset().union(*(group for groups in USUAL.values() for group in groups), GOLD_HEADERS)
+KNOWN_HEADERS |= {"respondentid", "responseid"}
 
 
 def header_key(name: Any) -> str:

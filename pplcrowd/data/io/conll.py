@@ -12,6 +12,7 @@ import pandas as pd
 
 from pplcrowd.data.io.text import decode, read_bytes
 from pplcrowd.data.notes import count
+from pplcrowd.data.origin import records_origin
 from pplcrowd.data.sequences import NO_TAG, Answer, TaggedSentences, assemble
 from pplcrowd.data.spans import split_tag
 from pplcrowd.errors import InputError, some
@@ -39,6 +40,7 @@ class Columns:
         return f"{self.source}, line {self.lines[sentence][position]}"
 
 
+@records_origin
 def read_conll(
     paths: Paths,
     *,

@@ -8,7 +8,7 @@ import csv
 import io
 import re
 from collections.abc import Iterator
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import clevercsv
@@ -17,9 +17,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
-from pplcrowd.data.io.grid import HEAD_ROWS, Column, columns_of, count_known, make_table, span, split_header
+from pplcrowd.data.faults import Faults
+from pplcrowd.data.io.grid import (
+    HEAD_ROWS,
+    Column,
+    LacksHeader,
+    columns_of,
+    count_known,
+    make_table,
+    span,
+    split_header,
+)
 from pplcrowd.data.notes import count
-from pplcrowd.errors import InputError
 
 ARROW_FROM_BYTES = 500_000
 SHORT_ROWS = "had fewer cells than the header"
@@ -30,12 +39,14 @@ Dialect = dict[str, Any]
 """Arguments of `csv.reader`."""
 
 
-def read_delimited(data: bytes, source: str, notes: list[str]) -> pd.DataFrame:
+def read_delimited(
+    data: bytes, source: str, notes: list[str], lacks_header: LacksHeader | None, faults: Faults
+) -> pd.DataFrame:
     if stated := _SEPARATOR_LINE.match(data):
         data = data[stated.end() :]
     dialect = {"delimiter": stated[1].decode() if stated else _separator(data)}
     head = list(islice(_rows(data, dialect), HEAD_ROWS))
-    at, header = split_header(head, source, notes)
+    at, header = split_header(head, source, notes, lacks_header)
     if len(header) > 1 and all(re.fullmatch(r"'[^']*'", cell) for cell in header):
         dialect, header = dialect | {"quotechar": "'"}, [cell[1:-1] for cell in header]
     if _has_row_names(data, header, [row for row in head[at + 1 :] if span(row)]):
@@ -43,9 +54,14 @@ def read_delimited(data: bytes, source: str, notes: list[str]) -> pd.DataFrame:
         notes.append(f"The rows of {source} have one cell more than its header, so the first names the row.")
     plain_top = not any(re.search("[\r\n]", cell) for row in head[: at + 1] for cell in row)
     columns = _read_with_arrow(data, dialect, at + 1, len(header)) if plain_top else None
-    columns = columns or _read_with_python(data, dialect, at + 1, len(header), source, notes)
+    broken: list[str] = []
+    if columns is None:
+        columns, broken = _read_with_python(data, dialect, at + 1, len(header), source, notes)
+        faults += broken
     table = make_table(header, columns, pd.RangeIndex(at + 2, at + 2 + len(columns[0])), source, notes)
     table.attrs["separator"] = dialect["delimiter"]
+    if broken:  # those rows were left empty, which is no fault of its own
+        table.attrs.pop("first_gap", None)
     return table
 
 
@@ -102,54 +118,59 @@ def _read_with_arrow(data: bytes, dialect: Dialect, skip: int, width: int) -> li
 
 def _read_with_python(
     data: bytes, dialect: Dialect, skip: int, width: int, source: str, notes: list[str]
-) -> list[Column]:
-    """Read strictly. Where quotes are in the way, try the other ways in which programs write them."""
+) -> tuple[list[Column], list[str]]:
+    """The columns, and the rows' faults. Where quotes are in the way, other ways of writing them are tried."""
     ways: list[Dialect] = [{"strict": True}]
     if b'\\"' in data:
         ways.append({"strict": True, "escapechar": "\\"})
     if b'"' in data:
         unquoted = dialect["delimiter"] == "\t" and b'"\t"' not in data
         ways.append({"quoting": csv.QUOTE_NONE if unquoted else csv.QUOTE_MINIMAL})
-    failures = []
-    for way in ways:
-        try:
-            return _parse(data, dialect | way, skip, width, source, notes)
-        except InputError as failure:
-            failures.append(failure)
-    raise failures[0]
-
-
-def _parse(
-    data: bytes, dialect: Dialect, skip: int, width: int, source: str, notes: list[str]
-) -> list[Column]:
-    batches, batch, short, number, separator = [], [], [], skip, dialect["delimiter"]
-    try:
-        for number, row in enumerate(islice(_rows(data, dialect), skip, None), skip + 1):
-            if len(row) > width and span(row) > width:
-                raise InputError(
-                    f"{source}, row {number}: {span(row)} cells, but the header has {width}. Put quotes around a "
-                    f"cell that holds {separator!r}, or give every column a header."
-                )
-            if "strict" not in dialect and any("\n" in cell or "\r" in cell for cell in row):
-                raise csv.Error
-            if len(row) < width and span(row):
-                if len(row) == 1 and sum(row[0].count(other) for other in ",;\t") == width - 1:
-                    raise InputError(
-                        f"{source}, row {number} is not split by {separator!r} like the header: {row[0][:60]!r}."
-                    )
-                short.append(number)
-            batch.append(row)
-            if len(batch) * width >= _BATCH_CELLS:
-                batches.append(columns_of(batch, width))
-                batch = []
-    except csv.Error:
-        raise InputError(
-            f'{source}, row {number + 1}: a quote (") is not closed where its cell ends. '
-            'Remove it, or write it as "" inside a quoted cell.'
-        ) from None
+    readings = (_parse(data, dialect | way, skip, width) for way in ways)
+    first = next(readings)
+    columns, faults, short = next((reading for reading in chain([first], readings) if not reading[1]), first)
     if short:
         notes.append(
             f"{count(len(short), 'row')} of {source}, from row {short[0]}, {SHORT_ROWS}. "
             "The missing cells count as empty."
         )
-    return [pa.chunked_array(chunks) for chunks in zip(*batches, columns_of(batch, width), strict=True)]
+    return columns, [f"{source}, {fault}" for fault in faults]
+
+
+def _parse(data: bytes, dialect: Dialect, skip: int, width: int) -> tuple[list[Column], list[str], list[int]]:
+    """The columns, the faults, and the numbers of the short rows. A faulty row is left empty."""
+    batches, batch, faults, short, number = [], [], [], [], skip
+    try:
+        for number, row in enumerate(islice(_rows(data, dialect), skip, None), skip + 1):
+            if "strict" not in dialect and any("\n" in cell or "\r" in cell for cell in row):
+                raise csv.Error
+            fault = _row_fault(row, width, dialect["delimiter"]) if len(row) != width else None
+            if fault:
+                faults.append(f"row {number}{fault}")
+            elif len(row) < width and span(row):
+                short.append(number)
+            batch.append([] if fault else row)
+            if len(batch) * width >= _BATCH_CELLS:
+                batches.append(columns_of(batch, width))
+                batch = []
+    except csv.Error:
+        faults.append(
+            f'row {number + 1}: a quote (") is not closed where its cell ends. '
+            'Remove it, or write it as "" inside a quoted cell.'
+        )
+    return (
+        [pa.chunked_array(chunks) for chunks in zip(*batches, columns_of(batch, width), strict=True)],
+        faults,
+        short,
+    )
+
+
+def _row_fault(row: list[str], width: int, separator: str) -> str | None:
+    if span(row) > width:
+        return (
+            f": {span(row)} cells, but the header has {width}. Put quotes around a cell that holds "
+            f"{separator!r}, or give every column a header."
+        )
+    if len(row) == 1 and sum(row[0].count(other) for other in ",;\t") == width - 1:
+        return f" is not split by {separator!r} like the header: {row[0][:60]!r}."
+    return None

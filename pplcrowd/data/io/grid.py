@@ -1,7 +1,7 @@
 """From rows of cells to a table: the header is found, and what is not data is skipped."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import TypeAlias
 
@@ -12,11 +12,14 @@ import pyarrow.compute as pc
 
 from pplcrowd.data.ids import TEXT
 from pplcrowd.data.io.columns import KNOWN_HEADERS, header_key
-from pplcrowd.data.io.writing import unescape_formulas
+from pplcrowd.data.io.numerals import parse_number
+from pplcrowd.data.io.writing import is_own_table, unescape_formulas
 from pplcrowd.data.notes import count
 from pplcrowd.errors import InputError, some
 
 Column: TypeAlias = pa.Array | pa.ChunkedArray
+LacksHeader: TypeAlias = Callable[[Sequence[list[str]]], bool]
+"""Tells from a file's first rows that they are all labels, with no header."""
 HEAD_ROWS = 200  # the rows that the dialect and the header are told from
 _SPACES = " \t\r\n\v\f\u00a0\u202f\u2009\u3000\u200b\ufeff"
 
@@ -69,8 +72,12 @@ def find_header(rows: Sequence[Sequence[str]]) -> int | None:
     return filled[-1] if filled else None
 
 
-def split_header(rows: Sequence[list[str]], source: str, notes: list[str]) -> tuple[int, list[str]]:
-    """The header's position and its cells. Any title above it is noted."""
+def split_header(
+    rows: Sequence[list[str]], source: str, notes: list[str], lacks_header: LacksHeader | None = None
+) -> tuple[int, list[str]]:
+    """The header's position and its cells, or -1 and made-up names. Any title above it is noted."""
+    if lacks_header is not None and lacks_header(rows[:HEAD_ROWS]):
+        return -1, [f"column {n + 1}" for n in range(max(map(len, rows[:HEAD_ROWS])))]
     at = find_header(rows[:HEAD_ROWS])
     if at is None:
         raise InputError(f"{source} is empty{'.' if len(rows) < HEAD_ROWS else ' in its first rows.'}")
@@ -101,20 +108,24 @@ def make_table(
 ) -> pd.DataFrame:
     """The table that `read_table` describes. `columns` is used up, so that a large table is not held twice."""
     names = [" ".join(name.strip(_SPACES).split()) for name in header]
-    if spreadsheet:
+    escaped = spreadsheet and is_own_table(names)
+    if escaped:
         names = unescape_formulas(pa.array(names, pa.large_string())).to_pylist()
     n_filled = np.zeros(len(row_numbers), dtype=np.int32)
     is_header = np.ones(len(row_numbers), dtype=bool)
     kept: dict[str, Column] = {}
     for position, name in enumerate(names):
         cells = pc.utf8_trim(columns.pop(0).cast(pa.large_string()).fill_null(""), _SPACES)
-        cells = unescape_formulas(cells) if spreadsheet else cells
+        cells = unescape_formulas(cells) if escaped else cells
         filled = _flags(pc.not_equal(cells, ""))
         n_filled += filled
         if is_header.any():
             is_header &= _flags(pc.equal(cells, name))
         if name in kept:
-            raise InputError(f"{source} has the column {name!r} twice. Rename or remove one.")
+            raise InputError(
+                f"{source} has the column {name!r} twice. Rename or remove one or, "
+                "if its first row is data, add a header row."
+            )
         if name or filled.any():
             kept[name or f"Unnamed: {position}"] = cells
     if not kept:
@@ -129,6 +140,8 @@ def make_table(
             notes.append(f"Skipped {count(is_header.sum(), 'repeat')} of the header in {source}.")
         skip |= is_header | _remarks(table, n_filled, source, notes)
     table.attrs = {"source": source, "notes": tuple(notes)}
+    if spreadsheet and 1 in row_numbers[:1]:  # no row came before the first
+        table.attrs["headerless"] = True
     if skip.any():
         last = len(skip) - int(np.argmin(skip[::-1])) if not skip.all() else 0
         gaps = np.flatnonzero(n_filled[:last] == 0)
@@ -138,6 +151,31 @@ def make_table(
     return table
 
 
+def _is_total(table: pd.DataFrame, at: int) -> bool:
+    """Whether a row sums up those above it, as against being an item that is called "total"."""
+    word, *cells = table.iloc[at]
+    if (
+        not re.fullmatch(r"(grand |sub)?totals?:?", word, re.IGNORECASE)
+        or table.iloc[:, 0].eq(word).sum() > 1
+    ):
+        return False
+    above = {name: table[name].iloc[:at] for name, cell in zip(table.columns[1:], cells, strict=True) if cell}
+    given = dict(zip(above, filter(None, cells), strict=True))
+    if not all(re.search("[0-9]", cell) for cell in given.values()):
+        return False
+    sums = {
+        name: (pd.to_numeric(column, errors="coerce").sum(), column.ne("").sum())
+        for name, column in above.items()
+    }
+    if all(
+        np.isclose(parse_number(cell, ".") or 0, np.array(sums[name], float)).any()
+        for name, cell in given.items()
+    ):
+        return True
+    is_new = any(not any(column.eq(cell).any() for column in above.values()) for cell in given.values())
+    return is_new and word != "total"  # means, say, or sums in a spelling that is not parsed here
+
+
 def _remarks(table: pd.DataFrame, n_filled: np.ndarray, source: str, notes: list[str]) -> np.ndarray:
     """Rows that hold only a comment, and a closing row of totals."""
     first = table.iloc[:, 0]
@@ -145,9 +183,7 @@ def _remarks(table: pd.DataFrame, n_filled: np.ndarray, source: str, notes: list
     lone = np.flatnonzero(n_filled == 1)
     remarks[lone] = first.iloc[lone].str.match(r"(#|//)\s").to_numpy(bool)
     for at in np.flatnonzero((n_filled > 0) & ~remarks)[-1:]:
-        word = first.iloc[at]
-        if re.fullmatch(r"(grand |sub)?totals?:?", word, re.IGNORECASE) and (first == word).sum() == 1:
-            remarks[at] = True
+        remarks[at] = _is_total(table, at)
     if remarks.any():
         notes.append(
             f"Skipped {count(remarks.sum(), 'row')} of comments or totals in {source}: {some(first[remarks], 2)}."

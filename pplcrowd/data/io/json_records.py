@@ -13,6 +13,10 @@ from pplcrowd.errors import InputError
 
 # Numbers stay as they are written, so that a long id is not rounded and 1.10 is not 1.1.
 DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str, strict=False)
+NESTED = ("outer key", "inner key", "inner value")
+"""The columns of a table that was an object of objects, where nothing says what the two kinds of key are."""
+FILE = "pooled from file"
+"""The column that names each record's file, in a table that pools many."""
 _VALUE = re.compile(r"[^\s,\x1e]")
 
 
@@ -25,7 +29,7 @@ def read_json(text: str, source: str, notes: list[str]) -> pd.DataFrame:
     """A row for each record, numbered by its line (in JSON Lines) or by its place (in a list)."""
     numbers, records = json_values(text, source)
     if len(records) == 1:
-        records = _unwrap(records[0], source)
+        records = _unwrap(records[0])
         numbers = list(range(1, len(records) + 1))
     if records and all(isinstance(row, list) and len(row) == len(records[0]) for row in records):
         header = [cell_text(name) for name in records[0]]
@@ -51,18 +55,15 @@ def json_values(text: str, source: str) -> tuple[list[int], list[Any]]:
     return lines, values
 
 
-def _unwrap(value: Any, source: str) -> list[Any]:
+def _unwrap(value: Any) -> list[Any]:
     """The records in one JSON value: a list, an object around a list, or one of pandas's layouts."""
     if not isinstance(value, dict):
         return value if isinstance(value, list) else [value]
-    if "_task_hash" in value or {"annotations", "data"} <= set(value):  # one task of Prodigy or Label Studio
+    if "_task_hash" in value or ("annotations" in value and {"id", "data"} & set(value)):  # a platform's task
         return [value]
     kinds = set(map(type, value.values()))
     if kinds == {dict} and not count_known(list(value)):
-        raise InputError(
-            f"{source} nests objects in an object, which does not say what is an item and what an annotator. "
-            'Save a list of records: [{"item": ..., "annotator": ..., "label": ...}, ...].'
-        )
+        return [list(NESTED), *([outer, *pair] for outer, inner in value.items() for pair in inner.items())]
     lists = [part for part in value.values() if isinstance(part, list) and part and isinstance(part[0], dict)]
     if len(lists) == 1:
         return lists[0]

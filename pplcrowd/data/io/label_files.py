@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,22 +12,29 @@ import pyarrow as pa
 
 from pplcrowd.data import limits
 from pplcrowd.data.annotations import Annotations
+from pplcrowd.data.faults import Faults
 from pplcrowd.data.gold import clean_gold
 from pplcrowd.data.ids import TEXT, as_text
 from pplcrowd.data.io.answers import Answers, Choices
 from pplcrowd.data.io.layouts import from_table
+from pplcrowd.data.io.pieces import pool_pieces
 from pplcrowd.data.io.platforms import read_export
+from pplcrowd.data.io.platforms.inputs import name_items
 from pplcrowd.data.io.platforms.label_studio import match_projects
 from pplcrowd.data.io.tables import read_table
+from pplcrowd.data.io.wide import lacks_header
 from pplcrowd.data.label_column import LabelColumn
 from pplcrowd.data.label_values import LabelRules
 from pplcrowd.data.notes import count, warn
+from pplcrowd.data.origin import records_origin
 from pplcrowd.errors import InputError, some
 from pplcrowd.registry import label_kind
 
 FilePath = str | os.PathLike[str]
+LAYOUTS = ("long", "wide", "survey", "counts")
 
 
+@records_origin
 def read_annotations(
     paths: FilePath | Iterable[FilePath],
     *,
@@ -40,6 +48,7 @@ def read_annotations(
     classes: Iterable[Any] | None = None,
     exact_labels: bool = False,
     encoding: str | None = None,
+    ignore_export_gold: bool = False,
 ) -> Annotations:
     """Read crowd labels from long or wide tables, or from an annotation platform's export.
 
@@ -47,46 +56,74 @@ def read_annotations(
     The result's `notes` say what was left out, merged or assumed.
 
     Args:
-        paths: one file or several, whose labels are pooled.
-        task: "classification" or "regression".
+        paths: one file or several, whose labels are pooled; or the folder of an export with a file per item
+            or annotation.
+        task: the kind of label, such as "classification" or "regression".
         item_column, annotator_column: columns whose headers are not the usual ones.
-        label_column: the same for the label; in an export with several questions, the question.
-        layout: "long" (a row per label) or "wide" (a column per annotator), where the headers leave it open.
+        label_column: the same for the label; in an export with several questions, the question;
+            in a survey, a list or pattern of the items' columns, such as "Q*".
+        layout: where the headers leave it open: "long" (a row per label), "wide" (a column per annotator),
+            "survey" (a row per annotator) or "counts" (a column of vote counts per class).
         annotator_per_file: each file is one annotator, named after the file.
         missing: the value, or list of values, that means no answer. An empty cell always does.
         classes: the classes, in order. Any other label is an error.
         exact_labels: keep apart labels that differ only in letter case or number spelling.
         encoding: that of text files which are not in Unicode or Windows-1252, such as "cp1251".
+        ignore_export_gold: take no gold from an export. Answers that it marks as true count as crowd labels.
+
+    Returns:
+        The labels, with any gold that came inside an export.
     """
-    if layout not in (None, "long", "wide"):
-        raise InputError(f"layout must be 'long' or 'wide', not {layout!r}.")
+    if layout not in (None, *LAYOUTS):
+        raise InputError(f"layout must be one of {some(LAYOUTS)}, not {layout!r}.")
     if annotator_per_file and annotator_column is not None:
         raise InputError("Give either --annotator-per-file or --annotator-column, not both.")
     if classes is not None and pd.api.types.is_list_like(classes):
         classes = [as_text(name).strip() for name in classes]
     rules = LabelRules(task, classes, missing, exact_labels)
-    choices = Choices(item_column, annotator_column, label_column, layout, annotator_per_file, task)
-    files = _files(paths)
-    parts = []
-    for path in files:
-        table = read_table(path, encoding)
-        parts.append(read_export(table, choices) or from_table(table, choices))
-        del table
-        limits.check_labels(sum(len(part.item) for part in parts), "The input")
-    match_projects(parts)
-    _name_annotators(parts, files, annotator_per_file)
-    answers = _join(parts)
-    parts.clear()
-    if answers.gold is not None:
-        gold, source = answers.gold, answers.source
-        column = LabelColumn(gold, lambda at: f"{source}, gold of item {gold.index[at]!r}")
-        answers.gold = clean_gold(gold.index.to_series(), column, task, from_file=True)
-        answers.notes.append(f"Found true labels for {count(len(answers.gold), 'item')} in the export.")
-    answers.from_file = True
-    labels = label_kind(task).build(answers, rules)
+    choices = Choices(
+        item_column, annotator_column, label_column, layout, annotator_per_file, task, ignore_export_gold
+    )
+    with Faults() as faults:
+        answers = _read_answers(_files(paths), choices, encoding, faults)
+        answers.from_file = True
+        if answers.gold is not None:
+            with faults.noted():
+                _clean_export_gold(answers, task)
+        if len(answers.item) or not faults:
+            labels = label_kind(task).build(answers, rules)
     del answers
     pa.default_memory_pool().release_unused()
     return labels
+
+
+def _read_answers(files: list[FilePath], choices: Choices, encoding: str | None, faults: Faults) -> Answers:
+    """The answers of all the files that can be read. What is wrong with the others joins `faults`."""
+    sources = [(path, None) for path in files] if choices.annotator_per_file else pool_pieces(files, encoding)
+    parts, names = [], []
+    for (path, table), name in zip(sources, _file_names([path for path, _ in sources]), strict=True):
+        with faults.noted():
+            if table is None:
+                table = read_table(
+                    path, encoding, lacks_header=partial(lacks_header, choices=choices), faults=faults
+                )
+            parts.append(read_export(table, choices) or from_table(table, choices))
+            names.append(name)
+        limits.check_labels(sum(len(part.item) for part in parts), "The input")
+    del table
+    if not parts:
+        raise InputError(faults.pop())
+    name_items(parts)
+    match_projects(parts)
+    _name_annotators(parts, names, choices.annotator_per_file)
+    return _join(parts)
+
+
+def _clean_export_gold(answers: Answers, task: str) -> None:
+    gold: Any = answers.gold
+    column = LabelColumn(gold, lambda at: f"{answers.source}, gold of item {gold.index[at]!r}")
+    answers.gold = clean_gold(gold.index.to_series(), column, task, from_file=True)
+    answers.notes.append(f"Found true labels for {count(len(answers.gold), 'item')} in the export.")
 
 
 def _files(paths: Any) -> list[FilePath]:
@@ -120,8 +157,8 @@ def _people(part: Answers) -> list[str]:
     return [] if part.annotator is None else sorted(set(part.annotator.unique()) - {""})
 
 
-def _name_annotators(parts: list[Answers], files: list[FilePath], per_file: bool) -> None:
-    for part, name in zip(parts, _file_names(files), strict=True):
+def _name_annotators(parts: list[Answers], names: list[str], per_file: bool) -> None:
+    for part, name in zip(parts, names, strict=True):
         if per_file and len(people := _people(part)) > 1:
             warn(
                 part.notes,
@@ -131,6 +168,7 @@ def _name_annotators(parts: list[Answers], files: list[FilePath], per_file: bool
             part.annotator = pd.Series(name, index=part.item.index, dtype=TEXT)
     if per_file or len(parts) == 1:
         return
+    _check_people_differ(parts)
     alone: dict[str, Answers] = {}
     for part in parts:
         if part.annotator is None and len(part.item):
@@ -146,6 +184,25 @@ def _name_annotators(parts: list[Answers], files: list[FilePath], per_file: bool
                     f"{people[0]!r}. If each file is one person's work, pass --annotator-per-file. "
                     "If it is the same person twice, put the labels in one file."
                 )
+
+
+def _check_people_differ(parts: list[Answers]) -> None:
+    """In files of one person each, a column such as "user" may be about the item: its author, say."""
+    tables = [
+        pd.DataFrame({"item": part.item.array, "person": part.annotator.array})
+        for part in parts
+        if part.annotator is not None and part.answer_id is None and part.item.is_unique
+    ]
+    if len(tables) < len(parts):
+        return
+    pairs = pd.concat(tables)
+    again = pairs.duplicated("item")
+    if again.mean() > 1 / 3 and again.equals(pairs.duplicated()) and pairs["person"].nunique() > 1:
+        raise InputError(
+            f"In {some((part.source for part in parts), 3)}, each item has the same annotator in every file, so that "
+            "column seems to describe the item. If each file is one person's work, pass --annotator-per-file. "
+            "If the same people labelled the items again, put the labels in one file."
+        )
 
 
 def _text(values: pd.Series) -> pd.Series:

@@ -16,18 +16,24 @@ from pplcrowd.data.io.columns import (
     is_nameless,
     option,
 )
+from pplcrowd.data.io.survey import from_survey
+from pplcrowd.data.io.tallies import COUNT_HEADERS, as_votes
 from pplcrowd.data.io.wide import from_wide_table
-from pplcrowd.data.notes import source_of, where_in
+from pplcrowd.data.notes import source_of, warn, where_in
 from pplcrowd.errors import InputError, some
-from pplcrowd.registry import label_kind
+from pplcrowd.registry import TASKS, label_kind
 
 
 def _long_columns(table: pd.DataFrame, choices: Choices) -> dict[str, Any]:
-    named = {"item": choices.item, "annotator": choices.annotator, "label": choices.label}
+    kind = label_kind(choices.task)
+    named = {
+        "item": None if kind.further_columns else choices.item,
+        "annotator": choices.annotator,
+        "label": choices.label,
+    }
     found = {role: find_column(table, role, name) for role, name in named.items() if name is not None}
     if len(set(found.values())) < len(found):
         raise InputError("The item, the annotator and the label must come from different columns.")
-    kind = label_kind(choices.task)
     if kind.further_columns:
         found |= _further_columns(table, choices, list(found.values()))
     for role in named:
@@ -41,15 +47,31 @@ def _further_columns(table: pd.DataFrame, choices: Choices, taken: list[Any]) ->
     """The columns that the task asks for in place of the item's. The first of them also stands for the item."""
     wanted = label_kind(choices.task).further_columns
     needs = f"The task {choices.task} takes a row per label, with the columns {', '.join(wanted)} and label"
-    if choices.item is not None or choices.layout not in (None, "long"):
-        raise InputError(f"{needs}, so it has no use for --item-column or --layout.")
+    if len(choices.items) not in (0, len(wanted)) or choices.layout not in (None, "long"):
+        raise InputError(f"{needs}. It has no use for --layout, and --item-column names them all: A,B.")
+    named = dict(zip(wanted, choices.items, strict=False))
     found = {
-        role: find_column(table, role, taken=taken, usual=[{role}, headers], advice=f"Call it {role!r}.")
+        role: find_column(table, "item", named[role])
+        if named
+        else find_column(table, role, taken=taken, usual=[{role}, headers], advice=f"Call it {role!r}.")
         for role, headers in wanted.items()
     }
     if None in found.values():
-        raise InputError(f"{needs}. The columns of {source_of(table)} are {some(table.columns, 20)}.")
+        raise InputError(
+            f"{needs}. The columns of {source_of(table)} are {some(table.columns, 20)}. "
+            "Name the items' columns with --item-column A,B."
+        )
     return found | {"item": next(iter(found.values()))}
+
+
+def _other_task(table: pd.DataFrame, choices: Choices) -> str:
+    """A sentence that names the task whose further columns the table has, if it is not being read for that."""
+    keys = {key for name in table.columns if len(key := header_key(name)) > 1}  # annotators may be A and B
+    for task in TASKS:
+        wanted = label_kind(task).further_columns.values()
+        if task != choices.task and wanted and not any(map(keys.isdisjoint, wanted)):
+            return f" Its columns look like those of --task {task}."
+    return ""
 
 
 def from_table(table: pd.DataFrame, choices: Choices) -> Answers:
@@ -63,6 +85,8 @@ def from_table(table: pd.DataFrame, choices: Choices) -> Answers:
         indexed = any(header_key(name) in ("annotator", "worker", "rater") for name in table.index.names)
         long = found["annotator"] is not None or found["label"] is not None or indexed
         layout = "long" if long else "wide"
+    if layout == "survey":
+        return from_survey(table, choices)
     if layout == "long":
         return from_long_table(table, choices)
     if choices.annotator is not None or choices.label is not None or choices.annotator_per_file:
@@ -96,11 +120,16 @@ def from_long_table(table: pd.DataFrame, choices: Choices) -> Answers:
         nameless = len(table.columns) and is_nameless(table.columns[0])
         found["item"] = table.columns[0] if nameless else named_levels[0] if len(named_levels) == 1 else None
     by_index = found["annotator"] is None and not in_file and not spare
+    other_task = _other_task(table, choices)
+    is_survey = in_file and found["item"] is None and found["label"] is None
+    hint = other_task or (
+        " If it has a row per person and a column per item, pass --layout survey." if is_survey else ""
+    )
     for role in ("label", "item"):
         if found[role] is None and not (role == "item" and by_index):
             raise InputError(
                 f"{source} has no {role} column that is known by its header. Its columns are "
-                f"{some(table.columns, 20)}. Name it with {option(table, role)}."
+                f"{some(table.columns, 20)}. Name it with {option(table, role)}.{hint}"
             )
     item = table.index.to_series() if found["item"] is None else table[found["item"]]
     if choices.item is None and found["annotator"] is not None and header_key(found["item"]) == "id":
@@ -108,11 +137,20 @@ def from_long_table(table: pd.DataFrame, choices: Choices) -> Answers:
     label = label_column(table, table[found["label"]], where_in(table, found["label"]))
     label.notes.extend(assumed)
     label.further = {role: table[found[role]] for role in label_kind(choices.task).further_columns}
+    if other_task and choices.label is None:
+        warn(label.notes, f"Read {source} for the task {choices.task}.{other_task}")
     answers = Answers(item, None, label, source)
+    tallies = [name for name in spare if header_key(name) in COUNT_HEADERS]
+    is_tally = (
+        found["annotator"] is None
+        and len(tallies) == 1
+        and not choices.annotator_per_file
+        and item.duplicated().any()
+    )
     if found["annotator"] is not None:
         answers.annotator = table[found["annotator"]]
     elif not choices.annotator_per_file:
-        _check_single_labels(table, item, spare, found["label"], choices)
+        _check_single_labels(table, item, [] if is_tally else spare, found["label"], choices)
     keys = {header_key(name): name for name in spare}
     if truths := [name for name in spare if header_key(name) in GOLD_HEADERS]:
         answers.notes.append(
@@ -121,7 +159,7 @@ def from_long_table(table: pd.DataFrame, choices: Choices) -> Answers:
     if "annotationid" in keys:
         answers.answer_id = table[keys["annotationid"]]
     answers.content = None if label.further else content_of(table, item, spare)
-    return answers
+    return as_votes(answers, table[tallies[0]], where_in(table, tallies[0])) if is_tally else answers
 
 
 def _check_row_ids(table: pd.DataFrame, name: Any, spare: list[Any]) -> None:
@@ -147,7 +185,8 @@ def _check_single_labels(
     if spare and item.duplicated().any():
         raise InputError(
             f"{source} repeats its items but has no annotator column that is known by its header. "
-            f"If it is one of {some(spare, 12)}, name it with {option(table, 'annotator')}."
+            f"If it is one of {some(spare, 12)}, name it with {option(table, 'annotator')}. "
+            "If that column holds counts of votes, call it 'count'."
         )
     if choices.layout is None and choices.label is None:
         labels = sample_values(table[label])

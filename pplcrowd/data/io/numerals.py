@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from babel.numbers import parse_decimal
 
+from pplcrowd.data.faults import Faults
 from pplcrowd.data.ids import to_arrow
 from pplcrowd.data.notes import Where, where_in
 from pplcrowd.errors import InputError
@@ -94,9 +95,10 @@ def parse_numbers(
         n_numbers = (~blank & ~wrong).sum()
         if not required and (n_numbers < 5 or n_numbers < 4 * wrong.sum()):
             return None
-        raise InputError(
-            f"{first(wrong)} is not a number. {advice or 'Correct it, or leave the cell empty.'}"
-        )
+        advice = advice or "Correct it, or leave the cell empty."
+        with Faults() as faults:
+            for at in np.flatnonzero(wrong)[:3]:
+                faults.append(f"{first(np.arange(len(words)) == at)} is not a number. {advice}")
     only = {".": fits["."] & ~fits[","], ",": fits[","] & ~fits["."]}
     if only["."].any() and only[","].any():
         raise InputError(

@@ -6,8 +6,10 @@ from pathlib import Path
 
 import pandas as pd
 
+from pplcrowd.data.faults import Faults
 from pplcrowd.data.io.binary import read_parquet, read_workbook
 from pplcrowd.data.io.delimited import read_delimited
+from pplcrowd.data.io.grid import LacksHeader
 from pplcrowd.data.io.json_records import is_json, read_json
 from pplcrowd.data.io.numerals import to_numbers
 from pplcrowd.data.io.text import decode, read_bytes
@@ -28,20 +30,26 @@ _OTHER_FORMATS = {
 }
 
 
-def read_table(path: str | os.PathLike[str], encoding: str | None = None) -> pd.DataFrame:
+def read_table(
+    path: str | os.PathLike[str],
+    encoding: str | None = None,
+    *,
+    lacks_header: LacksHeader | None = None,
+    faults: Faults | None = None,
+) -> pd.DataFrame:
     """Read CSV in any dialect, xlsx, Parquet, JSON or JSON Lines.
 
     Every cell is text with no spaces around it, and "" where empty; `to_numbers` converts a column.
     The index holds each row's number in the file, as a spreadsheet shows it. A column with no header
     is called "Unnamed: <position>". `attrs["source"]` is the path, and `attrs["notes"]` says what
-    was skipped or assumed.
+    was skipped or assumed. Rows that cannot be read are an error, unless there are `faults` to add them to.
     """
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"Expected the path of a file, not {type(path).__name__}.")
     source, notes = str(path), list[str]()
     data = read_bytes(Path(path).expanduser(), source)
     if data.startswith(b"PK\x03\x04"):
-        return read_workbook(data, source)
+        return read_workbook(data, source, lacks_header)
     if data.startswith(b"PAR1") and (data.endswith(b"PAR1") or b"\x00" in data[:1000]):
         return read_parquet(data, source)
     if data.startswith(b"version https://git-lfs"):
@@ -57,4 +65,5 @@ def read_table(path: str | os.PathLike[str], encoding: str | None = None) -> pd.
         return read_json(text, source, notes)
     data = text.replace("\r\r\n", "\r\n").encode()  # such line ends come from a text file on Windows
     del text
-    return read_delimited(data, source, notes)
+    with Faults() as own:
+        return read_delimited(data, source, notes, lacks_header, own if faults is None else faults)

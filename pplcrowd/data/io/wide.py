@@ -1,5 +1,8 @@
 """Wide tables: a row per item and a column per annotator."""
 
+import re
+from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,14 +14,17 @@ from pplcrowd.data.io.answers import Answers, Choices, check_headers, content_of
 from pplcrowd.data.io.columns import (
     CONTENT_HEADERS,
     GOLD_HEADERS,
+    PERSON_HEADERS,
     REMARK_HEADERS,
     find_column,
     header_key,
     is_nameless,
     option,
 )
+from pplcrowd.data.io.grid import count_known, span
 from pplcrowd.data.io.numerals import parse_number
-from pplcrowd.data.notes import source_of, where_in
+from pplcrowd.data.io.tallies import from_counts, looks_like_counts
+from pplcrowd.data.notes import source_of, warn, where_in
 from pplcrowd.errors import InputError, some
 from pplcrowd.registry import label_kind
 
@@ -27,13 +33,48 @@ _SUMMARIES = frozenset(
 )
 
 
+def lacks_header(rows: Sequence[list[str]], choices: Choices) -> bool:
+    """Whether a file's first rows are labels alone, a row per item and a column per annotator, as MACE takes them."""
+    rows = [[cell.strip() for cell in row] for row in rows if span(row)]
+    if len(rows) < 3 or choices.layout not in (None, "wide") or (choices.item, choices.label) != (None, None):
+        return False
+    first, width = rows[0], len(rows[0])
+    could_be_names = "" not in first and len(set(first)) == width
+    if width < 2 or count_known(first) or any(len(row) > width for row in rows):
+        return False
+    if could_be_names and (choices.layout == "wide" or _is_numbered(first)):
+        return False
+    grid = pd.DataFrame(rows).fillna("")
+    values = [set(column) - {""} for _, column in grid.items()]
+    if len(rows) > 3 and (
+        len(values[0]) == len(rows) or (_is_numbered(first[1:]) and len(values[0]) == len(rows) - 1)
+    ):
+        return False  # the first column holds ids
+    if width == 3 and grid.ne("").all(axis=None) and not grid.duplicated([0, 1]).any():
+        return False  # it may be a long table
+    given_below = set(first) - {""} <= set(grid.iloc[1:].to_numpy().ravel())
+    n_columns = Counter(value for own in values for value in own)
+    return given_below and all(2 * sum(n_columns[value] > 1 for value in own) >= len(own) for own in values)
+
+
+def _is_numbered(names: Sequence[str]) -> bool:
+    return any(list(names) == [str(n + start) for n in range(len(names))] for start in (0, 1))
+
+
 def from_wide_table(table: pd.DataFrame, choices: Choices) -> Answers:
-    source, in_file, stated = source_of(table), "source" in table.attrs, choices.layout == "wide"
+    source, in_file, stated = source_of(table), "source" in table.attrs, choices.layout is not None
     long_advice = (
         f"If each row is one label, name the columns with {option(table, 'item')}, {option(table, 'annotator')} "
         f"and {option(table, 'label')}; they are {some(table.columns, 12)}."
     )
-    notes = []
+    if table.attrs.get("headerless"):
+        answers = from_grid(table, table.index - 1)
+        answers.notes.append(
+            f"{source} has no header row, so its columns are the annotators and its lines the items 0, 1, 2 and so on."
+        )
+        answers.numbered_rows = True
+        return answers
+    notes: list[str] = []
     item = find_column(table, "item", choices.item)
     if item is None and in_file:
         item = _unnamed_item_column(table, choices)
@@ -62,12 +103,38 @@ def from_wide_table(table: pd.DataFrame, choices: Choices) -> Answers:
     if not len(grid.columns):
         raise InputError(f"{source} has no column of labels. Its columns are {some(table.columns, 12)}.")
     if not stated:
+        _check_rows_are_items(table, item, grid, notes)
         _check_annotator_columns(grid, choices.task, long_advice)
     answers = from_grid(grid, rows)
     answers.label.notes[:0] = [*table.attrs.get("notes", ()), *notes]
     answers.content = content_of(table, rows.to_series(), left_out)
     answers.numbered_rows = in_file and item is None
-    return answers
+    return from_counts(answers) if choices.layout == "counts" else answers
+
+
+def _check_rows_are_items(table: pd.DataFrame, item: Any, grid: pd.DataFrame, notes: list[str]) -> None:
+    """A survey tool's table is a wide one turned round, and a table of counts has a column per class."""
+    source, first = source_of(table), table.columns[0]
+    if "source" not in table.attrs:
+        return
+    if looks_like_counts(grid):
+        raise InputError(
+            f"Every row of {source} has the same sum, so its cells seem to be counts of votes for the classes "
+            f"{some(grid.columns)}. If so, pass --layout counts; if they are annotators' labels, pass --layout wide."
+        )
+    questions = [name for name in grid.columns if re.match(r"(?i)(q|question|item)[ _]?[0-9]|.*\?", name)]
+    of_people = header_key(first) in {"timestamp"}.union(*PERSON_HEADERS[:3]) and item in (None, first)
+    advice = (
+        "If it has a row per person, as survey tools write it, pass --layout survey; if not, --layout wide."
+    )
+    if len(questions) > max(1, grid.shape[1] / 2) and (
+        of_people or header_key(item) not in ("item", "itemid")
+    ):
+        raise InputError(
+            f"The columns {some(questions, 3)} of {source} look like items, not annotators. {advice}"
+        )
+    if of_people:
+        warn(notes, f"Read each row of {source} as an item, though its first column is {first!r}. {advice}")
 
 
 def _unnamed_item_column(table: pd.DataFrame, choices: Choices) -> Any | None:
@@ -96,7 +163,8 @@ def _check_annotator_columns(grid: pd.DataFrame, task: str, long_advice: str) ->
     """Before taking every column for an annotator unasked, see that all hold the same kind of answer."""
     source = source_of(grid)
     advice = (
-        f"If every column is an annotator, pass --layout wide (or use Annotations.from_wide). {long_advice}"
+        f"If every column is an annotator, pass --layout wide (or use Annotations.from_wide); "
+        f"if every row is one, --layout survey. {long_advice}"
     )
     if grid.shape[1] > 200:
         return
@@ -104,7 +172,7 @@ def _check_annotator_columns(grid: pd.DataFrame, task: str, long_advice: str) ->
     values = {name: sample_values(grid[name]) for name in grid.columns}
     everything = set().union(*values.values())
     names = [class_key(name) for name in grid.columns]
-    numbered = names in ([str(n + start) for n in range(len(names))] for start in (0, 1))
+    numbered = _is_numbered(names)
     if "source" in grid.attrs and not numbered and all(name in everything for name in names):
         raise InputError(
             f"{source} seems to have no header row: it starts with labels, {some(grid.columns)}. Add one."

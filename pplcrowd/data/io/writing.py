@@ -1,6 +1,7 @@
 """Writing CSV files that are safe to open in a spreadsheet and that read back exactly."""
 
 import os
+import re
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -27,6 +28,13 @@ def _text(value: str) -> pa.Scalar:
 
 def escape_formulas(cells: Any) -> Any:
     return pc.if_else(_is_formula(cells), pc.binary_join_element_wise(_text("'"), cells, _text("")), cells)
+
+
+def is_own_table(names: list[str]) -> bool:
+    """Whether pplcrowd wrote a table, to judge by its header. In any other, an apostrophe is the user's own."""
+    is_result = names[1:2] in (["label"], ["score"]) and re.match("confidence$|sd$|p_", "".join(names[2:3]))
+    has_own_column = not {"n_labels", "gain", "selection"}.isdisjoint(names)
+    return names[:1] in (["item"], ["annotator"]) and bool(is_result or has_own_column)
 
 
 def unescape_formulas(cells: Any) -> Any:

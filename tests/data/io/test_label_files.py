@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -130,8 +132,9 @@ def test_one_file_per_annotator(write):
     ],
 )
 def test_gold_files(write, text):
-    assert read_gold(write(text)).to_dict() == {"7": "1", "007": "0"}
-    assert read_gold(write(text), "regression").to_dict() == {"7": 1.0, "007": 0.0}
+    for task, labels in (("classification", {"7": "1", "007": "0"}), ("regression", {"7": 1.0, "007": 0.0})):
+        with pytest.warns(CrowdWarning, match="no label for 1") if "\n8" in text else nullcontext():
+            assert read_gold(write(text), task).to_dict() == labels
 
 
 @pytest.mark.parametrize(

@@ -203,6 +203,11 @@ def test_broken_files_name_the_cause(path, content, message, arrow_from, monkeyp
         read(path, content)
 
 
+def test_utf8_is_never_taken_for_another_encoding(path):
+    assert read(path, "item,a,b\ni0,−1.0,0.0\ni1,−0.5,1234.5\n")["a"].tolist() == ["−1.0", "−0.5"]
+    assert cells(read(path, "a,?,!\n")) == [["a", "?", "!"]]
+
+
 def test_absent_file_and_folder(tmp_path):
     with pytest.raises(InputError, match="no file"):
         read_table(tmp_path / "absent.csv")
@@ -255,9 +260,9 @@ def test_number_spellings(path, separator, texts, numbers):
 
 def test_formulas_are_escaped_and_numbers_are_not(path):
     names = ["=1+1", "@x", "-a", "+1+1", "'=x", "-1.5", "-", "+", "it's"]
-    write_csv(pd.DataFrame({"=p": -0.5}, index=pd.Index(names, name="item")), path)
+    write_csv(pd.DataFrame({"=p": -0.5, "n_labels": 3}, index=pd.Index(names, name="item")), path)
     written = list(csv.reader(io.StringIO(path.read_text())))
-    assert written[0] == ["item", "'=p"]
+    assert written[0] == ["item", "'=p", "n_labels"]
     assert [row[0] for row in written[1:]] == [
         "'=1+1",
         "'@x",
@@ -269,7 +274,7 @@ def test_formulas_are_escaped_and_numbers_are_not(path):
         "+",
         "it's",
     ]
-    assert cells(read_table(path)) == [["item", "=p"], *([name, "-0.5"] for name in names)]
+    assert cells(read_table(path)) == [["item", "=p", "n_labels"], *([name, "-0.5", "3"] for name in names)]
 
 
 @settings(max_examples=100)
@@ -281,7 +286,7 @@ def test_formulas_are_escaped_and_numbers_are_not(path):
     )
 )
 def test_written_ids_and_numbers_read_back_exactly(path, values):
-    write_csv(pd.Series(values, name="label").rename_axis("item").to_frame(), path)
+    write_csv(pd.Series(values, name="label").rename_axis("item").to_frame().assign(sd=1), path)
     table = read_table(path)
     assert dict(zip(table["item"], to_numbers("label", table), strict=True)) == values
 

@@ -1,23 +1,46 @@
 """Exports of annotation platforms, recognised from their content.
 
-A platform is one module with `recognises(export)` and `read(export)`. It works on a table of text
-in which nested values are JSON, so an export still reads after it was saved in another format.
+A platform is one module with `NAME`, `recognises(export)` and `read(export)`. It works on a table of text
+in which nested values are JSON, so an export still reads after it was saved in another format. A platform
+that writes a file for each item or annotation also has `is_piece(document)`, by which those files are pooled.
 """
+
+from typing import Any
 
 import pandas as pd
 
 from pplcrowd.data.io.answers import Answers, Choices
-from pplcrowd.data.io.platforms import argilla, doccano, label_studio, mturk, prodigy, toloka
+from pplcrowd.data.io.platforms import (
+    argilla,
+    doccano,
+    label_studio,
+    label_studio_rows,
+    mturk,
+    peerannot,
+    potato,
+    prodigy,
+    qualtrics,
+    sagemaker,
+    toloka,
+    zooniverse,
+)
 from pplcrowd.data.io.platforms.export import Export
 
-_PLATFORMS = (mturk, toloka, prodigy, label_studio, argilla, doccano)
+_PLATFORMS: tuple[Any, ...] = (mturk, toloka, prodigy, label_studio_rows, label_studio, argilla)
+_PLATFORMS += (zooniverse, doccano, potato, sagemaker, qualtrics, peerannot)
 
 
 def read_export(table: pd.DataFrame, choices: Choices) -> Answers | None:
-    """The answers in a platform's export, or None for any other table, or if the user named a layout."""
-    if choices.layout is None:
-        for platform in _PLATFORMS:
+    """The answers in a platform's export. None for any other table, or if the user named another layout."""
+    for platform in _PLATFORMS:
+        if choices.layout is None or choices.layout in getattr(platform, "LAYOUTS", ()):
             export = Export(table, choices, platform.NAME)
             if platform.recognises(export):
                 return platform.read(export)
     return None
+
+
+def is_piece(document: Any) -> bool:
+    """Whether a JSON value is the whole of one file among the many that make an export."""
+    pooled = [platform for platform in _PLATFORMS if hasattr(platform, "is_piece")]
+    return isinstance(document, dict) and any(platform.is_piece(document) for platform in pooled)

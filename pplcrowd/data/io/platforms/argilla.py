@@ -1,7 +1,7 @@
 """Argilla's flattened records: for each question, parallel lists of responses, users and statuses."""
 
 from pplcrowd.data.io.answers import Answers
-from pplcrowd.data.io.platforms.export import Export, longest
+from pplcrowd.data.io.platforms.export import Export
 from pplcrowd.errors import InputError
 
 NAME = "Argilla"
@@ -42,7 +42,7 @@ def read(export: Export) -> Answers:
                 continue
             rows.append(row)
             annotators.append(user)
-            labels.append(export.single(value, row, name))
+            labels.append(export.label(value, row, name))
     item = export.either("item", "id", "_server_id")
     fields = {
         field: cells
@@ -51,6 +51,4 @@ def read(export: Export) -> Answers:
         and field.casefold() not in ("id", "_server_id", "status")
         and not cells.str.startswith("[").any()
     }
-    shown = longest(fields)
-    content = None if shown is None else shown.iloc[rows]
-    return export.answers(question, rows, item.iloc[rows], annotators, labels, content=content)
+    return export.answers(question, rows, item, annotators, labels, inputs=fields)

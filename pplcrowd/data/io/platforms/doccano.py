@@ -1,49 +1,86 @@
-"""doccano's text classification export: one file per annotator, named after them."""
+"""doccano's text classification export: one file per annotator, named after them. Early versions wrote one file."""
 
+import re
+from collections import defaultdict
 from pathlib import Path
+from typing import Any
 
 from pplcrowd.data.io.answers import Answers
 from pplcrowd.data.io.columns import USUAL, header_key
+from pplcrowd.data.io.json_records import cell_text
 from pplcrowd.data.io.platforms.export import Export
 from pplcrowd.data.notes import count
 from pplcrowd.errors import InputError
 
 NAME = "doccano"
 _SHOWN = ("text", "data", "filename")
+_JOINT = r"(?<=.)#(?=[^#])"  # its CSV joins the ticked classes with #, which may also end a name such as C#
 
 
 def recognises(export: Export) -> bool:
-    if (
-        not export.has("id", "label")
-        or not any(map(export.has, _SHOWN))
-        or export.choices.annotator is not None
-    ):
+    if not export.has("id") or not any(map(export.has, _SHOWN)):
         return False
-    if any(header_key(name) in group for name in export.table.columns for group in USUAL["annotator"]):
+    if _is_early(export):
+        return True
+    if not export.has("label") or export.choices.annotator is not None:
         return False
+    # An item's metadata are written beside its text, so a column called "user" may well be its author.
+    has_person = any(
+        header_key(name) in group for name in export.table.columns for group in USUAL["annotator"]
+    )
+    is_marked, is_one_each = "Comments" in export.table.columns, export.cells("id").is_unique
+    if _has_lists(export):
+        return not has_person or (is_marked and is_one_each)
+    if (has_person and not export.choices.annotator_per_file) or not is_one_each or _is_shared(export):
+        return False
+    return is_marked or any(re.search(_JOINT, label) for label in export.cells("label").unique())
+
+
+def _is_early(export: Export) -> bool:
+    return bool(export.cells("annotations").str.match(r"""\[\s*\{[^{}]*["']user["']""").any())
+
+
+def _has_lists(export: Export) -> bool:
     labels = export.cells("label")
     return bool(labels.str.startswith("[").any() and labels.str.match(r"\[|$").all())
 
 
+def _is_shared(export: Export) -> bool:
+    return Path(export.source).stem.casefold() == "all"
+
+
 def read(export: Export) -> Answers:
-    if Path(export.source).stem.casefold() == "all":
+    early = _is_early(export)
+    if _is_shared(export) and not early:
         raise InputError(
             f"{export.source} is the export of a doccano project that shares annotations across users, so it does not "
             "say who gave which label. Turn that setting off and export again, to get one file per annotator."
         )
-    question = export.question(["label"])
-    labels = {
-        row: export.single(value, row, "label") for row, value in enumerate(export.lists("label")) if value
-    }
-    if len(labels) < len(export.table):
-        unseen = count(len(export.table) - len(labels), "item")
-        export.notes.append(
-            f"Left out {unseen} in {export.source} with an empty list of labels, as not seen."
+    question, ticked = export.question(["label"]), defaultdict[tuple[int, str], list[Any]](list)
+    if early:
+        for row, annotations in enumerate(export.lists("annotations", dict)):
+            for one in annotations:
+                ticked[row, cell_text(one.get("user"))].append(
+                    one if "start_offset" in one else one.get("label")
+                )
+    else:
+        cells = export.cells("label")
+        lists = (
+            export.lists("label") if _has_lists(export) else [re.split(_JOINT, c) if c else [] for c in cells]
         )
-    rows = list(labels)
-    item = export.either("item", "id").iloc[rows]
+        ticked.update({(row, ""): labels for row, labels in enumerate(lists) if labels})
+    rows = [row for row, _ in ticked]
+    if n_unseen := len(export.table) - len(set(rows)):
+        export.notes.append(
+            f"Left out {count(n_unseen, 'item')} in {export.source} with no label, as not seen."
+        )
     answers = export.answers(
-        question, rows, item, None, labels.values(), content=export.cells(*_SHOWN).iloc[rows]
+        question,
+        rows,
+        export.either("item", "id"),
+        [person for _, person in ticked] if early else None,
+        [export.label(labels, row, "label") for (row, _), labels in ticked.items()],
+        inputs={"text": export.cells(*_SHOWN)},
     )
-    answers.named_by_file = True
+    answers.named_by_file = not early
     return answers

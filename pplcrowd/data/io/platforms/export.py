@@ -3,7 +3,7 @@
 import ast
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,10 +12,11 @@ import pandas as pd
 from pplcrowd.data.ids import TEXT
 from pplcrowd.data.io.answers import Answers, Choices, by_item
 from pplcrowd.data.io.columns import REMARK_HEADERS, find_column, header_key, pick
-from pplcrowd.data.io.json_records import DECODER, cell_text, text_array
+from pplcrowd.data.io.json_records import DECODER, cell_text, records_table, text_array
 from pplcrowd.data.io.numerals import decimal_mark
+from pplcrowd.data.io.platforms.inputs import Inputs, inputs_as_items, longest, matching_inputs
 from pplcrowd.data.label_column import LabelColumn, multi_label_error
-from pplcrowd.data.notes import count, source_of
+from pplcrowd.data.notes import count, source_of, warn
 from pplcrowd.errors import InputError, some
 from pplcrowd.registry import label_kind
 
@@ -30,6 +31,14 @@ def text_series(values: Iterable[Any]) -> pd.Series:
     return pd.Series(pd.array(text_array([cell_text(value).strip() for value in values]), dtype=TEXT))
 
 
+def fields_of(objects: Sequence[Any]) -> Inputs:
+    """A column for each key of these objects."""
+    objects = [one if isinstance(one, dict) else {} for one in objects]
+    return {
+        name: text_series(one.get(name) for one in objects) for name in sorted(set().union(*objects), key=str)
+    }
+
+
 class Export:
     """A table that a platform wrote. Its methods take rows by position, and headers in any letter case."""
 
@@ -39,6 +48,17 @@ class Export:
         self.notes: list[str] = list(table.attrs.get("notes", ()))
         self.left_out: Counter[str] = Counter()  # reason -> answers
         self._names = {header_key(name): name for name in table.columns}
+
+    @property
+    def takes_gold(self) -> bool:
+        """Whether what the platform calls a true answer is one. Between several items, gold is of another kind."""
+        return not (self.choices.ignore_export_gold or self.kind.further_columns)
+
+    def expanded(self, records: list[tuple[int, dict[str, Any]]]) -> "Export":
+        """An export of the records that were nested in this one, each given with the row that it came from."""
+        numbers = [self.table.index[row] for row, _ in records]
+        table = records_table([record for _, record in records], numbers, self.source, self.notes)
+        return Export(table, self.choices, self.platform)
 
     def has(self, *names: str) -> bool:
         return all(header_key(name) in self._names for name in names)
@@ -63,12 +83,17 @@ class Export:
     def chosen(self, role: str) -> pd.Series | None:
         """The column that the user named for the item or the annotator, with or without its prefix."""
         wanted = getattr(self.choices, role)
-        if wanted is None:
+        if wanted is None or (role == "item" and self.kind.further_columns):
             return None
         short = {re.sub(r"^\w+[.:]", "", name): name for name in self.table.columns}
         if pick(wanted, self.table.columns) is None and (bare := pick(wanted, short)) is not None:
             wanted = short[bare]
         return self.table[find_column(self.table, role, wanted)]
+
+    def field(self, inputs: Inputs) -> pd.Series | None:
+        """The one of a task's inputs that the user named for the item, if any."""
+        wanted = self.choices.item
+        return None if wanted is None else inputs.get(pick(str(wanted).removeprefix("data."), inputs) or "")
 
     def either(self, role: str, *names: str) -> pd.Series:
         """The user's column for a role, else the platform's."""
@@ -112,36 +137,37 @@ class Export:
         cells = enumerate(self.cells(name).tolist())
         return [self.listed(self.nested(text, row, name), row, name, of) for row, text in cells]
 
+    def objects(self, name: str) -> list[dict[str, Any]]:
+        """A column whose cells are objects. Any other cell gives an empty one."""
+        values = (self.nested(text, row, name) for row, text in enumerate(self.cells(name).tolist()))
+        return [value if isinstance(value, dict) else {} for value in values]
+
     def malformed(self, row: int, name: str, value: Any) -> InputError:
         return InputError(
             f"{self.place(row, name)}: {str(value)[:60]!r} is not what {self.platform} writes there."
         )
 
-    def single(self, value: Any, row: int, name: str) -> str:
-        """The one answer in a value that may be a list of them; or that list as JSON, if the task takes several."""
-        if (
-            self.kind.several_answers
-            and isinstance(value, list)
-            and not any(isinstance(part, list | dict) for part in value)
-        ):
-            return cell_text([cell_text(part) for part in value])
-        if (
-            isinstance(value, list)
-            and len(value) > 1
-            and not any(isinstance(part, list | dict) for part in value)
-        ):
-            raise multi_label_error(self.place(row, name), value)
-        if isinstance(value, list) and len(value) <= 1:
-            value = value[0] if value else None
-        if isinstance(value, list | dict):
+    def label(self, value: Any, row: int, name: str) -> str:
+        """The label for an answer or a list of them: a JSON list if the task takes several, else the only one."""
+        ticked = value if isinstance(value, list) else [value]
+        if any(isinstance(part, list | dict) for part in ticked):
             raise InputError(
-                f"{self.place(row, name)}: {cell_text(value)[:60]!r} marks spans or regions, or ranks options. "
-                "Only one class or number for a whole item can be read."
+                f"{self.place(row, name)}: {cell_text(ticked)[:60]!r} marks spans or regions, or ranks options. "
+                "Only classes or a number for a whole item can be read."
             )
-        return cell_text(value)
+        if self.kind.several_answers and value not in (None, ""):
+            return cell_text([cell_text(part) for part in ticked])
+        if len(ticked) > 1:
+            raise multi_label_error(self.place(row, name), ticked)
+        return cell_text(ticked[0]) if ticked else ""
 
-    def question(self, usable: Sequence[str], others: dict[str, str] | None = None) -> str:
-        """The question to read: the user's, else the only usable one. `others` gives the rest and their kind."""
+    def question(
+        self, usable: Sequence[str], others: dict[str, str] | None = None, also: Collection[str] = ()
+    ) -> str:
+        """The question to read: the user's, else the only usable one.
+
+        `others` gives the rest and their kind. The user may also name one in `also`, which is not listed.
+        """
         others = others or {}
         listing = ", ".join(
             [*map(repr, usable), *(f"{name!r} ({kind})" for name, kind in others.items())][:40]
@@ -149,9 +175,9 @@ class Export:
         if not listing:
             raise InputError(f"{self.source} is an export of {self.platform} with no answers in it.")
         if self.choices.label is not None:
-            wanted, names = str(self.choices.label), [*usable, *others]
+            wanted, names = str(self.choices.label), [*usable, *others, *also]
             bare = re.sub(r"(?i)^(answer\.|output:)|\.responses$", "", wanted)
-            for name in (wanted, bare, bare.removesuffix(".label")):
+            for name in (wanted, bare, bare.removesuffix(".label").removesuffix(".labels")):
                 if (found := pick(name, names)) is not None:
                     return found
             raise InputError(
@@ -188,14 +214,36 @@ class Export:
         self,
         question: str,
         rows: Sequence[int] | np.ndarray,
-        item: Iterable[Any],
+        item: Iterable[Any] | None,
         annotator: Iterable[Any] | None,
         label: Iterable[Any],
         *,
         answer_id: Iterable[Any] | None = None,
-        content: Iterable[Any] | None = None,
+        inputs: Mapping[str, Iterable[Any]] | None = None,
+        marked: tuple[str, Iterable[bool]] | None = None,
     ) -> Answers:
-        """The result. Every argument but `question` has one entry for each answer."""
+        """The result. `rows` has each answer's row. A Series is a column of the table, and a list is by answer.
+
+        `inputs` are the fields of the task, which name the item if `item` is None. `marked` is the name of a
+        field that marks an answer as the true one, and its values.
+        """
+        rows = np.asarray(rows, dtype=int)
+
+        def by_answer(values: Any) -> Any:
+            return (
+                values
+                if values is None
+                else text_series(values.iloc[rows] if isinstance(values, pd.Series) else values)
+            )
+
+        fields = {name: by_answer(cells) for name, cells in (inputs or {}).items()}
+        items, labels = inputs_as_items(fields) if item is None else by_answer(item), by_answer(label)
+        is_gold = np.zeros(len(rows), dtype=bool) if marked is None else self._gold(*marked, items, labels)
+        kept = np.flatnonzero(~is_gold)
+
+        def crowd(values: Any) -> Any:
+            return values if values is None or not is_gold.any() else values.iloc[kept].reset_index(drop=True)
+
         self.notes.insert(
             0, f"Read {self.source} as an export of {self.platform}, with the answers to {question!r}."
         )
@@ -205,35 +253,57 @@ class Export:
                 f"Left out {count(self.left_out.total(), 'answer')} in {self.source}: {reasons}."
             )
         column = LabelColumn(
-            text_series(label),
-            lambda at: self.place(rows[at], question),
+            crowd(labels),
+            lambda at: self.place(rows[kept[at]], question),
             lambda: decimal_mark(self.table),
             notes=self.notes,
+            further=self._further(fields),
         )
         answers = Answers(
-            text_series(item), None if annotator is None else text_series(annotator), column, self.source
+            crowd(items), crowd(by_answer(annotator)), column, self.source, crowd(by_answer(answer_id))
         )
-        answers.answer_id = None if answer_id is None else text_series(answer_id)
-        answers.content = None if content is None else by_item(answers.item, text_series(content))
+        answers.gold = by_item(items[is_gold], labels[is_gold], every=True) if is_gold.any() else None
+        if not column.further:
+            shown = longest(fields)
+            answers.content = None if shown is None or shown.eq("").all() else by_item(items, shown)
+            answers.inputs = fields if item is None else {}
         return answers
 
+    def _gold(self, mark: str, flags: Iterable[bool], item: pd.Series, label: pd.Series) -> np.ndarray:
+        """Which answers are true labels and not the crowd's. Label Studio marks all that it imports."""
+        answered = label.ne("").to_numpy(bool)
+        is_gold = answered & np.fromiter(flags, dtype=bool) & self.takes_gold
+        advice = f"If {mark} does not mean a true label there, pass --ignore-export-gold."
+        if is_gold.any() and is_gold.sum() == answered.sum():
+            self.notes.append(f"Every answer in {self.source} is marked as {mark}, so none counts as gold.")
+            return np.zeros_like(is_gold)
+        marks = label[is_gold].groupby(item[is_gold])
+        if (disputed := marks.nunique() > 1).any():
+            raise InputError(
+                f"{self.source}: the item {disputed.idxmax()!r} has different answers that are marked as {mark}, "
+                f"but gold has one label per item. {advice}"
+            )
+        if is_gold.any():
+            note = (
+                f"Took {count(is_gold.sum(), 'answer')} marked as {mark} in {self.source} for gold. {advice}"
+            )
+            if marks.size().max() > 1:
+                warn(self.notes, note)
+            else:
+                self.notes.append(note)
+        return is_gold
 
-def inputs_as_items(inputs: dict[str, pd.Series]) -> pd.Series:
-    """Item ids from the columns that a task was made of: the shortest one that tells all tasks apart, else all."""
-    columns = list(inputs.values())
-    joined = columns[0].str.cat(columns[1:], sep=" | ") if len(columns) > 1 else columns[0]
-    n_tasks = joined.nunique()
-    telling = [name for name, cells in inputs.items() if cells.nunique() == n_tasks and cells.ne("").all()]
-    if not telling:
-        return joined.rename(" | ".join(inputs))
-
-    def rank(name: str) -> tuple[bool, bool, float]:
-        key = header_key(name)
-        return key not in ("item", "itemid", "id"), not key.endswith("id"), inputs[name].str.len().mean()
-
-    return inputs[min(telling, key=rank)]
-
-
-def longest(inputs: dict[str, pd.Series]) -> pd.Series | None:
-    """The input that is most likely the text or URL that annotators saw."""
-    return max(inputs.values(), key=lambda cells: cells.str.len().sum(), default=None)
+    def _further(self, inputs: Inputs) -> Inputs:
+        """The inputs that stand for the further columns of the task, if it has any."""
+        roles = self.kind.further_columns
+        if not roles:
+            return {}
+        named = [pick(re.sub(r"^(Input\.|INPUT:|data\.)", "", name), inputs) for name in self.choices.items]
+        names = named or matching_inputs(inputs, roles)
+        if len(names) != len(roles) or None in names:
+            raise InputError(
+                f"{self.source} does not say which of its fields ({some(inputs, 12)}) are {' and '.join(roles)}. "
+                "Name them in that order: --item-column A,B."
+            )
+        self.notes.append(f"Took the fields {some(names)} of {self.source} for {' and '.join(roles)}.")
+        return {role: inputs[str(name)] for role, name in zip(roles, names, strict=True)}

@@ -1,18 +1,19 @@
 """Amazon Mechanical Turk's batch results: a row per assignment, with Input.* and Answer.* columns."""
 
+import re
 from collections import defaultdict
-from typing import Any
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
 
-from pplcrowd.data.ids import TEXT
-from pplcrowd.data.io.answers import Answers
+from pplcrowd.data.io.answers import Answers, sample_values
 from pplcrowd.data.io.columns import header_key
 from pplcrowd.data.io.delimited import SHORT_ROWS
-from pplcrowd.data.io.platforms.export import Export, inputs_as_items, longest, text_series
-from pplcrowd.data.label_column import multi_label_error
-from pplcrowd.errors import InputError
+from pplcrowd.data.io.platforms.export import Export, text_series
+from pplcrowd.data.io.platforms.forms import Question, form_columns, form_labels, form_questions
+from pplcrowd.data.io.platforms.inputs import Inputs
+from pplcrowd.errors import InputError, some
 
 NAME = "MTurk"
 
@@ -24,38 +25,30 @@ def recognises(export: Export) -> bool:
 def read(export: Export) -> Answers:
     export.notes = [note for note in export.notes if SHORT_ROWS not in note]  # MTurk leaves off the last two
     rows = export.keep(export.cells("AssignmentStatus"), {"submitted", "approved"}, {"rejected"})
-    questions = _questions(export)
-    question = export.question(list(questions))
-    label = _ticked(export, question, questions[question], rows)
-    annotator = export.either("annotator", "WorkerId").iloc[rows]
-    assignment = export.cells("AssignmentId").iloc[rows]
+    questions = form_questions(_answer_columns(export), export.choices.label)
     inputs = {name: cells for name, cells in export.prefixed("Input.").items() if cells.ne("").any()}
-    if export.choices.item is None and _selects_inputs(label, inputs):
-        return _read_selections(export, question, rows, label, annotator, assignment, inputs)
-    if export.choices.item is None and inputs:
-        item = inputs_as_items(inputs)
-        export.notes.append(
-            f"The items of {export.source} are named by {item.name!r}; --item-column changes that."
-        )
-    else:
-        item = export.either("item", "HITId")
-    shown = longest(inputs)
-    content = None if shown is None else shown.iloc[rows]
-    return export.answers(
-        question, rows, item.iloc[rows], annotator, label, answer_id=assignment, content=content
-    )
+    by_inputs = export.choices.item is None and bool(inputs)
+    slots = _slots(export, questions, inputs) if by_inputs and not export.kind.further_columns else {}
+    in_slots = {name for family in slots.values() for name in family.values()}
+    whole = [name for name in questions if name not in in_slots]
+    question = export.question([*slots, *whole], also=in_slots)
+    for pattern, family in slots.items():
+        if asked := {n: name for n, name in family.items() if question in (pattern, name)}:
+            labels = {n: form_labels(export, name, questions[name], rows) for n, name in asked.items()}
+            export.notes.append(
+                f"Each row of {export.source} shows {len(family)} items, and each answer to {question!r} "
+                "goes with the input of the same number."
+            )
+            return _read_slots(export, question, rows, labels, _slot_inputs(inputs, set(family)))
+    label = form_labels(export, question, questions[question], rows)
+    if by_inputs and _selects_inputs(label, inputs):
+        return _read_selections(export, question, rows, label, inputs)
+    item = None if by_inputs else export.either("item", "HITId")
+    annotator, assignment = export.either("annotator", "WorkerId"), export.cells("AssignmentId")
+    return export.answers(question, rows, item, annotator, label, answer_id=assignment, inputs=inputs)
 
 
-def _flatten(value: Any, name: str = "") -> dict[str, Any]:
-    if not isinstance(value, dict):
-        return {name: value}
-    return {
-        k: v for key, part in value.items() for k, v in _flatten(part, f"{name}.{key}".lstrip(".")).items()
-    }
-
-
-def _questions(export: Export) -> dict[str, pd.Series | dict[str, pd.Series]]:
-    """Each question's cells or, for a group of buttons, each option's true/false cells."""
+def _answer_columns(export: Export) -> dict[str, pd.Series]:
     columns = {
         name: text_series(cells).replace("{}", "")
         for name, cells in export.prefixed("Answer.").items()
@@ -65,76 +58,100 @@ def _questions(export: Export) -> dict[str, pd.Series | dict[str, pd.Series]]:
     for row, text in enumerate(export.cells("Answer.taskAnswers").tolist()):
         form = export.nested(text, row, "Answer.taskAnswers")
         parts = export.listed([form] if isinstance(form, dict) else form, row, "Answer.taskAnswers", dict)
-        forms.append({name: value for part in parts for name, value in _flatten(part).items()})
-    for name in sorted({name for form in forms for name in form}):
-        columns[name] = text_series(form.get(name) for form in forms)
-
-    columns = {name: cells for name, cells in columns.items() if cells.ne("").any()}
-    groups: dict[str, dict[str, pd.Series]] = defaultdict(dict)
-    for name, cells in columns.items():
-        if "." in name and cells.str.lower().isin(["true", "false", ""]).all():
-            group, option = name.split(".", 1)
-            groups[group][option] = cells
-    questions: dict[str, Any] = {group: options for group, options in groups.items() if len(options) > 1}
-    for name, cells in columns.items():
-        group, _, option = name.partition(".")
-        if not (isinstance(questions.get(group), dict) and option in questions[group]):
-            questions[name if name.removesuffix(".label") in columns else name.removesuffix(".label")] = cells
-    return questions
+        forms.append({name: value for part in parts for name, value in part.items()})
+    return columns | form_columns(forms)
 
 
-def _ticked(
-    export: Export, question: str, cells: pd.Series | dict[str, pd.Series], rows: np.ndarray
-) -> pd.Series:
-    if not isinstance(cells, dict):
-        return cells.iloc[rows]
-    options = np.array(list(cells))
-    ticks = np.column_stack([(column.str.lower() == "true").to_numpy(bool) for column in cells.values()])[
-        rows
-    ]
-    if (ticks.sum(axis=1) > 1).any():
-        at = int(np.argmax(ticks.sum(axis=1) > 1))
-        raise multi_label_error(export.place(rows[at], question), options[ticks[at]].tolist())
-    return pd.Series(np.where(ticks.any(axis=1), options[ticks.argmax(axis=1)], ""), dtype=TEXT)
+def _numbered(parts: Iterable[str]) -> dict[str, dict[int, str]]:
+    """Names that differ only in a number, by their pattern and number: {"image#": {1: "image1", 2: "image2"}}."""
+    families: dict[str, dict[int, str]] = defaultdict(dict)
+    for name in parts:
+        if found := re.fullmatch(r"(.*?)([0-9]{1,4})([^0-9]*)", name):
+            families[f"{found[1]}#{found[3]}"][int(found[2])] = name
+    return {pattern: names for pattern, names in families.items() if len(names) > 1}
 
 
-def _selects_inputs(label: pd.Series, inputs: dict[str, pd.Series]) -> bool:
+def _slots(export: Export, questions: dict[str, Question], inputs: Inputs) -> dict[str, dict[int, str]]:
+    """The questions that are asked once for each of a HIT's items: they are numbered as inputs are."""
+    shown, slots = _numbered(inputs), {}
+    for pattern, family in _numbered(questions).items():
+        values = [
+            set(cells) if isinstance(cells, pd.DataFrame) else sample_values(cells)
+            for cells in (questions[name] for name in family.values())
+        ]
+        if not shown or (sum(map(len, values)) == len(set().union(*values)) and not export.kind.numeric):
+            continue  # with no answer in common, they are different questions
+        if any(names.keys() == family.keys() for names in shown.values()):
+            slots[pattern] = family
+        elif export.choices.label is None:
+            raise InputError(
+                f"{export.source} seems to hold several items in one HIT, but the answers {some(family.values())} "
+                f"are not numbered as the inputs {some(inputs)} are. Number them alike or, if they are different "
+                "questions about one item, choose one with --label-column."
+            )
+    return slots
+
+
+def _slot_inputs(inputs: Inputs, numbers: set[int]) -> dict[int, Inputs]:
+    """Each slot's own inputs, and those of the whole HIT, such as a query, that are more than a counter."""
+    own = {pattern: names for pattern, names in _numbered(inputs).items() if names.keys() == numbers}
+    taken = {name for names in own.values() for name in names.values()}
+    shared = {
+        name: cells for name, cells in inputs.items() if name not in taken and not cells.str.isdigit().all()
+    }
+    return {n: {pattern: inputs[names[n]] for pattern, names in own.items()} | shared for n in numbers}
+
+
+def _read_slots(
+    export: Export, question: str, rows: np.ndarray, labels: dict[int, list[str]], inputs: dict[int, Inputs]
+) -> Answers:
+    """An answer for each row and slot. `labels` and `inputs` are by slot, and a slot's first input is its own."""
+    shown = {
+        n: next(iter(inputs[n].values())).ne("").to_numpy(bool)[rows] for n in labels
+    }  # the last HIT has gaps
+
+    def stacked(cells_of: dict[int, pd.Series]) -> list[str]:
+        return [cell for n in labels for cell in cells_of[n].iloc[rows[shown[n]]]]
+
+    assignment = export.cells("AssignmentId")
+    return export.answers(
+        question,
+        np.concatenate([rows[shown[n]] for n in labels]),
+        None,
+        export.either("annotator", "WorkerId"),
+        [label for n in labels for label, is_shown in zip(labels[n], shown[n], strict=True) if is_shown],
+        answer_id=stacked({n: (assignment + f"/{n}").where(assignment != "", "") for n in labels}),
+        inputs={name: stacked({n: inputs[n][name] for n in labels}) for name in inputs[min(labels)]},
+    )
+
+
+def _selects_inputs(label: list[str], inputs: Inputs) -> bool:
     """Whether answers such as image2|image7 tick any number of the row's own inputs."""
-    named = {part.casefold() for answer in label.unique() for part in answer.split("|")} - {""}
-    return label.str.contains("|", regex=False).any() and named <= {name.casefold() for name in inputs}
+    named = {part.casefold() for answer in set(label) for part in answer.split("|")} - {""}
+    return any("|" in answer for answer in label) and named <= {name.casefold() for name in inputs}
 
 
 def _read_selections(
-    export: Export,
-    question: str,
-    rows: np.ndarray,
-    label: pd.Series,
-    annotator: pd.Series,
-    assignment: pd.Series,
-    inputs: dict[str, pd.Series],
+    export: Export, question: str, rows: np.ndarray, label: list[str], inputs: Inputs
 ) -> Answers:
     """Each input of a row is an item, and its label is whether the worker ticked it."""
     ticked = [set(answer.casefold().split("|")) - {""} for answer in label]
-    stems = {name.rstrip("0123456789") for names in ticked for name in names}
-    if len(stems) != 1:
+    named = set().union(*ticked)
+    slots = next(
+        (names for names in _numbered(inputs).values() if named <= {n.casefold() for n in names.values()}), {}
+    )
+    if not slots:
         raise InputError(
             f"{export.source} holds several items per row, and {question!r} ticks some of them, but the Input columns "
             "are not numbered alike. Reshape it to one row per item and worker."
         )
-    slots = {
-        name: cells.tolist()
-        for name, cells in inputs.items()
-        if name.casefold().rstrip("0123456789") in stems
-    }
-    pairs = [(at, name) for at, row in enumerate(rows) for name, cells in slots.items() if cells[row]]
-    at = [position for position, _ in pairs]
-    items = [slots[name][rows[position]] for position, name in pairs]
-    labels = [
-        "selected" if name.casefold() in ticked[position] else "not selected" for position, name in pairs
-    ]
-    ids = [key and f"{key}/{name}" for key, (_, name) in zip(assignment.iloc[at], pairs, strict=True)]
     export.notes.append(
         f"Each row of {export.source} shows {len(slots)} items. Each is 'selected' if {question!r} names it, "
         "and 'not selected' if not."
     )
-    return export.answers(question, rows[at], items, annotator.iloc[at], labels, answer_id=ids, content=items)
+    labels = {
+        n: ["selected" if name.casefold() in names else "not selected" for names in ticked]
+        for n, name in slots.items()
+    }
+    stem = re.sub("[0-9]+", "#", slots[min(slots)])
+    return _read_slots(export, question, rows, labels, {n: {stem: inputs[name]} for n, name in slots.items()})

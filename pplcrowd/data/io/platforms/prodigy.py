@@ -1,9 +1,14 @@
 """Prodigy's db-out: a record per decision, on a binary question or on a choice of options."""
 
+import re
+from collections import Counter
+
 import numpy as np
+import pandas as pd
 
 from pplcrowd.data.io.answers import Answers
 from pplcrowd.data.io.platforms.export import Export
+from pplcrowd.data.notes import count
 from pplcrowd.errors import InputError, some
 
 NAME = "Prodigy"
@@ -23,6 +28,8 @@ def recognises(export: Export) -> bool:
 
 
 def read(export: Export) -> Answers:
+    is_review = export.column("versions") is not None
+    export = _versions(export) if is_review else export
     answer = export.cells("answer")
     is_choice = export.has("accept")
     if (
@@ -46,6 +53,11 @@ def read(export: Export) -> Answers:
         export.question([question])
 
     binary = question == "answer"  # there, reject is the negative class; elsewhere it discards the task
+    if binary and export.kind.several_answers:
+        raise InputError(
+            f"{export.source} holds yes or no decisions on one label at a time, not the set of options that each "
+            "annotator ticked. Leave out --task, so that each input and label is an item."
+        )
     rows = export.keep(
         answer, {"accept", "reject"} if binary else {"accept"}, {"ignore"} if binary else {"ignore", "reject"}
     )
@@ -54,7 +66,7 @@ def read(export: Export) -> Answers:
             export.left_out[reason] = export.left_out.pop(word)
     if question == "accept":
         options = export.lists("accept")
-        label = [export.single(options[row], row, "accept") for row in rows]
+        label = [export.label(options[row], row, "accept") for row in rows]
     else:
         label = export.cells(question).iloc[rows].tolist()
     hashes = ("_task_hash", "_input_hash")
@@ -63,8 +75,8 @@ def read(export: Export) -> Answers:
     if binary and len(asked) > 1:
         if export.cells("label").groupby(item).nunique().max() > 1:
             raise InputError(
-                f"{export.source} asks about several labels ({some(sorted(asked))}) for one item, and multi-label "
-                "data is not supported. Leave out --item-column, so that each input and label is an item."
+                f"{export.source} asks about several labels ({some(sorted(asked))}) for one item. "
+                "Leave out --item-column, so that each input and label is an item."
             )
         export.notes.append(
             f"Each item of {export.source} is an input with one of the labels {some(sorted(asked))}."
@@ -73,20 +85,68 @@ def read(export: Export) -> Answers:
     annotator = export.chosen("annotator")
     if annotator is None and export.column("_annotator_id", "_session_id") is not None:
         named = export.cells("_annotator_id")
-        annotator = named.where(named != "", export.cells("_session_id"))
+        annotator = _people(export, named.where(named != "", export.cells("_session_id")), is_review)
     time = export.cells("_timestamp")  # there is no annotation id, but merged data sets repeat whole records
-    keys = (
-        (export.cells("_session_id") + "/" + export.cells(*hashes) + "/" + time)
-        .where(time != "", "")
-        .iloc[rows]
-    )
-    shown = export.column("text", "path", "image", "html")
+    keys = (export.cells("_session_id") + "/" + export.cells(*hashes) + "/" + time).where(time != "", "")
+    shown = export.cells("text", "path", "image", "html")
     return export.answers(
         question,
         rows,
-        item.iloc[rows],
-        None if annotator is None else annotator.iloc[rows],
+        item,
+        annotator,
         label,
-        answer_id=[key and f"{key}/{given}" for key, given in zip(keys, label, strict=True)],
-        content=None if shown is None else shown.where(~shown.str.startswith("data:"), "").iloc[rows],
+        answer_id=[key and f"{key}/{given}" for key, given in zip(keys.iloc[rows], label, strict=True)],
+        inputs={"text": shown.where(~shown.str.startswith("data:"), "")},
     )
+
+
+def _versions(export: Export) -> Export:
+    """The `review` recipe keeps each distinct answer in `versions`, with the sessions that gave it."""
+    decisions, reviews = [], export.lists("versions", dict)
+    for row, (record, versions) in enumerate(zip(export.table.to_dict("records"), reviews, strict=True)):
+        hashes = {name: record[name] for name in ("_input_hash", "_task_hash") if name in record}
+        for version in versions:
+            sessions = export.listed(version.get("sessions"), row, "sessions") or [version.get("_session_id")]
+            decisions += [
+                (row, version | hashes | {"_annotator_id": one, "_session_id": one}) for one in sessions
+            ]
+        if not versions:
+            decisions.append((row, record))
+    export.notes.append(
+        f"Read the annotators' answers from the 'versions' of {export.source}, and left out the reviewer's "
+        f"{count(sum(map(bool, reviews)), 'decision')}."
+    )
+    return export.expanded(decisions)
+
+
+def _people(export: Export, sessions: pd.Series, always: bool) -> pd.Series:
+    """Sessions are called DATASET-NAME. Drop the data set, so that a person who worked on two is one annotator.
+
+    Either part may have hyphens of its own, so a data set is known by several sessions that start with it.
+    """
+    cuts = {
+        session: [hyphen.end() for hyphen in re.finditer("-(?=.)", session)]
+        for session in sessions.unique()
+        if not re.search(r"\d{4}-\d\d-\d\d_\d\d-", session)  # a session with no name is called by its time
+    }
+    starts = Counter(session[:end] for session, ends in cuts.items() for end in ends)
+    sets = {
+        session: session[:end] for session, ends in cuts.items() for end in ends if starts[session[:end]] > 1
+    }
+    stems = {
+        one for one in sets.values() for other in sets.values() if other != one and other.startswith(one)
+    }
+    names = {session: session.removeprefix(start) for session, start in sets.items() if start not in stems}
+    known = set(names.values())
+    for session in (
+        cuts.keys() - names.keys()
+    ):  # the only one in its data set, or beside names that start alike
+        name = next((session[end:] for end in cuts[session] if session[end:] in known), None)
+        if name or session in sets:
+            names[session] = name or session.removeprefix(sets[session])
+    if len(set(names.values())) == len(names) and not (always and names):
+        return sessions
+    export.notes.append(
+        f"The annotators of {export.source} are named without the data set before their names."
+    )
+    return sessions.map(lambda session: names.get(session, session)).astype(sessions.dtype)

@@ -1,0 +1,52 @@
+"""Potato's annotated_instances: a column for each `schema:::label`, or the same nested in `label_annotations`."""
+
+import re
+from collections import defaultdict
+
+from pplcrowd.data.io.answers import Answers
+from pplcrowd.data.io.json_records import cell_text
+from pplcrowd.data.io.platforms.export import Export
+
+NAME = "Potato"
+_TYPED = ("slider", "select-one", "text_box")  # for these, the cell holds the answer and not a tick
+
+
+def recognises(export: Export) -> bool:
+    has_answers = export.has("label_annotations") or any(":::" in name for name in export.table.columns)
+    return has_answers and (export.has("instance_id") or export.has("id", "displayed_text"))
+
+
+def read(export: Export) -> Answers:
+    forms = export.objects("label_annotations")
+    for name, cells in export.table.items():
+        if ":::" in name and not name.startswith("span_annotation"):
+            schema, option = name.split(":::", 1)
+            for form, cell in zip(forms, cells, strict=True):
+                form.setdefault(schema, {})[option] = cell
+    given: dict[str, dict[int, list[str]]] = defaultdict(lambda: defaultdict(list))
+    texts = {}
+    for row, form in enumerate(forms):
+        for schema, options in form.items():
+            if not isinstance(options, dict):
+                raise export.malformed(row, schema, options)
+            for option, value in options.items():
+                text = cell_text(value)
+                if text and (text.lower() != "false" or option.lower() == "false"):
+                    given[schema][row].append(
+                        text if option in _TYPED else re.sub(r"^scale_(?=\d+$)", "", option)
+                    )
+                    if option == "text_box" and not text.replace(".", "").isdigit():
+                        texts[schema] = "text"
+    question = export.question([schema for schema in given if schema not in texts], texts)
+    rows, people = range(len(forms)), ("user", "user_id", "username")
+    is_pooled = export.choices.annotator is not None or export.column(*people) is not None
+    answers = export.answers(
+        question,
+        rows,
+        export.either("item", "instance_id", "id"),
+        export.either("annotator", *people) if is_pooled else None,
+        [export.label(given[question][row], row, question) for row in rows],
+        inputs={"text": export.cells("displayed_text")},
+    )
+    answers.named_by_file = not is_pooled  # each person's folder has a copy with their work alone
+    return answers

@@ -1,0 +1,62 @@
+"""Zooniverse's classification export: a row per volunteer and subject, with each task's answer in `annotations`."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from pplcrowd.data.io.answers import Answers
+from pplcrowd.data.io.json_records import cell_text
+from pplcrowd.data.io.platforms.export import Export, fields_of, is_true
+
+NAME = "Zooniverse"
+
+
+def recognises(export: Export) -> bool:
+    has_subject = export.has("subject_ids") or export.has("subject_data")
+    return export.has("user_name", "annotations") and has_subject
+
+
+def read(export: Export) -> Answers:
+    workflows = export.cells("workflow_id").tolist()
+    several = len(set(workflows)) > 1  # each workflow has a task T0 of its own
+    given: dict[str, dict[int, Any]] = defaultdict(dict)
+    for row, annotations in enumerate(export.lists("annotations", dict)):
+        for task, value in _tasks(annotations):
+            given[f"{workflows[row]}/{task}" if several else task][row] = value
+    drawn = {name: "marks" for name, values in given.items() if any(map(_is_drawn, values.values()))}
+    question = export.question(sorted(given.keys() - drawn), drawn)
+    rows = list(given[question])
+    subjects = export.objects("subject_data")
+    inputs = fields_of([next(iter(subject.values()), None) for subject in subjects])
+    inputs.pop("retired", None)
+    item = export.field(inputs)
+    if item is None and export.choices.item is None and not export.has("subject_ids"):
+        item = [";".join(subjects[row]) for row in rows]
+    return export.answers(
+        question,
+        rows,
+        export.either("item", "subject_ids") if item is None else item,
+        export.either("annotator", "user_name"),  # a volunteer who is not logged in has a name but no id
+        [export.label(value, row, question) for row, value in given[question].items()],
+        answer_id=export.cells("classification_id"),
+        inputs=inputs,
+        marked=("gold_standard", export.cells("gold_standard").map(is_true).to_numpy(bool)[rows]),
+    )
+
+
+def _tasks(annotations: list[dict[str, Any]]) -> Iterator[tuple[str, Any]]:
+    """Each task and its answer. A combined task holds others, a survey names species, and a menu has labels."""
+    for annotation in annotations:
+        value = annotation.get("value")
+        if isinstance(value, list) and value and all(isinstance(part, dict) for part in value):
+            if all("task" in part for part in value):
+                yield from _tasks(value)
+                continue
+            value = [
+                part.get("choice", part.get("label") if "select_label" in part else part) for part in value
+            ]
+        yield cell_text(annotation.get("task")), value
+
+
+def _is_drawn(value: Any) -> bool:
+    return any(isinstance(part, dict | list) for part in (value if isinstance(value, list) else [value]))
