@@ -57,6 +57,14 @@ def test_the_point_estimate_has_the_same_labels_and_no_intervals():
     assert point.annotators_["accuracy_low"].isna().all()
 
 
+def test_gold_exposes_mistakes_that_everyone_shares():
+    given, truth = shared_mistakes(0)
+    truth = truth.where(np.arange(len(truth)) % 5 > 0, 1 - truth)  # nobody can see it on a fifth of the items
+    blind, told = auto().fit(given), auto().fit(given, gold=truth[:150])
+    blind, told = (classification_scores(fit.result_.probabilities, truth[150:]) for fit in (blind, told))
+    assert blind["calibration_error"] > 0.15 > 0.1 > told["calibration_error"]
+
+
 def test_saying_it_again_does_not_outvote_the_others():
     labels = simulate_uniform(np.arange(200) % 2, accuracies=[0.8] * 4, coverage=1, random_state=0).to_long()
     who = labels["annotator"].unique()

@@ -1,5 +1,7 @@
 """The closed-form EM against the Pyro model that defines it."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -67,7 +69,8 @@ def test_confusion_matrices_are_recovered(n_classes):
     assert np.abs(Aggregator().fit(labels).confusions_.to_numpy() - confusions).mean() < 0.02
 
 
-def test_the_tables_intervals_are_the_posteriors_and_near_those_of_nuts():
+def test_the_models_intervals_are_the_posteriors_and_near_those_of_nuts(monkeypatch):
+    monkeypatch.setitem(METHODS["classification"], "auto", replace(Auto().method(), corrected=False))
     truth = np.arange(150) % 3
     labels = simulate_uniform(truth, accuracies=[0.55, 0.7, 0.8, 0.85, 0.9], coverage=1, random_state=0)
     columns = ["accuracy_low", "accuracy_high"]
@@ -90,4 +93,4 @@ def test_a_firm_prior_holds_an_annotators_accuracy():
         labels
     )
     assert fitted.confusions_[0].to_numpy().diagonal().mean() == pytest.approx(0.5, abs=0.03)
-    assert (fitted.annotators_["accuracy"].iloc[1:] > 0.8).all()
+    assert (fitted.annotators_.filter(like="recall_").iloc[1:].mean(axis=1) > 0.8).all()

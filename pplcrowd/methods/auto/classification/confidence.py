@@ -56,20 +56,21 @@ class Overlap:
             float(work @ np.minimum(1, np.bincount(labels.annotator) / labels.n_items) / work.sum()),
         )
 
-    def strength(self, plain: float = PLAIN_CORRELATION) -> float:
+    def strength(self) -> float:
         """From 0 for independent errors to 1 for errors that plainly overlap.
 
-        The correlation in full has the prior N(`plain`, (`plain` / 2)²), which decides where few labels overlap.
+        The correlation in full, over `PLAIN_CORRELATION`, has the prior N(1, 0.5²), which decides where few labels
+        overlap.
         """
-        gain = self.visible / (self.visible**2 + (2 * self.error / plain) ** 2)
-        return float(np.clip(1 + gain * (self.correlation / plain - self.visible), 0, 1))
+        gain = self.visible / (self.visible**2 + (2 * self.error / PLAIN_CORRELATION) ** 2)
+        return float(np.clip(1 + gain * (self.correlation / PLAIN_CORRELATION - self.visible), 0, 1))
 
-    def dependence(self, usual: float = USUAL_DEPENDENCE, plain: float = PLAIN_CORRELATION) -> float:
+    def dependence(self) -> float:
         """ρ: an item's log odds are divided by 1 + ρ n, for n voices."""
         return (
             0.0
             if math.isinf(self.error)
-            else usual * self.strength(plain) * self.evenness * (1 + self.coverage)
+            else USUAL_DEPENDENCE * self.strength() * self.evenness * (1 + self.coverage)
         )
 
 

@@ -21,7 +21,7 @@ from pplcrowd.models.crowd import clamp
 from pplcrowd.models.priors import DEFAULT_ACCURACY, accuracy_prior
 
 ANCHOR = 0.8
-"""The votes' weight, against the posterior's, in the counts behind the crowd's matrix and the class shares."""
+"""The votes' greatest weight, against the posterior's, in the counts behind the crowd's matrix and the class shares."""
 SHARPNESS = 3.0
 """The anchor is the vote shares to this power, normalised."""
 _ITERATIONS, _TOLERANCE = 45, 2e-4  # it stops when the beliefs move less than this on average
@@ -58,9 +58,7 @@ class Crowd:
 class AnchoredEM:
     """One problem's labels, ready to be fitted any number of times."""
 
-    def __init__(
-        self, problem: Problem, voices: Voices, anchor: float = ANCHOR, sharpness: float = SHARPNESS
-    ) -> None:
+    def __init__(self, problem: Problem, voices: Voices, anchor: float) -> None:
         device, settings = problem.data.device, problem.settings
         self.problem, self.voices, self.firmest, self.anchor = problem, voices, anchor, anchor
         self.weight, self.rule = to_device(voices.weight, device), to_device(voices.rule, device)
@@ -72,7 +70,7 @@ class AnchoredEM:
         self.tally, self.people = Tally(data, self.weight), Tally(data, self.weight * ~self.by_rule)
         self.n_voices = self.tally.of_annotators(torch.ones_like(self.prior[:, :1]))
         self.alone = to_device(voices.alone, device)
-        self.votes = self._votes().pow_(sharpness)
+        self.votes = self._votes().pow_(SHARPNESS)
         self.votes /= self.votes.sum(1, keepdim=True)
 
     def _votes(self) -> Tensor:
@@ -89,17 +87,17 @@ class AnchoredEM:
         self.votes = self.votes[:, order]
 
     def from_labels(self, start: Tensor | None) -> Crowd:
-        """The fit without features. An earlier run's beliefs, or else the gold, say which class is which."""
-        gold = self.data.labels.gold
+        """The fit without features. An earlier run's beliefs and the gold only say which class is which."""
         if start is not None:
             self.rename(order_by_gold(self.votes, start.argmax(1)))
-        elif gold is not None and not self.voices.rule.any():
-            blind = self.fit("without gold", gold=False, most=9).log_joint.softmax(1)
-            order = order_by_gold(blind, gold)
-            if order != sorted(order):
-                self.rename(order)
-                start = blind[:, order]
-        return self.fit("annotators", start)
+        crowd, gold = self.fit("annotators", start), self.data.labels.gold
+        if gold is None or self.voices.rule.any():
+            return crowd
+        beliefs = crowd.log_joint.softmax(1)
+        if (order := order_by_gold(beliefs, gold)) == sorted(order):
+            return crowd
+        self.rename(order)
+        return self.fit("annotators, with the classes renamed", beliefs[:, order])
 
     def fit(
         self,
@@ -107,17 +105,15 @@ class AnchoredEM:
         start: Tensor | None = None,
         classifier: Tensor | None = None,
         hidden: Tensor | None = None,
-        *,
         items: Tensor | None = None,
-        gold: bool = True,
-        most: int = _ITERATIONS,
     ) -> Crowd:
         """From the beliefs `start` (N, C), or the votes.
 
-        `classifier` (N, C) is log p(t | x) in place of the class shares. With `hidden` (N, H), skill depends on the
+        `classifier` (N, C) is log p(t | x) in place of the class shares, and only with it does gold fix
+        its items. With `hidden` (N, H), skill depends on the
         item. Only the `items` (N,) teach the annotators, but all are weighed.
         """
-        data, known = self.data, self.data.labels.gold if gold else None
+        data, known = self.data, None if classifier is None else self.data.labels.gold
         lessons = self.lessons(known, classifier is not None, items)
         anchor = with_gold(self.votes, known)
         beliefs = anchor if start is None else with_gold(start, known)
@@ -125,7 +121,7 @@ class AnchoredEM:
         departures = Departures(data.sizes, self.prior, self.rule, lessons.answers)
         local = None if hidden is None else LocalSkills(data, hidden, lessons.weight)
         stated, losses = self.problem.settings.epochs, []
-        for iteration in range(1, (stated or most) + 1):
+        for iteration in range(1, (stated or _ITERATIONS) + 1):
             counts = anchored if beliefs is anchor else lessons.expected(beliefs)
             met, pooled = (
                 counts.met.lerp(anchored.met, self.anchor),

@@ -32,8 +32,13 @@ class Conclusion:
 
 def conclude(em: AnchoredEM, crowd: Crowd, details: dict[str, Any], temper: bool) -> Conclusion:
     """Discount the votes, and add the measurements behind that to `details`."""
-    problem, data, gold = em.problem, em.data, em.data.labels.gold
-    confusions, beliefs = crowd.departures.confusions(), normalise(clamp(crowd.log_joint, gold))[0]
+    problem, gold = em.problem, em.data.labels.gold
+    # The task corrects the probabilities by the gold, and for that needs them from a fit that was blind to it.
+    data = em.data.replace(gold=None) if crowd.log_shares is None else em.data
+    confusions, beliefs = (
+        crowd.departures.confusions(),
+        normalise(clamp(crowd.log_joint, data.labels.gold))[0],
+    )
     overlap = confidence.Overlap.of(data, em.voices, confusions.diagonal(dim1=1, dim2=2), beliefs)
     rho, n_people = overlap.dependence() if temper else 0.0, to_device(em.voices.n_people, data.device)
     if crowd.log_shares is None:

@@ -13,7 +13,7 @@ from pplcrowd.methods.auto.classification.blending import CROWD_BIAS
 from pplcrowd.methods.auto.classification.classifiers import Candidates, make_classifier
 from pplcrowd.methods.auto.classification.confidence import CLASSIFIER_TEMPERATURE
 from pplcrowd.methods.auto.classification.copies import find_copies
-from pplcrowd.methods.auto.classification.em import ANCHOR, SHARPNESS, AnchoredEM, Crowd
+from pplcrowd.methods.auto.classification.em import ANCHOR, AnchoredEM, Crowd
 from pplcrowd.methods.auto.classification.estimates import conclude
 from pplcrowd.methods.auto.classification.new_votes import label_new
 from pplcrowd.methods.auto.classification.posterior import empty_model, fitted_model
@@ -39,7 +39,6 @@ class Auto:
     """The recipe. Its fields change one ingredient at a time, for the checks in experiments/."""
 
     anchor: float = ANCHOR
-    sharpness: float = SHARPNESS
     copies: bool = True
     rules: bool = True
     temper: bool = True
@@ -52,7 +51,15 @@ class Auto:
         kinds = ("svi", "nuts", "map")
         summary = "pooled annotators anchored to the votes; with features, a cross-fitted classifier too"
         return Method(
-            "auto", summary, self.fit, self.build, kinds, kinds, ("prior", "groups"), label_new=label_new
+            "auto",
+            summary,
+            self.fit,
+            self.build,
+            kinds,
+            kinds,
+            ("prior", "groups"),
+            label_new=label_new,
+            corrected=True,
         )
 
     def build(self, blueprint: Blueprint) -> CrowdModel:
@@ -79,9 +86,7 @@ class Auto:
         stated = stated_voices(problem.settings.annotator_groups, labels.annotator_ids, problem.notes)
         voices = Voices.of(labels, find_copies(labels, stated, rule) if self.copies else stated, rule)
         details = voice_details(labels, voices, stated)
-        em = AnchoredEM(
-            problem if data.x is None else problem.without_features(), voices, self.anchor, self.sharpness
-        )
+        em = AnchoredEM(problem if data.x is None else problem.without_features(), voices, self.anchor)
         crowd = em.from_labels(earlier_beliefs(problem))
         if data.x is None:
             found = conclude(em, crowd, details, self.temper)
