@@ -141,3 +141,14 @@ def test_every_task_keeps_its_gold_and_counts_nothing_twice(case, tmp_path, monk
     after = estimator.fit(*arguments, start_from=tmp_path / "run", append=True).result_.annotations
     pd.testing.assert_frame_equal(after.to_long(), before.to_long())
     assert after.gold.to_dict() == before.gold.to_dict() and after.task == before.task
+
+
+def test_a_run_knows_its_files_and_reads_a_later_file_as_it_read_them(tmp_path):
+    for name, rows in (("first", "1,p,a\n2,p,b\n2,q,dunno\n"), ("second", "3,p,b\n3,q,dunno\n")):
+        (tmp_path / f"{name}.csv").write_text("item,annotator,verdict\n" + rows)
+    first = vote(read_annotations(tmp_path.glob("first*"), label_column="verdict", missing="dunno"))
+    joined = vote(tmp_path / "second.csv", start_from=first, append=True).result_.annotations
+    assert joined.to_long()["label"].tolist() == ["a", "b", "b"]
+    assert [file.path for file in joined.origin.files] == [
+        str(tmp_path / f"{n}.csv") for n in ("first", "second")
+    ]
