@@ -1,0 +1,229 @@
+"""Gold corrects `auto`, measures the other methods, and has the last word on annotators."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+from sklearn.linear_model import LogisticRegression
+
+import pplcrowd
+from experiments.gold import panel_of_judges
+from pplcrowd import Aggregator, Annotations, CrowdClassifier, CrowdWarning
+from pplcrowd.analysis import classification_scores, review_annotators, review_items
+from pplcrowd.analysis.overview import Overview
+from pplcrowd.data import simulate_uniform
+from pplcrowd.tasks import find_task
+from pplcrowd.tasks.classification import correction
+from pplcrowd.tasks.gold import Gold
+
+pytestmark = pytest.mark.filterwarnings("error::pplcrowd.errors.CrowdWarning")
+figures = find_task("classification").figures
+
+
+def auto(**settings):
+    return Aggregator(random_state=0, draws=200, **settings)
+
+
+@pytest.fixture(scope="module")
+def panel():
+    labels, truth = panel_of_judges(0)
+    return labels, truth, truth.sample(60, random_state=0)
+
+
+@pytest.fixture(scope="module")
+def corrected(panel):
+    return auto().fit(panel[0], panel[2])
+
+
+@pytest.fixture(scope="module")
+def sound():
+    """A crowd that the model suits."""
+    truth = pd.Series(np.random.default_rng(0).choice(3, 1500, p=[0.6, 0.3, 0.1]))
+    labels = simulate_uniform(truth, accuracies=np.linspace(0.55, 0.9, 12), coverage=0.35, random_state=0)
+    return labels, truth[labels.item_ids]
+
+
+def test_a_regression_is_the_posterior_mode_that_scikit_learn_finds():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(80, 3))
+    truth, fold = (x[:, 0] + rng.logistic(size=80) > 0).astype(int), np.arange(80) % 10
+    design = sparse.csr_array(np.stack([np.zeros_like(x), x], 1).reshape(160, 3))
+    weights, held_out = correction.fit_regressions(design, truth, fold, np.zeros((3, 1)), np.full((3, 1), 2.0))
+    reference = LogisticRegression(C=4, fit_intercept=False, tol=1e-8)
+    np.testing.assert_allclose(weights.T, reference.fit(x, truth).coef_, atol=0.02)
+    reference.fit(x[fold != 3], truth[fold != 3])
+    np.testing.assert_allclose(
+        np.exp(held_out[fold == 3, :, 0]), reference.predict_proba(x[fold == 3]), atol=0.01
+    )
+
+
+def test_an_items_own_gold_does_not_reach_its_own_prediction():
+    rng = np.random.default_rng(0)
+    labels = Annotations.from_wide(rng.integers(2, size=(40, 30)))
+    gold = Gold(rng.integers(2, size=40), np.ones(40, bool), np.ones(40, bool))
+    flipped = replace(gold, value=gold.value ^ (np.arange(40) == 7))
+    votes = correction.Votes(np.full((40, 2), 0.5), labels.item, labels.annotator, labels.label)
+    (first, one), (second, other) = (correction.correct(labels, votes.probabilities, each) for each in (gold, flipped))
+    assert abs(first - second)[7, 0] < 0.2 * abs(one(votes, 30) - other(votes, 30))[7, 0]
+
+
+def test_thirty_gold_items_find_the_one_good_judge():
+    accuracies = []
+    for seed in range(4):
+        labels, truth = panel_of_judges(seed)
+        gold = truth.sample(30, random_state=seed)
+        fitted = auto().fit(labels, gold)
+        accuracies.append((fitted.items_["label"] == truth).drop(gold.index).mean())
+        table = review_annotators(fitted)
+        assert table.index[0] == 5 and table.loc[5, "flag"] == ""
+    assert np.mean(accuracies) > 0.87
+
+
+def test_the_annotators_follow_the_gold_in_every_output(panel, corrected):
+    (labels, truth, gold), table = panel, corrected.annotators_
+    right = labels.to_wide().eq(truth, axis=0)
+    assert right.mean().between(table["accuracy_low"], table["accuracy_high"]).all()
+    assert (table["accuracy_high"] - table["accuracy_low"]).max() < 0.2
+    assert (table["n_gold"] == 60).all()
+    np.testing.assert_allclose(table["gold_accuracy"], right.loc[gold.index].mean())
+    np.testing.assert_allclose(table["recall_1"], corrected.confusions_[:, 1, 1], atol=1e-6)
+    np.testing.assert_allclose(table["recall_1"], right[truth == 1].mean(), atol=0.1)
+    draws = corrected.to_arviz().posterior["accuracy"].to_numpy()[0]
+    np.testing.assert_allclose(draws.mean(0), table["accuracy"], atol=0.002)
+    np.testing.assert_allclose(np.quantile(draws, 0.05, axis=0), table["accuracy_low"], atol=0.004)
+
+
+def test_the_figures_hold_the_truth_and_survive_saving(panel, corrected, tmp_path):
+    truth, found = panel[1], figures(corrected.result_)
+    assert found.label_quality.basis == corrected.shares_.attrs["basis"] == "gold"
+    assert found.label_quality.low < (corrected.items_["label"] == truth).mean() < found.label_quality.high
+    assert found.shares.loc[1, "share_low"] < truth.mean() < found.shares.loc[1, "share_high"]
+    corrected.save(tmp_path / "run")
+    loaded = pplcrowd.load(tmp_path / "run")
+    pd.testing.assert_frame_equal(loaded.shares_, corrected.shares_)
+    pd.testing.assert_frame_equal(
+        pd.read_csv(tmp_path / "run" / "shares.csv", index_col="class"), corrected.shares_
+    )
+    assert loaded.to_arviz().posterior["accuracy"].equals(corrected.to_arviz().posterior["accuracy"])
+
+
+def test_later_items_get_the_same_correction(panel, corrected):
+    labels, _, gold = panel
+    later = labels.to_long().assign(item=lambda long: long["item"] + 5000)
+    found = corrected.predict_from_labels(later)["p_1"].set_axis(labels.item_ids)
+    np.testing.assert_allclose(found.drop(gold.index), corrected.items_["p_1"].drop(gold.index), atol=1e-3)
+
+
+@pytest.mark.parametrize("method", ["dawid-skene", "one-coin"])
+def test_a_published_method_keeps_its_labels_but_warns_and_advises_nothing_against_the_gold(panel, method):
+    labels, truth, gold = panel
+    with pytest.warns(
+        CrowdWarning, match=r"contradicts the fit's confidence.*view of some annotators.*Trust the gold"
+    ):
+        fitted = Aggregator(method, random_state=0).fit(labels, gold)
+    accuracy, quality = (fitted.items_["label"] == truth).mean(), figures(fitted.result_).label_quality
+    assert quality.low < accuracy < 0.8 and accuracy < quality.high < 0.9
+    assert fitted.annotators_["accuracy"].idxmin() == 5
+    assert (review_annotators(fitted)["flag"] == "").all()
+    assert review_annotators(Aggregator(method, random_state=0).fit(labels)).loc[5, "flag"] == "poor"
+
+
+def test_someone_who_fails_the_gold_is_flagged_though_the_fit_trusts_them():
+    rng = np.random.default_rng(0)
+    truth, guess = rng.integers(3, size=(2, 2000))
+    careful = np.where(rng.random((2000, 2)) < 0.9, truth[:, None], rng.integers(3, size=(2000, 2)))
+    labels = Annotations.from_wide(np.c_[guess, guess, guess, careful])
+    with pytest.warns(CrowdWarning, match="gold contradicts"):
+        fitted = Aggregator("dawid-skene").fit(labels, pd.Series(truth[:150]))
+    assert fitted.annotators_["accuracy"][0] > 0.8
+    assert review_annotators(fitted)["flag"].sort_index().tolist() == ["poor"] * 3 + [""] * 2
+
+
+def test_the_advice_does_not_prefer_the_fit_where_the_gold_sides_with_the_vote():
+    rng = np.random.default_rng(0)
+    truth = rng.integers(2, size=1000)
+    copied = truth ^ (rng.random(1000) < 0.4)
+    votes = np.c_[copied, copied, copied, truth[:, None] ^ (rng.random((1000, 4)) < 0.2)]
+    labels, gold = Annotations.from_wide(votes), pd.Series(truth).sample(100, random_state=0)
+    with pytest.warns(CrowdWarning, match="gold contradicts"):
+        advice = Overview.of(Aggregator("dawid-skene").fit(labels, gold)).actions()[2].advice
+    assert "gold sides with the majority vote" in advice and "fix these" not in advice
+
+
+@pytest.mark.parametrize("n_gold", [10, 30, 100])
+def test_gold_does_no_harm_and_raises_no_alarm_where_the_model_is_right(sound, n_gold):
+    (labels, truth), losses = sound, []
+    blind = auto().fit(labels).result_.probabilities
+    for seed in range(3):
+        gold = truth.sample(n_gold, random_state=seed)
+        told = auto().fit(labels, gold).result_.probabilities
+        before, after = (classification_scores(each, truth.drop(gold.index)) for each in (blind, told))
+        losses.append([before["accuracy"] - after["accuracy"], after["log_loss"] - before["log_loss"]])
+    assert (np.mean(losses, 0) < [0.01, 0.03]).all()
+
+
+def test_targeted_gold_fixes_its_own_labels_and_changes_no_other(sound):
+    labels, truth = sound
+    blind = auto().fit(labels)
+    gold = truth[review_items(blind).index[:200]].rename("label").rename_axis("item")
+    told = auto().fit(labels, gold.to_frame().assign(selection="targeted"))
+    pd.testing.assert_frame_equal(told.items_.drop(gold.index), blind.items_.drop(gold.index))
+    assert (told.items_["label"][gold.index] == gold).all() and told.shares_.attrs["basis"] == "model"
+
+
+@pytest.mark.parametrize(
+    ("choose", "words"),
+    [
+        (lambda fit, truth: review_items(fit).index[:60], "more often in doubt"),
+        (lambda fit, truth: review_items(fit).index[-60:], "less often in doubt"),
+        (lambda fit, truth: fit.items_["n_labels"].nlargest(60).index, "have more labels"),
+        (lambda fit, truth: truth.groupby(truth).head(30).index, "in other proportions"),
+    ],
+)
+def test_unmarked_gold_that_is_plainly_not_random_is_warned_about(sound, choose, words):
+    labels, truth = sound
+    with pytest.warns(CrowdWarning) as caught:
+        fitted = auto().fit(labels, truth[choose(auto().fit(labels), truth)])
+    assert (
+        "does not look like a random draw" in str(caught[0].message) and words in fitted.result_.warnings[0]
+    )
+    assert fitted.shares_.attrs["basis"] == "gold"
+
+
+def test_without_gold_the_figures_rest_on_the_model_and_an_older_run_gets_them_too(sound):
+    labels, truth = sound
+    fitted = auto().fit(labels)
+    shares, quality = fitted.shares_, figures(fitted.result_).label_quality
+    assert shares.attrs["basis"] == quality.basis == "model"
+    assert (
+        truth.value_counts(normalize=True)
+        .sort_index()
+        .between(shares["share_low"], shares["share_high"])
+        .all()
+    )
+    assert quality.low < (fitted.items_["label"] == truth).mean() < quality.high
+    assert "rest on the model" in Overview.of(fitted).estimates()[-1]
+    pd.testing.assert_frame_equal(figures(replace(fitted.result_, details={})).shares, shares)
+
+
+def test_gold_for_every_item_leaves_no_doubt(sound):
+    labels, truth = sound
+    fitted = auto().fit(labels, truth)
+    for column in fitted.shares_:
+        np.testing.assert_allclose(fitted.shares_[column], truth.value_counts(normalize=True).sort_index())
+    assert figures(fitted.result_).label_quality.low == pytest.approx(1)
+
+
+def test_gold_measures_the_model_on_new_items_where_the_crowd_draws_the_line_elsewhere():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(3600, 2))
+    truth, seen = (X[:, 0] + rng.normal(0, 0.5, 3600) > 0).astype(int), X[:600, 0] + X[:600, 1] > 0
+    votes = seen[:, None] ^ (rng.random((600, 3)) < 0.1)
+    settings = {"random_state": 0, "draws": 20, "epochs": 5}
+    blind = CrowdClassifier(**settings).fit(X[:600], votes.astype(int))
+    told = CrowdClassifier(**settings).fit(X[:600], votes.astype(int), pd.Series(truth[:100]))
+    by_model, by_gold = (figures(each.result_).model_quality for each in (blind, told))
+    assert by_model.basis == "model" and by_model.low > blind.score(X[600:], truth[600:])
+    assert by_gold.basis == "gold" and by_gold.low < told.score(X[600:], truth[600:]) < by_gold.high
