@@ -12,13 +12,18 @@ from pplcrowd.results.tables import INTERVAL
 
 
 def check_agreement(fit: Any, *, min_shared: int = 10, most_pairs: int = 1000) -> pd.DataFrame:
-    """A posterior predictive check of pairwise agreement, for a fitted estimator or its result.
+    """A posterior predictive check of how often each pair of annotators agrees.
 
-    There is a row for each pair of annotators who share `min_shared` items, for the `most_pairs` who share
-    most. `observed` is how often their labels agree. `predicted`, with its 90% interval, is the same in labels
-    that the model simulates, and `p_value` is the share of simulations that agree more, ties counted half.
-    A value near 0 marks two who agree more than their accuracies explain: they copy, or share a blind spot.
-    `attrs["overall"]` has the same figures over all pairs of annotators.
+    Args:
+        fit: a fitted estimator or a run folder. It must have a posterior.
+        min_shared: the fewest items that a pair must share to get a row.
+        most_pairs: the most rows. The pairs who share most items come first.
+
+    Returns:
+        A row for each pair. `observed` is how often their labels agree. `predicted`, with its 90% interval, is the
+        same in labels that the model simulates, and `p_value` is the share of simulations that agree more, ties
+        counted half. A value near 0 marks two who agree more than their accuracies explain: they copy, or share a
+        blind spot. `attrs["overall"]` has the same figures over all pairs of annotators.
     """
     result = as_result(fit)
     labels = result.annotations

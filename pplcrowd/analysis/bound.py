@@ -11,15 +11,19 @@ _FLOOR = 1e-30  # a transition of exactly 0 would make a divergence infinite
 
 
 def minimax_bound(probabilities: Any, transitions: Any) -> float:
-    """Eq. 11 and 12 as printed: (Σ_n F_n − log 2) / (N² log C), with
+    """Theorem 1 of Li, Sun and Li (2022), as Eq. 11 and 12 print it.
 
-        F_n = H(ρ_n) − Σ_r Σ_i Σ_j ρ_ni ρ_nj KL(T_nr[i] ‖ T_nr[j]).
-
-    `probabilities` is ρ, (N, C), such as `clf.predict_proba(X)`. `transitions` is T: (N, R, C, C) such as
-    `clf.transitions(X)`, or (R, C, C) such as `clf.confusions_`.
+    The bound is (Σ_n F_n − log 2) / (N² log C), with F_n = H(ρ_n) − Σ_r Σ_i Σ_j ρ_ni ρ_nj KL(T_nr[i] ‖ T_nr[j]).
 
     It is below 1/N whatever the crowd, and negative once the annotators tell the classes apart at all
     well. So it can compare two fits to the same items, but it does not estimate an error rate.
+
+    Args:
+        probabilities: ρ, of shape (N, C), such as `clf.predict_proba(X)`.
+        transitions: T, of shape (N, R, C, C) such as `clf.transitions(X)`, or (R, C, C) such as `clf.confusions_`.
+
+    Returns:
+        The bound.
     """
     rho, matrices = np.asarray(probabilities, dtype=float), np.asarray(transitions, dtype=float)
     if rho.ndim != 2 or not len(rho) or rho.shape[1] < 2:

@@ -17,6 +17,12 @@ def review_items(run: Any) -> pd.DataFrame:
     For ratings, `mean` and `spread` are those of the item's ratings, and `n_slips` counts those that the fit set
     aside. Items with a slip come first, then the widest spreads. An item is doubtful with a slip or over twice the
     usual spread, and overruled when its label is over 2 sd from the mean.
+
+    Args:
+        run: a fitted estimator or a run folder.
+
+    Returns:
+        A row for each item, by its id, with its label and those columns.
     """
     review = review_of(run)
     table = review.item_flags()

@@ -28,23 +28,31 @@ def suggest(
     per_annotator: int | None = None,
     candidates: pd.DataFrame | None = None,
 ) -> pd.DataFrame:
-    """The `budget` most useful labels to ask for: columns item, annotator and gain, best first.
-
-    `gain` is what the answer is expected to tell about the true label, given the rows above it: bits for
-    classes and tags, the fall in variance for ratings. For tagging an item is a sentence, numbered from 0.
-    For comparisons the columns left and right stand in place of item, and `gain` is the fall in their variances.
-    Pairs that have a label and items that have gold are never suggested.
+    """The most useful labels to ask for next. Pairs that have a label and items that have gold are left out.
 
     Spend in small rounds and refit in between. One call cannot know what its answers will be, and it cannot
     learn who is reliable, so a large budget spent at once can do worse than choosing at random.
 
     Args:
         run: a fitted estimator or a run folder.
-        annotators: the ids of those who are available. Default: everyone in the run.
-        per_annotator: the most to ask of one annotator. Default: a tenth of the budget, or twice an even
+        budget: how many labels to suggest.
+        annotators: the ids of those who are available. By default, everyone in the run.
+        per_annotator: the most to ask of one annotator. By default, a tenth of the budget, or twice an even
             share if that is more.
         candidates: the only pairs that may be suggested, in the columns item and annotator. An annotator
             who is new to the run is taken to be an average one.
+
+    Returns:
+        The columns `item`, `annotator` and `gain`, best first. `gain` is what the answer is expected to tell about
+        the true label, given the rows above it: bits for classes and tags, and the fall in variance for ratings and
+        comparisons. For tagging an item is a sentence, numbered from 0. For comparisons the columns `left` and
+        `right` stand in place of `item`.
+
+    Example:
+        >>> votes = [["a", "a", None], ["b", "b", "b"], ["a", "b", None], ["a", "a", "a"]]
+        >>> fit = pplcrowd.Aggregator(random_state=0).fit(votes)
+        >>> pplcrowd.suggest(fit, 1)[["item", "annotator"]].to_numpy().tolist()
+        [[2, 2]]
     """
     for name, value in (("budget", budget), ("per_annotator", 1 if per_annotator is None else per_annotator)):
         if isinstance(value, bool) or not isinstance(value, Integral) or value < 1:

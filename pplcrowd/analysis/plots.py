@@ -28,7 +28,15 @@ _WIDE_FONTS = (
 
 
 def plot_annotators(run: Any, ax: "Axes | None" = None) -> "Axes":
-    """The annotators from best to worst, with their 90% intervals and flags. Up to 30 are named."""
+    """The annotators from best to worst, with their 90% intervals and flags. Up to 30 are named.
+
+    Args:
+        run: a fitted estimator or a run folder.
+        ax: the matplotlib axes to draw on. By default, those of a new figure.
+
+    Returns:
+        The axes.
+    """
     result = as_result(run)
     return draw_annotators(review_annotators(result), review_of(result).measure, ax)
 
@@ -80,9 +88,16 @@ def draw_annotators(table: pd.DataFrame, measure: Measure, ax: "Axes | None") ->
 def plot_confusion(
     run: Any, annotator: Any = None, ax: "Axes | None" = None, max_classes: int = 20
 ) -> "Axes":
-    """How often each true class gets each answer, from one annotator or by default from the whole crowd.
+    """How often each true class gets each answer.
 
-    With more than `max_classes` classes it shows those that are most confused with each other.
+    Args:
+        run: a fitted estimator or a run folder.
+        annotator: the id of one annotator. By default, the whole crowd.
+        ax: the matplotlib axes to draw on. By default, those of a new figure.
+        max_classes: where there are more classes than this, those that are most confused with each other are shown.
+
+    Returns:
+        The axes.
     """
     from matplotlib.colors import PowerNorm
 
@@ -130,7 +145,15 @@ def plot_confusion(
 
 
 def plot_confidence(run: Any, ax: "Axes | None" = None) -> "Axes":
-    """How sure the inferred labels are: a histogram of `confidence`, or for ratings of `sd`."""
+    """How sure the inferred labels are: a histogram of `confidence`, or for ratings of `sd`.
+
+    Args:
+        run: a fitted estimator or a run folder.
+        ax: the matplotlib axes to draw on. By default, those of a new figure.
+
+    Returns:
+        The axes.
+    """
     review = review_of(run)
     histogram, ax = review.certainty(), _axes(ax, (6, 2.8))
     edges, threshold = histogram.edges, histogram.doubtful_below
@@ -146,7 +169,16 @@ def plot_confidence(run: Any, ax: "Axes | None" = None) -> "Axes":
 
 
 def plot_history(run: Any, stage: str | None = None, ax: "Axes | None" = None) -> "Axes":
-    """The training loss by epoch: of one `stage`, or by default of all of them, one after the other."""
+    """The training loss by epoch.
+
+    Args:
+        run: a fitted estimator or a run folder.
+        stage: one stage of `history_`. By default, all of them, one after the other.
+        ax: the matplotlib axes to draw on. By default, those of a new figure.
+
+    Returns:
+        The axes.
+    """
     result = as_result(run)
     history = result.history
     if not len(history):

@@ -32,7 +32,12 @@ _MOST_NOTES, _TEXT = 100, 240
 
 
 def write_report(run: Any, path: str | os.PathLike[str]) -> None:
-    """Write the report on a fitted estimator or a run folder to the file `path`, whole or not at all."""
+    """Write the report as one HTML page, whole or not at all.
+
+    Args:
+        run: a fitted estimator or a run folder.
+        path: the file to write, which must end in .html.
+    """
     path = Path(path)
     if path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"The report is a web page, so its file must end in .html, and {path} does not.")

@@ -45,6 +45,7 @@ class Annotations:
     Attributes:
         item, annotator: (n_labels,) positions in `item_ids` and `annotator_ids`.
         label: (n_labels,) positions in `classes`; for regression, the numbers given.
+        item_ids, annotator_ids: the ids of the items and of the annotators.
         classes: the class names, or None for regression.
         gold: true labels that came inside a platform's export, by item id.
         content: each item's text or URL, by item id, where the source has it.
@@ -55,6 +56,14 @@ class Annotations:
         origin: the files that were read and when, the options of reading, and the annotators who were left out.
         further: where a label concerns several items, the others by their role, each (n_labels,) positions in
             `item_ids`. A comparison's left item is `item`, and its right one `further["right"]`.
+
+    Example:
+        >>> table = pd.DataFrame({"item": [1, 1, 2], "annotator": ["ann", "ben", "ann"], "label": ["a", "b", "a"]})
+        >>> labels = pplcrowd.Annotations.from_long(table)
+        >>> labels.n_items, labels.n_annotators, labels.n_labels
+        (2, 2, 3)
+        >>> labels.without_annotators("ben").to_long()["label"].tolist()
+        ['a', 'a']
     """
 
     item: np.ndarray
@@ -87,9 +96,16 @@ class Annotations:
     ) -> "Annotations":
         """Read a DataFrame with one row per label.
 
-        `item`, `annotator` and `label` name columns whose headers are not the usual ones. `classes` gives
-        the classes and their order, `missing` the value or values that mean no answer, and `exact_labels`
-        keeps apart labels that differ only in spelling.
+        Args:
+            df: the table.
+            item, annotator, label: columns whose headers are not the usual ones.
+            task: the kind of label.
+            classes: the classes, in order. Any other label is an error.
+            missing: the value, or list of values, that means no answer.
+            exact_labels: keep apart labels that differ only in letter case or number spelling.
+
+        Returns:
+            The labels.
         """
         if not isinstance(df, pd.DataFrame):
             raise InputError(f"from_long takes a pandas DataFrame, not {type(df).__name__}.")
@@ -109,8 +125,13 @@ class Annotations:
     ) -> "Annotations":
         """Read an items × annotators matrix, in which NaN, None and "" are missing.
 
-        A DataFrame's index (or its `item` column) and its columns are the ids; an array's are its row
-        and column numbers. The other arguments are those of `from_long`.
+        Args:
+            matrix: a DataFrame, whose index (or `item` column) and columns are the ids, or an array, whose ids are
+                its row and column numbers.
+            task, classes, missing, exact_labels: as for `from_long`.
+
+        Returns:
+            The labels.
         """
         grid = matrix if isinstance(matrix, pd.DataFrame) else _frame(matrix)
         if not grid.size:

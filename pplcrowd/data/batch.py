@@ -20,15 +20,19 @@ _SPARSE_SHARE = 0.05  # of cells that are not 0; above it a dense product is as 
 
 @dataclass(frozen=True)
 class Sizes:
-    """How large the data is: what a model must know to make its parameters."""
+    """How large the data is: what a model must know to make its parameters.
+
+    Attributes:
+        n_items, n_annotators, n_classes: N, R and C. C is 0 for ratings.
+        n_hidden: H, the width of h(x). It is 0 without features.
+        annotator_ids: the user's ids, for priors that are stated for each annotator.
+    """
 
     n_items: int
     n_annotators: int
     n_classes: int
     n_hidden: int = 0
-    """Width of h(x); 0 without features."""
     annotator_ids: Any = field(default=None, compare=False, repr=False)
-    """The user's ids, for priors that are stated per annotator."""
 
     @classmethod
     def of(cls, annotations: Annotations) -> Sizes:
@@ -38,31 +42,36 @@ class Sizes:
 
 @dataclass(frozen=True)
 class Batch:
-    """B items with all of their L labels, held long."""
+    """B items with all of their L labels, held long. `CrowdData` makes batches, and a `CrowdModel` is called on one.
+
+    Attributes:
+        sizes: those of the whole data.
+        index: (B,) the items' numbers in the whole data.
+        item: (L,) each label's row in this batch.
+        annotator: (L,) the number of the annotator who gave each label.
+        label: (L,) class numbers or ratings. None asks a model to simulate them.
+        host_annotator: `annotator` in host memory, so that grouping by it does not wait for the device. It is None
+            in a captured step.
+        scale: what a sum over this batch is multiplied by to estimate the sum over all the data.
+        x: (B, ...) the items' features.
+        gold: (B,) known true labels, with -1 (for ratings, NaN) where unknown.
+        weight: (L,) how much each label counts.
+        previous: (L,) in sequences, the tag that the same annotator gave the token before.
+        lengths: in sequences, how many consecutive items each one has.
+    """
 
     sizes: Sizes
     index: Tensor
-    """(B,) the items' numbers in the whole data."""
     item: Tensor
-    """(L,) each label's row in this batch."""
     annotator: Tensor
-    """(L,)"""
     label: Tensor | None
-    """(L,) class numbers or ratings. None asks a model to simulate them."""
     host_annotator: np.ndarray | None
-    """`annotator` again, in host memory, so that grouping by it needs no device sync. None in a captured step."""
     scale: float = 1.0
-    """What a sum over this batch is multiplied by to estimate the sum over all the data."""
     x: Tensor | None = None
-    """(B, ...)"""
     gold: Tensor | None = None
-    """(B,) known true labels; -1 (NaN for ratings) where unknown."""
     weight: Tensor | None = None
-    """(L,) how much each label counts."""
     previous: Tensor | None = None
-    """(L,) in sequences, the tag that the same annotator gave the token before."""
     lengths: np.ndarray | None = None
-    """In sequences, how many consecutive items each one has."""
 
     def __len__(self) -> int:
         return self.index.shape[0]
@@ -106,11 +115,23 @@ def spans(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
 
 
 class CrowdData:
-    """The training data on one device.
+    """The labels, features and gold of N items as tensors on one device, from which batches are cut.
 
-    `x` has one row per item in the order of `annotations.item_ids`, as has `gold` (-1 or NaN where
-    unknown). `weight` and `previous` have one entry per label. With `lengths`, runs of that many
-    consecutive items are sequences: they stay together, and batch sizes count sequences.
+    Args:
+        annotations: the crowd's L labels.
+        x: (N, ...) features, in the order of `annotations.item_ids`.
+        gold: (N,) class numbers or true values in that order, with -1 (for ratings, NaN) where unknown.
+        weight: (L,) how much each label counts.
+        previous: (L,) in sequences, the tag that the same annotator gave the token before.
+        lengths: in sequences, how many consecutive items each one has. A sequence stays together, and batch sizes
+            then count sequences.
+        device: where the tensors are kept.
+
+    Example:
+        >>> data = pplcrowd.data.CrowdData(pplcrowd.Annotations.from_wide([[0, 0], [1, None], [1, 0]]))
+        >>> batch = data.batch(np.array([1, 2]))
+        >>> batch.item, batch.label, batch.scale
+        (tensor([0, 1, 1]), tensor([1, 1, 0]), 1.5)
     """
 
     def __init__(

@@ -34,6 +34,12 @@ class TaggedSentences:
         tokens: one list of strings per sentence.
         annotations: one item per token, numbered from 0 through all the sentences. A token that nobody
             tagged is still an item. Span tags are held as BIO, whichever scheme they came in.
+
+    Example:
+        >>> tags = [{"ann": ["B-LOC", "O"], "ben": ["O", "O"]}]
+        >>> tagged = pplcrowd.TaggedSentences.from_lists([["Paris", "sleeps"]], tags)
+        >>> len(tagged), tagged.annotations.n_labels
+        (1, 4)
     """
 
     tokens: list[list[str]]
@@ -43,10 +49,16 @@ class TaggedSentences:
     def from_lists(
         cls, tokens: Iterable[Sequence[str]], tags: Iterable[Any], *, exact_labels: bool = False
     ) -> "TaggedSentences":
-        """From one list of tokens per sentence and, for each, {annotator: their list of tags}.
+        """Take sentences and their tags from lists.
 
-        None and "?" mean no tag. A plain list of tags in place of the mapping is a single annotator's.
-        Tags that differ only in letter case are merged, unless `exact_labels` is set.
+        Args:
+            tokens: one list of tokens for each sentence.
+            tags: for each sentence, {annotator: their list of tags}, in which None and "?" mean no tag. A plain list
+                of tags is a single annotator's.
+            exact_labels: keep apart tags that differ only in letter case.
+
+        Returns:
+            The tagged sentences.
         """
         sentences = as_sentences(tokens)
         if not pd.api.types.is_list_like(tags) or isinstance(tags, Mapping | pd.DataFrame):

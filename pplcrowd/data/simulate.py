@@ -1,7 +1,5 @@
 """Simulated crowds, for items whose true labels are known.
 
-`truth` is a Series of true labels indexed by item, or a vector, whose items are then its row numbers. The
-annotators are numbered from 0. The result has all of truth's classes, and no item that nobody labelled.
 The first three are those of Li et al. (2022), "Beyond confusion matrix", sections 5.1 and 5.5.
 """
 
@@ -29,10 +27,24 @@ def simulate_uniform(
     coverage: Chance = (0.5, 0.7),
     random_state: Seed = None,
 ) -> Annotations:
-    """One annotator per accuracy, whose mistakes are spread evenly over the wrong classes.
+    """Simulate annotators whose mistakes are spread evenly over the wrong classes.
 
-    `coverage` is the chance that an annotator labels an item, or a range from which each one's is drawn.
-    With two classes the default crowd, the paper's, is right half the time and so carries no sign.
+    The default crowd is that of Li et al. (2022). With two classes it is right half the time, so no method can
+    tell from it which class is which.
+
+    Args:
+        truth: the true labels: a Series by item, or a vector, whose items are then its row numbers.
+        accuracies: one for each annotator. The annotators are numbered from 0.
+        coverage: the chance that an annotator labels an item, or a range from which each one's is drawn.
+        random_state: the seed.
+
+    Returns:
+        The simulated labels. They have all the classes of `truth`, and no item that nobody labelled.
+
+    Example:
+        >>> labels = pplcrowd.data.simulate_uniform(["cat", "dog"], accuracies=[1, 0], coverage=1)
+        >>> labels.to_wide().to_numpy().tolist()
+        [['cat', 'dog'], ['dog', 'cat']]
     """
     rng, known = np.random.default_rng(random_state), _Truth(truth)
     accuracy = _probabilities(accuracies, "accuracies").ravel()
@@ -49,10 +61,16 @@ def simulate_clustering(
     coverage: Chance = (0.5, 0.7),
     random_state: Seed = None,
 ) -> Annotations:
-    """Annotators whose skill depends on the item: each is always right in one k-means cluster of X.
+    """Simulate annotators whose skill depends on the item: each is always right in one k-means cluster of X.
 
-    Outside it they are right with `accuracy_elsewhere`, a chance or a range from which each one's is drawn.
-    X is clustered as it is, flattened and unscaled. A DataFrame's index is matched to a Series'.
+    Args:
+        truth, coverage, random_state: as for `simulate_uniform`.
+        X: (N, ...) features, which are clustered as they are. A DataFrame's index is matched to that of `truth`.
+        n_annotators: how many annotators, and so clusters, there are.
+        accuracy_elsewhere: an annotator's accuracy outside their cluster, or a range from which each one's is drawn.
+
+    Returns:
+        The simulated labels.
     """
     from sklearn.cluster import KMeans
 
@@ -83,9 +101,16 @@ def simulate_pair_flips(
     n_annotators: int = 1,
     random_state: Seed = None,
 ) -> Annotations:
-    """Each annotator labels every item, and with `probability` calls the first class of a pair the second.
+    """Simulate annotators who label every item, and sometimes call the first class of a pair the second.
 
-    `pairs` is for example {"airplane": "bird", "deer": "horse"}. Other classes are always labelled right.
+    Args:
+        truth, random_state: as for `simulate_uniform`.
+        pairs: for example {"airplane": "bird", "deer": "horse"}. Other classes are always labelled rightly.
+        probability: the chance of each such mistake.
+        n_annotators: how many annotators there are.
+
+    Returns:
+        The simulated labels.
     """
     rng, known = np.random.default_rng(random_state), _Truth(truth)
     names = [name for pair in (pairs.items() if isinstance(pairs, Mapping) else pairs) for name in pair]
@@ -107,10 +132,16 @@ def simulate_pair_flips(
 def simulate_confusions(
     truth: Any, confusions: Any, labels_per_item: Any, *, random_state: Seed = None
 ) -> Annotations:
-    """Annotator r calls an item of class i class j with probability `confusions[r, i, j]`.
+    """Simulate annotators with the given confusion matrices.
 
-    The classes are truth's, sorted, or 0 to C - 1 where truth holds such numbers. Each item goes to
-    `labels_per_item` different annotators, chosen at random; it may be one count or one for each item.
+    Args:
+        truth, random_state: as for `simulate_uniform`.
+        confusions: (R, C, C) the chance that annotator r calls an item of class i class j. The classes are those of
+            `truth`, sorted, or 0 to C - 1 where it holds such numbers.
+        labels_per_item: how many annotators, chosen at random, label an item: one number, or one for each item.
+
+    Returns:
+        The simulated labels.
     """
     confusions = _probabilities(confusions, "confusions")
     if confusions.ndim != 3 or confusions.shape[1] != confusions.shape[2]:

@@ -96,10 +96,16 @@ def spans(tags: Sequence[str]) -> Iterator[tuple[str, int, int]]:
 
 
 def span_scores(true: Sequence[Sequence[str]], predicted: Sequence[Sequence[str]]) -> pd.DataFrame:
-    """Precision, recall, F1 and the number of true spans, for each kind of span and then for "all".
+    """Score tagged spans. A span is right when its kind and both its ends are.
 
-    Both arguments hold one list of tags per sentence. A span is right when its kind and both its ends
-    are. The figures equal those of seqeval's default mode, with "all" its micro average.
+    The figures equal those of seqeval's default mode.
+
+    Args:
+        true, predicted: one list of tags for each sentence.
+
+    Returns:
+        `precision`, `recall`, `f1` and `support`, the number of true spans, for each kind of span and then for "all",
+        their micro average.
     """
     if len(true) != len(predicted):
         raise InputError(f"There are {len(true)} true sentences but {len(predicted)} predicted ones.")

@@ -16,8 +16,22 @@ from pplcrowd.tasks.task import Task
 class Aggregator(CrowdEstimator):
     """Infers the true labels and each annotator's reliability without features.
 
-    `task` is the kind of label, such as "classification", "regression" or "pairwise". `epochs` counts iterations
-    under EM. The other arguments and the fitted attributes are those of `CrowdClassifier`.
+    Args:
+        method: a name from `pplcrowd methods` that needs no features, or an `AnnotatorModel` of your own.
+        task: the kind of label: "classification", "regression", "ordinal", "multi-label" or "pairwise".
+        inference, likelihood, chains, draws, prior_accuracy, prior_strength, annotator_groups: the model and its
+            inference, as for `CrowdClassifier`.
+        epochs, batch_size, learning_rate, device, checkpoint, random_state, verbose: how the fit runs, as for
+            `CrowdClassifier`.
+
+    Example:
+        >>> votes = pd.DataFrame(
+        ...     {"ann": ["cat", "dog", "dog"], "ben": ["cat", "dog", "cat"], "cy": ["cat", None, "dog"]},
+        ...     index=["a.jpg", "b.jpg", "c.jpg"],
+        ... )
+        >>> fit = pplcrowd.Aggregator(random_state=0).fit(votes)
+        >>> fit.items_["label"].to_dict()
+        {'a.jpg': 'cat', 'b.jpg': 'dog', 'c.jpg': 'dog'}
     """
 
     task: str = "classification"
@@ -45,9 +59,25 @@ class Aggregator(CrowdEstimator):
         forget: Any = (),
         keep_checkpoint: bool = False,
     ) -> Self:
-        """Fit to the crowd's labels `y`. The arguments are those of `CrowdClassifier.fit`."""
+        """Infer the true labels and the annotators' reliability.
+
+        Args:
+            y: the crowd's labels: `Annotations`, a long DataFrame or an items × annotators matrix.
+            gold: known true labels for some items, as a Series or dict by item, a DataFrame or a file.
+            start_from, append, forget, keep_checkpoint: as for `CrowdClassifier.fit`.
+
+        Returns:
+            This estimator.
+        """
         return self._fit(None, y, gold, start_from, None, keep_checkpoint, append, forget)
 
     def fit_predict(self, y: Any, gold: Any = None) -> pd.Series:
-        """The inferred label of each item; for comparisons, its score."""
+        """Fit, and give the inferred labels.
+
+        Args:
+            y, gold: as for `fit`.
+
+        Returns:
+            Each item's label, or for comparisons its score, by item id.
+        """
         return self.fit(y, gold).items_[self._task.value_column]

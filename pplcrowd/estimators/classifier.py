@@ -27,29 +27,49 @@ from pplcrowd.tasks import find_task
 class CrowdClassifier(CrowdPredictor):
     """Infers the true labels, each annotator's reliability and a classifier for new items, together.
 
+    An argument that is None is left to the method, which sets it from the size of the data.
+
     Args:
         method: a name from `pplcrowd methods`, or an `AnnotatorModel` of your own.
         inference: "map", "svi", "em" or "nuts". "svi" and "nuts" give intervals and a posterior.
         likelihood: "joint" or "per-label"; see `CrowdModel`.
-        loss: "ce", or "sl" or "gce", which wrong labels pull on less.
-        network: your own feature extractor h(x). It is copied, not changed.
+        loss: "ce" for cross-entropy, or the robust losses "sl" and "gce", on which wrong labels pull less.
+        network: your own feature extractor h(x). The fit trains a copy of it.
         encoder: a pretrained model, by name or folder, that embeds texts or images once.
-        hidden, dropout: the default network's layer widths and dropout.
-        epochs, batch_size, learning_rate, weight_decay, optimizer: training; "adam" or "sgd".
-        prior_accuracy, prior_strength: "annotators are right this often, a belief worth this many labels".
-            Each is a number, or a mapping from annotator ids to numbers.
+        hidden: the widths of the default network's layers, usually (128,).
+        dropout: the default network's dropout, usually 0.5.
+        epochs: passes over the items, or iterations under EM.
+        batch_size: items in one step.
+        learning_rate: that of the network's weights.
+        weight_decay: that of the network's weights.
+        optimizer: "adam", or "sgd", which has momentum 0.9 and divides the rate by 10 after each third of a stage.
+        prior_accuracy: how often you believe that annotators are right, as a number or a mapping from their ids.
+        prior_strength: how many labels that belief is worth, as a number or such a mapping.
         annotator_groups: annotators who count as one voice under `auto`, such as variants of one language
             model: a mapping from ids to group names, a list of lists of ids, or a table or file with the
             columns annotator and group.
-        chains, draws: NUTS's chains (4) and the draws of each (500), or SVI's draws (1,000).
-        device: a torch device; "auto" takes CUDA where there is one and the fit is large enough to gain from it.
+        chains: the number of NUTS chains, usually 4.
+        draws: posterior draws, usually 500 a chain for NUTS and 1,000 for SVI.
+        device: a torch device. "auto" takes CUDA where there is one and the fit is large enough to gain from it.
         mixed_precision: run the network in 16 bits while training.
         checkpoint: a folder in which the fit keeps its progress, and from which it resumes.
-        random_state: the seed.
-        verbose: show progress bars.
+        random_state: the seed. If it is None, one is drawn and stored in the run.
+        verbose: show a progress bar.
 
-    None leaves an argument to the method. After `fit`, see `items_`, `annotators_`, `confusions_`,
-    `classes_`, `history_`, `details_` and `to_arviz()`.
+    Attributes:
+        classes_: (C,) the names of the classes.
+        model_: the fitted torch module.
+        result_: all that the fit found, with its `notes` on what was left out and its `warnings`.
+
+    Example:
+        >>> from sklearn.datasets import load_iris
+        >>> X, truth = load_iris(return_X_y=True)
+        >>> labels = pplcrowd.data.simulate_uniform(truth, accuracies=[0.6, 0.7, 0.9], coverage=1, random_state=0)
+        >>> classifier = pplcrowd.CrowdClassifier(random_state=0).fit(X, labels)
+        >>> classifier.predict(X[[0, 60, 120]])
+        array([0, 1, 2])
+        >>> int(classifier.annotators_["accuracy"].idxmax())
+        2
     """
 
     likelihood: str | None = None
@@ -63,11 +83,26 @@ class CrowdClassifier(CrowdPredictor):
     _task = find_task("classification")
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """(n, C) probabilities, in the order of `classes_`."""
+        """The probability of each class for new items.
+
+        Args:
+            X: the features of N items, in the form that `fit` was given.
+
+        Returns:
+            (N, C) probabilities, in the order of `classes_`.
+        """
         probabilities = self._apply(X, lambda model, x: model.predictor.classify(x)[0].exp())
         return probabilities / probabilities.sum(1, keepdims=True)
 
     def predict(self, X: Any) -> np.ndarray:
+        """The most probable class of new items. A tie goes to the class that comes first.
+
+        Args:
+            X: the features of N items, in the form that `fit` was given.
+
+        Returns:
+            (N,) names of classes.
+        """
         best = most_likely(self.predict_proba(X))
         return self.classes_[best]
 
@@ -81,9 +116,14 @@ class CrowdClassifier(CrowdPredictor):
     def transitions(self, X: Any, annotators: Any = None) -> xr.DataArray:
         """p(given label | true label, x, annotator) for any items, labelled or new.
 
-        The axes are (item, annotator, true_class, given_class). `annotators` is an id or a list of
-        them; all by default. Latents are at their posterior's centre, and an item's own, such as
-        GLAD's difficulty, at the prior's mean.
+        Latents are at their posterior's centre. An item's own, such as GLAD's difficulty, are at the prior's mean.
+
+        Args:
+            X: the items' features.
+            annotators: an annotator's id or a list of ids. By default, everyone.
+
+        Returns:
+            Probabilities with the axes (item, annotator, true_class, given_class).
         """
         labels, model = self._fitted().annotations, self.model_
         if not isinstance(model, CrowdModel):
@@ -112,7 +152,15 @@ class CrowdClassifier(CrowdPredictor):
         return xr.DataArray(matrices, dims=list(coords), coords=coords, name="transition")
 
     def score(self, X: Any, y: Any) -> float:
-        """The share of the labels in `y` that the predictions agree with. For true labels, the accuracy."""
+        """How often the predictions agree with some labels.
+
+        Args:
+            X: the items' features.
+            y: labels in any form that `fit` takes, or one true label for each item.
+
+        Returns:
+            The share of the labels that equal their item's prediction. For true labels, that is the accuracy.
+        """
         labels, X = as_annotations(y), as_features(X)
         predicted = most_likely(self.predict_proba(take(X, align(X, labels)[0])))
         assert labels.classes is not None

@@ -56,6 +56,12 @@ def compare(
         - `gain`, `gain_se`: the score less the reference's, paired by label. A gain under two errors is noise.
         - with `gold`: `gold_inferred`, the accuracy (for ratings, the absolute error) of the labels inferred
           from all the data; and with features `gold_predicted`, that of held-out predictions.
+
+    Example:
+        >>> truth = np.arange(300) % 3
+        >>> labels = pplcrowd.data.simulate_uniform(truth, accuracies=[0.95, 0.95, 0.4, 0.4, 0.4], random_state=0)
+        >>> pplcrowd.compare(labels, methods=["dawid-skene"]).index.tolist()
+        ['dawid-skene', 'majority-vote']
     """
     if folds < 2:
         raise InputError(f"compare needs at least 2 folds, not {folds}.")

@@ -28,10 +28,24 @@ def load(
     method: AnnotatorModel | None = None,
     device: Any = "auto",
 ) -> Any:
-    """The fitted estimator that was saved at `path`.
+    """Open a run folder.
 
-    A run stores no code. If it was fitted with your own `network` or annotator model (`method`), give
-    the same kind of object again, and it gets the stored weights.
+    A run stores no code. If it was fitted with your own network or annotator model, give the same kind of object
+    again, and it gets the stored weights.
+
+    Args:
+        path: a folder that `save` or `pplcrowd fit` wrote, in this release or an earlier one.
+        network: your own network, if the fit had one.
+        method: your own annotator model, if the fit had one.
+        device: where to predict.
+
+    Returns:
+        The fitted estimator.
+
+    Example:
+        >>> pplcrowd.Aggregator("majority-vote").fit([["a", "a", "b"], ["b", "b", "b"]]).save("run")
+        >>> pplcrowd.load("run").items_["label"].tolist()
+        ['a', 'b']
     """
     result, stored = load_run(Path(path))
     arguments = from_json(result.arguments) | {"device": device, "verbose": False, "checkpoint": None}

@@ -24,11 +24,14 @@ class CrowdMultiLabelClassifier(CrowdPredictor):
     A label is the tags that one annotator ticked on one item: "a|b", a JSON list or a Python list in a cell of a
     DataFrame. An empty list is "none of them", and an empty cell is "not seen".
 
-    Args:
-        method: "auto" or "majority-vote". The other arguments are those of `CrowdClassifier`. Given `network` or
-            `hidden`, "auto" uses that network and tries no other form of f(x).
+    After `fit`, `classes_` has the K tags.
 
-    After `fit`, `classes_` has the K tags. See also `items_`, `annotators_`, `details_` and `to_arviz()`.
+    Args:
+        method: "auto" or "majority-vote". Given `network` or `hidden`, "auto" uses that network and tries no other
+            form of f(x).
+        network, encoder, hidden, dropout: the model for new items, as for `CrowdClassifier`.
+        inference, chains, draws, epochs, batch_size, learning_rate, weight_decay, optimizer: its training, likewise.
+        device, mixed_precision, checkpoint, random_state, verbose: how the fit runs, likewise.
     """
 
     chains: int | None = None

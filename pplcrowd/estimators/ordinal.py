@@ -16,12 +16,16 @@ class CrowdOrdinalClassifier(CrowdClassifier):
 
     The labels are numbers, an ordered Categorical, or names that were read with `task="ordinal"` and `classes=`.
 
-    Args:
-        method: "auto" or "majority-vote". The other arguments are those of `CrowdClassifier`. Given `network` or
-            `hidden`, "auto" uses that network and tries no other form of f(x).
-
     After `fit`, `classes_` has the levels in order. `items_` and `predict_table` have the columns of classes and
     also `mean`, the expected level. `annotators_` adds `bias`, `noise_sd` and `threshold_<level>`.
+
+    Args:
+        method: "auto" or "majority-vote". Given `network` or `hidden`, "auto" uses that network and tries no other
+            form of f(x).
+        network, encoder, hidden, dropout: the model for new items, as for `CrowdClassifier`.
+        inference, chains, draws, epochs, batch_size, learning_rate, weight_decay, optimizer: its training, likewise.
+        device, mixed_precision, checkpoint, random_state, verbose: how the fit runs, likewise.
+        likelihood, loss, prior_accuracy, prior_strength, annotator_groups: no ordinal method takes these.
     """
 
     _task = find_task("ordinal")

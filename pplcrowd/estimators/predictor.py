@@ -71,9 +71,14 @@ class CrowdPredictor(CrowdEstimator):
         return self._fit(X, y, gold, start_from, callback, keep_checkpoint, append, forget)
 
     def predict_table(self, X: Any) -> pd.DataFrame:
-        """The predictions with the columns of `items_`, by the items' ids where `X` has them.
+        """The predictions for new items as a table.
 
-        `attrs["notes"]` says what was done to the features, such as filling in empty cells.
+        Args:
+            X: the items' features, in the form that `fit` was given.
+
+        Returns:
+            A row for each item, by its id where `X` has ids, with the columns of `items_`. `attrs["notes"]` says what
+            was done to the features, such as filling in empty cells.
         """
         X = as_features(X)
         ids = item_ids(X)

@@ -22,9 +22,13 @@ class CrowdRanker(CrowdPredictor):
     """Infers from comparisons the items' scores, the annotators' reliability and a reward model for new items.
 
     In `fit`, `X` has one row for each item, indexed by its id, and `y` has the columns annotator, left, right
-    and label. `gold` holds true scores, higher being better. The arguments are those of `CrowdRegressor`.
+    and label. `gold` holds true scores, higher being better.
 
-    After `fit`, see `items_`, `annotators_`, `history_`, `details_` and `to_arviz()`.
+    Args:
+        method: "auto", "bradley-terry" or "win-rate".
+        network, encoder, hidden, dropout: the reward model, as for `CrowdClassifier`.
+        inference, chains, draws, epochs, batch_size, learning_rate, weight_decay, optimizer: its training, likewise.
+        device, mixed_precision, checkpoint, random_state, verbose: how the fit runs, likewise.
     """
 
     chains: int | None = None

@@ -20,10 +20,22 @@ from pplcrowd.tasks import find_task
 class CrowdRegressor(RegressorMixin, CrowdPredictor):
     """Infers the true values, each annotator's bias and noise, and a model for new items, together.
 
-    `method` is a name from `pplcrowd methods`. The other arguments are those of `CrowdClassifier`. Given
-    `network` or `hidden`, the method `auto` uses that network and tries no other form of f(x).
+    Args:
+        method: a method for regression from `pplcrowd methods`. Given `network` or `hidden`, "auto" uses that
+            network and tries no other form of f(x).
+        network, encoder, hidden, dropout: the model for new items, as for `CrowdClassifier`.
+        inference, chains, draws, epochs, batch_size, learning_rate, weight_decay, optimizer: its training, likewise.
+        device, mixed_precision, checkpoint, random_state, verbose: how the fit runs, likewise.
 
-    After `fit`, see `items_`, `annotators_`, `history_`, `details_` and `to_arviz()`.
+    Example:
+        >>> rng = np.random.default_rng(0)
+        >>> X = rng.normal(size=(100, 2))
+        >>> ratings = X[:, :1] + [-1, 0, 1] + rng.normal(0, 0.3, (100, 3))  # three annotators with a bias each
+        >>> regressor = pplcrowd.CrowdRegressor(random_state=0).fit(X, ratings)
+        >>> [round(bias) for bias in regressor.annotators_["bias"]]
+        [-1, 0, 1]
+        >>> round(regressor.predict([[1.0, 0.0]])[0])
+        1
     """
 
     chains: int | None = None
@@ -32,7 +44,15 @@ class CrowdRegressor(RegressorMixin, CrowdPredictor):
     _task = find_task("regression")
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
-        """The true value of each item; with `return_std`, also its standard deviation."""
+        """The true values of new items.
+
+        Args:
+            X: the features of N items, in the form that `fit` was given.
+            return_std: also give how far the true values usually lie from the predictions.
+
+        Returns:
+            (N,) values; with `return_std`, those and (N,) standard deviations.
+        """
         standard = self._apply(X, lambda model, x: model.predictor.network(x))
         predictor: Any = getattr(self.model_, "predictor", None)
         values = predictor.offset + predictor.gain * standard
@@ -46,7 +66,15 @@ class CrowdRegressor(RegressorMixin, CrowdPredictor):
         return pd.DataFrame({"label": values, "sd": sd}, index=ids)
 
     def score(self, X: Any, y: Any) -> float:  # type: ignore[override]
-        """R² of the predictions over every rating in `y`. For true values, the usual R²."""
+        """How well the predictions match some ratings.
+
+        Args:
+            X: the items' features.
+            y: ratings in any form that `fit` takes, or one true value for each item.
+
+        Returns:
+            R² over every rating in `y`.
+        """
         labels, X = self._task.labels.convert(y), as_features(X)
         return float(r2_score(labels.label, self.predict(take(X, align(X, labels)[0]))[labels.item]))
 

@@ -34,15 +34,17 @@ _CONTEXT = 5  # tokens on each side, in the report
 class CrowdTagger(CrowdPredictor):
     """Infers the true tags, each annotator's reliability and a tagger for new sentences, together.
 
+    After `fit`, `tags_` has the inferred tags by sentence, and `items_` has a row for each token.
+
     Args:
         method: a tagging method from `pplcrowd methods`, or an `AnnotatorModel` of your own.
         encoder: a pretrained transformer, by name or folder, whose frozen vectors join the token features.
         network: your own module for the encoder's vectors, (tokens, width) to (tokens, any width).
         epochs: passes over the sentences. Left out, `auto` stops by the crowd's tags on held-out sentences.
-        batch_size: in sentences.
-
-    The other arguments are those of `CrowdClassifier`. After `fit`, see `tags_`, `items_` (a row per token),
-    `annotators_`, `confusions_`, `classes_`, `history_`, `details_` and `to_arviz()`.
+        batch_size: sentences in one step.
+        hidden, dropout, inference, learning_rate, weight_decay, optimizer, prior_accuracy, prior_strength: the
+            model and its training, as for `CrowdClassifier`.
+        device, mixed_precision, checkpoint, random_state, verbose: how the fit runs, likewise.
     """
 
     prior_accuracy: PerAnnotator = None
@@ -63,10 +65,16 @@ class CrowdTagger(CrowdPredictor):
         callback: Callback | None = None,
         keep_checkpoint: bool = False,
     ) -> Self:
-        """Fit to `TaggedSentences`, or to lists of tokens `X` and one {annotator: tags} per sentence in `y`.
+        """Infer the true tags and the annotators' reliability, and train the tagger.
 
-        `gold` gives known true tags: {sentence number: tags}, or `TaggedSentences` with one column.
-        The other arguments are as for `CrowdClassifier`.
+        Args:
+            X: `TaggedSentences`, or one list of tokens for each sentence.
+            y: with lists of tokens, one {annotator: tags} for each sentence.
+            gold: known true tags, as {sentence number: tags} or as `TaggedSentences` with one column.
+            start_from, append, forget, callback, keep_checkpoint: as for `CrowdClassifier.fit`.
+
+        Returns:
+            This estimator.
         """
         return self._fit(None, as_tagged(X, y), gold, start_from, callback, keep_checkpoint, append, forget)
 
@@ -93,7 +101,14 @@ class CrowdTagger(CrowdPredictor):
         return with_tokens(items, labels.tokens)
 
     def predict_table(self, X: Any) -> pd.DataFrame:
-        """A row for each token of the sentences `X`, with the columns of `items_`."""
+        """The predicted tags with their probabilities.
+
+        Args:
+            X: one list of tokens for each sentence.
+
+        Returns:
+            A row for each token, with the columns of `items_`.
+        """
         sentences = as_sentences(X)
         probabilities, tags = (
             np.concatenate(self.predict_proba(sentences)),
@@ -131,7 +146,14 @@ class CrowdTagger(CrowdPredictor):
         return by_sentence(result.items["label"], result.extras["lengths"])
 
     def predict(self, X: Any) -> list[list[str]]:
-        """The most probable tags of each sentence, a list of tokens. Span tags are always valid BIO."""
+        """The most probable tags of new sentences. Span tags are always valid BIO.
+
+        Args:
+            X: one list of tokens for each sentence.
+
+        Returns:
+            One list of tags for each sentence.
+        """
         return [
             tags
             for chain, lengths in self._chains(X)
@@ -139,7 +161,14 @@ class CrowdTagger(CrowdPredictor):
         ]
 
     def predict_proba(self, X: Any) -> list[np.ndarray]:
-        """For each sentence, (tokens, C) probabilities in the order of `classes_`."""
+        """The probability of each tag for each token.
+
+        Args:
+            X: one list of tokens for each sentence.
+
+        Returns:
+            For each sentence, (tokens, C) probabilities in the order of `classes_`.
+        """
         return [
             part
             for chain, lengths in self._chains(X)
@@ -147,7 +176,14 @@ class CrowdTagger(CrowdPredictor):
         ]
 
     def score(self, X: Any, y: Any = None) -> float:
-        """Span F1 against every annotator's tags, given as to `fit`; accuracy if the tags are not spans."""
+        """How well the predictions match every annotator's tags.
+
+        Args:
+            X, y: tagged sentences, as `fit` takes them.
+
+        Returns:
+            The span F1, or the accuracy if the tags do not mark spans.
+        """
         tagged = as_tagged(X, y)
         pairs = [
             (tags, predicted)

@@ -27,7 +27,14 @@ _PLAIN_ITERATIONS = 3  # The first steps are long, and go in changing directions
 
 
 def vote_shares(data: CrowdData) -> Tensor:
-    """(N, C) each item's share of votes per class; certain for gold items."""
+    """Each item's share of the votes for each class.
+
+    Args:
+        data: the labels. An item that has gold gets all of its share there.
+
+    Returns:
+        (N, C) shares, each row of which sums to 1.
+    """
     labels, n_classes = data.labels, data.sizes.n_classes
     weight = torch.ones(len(labels.item), device=data.device) if labels.weight is None else labels.weight
     votes = weight.new_zeros(len(labels) * n_classes).index_add_(
@@ -168,11 +175,22 @@ def dawid_skene(
     prior_strength: PerAnnotator = None,
     start: Tensor | None = None,
 ) -> DawidSkene:
-    """EM from vote shares or `start`, until an iteration gains under `tolerance` nats an item.
+    """Dawid and Skene's EM, on tensors.
 
     On large data, unless `tolerance` is 0, each E-step takes the confusions some way further along their last
     change (Nesterov's momentum, on the log scale). That has EM's fixed points, and needs about a third as many
     iterations.
+
+    Args:
+        data: the labels, and any gold.
+        iterations: the most iterations to run.
+        tolerance: stop when an iteration gains fewer nats an item than this.
+        prior_accuracy, prior_strength: pseudo-counts for the confusions, stated as for `CrowdClassifier`.
+        start: (N, C) probabilities of the true labels to start from. By default, the shares of the votes.
+
+    Returns:
+        An object with the true labels' `probabilities` (N, C), `confusions` (R, C, C), `prevalence` (C,), and
+        `losses`, the negative log-likelihood per item after each iteration.
     """
     counts, gold = Counts(data, prior_accuracy, prior_strength), data.labels.gold
     if start is None:

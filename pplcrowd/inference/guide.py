@@ -23,11 +23,15 @@ _START_SCALE = 0.2
 
 
 class Guide(nn.Module):
-    """A mean-field normal over a model's latents in unconstrained space, or with `point=True` one point.
+    """A mean-field normal over a model's latents in unconstrained space. It starts at the priors' means.
 
-    The point is the mode in that space, so the Jacobian counts. That keeps it off the boundary: under a
-    Dirichlet it is the posterior mean, whatever the concentration. Item-level latents have a row for
-    every item, and a batch reads only its own. It starts at the priors' means.
+    Item-level latents have a row for every item, and a batch reads only its own.
+
+    Args:
+        model: a `CrowdModel` with `collapsed=True`.
+        batch: any batch of its data, from which the guide learns the latents' names and shapes.
+        point: fit one point, for MAP. It is the mode in unconstrained space, so the Jacobian counts. That keeps it
+            off the boundary: under a Dirichlet it is the posterior mean, whatever the concentration.
     """
 
     def __init__(self, model: nn.Module, batch: Batch, point: bool = False) -> None:

@@ -82,12 +82,23 @@ def sample_nuts(
     warmup: int = 200,
     trainer: Trainer | None = None,
 ) -> ChainDraws:
-    """`draws` from each of `chains` chains, given the weights that `fit_model` left and the guide that it gave.
+    """Sample the latents by NUTS, with the weights held as `fit_model` left them.
 
     The likelihood is the same under any renaming of the classes, so chains started anywhere would each
     pick their own. These start at different, overdispersed draws from the guide, and so share its
     naming, which gold has settled if there is any. They also move in units of the guide's standard
     deviations, which leaves little for warm-up to learn.
+
+    Args:
+        model, data: as they were given to `fit_model`.
+        guide: what `fit_model` gave, with the inference "svi".
+        chains: the number of chains, which run one after the other.
+        draws: the draws to keep of each chain.
+        warmup: the iterations of each chain before those.
+        trainer: the seed, the progress bar and the history.
+
+    Returns:
+        The draws, for `to_arviz` or `true_label_posterior`. Iterating over them gives a dict of latents for each.
     """
     if chains < 1 or draws < 2 or warmup < 0:
         raise InputError(f"NUTS needs at least 1 chain and 2 draws, not {chains} and {draws}.")

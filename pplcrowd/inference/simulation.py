@@ -51,8 +51,21 @@ def simulate_crowd(
 ) -> SimulatedCrowd:
     """Draw the model's latents from their priors, and then labels for items of equally likely classes.
 
-    `latents` fixes some of them by attribute name, such as {"crowd": 0.0}. Weights keep their initial
-    values. Each item goes to `labels_per_item` annotators at random. The model is copied, not changed.
+    Args:
+        annotators: the model to draw from. It is copied, and its weights keep their initial values.
+        n_items, n_annotators, n_classes: N, R and C.
+        labels_per_item: how many annotators, chosen at random, label each item.
+        latents: values at which to fix some latents, by attribute name, such as {"crowd": 0.0}.
+        random_state: the seed.
+
+    Returns:
+        An object with the `labels`, each item's `truth`, each annotator's `accuracy`, their `confusions` (R, C, C),
+        the `latents` that were drawn, and features `X` (N, 8) if the model reads any.
+
+    Example:
+        >>> crowd = pplcrowd.inference.simulate_crowd(pplcrowd.models.OneCoin(), n_items=100, random_state=0)
+        >>> crowd.labels.n_labels, crowd.confusions.shape
+        (500, (20, 3, 3))
     """
     sizes = (n_items, n_annotators, n_classes, labels_per_item)
     return simulated(annotators, *sizes, latents or {}, random_state)[0]

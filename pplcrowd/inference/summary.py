@@ -93,7 +93,15 @@ def _log_joints(model: CrowdModel, data: CrowdData, values: Values) -> Iterator[
 
 
 def true_label_posterior(model: CrowdModel, data: CrowdData, draws: Iterable[Values]) -> Tensor:
-    """(N, C) p(t | x, labels), averaged over draws of the latents."""
+    """The posterior of each item's true label, averaged over draws of the latents.
+
+    Args:
+        model, data: as they were given to `fit_model`.
+        draws: dicts from the latents' site names to values, such as `[guide.median()]` or what `sample_nuts` gave.
+
+    Returns:
+        (N, C) p(t | x, labels).
+    """
     sizes = data.sizes
     total = torch.zeros(sizes.n_items, sizes.n_classes, device=data.device)
     cost = data.annotations.n_labels * label_cost(model, data) + sizes.n_annotators * sizes.n_classes**2

@@ -242,6 +242,15 @@ def fit_model(
 
     Returns:
         The trained guide: your own if you gave one, and else a `Guide`.
+
+    Example:
+        >>> from pplcrowd.models import CrowdModel, OneCoin, Prevalence
+        >>> truth = np.arange(200) % 2
+        >>> labels = pplcrowd.data.simulate_uniform(truth, accuracies=[0.9, 0.55, 0.8], coverage=1, random_state=0)
+        >>> model = CrowdModel(Prevalence(2), OneCoin())
+        >>> guide = pplcrowd.inference.fit_model(model, pplcrowd.data.CrowdData(labels), "svi")
+        >>> int(model.annotators.ability.argmin())
+        1
     """
     schedule, trainer = schedule or Schedule.default(data, network=data.x is not None), trainer or Trainer()
     if optim is not None:

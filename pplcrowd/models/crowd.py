@@ -26,12 +26,23 @@ RULED_OUT = -1e9
 class CrowdModel(PyroModule):
     """x → t → y_r, and x → y_r: Fig. 1 of Li, Sun and Li (2022). Call it on a `Batch`.
 
-    - `likelihood="joint"` (Eq. 1): an item's annotators share one true label, log Σ_t p(t|x) Π_r p(y_r|t,x).
-    - `likelihood="per-label"` (Eq. 6): it is summed out for each label, Σ_r log Σ_t p(t|x) p(y_r|t,x).
-
     The true label is the enumerated site "true_label"; hide it from an autoguide with `poutine.block`.
-    With `collapsed=True` the same sum is taken in closed form, which is faster and needs no enumeration.
     Gold labels clamp the true label. A batch without labels gets them simulated, at the site "label".
+
+    Args:
+        predictor: p(t | x), such as a `Classifier`, or `Prevalence` where there are no features.
+        annotators: p(y | t, x, r).
+        likelihood: with "joint" (Eq. 1) an item's annotators share one true label, log Σ_t p(t|x) Π_r p(y_r|t,x).
+            With "per-label" (Eq. 6) it is summed out for each label, Σ_r log Σ_t p(t|x) p(y_r|t,x).
+        collapsed: take that sum in closed form, which is faster and needs no enumeration.
+
+    Example:
+        >>> from pplcrowd.models import CrowdModel, OneCoin, Prevalence
+        >>> from pyro import poutine
+        >>> data = pplcrowd.data.CrowdData(pplcrowd.Annotations.from_wide([[0, 0], [1, 1], [1, 0]]))
+        >>> trace = poutine.trace(CrowdModel(Prevalence(2), OneCoin())).get_trace(data.full())
+        >>> trace.nodes["annotators.ability"]["value"].shape, trace.nodes["true_label"]["value"].shape
+        (torch.Size([2]), torch.Size([3]))
     """
 
     def __init__(

@@ -52,7 +52,14 @@ def _standard_normal(shape: tuple[int, ...], module: nn.Module) -> Any:
 
 
 def standard_normal(*shape: int) -> PyroSample:
-    """A N(0, 1) prior that follows `.to()`: it takes its device from the module's first buffer."""
+    """A N(0, 1) prior that follows `.to()`: it takes its device from the module's first buffer.
+
+    Args:
+        *shape: that of the latent. Leave it out for a scalar.
+
+    Returns:
+        A `PyroSample`, to set as an attribute of an `AnnotatorModel` that has at least one buffer.
+    """
     return PyroSample(partial(_standard_normal, shape))
 
 
@@ -65,7 +72,15 @@ def symmetric_confusion(accuracy: float, n_classes: int, device: torch.device) -
 def stated_prior(
     accuracy: PerAnnotator, strength: PerAnnotator, sizes: Sizes
 ) -> tuple[np.ndarray, np.ndarray]:
-    """A prior "accuracy a, worth s labels" as two (R,) arrays, NaN where the user stated nothing."""
+    """Check a prior of the form "accuracy a, worth s labels", and spell it out for each annotator.
+
+    Args:
+        accuracy, strength: each a number, a mapping from annotator ids to numbers, or None.
+        sizes: those of the data, with the annotators' ids.
+
+    Returns:
+        The accuracies and the strengths, each (R,), with NaN where nothing was stated.
+    """
     stated = _per_annotator(accuracy, "prior_accuracy", sizes)
     worth = _per_annotator(strength, "prior_strength", sizes)
     if np.any((stated <= 0) | (stated >= 1)):

@@ -50,9 +50,10 @@ class Keyed:
 
 
 class Texts(Keyed):
-    """One text per item. The index of a Series, or the keys of a dict, are the item ids.
+    """One text for each item, as an X for `fit` or `predict`.
 
-    A missing text counts as an empty one.
+    Args:
+        texts: a list, or a Series or dict whose keys are the item ids. A missing text counts as an empty one.
     """
 
     def __init__(self, texts: pd.Series | Mapping | Iterable[str]):
@@ -67,10 +68,11 @@ class Texts(Keyed):
 
 
 class Images(Keyed):
-    """Image files, opened only when a batch needs them.
+    """Image files as an X for `fit` or `predict`. They are opened only when a batch needs them.
 
-    `images` is a folder of `<item>.<ext>` files, a list of such paths, or a Series or dict from item id to
-    path. `transform` turns a PIL image into the network's input, as a torchvision transform does.
+    Args:
+        images: a folder of `<item>.<ext>` files, a list of such paths, or a Series or dict from item id to path.
+        transform: turns a PIL image into the network's input, as a torchvision transform does.
     """
 
     def __init__(

@@ -34,6 +34,9 @@ def read_features(path: str | PathLike, *, encoding: str | None = None) -> Any:
     Args:
         path: the file.
         encoding: that of a text file which is not in Unicode or Windows-1252, such as "cp1251".
+
+    Returns:
+        A DataFrame, array or sparse matrix with a row for each item.
     """
     if isinstance(path, str | PathLike):
         file = Path(path).expanduser()

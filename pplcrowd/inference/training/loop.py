@@ -47,10 +47,16 @@ class Stage:
 class Trainer:
     """Runs the stages of one fit, and keeps their history.
 
-    `optimizer` is "adam" (AdamW), or "sgd": momentum 0.9, with the rate divided by 10 after a third and
-    after two thirds of each stage. It may also be a function that makes an object like `Optimizer` from a
-    stage's groups. `on_epoch(record, objective)` is called after every epoch that is run,
-    so not for those that a resumed fit skips. `mixed_precision` runs modules named `network` in 16 bits.
+    Attributes:
+        seed: fixes every random number of the fit.
+        progress: show a progress bar.
+        optimizer: "adam" (AdamW), or "sgd", which has momentum 0.9 and divides the rate by 10 after each third of a
+            stage. It may also be a function that makes an object like `Optimizer` from a stage's groups.
+        on_epoch: called as `on_epoch(record, objective)` after every epoch, but for those that a resumed fit skips.
+        history: a record of the stage, epoch and loss for each epoch so far.
+        mixed_precision: run the modules named `network` in 16 bits.
+        world: the processes that share each batch.
+        checkpoints: where progress is kept, and from where it resumes.
     """
 
     seed: int = 0

@@ -17,13 +17,17 @@ from pplcrowd.data.sparse import own_products
 
 @dataclass(frozen=True)
 class Context:
-    """What the L labels of a batch may be conditioned on. Later releases may add fields."""
+    """What the L labels of a batch may be conditioned on. Later releases may add fields.
+
+    Attributes:
+        batch: the B items and their labels.
+        hidden: (B, H) h(x) of the batch's items. `features` gives it for each label.
+        item_latents: (B, ...) draws from `AnnotatorModel.item_priors`, by name. `latent` gives one for each label.
+    """
 
     batch: Batch
     hidden: Tensor | None = None
-    """(B, H) h(x) of the batch's items; `features` gives it per label."""
     item_latents: Mapping[str, Tensor] = field(default_factory=dict)
-    """(B, ...) draws from `AnnotatorModel.item_priors`; `latent` gives one per label."""
 
     @property
     def annotator(self) -> Tensor:
@@ -71,6 +75,25 @@ class AnnotatorModel(PyroModule):
 
     A subclass writes `build` and `log_prob`. It knows nothing of plates, batching or enumeration.
     Fits start from the priors' means, which should therefore favour the right answer.
+
+    Example:
+        One accuracy that the whole crowd shares:
+
+        >>> import pyro.distributions as dist
+        >>> from pyro.nn import PyroSample
+        >>> class SharedCoin(pplcrowd.models.AnnotatorModel):
+        ...     def build(self, sizes):
+        ...         self.skill = PyroSample(dist.Beta(torch.tensor(3.0), torch.tensor(1.0)))
+        ...
+        ...     def log_prob(self, label, context):
+        ...         n_classes = self.sizes.n_classes
+        ...         right = torch.nn.functional.one_hot(label, n_classes).bool()
+        ...         return torch.where(right, self.skill, (1 - self.skill) / (n_classes - 1)).log()
+        >>> truth = np.arange(500) % 3
+        >>> labels = pplcrowd.data.simulate_uniform(truth, accuracies=[0.8] * 4, coverage=1, random_state=0)
+        >>> fit = pplcrowd.Aggregator(SharedCoin(), inference="map", random_state=0).fit(labels)
+        >>> round(float(fit.latents_["skill"]), 1)
+        0.8
     """
 
     needs_features: ClassVar[bool] = False

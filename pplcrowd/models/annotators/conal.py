@@ -21,6 +21,10 @@ class CoNAL(AnnotatorModel):
 
     The paper embeds x with a second network, and pushes the matrices apart with a penalty of weight
     1e-5. Here the embedding reads h(x), and the matrices have priors in place of the penalty.
+
+    Args:
+        prior_accuracy, prior_strength: the prior on each π_r, as for `ConfusionMatrix`.
+        width: the length of an annotator's embedding u_r.
     """
 
     needs_features: ClassVar[bool] = True

@@ -25,8 +25,11 @@ class ConfusionMatrix(AnnotatorModel):
 
     The parts have normal priors, so MAP cannot diverge, and they are nearly independent given the
     labels, so mean-field SVI gets the intervals right. `crowd` is learned, which shrinks an annotator
-    with few labels to the others. `prior_accuracy` replaces it, for everyone or by annotator id, and
-    `prior_strength` says how many labels that belief is worth (about 5 by default).
+    with few labels to the others.
+
+    Args:
+        prior_accuracy: an accuracy that takes the place of `crowd`, for everyone or as a mapping by annotator id.
+        prior_strength: how many labels that belief is worth, likewise. By default it is worth about 5.
     """
 
     dims: ClassVar[Mapping[str, tuple[str, ...]]] = {

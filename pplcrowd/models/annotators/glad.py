@@ -16,6 +16,9 @@ class GLAD(OneCoin):
     """Whitehill et al. (2009): the odds of a right answer are exp(α_r β_i) times those of a guess.
 
     α_r is the annotator's expertise, with `OneCoin`'s prior at β = 1, and β_i = exp(−difficulty_i).
+
+    Args:
+        prior_accuracy, prior_strength: the prior on α, as for `ConfusionMatrix`.
     """
 
     def item_priors(self) -> Mapping[str, Any]:

@@ -30,6 +30,9 @@ class Hierarchical(ConfusionMatrix):
     and then column j is tilted by s₄ habit_r[j], a liking for that answer whatever the truth. With
     s₂ = s₃ = s₄ = 0 an annotator is one number, and with large ones a free matrix; the data decides.
     `errors_r` is left out where it would have more than half a million cells.
+
+    Args:
+        prior_accuracy, prior_strength: as for `ConfusionMatrix`.
     """
 
     DEPARTURES = ("ability", "by_class", "errors", "habit")

@@ -18,7 +18,10 @@ from pplcrowd.models.priors import standard_normal, stated_prior
 class OneCoin(AnnotatorModel):
     """One number each: an annotator is right with chance a_r, and else picks a wrong class at random.
 
-    logit a_r = crowd + ability_r. `prior_accuracy` and `prior_strength` are those of `ConfusionMatrix`.
+    The accuracies are pooled: logit a_r = crowd + ability_r.
+
+    Args:
+        prior_accuracy, prior_strength: as for `ConfusionMatrix`.
     """
 
     dims: ClassVar[Mapping[str, tuple[str, ...]]] = {"ability": ("annotator",)}

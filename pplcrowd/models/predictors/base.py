@@ -31,7 +31,11 @@ def weights_unannounced() -> Iterator[None]:
 
 
 class Predictor(PyroModule):
-    """Called on a batch, gives log p(t | x) of shape (B, C), and h(x) of shape (B, `n_hidden`) or None."""
+    """The base class of models of p(t | x).
+
+    A subclass's `forward` takes a `Batch` of B items. It gives log p(t | x) of shape (B, C), and h(x) of shape
+    (B, `n_hidden`) or None.
+    """
 
     n_hidden: int = 0
 
@@ -44,7 +48,11 @@ class Predictor(PyroModule):
 
 
 class Prevalence(Predictor):
-    """No features: one vector of class shares, with a flat Dirichlet prior."""
+    """The predictor for items without features: one vector of class shares, with a flat Dirichlet prior.
+
+    Args:
+        n_classes: C, the length of the latent `prevalence`.
+    """
 
     def __init__(self, n_classes: int) -> None:
         super().__init__()
@@ -59,7 +67,13 @@ class Prevalence(Predictor):
 
 
 class Classifier(Predictor):
-    """The paper's Eq. 7: a softmax layer on h(x) = `network(x)`, which has `n_hidden` features."""
+    """A softmax layer on h(x), as in Eq. 7 of Li, Sun and Li (2022).
+
+    Args:
+        network: the feature extractor h, from (B, ...) to (B, H).
+        n_hidden: H.
+        n_classes: C.
+    """
 
     def __init__(self, network: nn.Module, n_hidden: int, n_classes: int) -> None:
         super().__init__()
@@ -79,7 +93,12 @@ class Classifier(Predictor):
 
 
 class FixedPredictor(Predictor):
-    """A classifier that is not trained further: its (N, C) log probabilities, and (N, H) h(x) if needed."""
+    """The outputs of a classifier that is not trained further, for all N items.
+
+    Args:
+        log_probs: (N, C) log p(t | x).
+        hidden: (N, H) h(x), if the annotator model reads it.
+    """
 
     def __init__(self, log_probs: Tensor, hidden: Tensor | None = None) -> None:
         super().__init__()

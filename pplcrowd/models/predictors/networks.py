@@ -25,7 +25,16 @@ class _Dropout(nn.Dropout):
 
 
 def mlp(n_inputs: int, hidden: Sequence[int] = (128,), dropout: float = 0.5) -> nn.Sequential:
-    """Dense ReLU layers, each followed by dropout. With no layers the classifier is logistic regression."""
+    """Dense ReLU layers, each followed by dropout. With no layers the classifier is logistic regression.
+
+    Args:
+        n_inputs: the number of features of an item.
+        hidden: the widths of the layers.
+        dropout: the share of units that is dropped in training.
+
+    Returns:
+        A module from (B, `n_inputs`) to (B, the last width).
+    """
     layers: list[nn.Module] = [nn.Flatten()]
     for width in hidden:
         linear = nn.Linear(n_inputs, width)
@@ -45,6 +54,14 @@ def cnn(
     """The paper's five convolutions with ReLU and max-pooling, then dense layers; for images of any size.
 
     The paper gives no widths. These train on a CPU; pass wider `filters` on a GPU.
+
+    Args:
+        n_channels: 3 for colour images, and 1 for grey ones.
+        filters: the number of filters in each convolution.
+        hidden, dropout: the dense layers, as for `mlp`.
+
+    Returns:
+        A module from (B, `n_channels`, height, width) to (B, the last width).
     """
     layers: list[nn.Module] = []
     for depth, width in enumerate(filters):

@@ -15,10 +15,16 @@ _FLOOR = 1e-12  # on probabilities in the log loss, so that one certain mistake 
 
 
 def classification_scores(probabilities: pd.DataFrame, gold: pd.Series) -> dict[str, float]:
-    """Scores of an items × classes table on the items that have gold. A tie goes to the first class.
+    """Score class probabilities on the items that have gold. A tie goes to the first class.
 
-    `calibration_error` is the mean gap between confidence and accuracy over 10 equal bins of confidence.
-    `auroc` is the chance that a right label is more confident than a wrong one.
+    Args:
+        probabilities: a row for each item and a column for each class.
+        gold: true labels by item id.
+
+    Returns:
+        `n_items`, `accuracy`, `log_loss`, `calibration_error` and `auroc`. The calibration error is the mean gap
+        between confidence and accuracy over 10 equal bins of confidence. `auroc` is the chance that a right label is
+        more confident than a wrong one.
     """
     rows, gold = shared_items(probabilities.index, gold)
     values = probabilities.to_numpy(float)[rows]

@@ -12,7 +12,16 @@ from pplcrowd.tasks.scoring import number_column, shared_items
 
 
 def regression_scores(values: pd.Series, gold: pd.Series, sd: pd.Series | None = None) -> dict[str, float]:
-    """MAE, RMSE and R² on the items that have gold; with `sd`, how often the 90% interval holds it."""
+    """Score inferred or predicted values on the items that have gold.
+
+    Args:
+        values: by item id.
+        gold: true values by item id.
+        sd: the standard deviation of each value.
+
+    Returns:
+        `n_items`, `mae`, `rmse` and `r2`; with `sd` also `coverage_90`, how often the 90% interval holds the gold.
+    """
     rows, gold = shared_items(values.index, gold)
     truth = gold.to_numpy(float)
     errors = values.to_numpy(float)[rows] - truth
