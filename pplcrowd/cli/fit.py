@@ -34,6 +34,8 @@ def run_fit(
         check_task(earlier.task, inputs.task if task_is_stated else earlier.task)
         earlier = replace(earlier, reading={}) if "reading" in forget else earlier
         inputs = replace(inputs, earlier=earlier, task=earlier.task)
+    elif not task_is_stated and (run := inputs.run) is not None:
+        inputs = replace(inputs, task=EarlierRun.at(run).task)
     leads = Processes.find().rank == 0  # under torchrun, one process prints and writes
     partial, quiet = partial_folder(out), quiet or not leads
     arguments = arguments | {"encoder": inputs.encoder, "verbose": not quiet, "checkpoint": partial}

@@ -1,7 +1,7 @@
 """The input flags of `fit` and `compare`, and reading what they name."""
 
 import csv
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -48,10 +48,23 @@ class Inputs:
     def has_features(self) -> bool:
         return any((self.features, self.texts, self.images))
 
+    @property
+    def run(self) -> Path | None:
+        """The run folder that was given for LABELS, if one was."""
+        from pplcrowd.results.folder import is_run
+
+        run = next((path for path in self.labels if is_run(path)), None)
+        if run is not None and len(self.labels) > 1:
+            raise InputError(
+                f"{run} is a run folder, which cannot be read together with other labels. To add them to it, give "
+                f"only the new files, and pass --start-from {run} --append."
+            )
+        return run
+
     def read(self, quiet: bool) -> tuple[Any, Any, Any]:
         """X (or None), the labels and the gold (or None). Says what was read and what was left out."""
         from pplcrowd.data.notes import notes_of  # not at the top: --help must not import pandas
-        from pplcrowd.data.origin import annotations_of
+        from pplcrowd.data.origin import annotations_of, changed
 
         task = find_task(self.task)
         if self.encoder and not (self.texts or self.images or task.has_own_features):
@@ -70,13 +83,18 @@ class Inputs:
         if not quiet:
             for note in (*labels.notes, *notes_of(gold), *notes_of(X)):
                 say(note)
-        return X, labels, gold
+        origin = annotations_of(labels).origin.with_beside(
+            gold=self.gold, features=self.features, texts=self.texts, images=self.images
+        )
+        return X, changed(labels, origin=origin), gold
 
     def read_labels(self) -> Any:
         from pplcrowd.data.origin import Origin, annotations_of, changed
         from pplcrowd.tasks.later_labels import read_as_before
 
         kind, excluded = find_task(self.task).labels, self.exclude_annotator or []
+        if (run := self.run) is not None:
+            return self._labels_of(run).without_annotators(excluded)
         before = {} if self.earlier is None else self.earlier.reading
         labels = read_as_before(lambda options: kind.read(self.labels, **options), self.reading, before)
         read = annotations_of(labels)
@@ -84,6 +102,23 @@ class Inputs:
         later = [name for name in excluded if self.earlier is not None and name in self.earlier.annotators]
         labels = changed(labels, origin=Origin.of(self.labels, read.origin.reading).excluding(later))
         return labels.without_annotators([name for name in excluded if name not in later])
+
+    def _labels_of(self, run: Path) -> Any:
+        """A run's labels as they were fitted, with its gold."""
+        from pplcrowd.data.origin import changed, stated_options
+        from pplcrowd.results.folder import load_run
+
+        result, stated = load_run(run)[0], stated_options(self.reading)
+        if result.task != self.task:
+            raise InputError(f"The task of the run {run} is {result.task}. Pass --task {result.task}.")
+        if useless := sorted(stated.keys() - {"encoding"}):
+            raise InputError(
+                f"The labels of the run {run} have been read already, so --{useless[0].replace('_', '-')} cannot "
+                "apply to them. Leave it out, or give the label files in place of the run."
+            )
+        origin = result.annotations.origin
+        labels = find_task(self.task).labels.of_run(result)
+        return changed(labels, origin=replace(origin, reading=origin.reading | stated))
 
 
 def comma_list(text: str | None) -> list[str] | None:

@@ -22,7 +22,11 @@ ITEMS, READING, FITTING = "About the items", "Reading the labels", "Fitting"
 Run = Annotated[Path, typer.Argument(help="A run folder made by fit.", metavar="RUN", show_default=False)]
 Labels = Annotated[
     list[Path],
-    typer.Argument(help="Label tables or platform exports.", metavar="LABELS", show_default=False),
+    typer.Argument(
+        help="Label tables or platform exports, or a run folder, to use its labels and gold again.",
+        metavar="LABELS",
+        show_default=False,
+    ),
 ]
 Features = Annotated[
     Path | None, option("--features", "A table with an item column, or .npz with item and X.", "FILE", ITEMS)

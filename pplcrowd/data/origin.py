@@ -21,7 +21,7 @@ _Labels = TypeVar("_Labels")
 @dataclass(frozen=True)
 class LabelFile:
     path: str
-    """As the user gave it."""
+    """As the user gave it; in `Origin.beside`, from the root."""
     read_at: str
     """In UTC, as in "2025-03-01T09:30:00+00:00"."""
 
@@ -36,12 +36,19 @@ class Origin:
     """The annotators whom the user left out."""
     spare_gold: tuple[tuple[Any, Any, bool], ...] = ()
     """The item, the true label and whether it was targeted, of gold whose item has no label yet."""
+    beside: dict[str, LabelFile] = field(default_factory=dict)
+    """The files that the command line read with the labels, by flag: gold, features, texts or images."""
 
     @classmethod
     def of(cls, paths: Iterable[Any], options: Mapping[str, Any]) -> "Origin":
         """Of labels that have just been read from `paths`."""
-        now = datetime.now(UTC).isoformat(timespec="seconds")
+        now = _now()
         return cls(tuple(LabelFile(os.fspath(path), now) for path in paths), stated_options(options))
+
+    def with_beside(self, **paths: Any) -> "Origin":
+        """With these files, which have just been read. A path of None is left out."""
+        found = {flag: LabelFile(os.path.abspath(path), _now()) for flag, path in paths.items() if path}
+        return replace(self, beside=found)
 
     def excluding(self, ids: Iterable[Any]) -> "Origin":
         return replace(self, excluded=tuple(dict.fromkeys([*self.excluded, *map(as_text, ids)])))
@@ -70,7 +77,12 @@ class Origin:
             stored.get("reading", {}),
             tuple(stored.get("excluded", ())),
             tuple(map(tuple, stored.get("spare_gold", ()))),
+            {flag: LabelFile(**file) for flag, file in stored.get("beside", {}).items()},
         )
+
+
+def _now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
 
 
 def stated_options(options: Mapping[str, Any]) -> dict[str, Any]:

@@ -140,6 +140,7 @@ class CrowdEstimator(BaseEstimator):
             method=method.name,
             inference=inference,
             annotations=data.annotations,
+            has_features=self._has_features,
             history=pd.DataFrame(trainer.history, columns=["stage", "epoch", "loss"]),
             notes=(*data.annotations.notes, *notes),
             settings=replace(stated, inference=inference, **blueprint.resolved).to_json(),
@@ -234,9 +235,7 @@ class CrowdEstimator(BaseEstimator):
         """Make the model's latents read as fitted, and not as new draws from their priors."""
         if self.model_ is not None:
             named = () if self.result_.latents is None else self.result_.latents.values()
-            centres = {
-                each.attrs["site"]: torch.tensor(each.to_numpy(), device=self._device) for each in named
-            }
+            centres = {one.attrs["site"]: torch.tensor(one.to_numpy(), device=self._device) for one in named}
             hold_latents(self.model_, centres or self._latents)
 
     # What was found

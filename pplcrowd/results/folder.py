@@ -244,6 +244,7 @@ def load_run(path: Path) -> tuple[Result, StoredModel]:
         described |= {"notes": tuple(manifest["notes"]), "warnings": tuple(manifest["warnings"])}
         described["history"] = pd.DataFrame(manifest["history"])
         meta, has_posterior = manifest["model"], manifest["has_posterior"]
+        described["has_features"] = meta.get("example") is not None
     with _reading(path / "annotations.parquet") as file:
         labels = read_labels(file, item_ids, annotator_ids, classes, tuple(manifest["reading_notes"]))
         labels = replace(labels, kind=manifest["label_kind"], origin=_origin(manifest))

@@ -45,6 +45,8 @@ class Result(Estimates):
     item's text or image path."""
     history: pd.DataFrame
     """stage, epoch, loss."""
+    has_features: bool = False
+    """Whether the fit had features, and so has a model for new items."""
     notes: tuple[str, ...] = ()
     """What was left out, merged or assumed."""
     warnings: tuple[str, ...] = ()

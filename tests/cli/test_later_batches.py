@@ -157,3 +157,19 @@ def test_a_changed_or_foreign_file_is_noticed_unless_the_run_has_no_checksums(co
     del manifest["checksums"]
     (tmp_path / "mine" / "run.json").write_text(json.dumps(manifest))
     assert len(pplcrowd.load("mine").items_) == 60
+
+
+def test_a_run_stands_for_its_own_labels_and_gold(command, tmp_path):
+    (tmp_path / "first.csv").rename(tmp_path / "moved.csv")
+    (tmp_path / "more.csv").write_text("item,label\ni1,1\n")
+    (tmp_path / "both.csv").write_text("item,label\ni0,0\ni1,1\n")
+    command(f"fit one {FIT} --gold more.csv --exclude-annotator a3 --out two")
+    command(f"fit moved.csv {FIT} {STATED} --gold both.csv --exclude-annotator a3 --out direct")
+    pd.testing.assert_frame_equal(pplcrowd.load("two").items_, pplcrowd.load("direct").items_)
+    origin = fitted("two").origin
+    assert origin.files == fitted("one").origin.files and origin.excluded == ("a4", "a3")
+    assert {flag: file.path for flag, file in origin.beside.items()} == {"gold": str(tmp_path / "more.csv")}
+
+    assert "--start-from one --append" in command("fit one second.csv --out no", status=2)
+    assert "--label-column cannot apply" in command("fit one --label-column label --out no", status=2)
+    assert "Pass --task classification" in command("fit one --task ordinal --out no", status=2)

@@ -98,9 +98,9 @@ class _Sequences:
             "held_out_log_likelihood": curve,
             "summary": [f"Each of {N_FOLDS} networks trained for {epochs} epochs, {why}."],
         }
-        return Fitted(
-            replace(with_path(estimates, labels, path), details=details), model, guide.median(), choices
-        )
+        estimates = replace(with_path(estimates, labels, path), details=details)
+        estimates.extras["held_out"] = decode(scores, labels.replace(gold=None), model.rules)[1].cpu().numpy()
+        return Fitted(estimates, model, guide.median(), choices)
 
 
 def own_model(annotators: AnnotatorModel) -> Method:

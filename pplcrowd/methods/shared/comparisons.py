@@ -96,6 +96,7 @@ class _Fit:
             return Fitted(estimates)
         if not used:
             problem.warn("The features do not predict held-out comparisons, so every prediction is the same.")
+        estimates.extras["held_out"] = host(fit.latents().predicted)
         predictor = self.predictor(fit, used)
         sizes = [len(part.landmarks) if isinstance(part, Ridge) else None for part in predictor.network.parts]  # type: ignore[union-attr]
         model = nn.ModuleDict({"predictor": predictor}).to(self.data.device)

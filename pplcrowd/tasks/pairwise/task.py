@@ -10,7 +10,9 @@ from pplcrowd.data.comparisons import Pairs, gold_scores, runs_against
 from pplcrowd.data.io.tables import read_table
 from pplcrowd.data.notes import count
 from pplcrowd.errors import InputError
+from pplcrowd.results.figures import Figures
 from pplcrowd.results.result import Result
+from pplcrowd.tasks.pairwise.figures import ranking_figures
 from pplcrowd.tasks.pairwise.review import ComparisonReview
 from pplcrowd.tasks.task import Task
 
@@ -22,10 +24,13 @@ class Pairwise(Task):
     name, estimator, review = "pairwise", "CrowdRanker", ComparisonReview
     value_column = "score"
 
+    def figures(self, result: Result) -> Figures:
+        return ranking_figures(result)
+
     def usual_label_new(self, new: "NewItems") -> pd.DataFrame:
         raise InputError(
-            "New comparisons move the scores of all the items that they link, so they need a new fit. Add them to "
-            "the run with fit --task pairwise --start-from RUN --append (start_from= and append=True)."
+            "New comparisons move the scores of all the items that they link, so they need a new fit. Give them "
+            "to `pplcrowd fit`, name this run with --start-from, and pass --append (start_from= and append=True)."
         )
 
     def warnings(self, result: Result) -> list[str]:

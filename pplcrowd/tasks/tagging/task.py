@@ -11,8 +11,11 @@ from pplcrowd.data.io.conll import format_conll, read_columns
 from pplcrowd.data.notes import count
 from pplcrowd.data.sequences import by_sentence
 from pplcrowd.errors import InputError
+from pplcrowd.results.figures import Figures
 from pplcrowd.results.result import Result
+from pplcrowd.tasks.classification.figures import figures_by_model
 from pplcrowd.tasks.classification.warnings import chance_warnings
+from pplcrowd.tasks.gold import Gold
 from pplcrowd.tasks.tagging.labels import refuse_table_flags
 from pplcrowd.tasks.tagging.review import TagReview
 from pplcrowd.tasks.task import Task
@@ -31,6 +34,10 @@ class Tagging(Task):
         from pplcrowd.methods.auto.tagging import own_model
 
         return own_model(annotators)
+
+    def figures(self, result: Result) -> Figures:
+        """By token. They rest on the model even with gold, as the tokens of a few sentences are no random draw."""
+        return figures_by_model(result, Gold.of(result.annotations))
 
     def usual_label_new(self, new: "NewItems") -> pd.DataFrame:
         from pplcrowd.methods.shared.tagging import label_new_tags
