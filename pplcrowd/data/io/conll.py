@@ -50,12 +50,20 @@ def read_conll(
     exact_labels: bool = False,
     encoding: str | None = None,
 ) -> TaggedSentences:
-    """Read tokens and tags from one or more CoNLL-style files. "?" means no tag, as do the values in `missing`.
+    """Read tokens and tags from CoNLL-style files, which have a line for each token and a column for each annotator.
 
-    Annotators are numbered from 1 by column, unless a header names them. `last_column` reads only that
-    column, as for a gold file that also has parts of speech. Several files follow one another; with
-    `annotator_per_file` they hold the same sentences, each with one person's tags in its last column.
-    `encoding` names the encoding of files that are not in Unicode or Windows-1252.
+    Annotators are numbered from 1 by column, unless a header names them.
+
+    Args:
+        paths: one file, or several that follow one another.
+        last_column: read only that column, as for a gold file that also has parts of speech.
+        annotator_per_file: the files hold the same sentences, each with one person's tags in its last column.
+        missing: the value, or list of values, that means no tag. "?" always does.
+        exact_labels: keep apart tags that differ only in letter case.
+        encoding: that of files which are not in Unicode or Windows-1252, such as "cp1251".
+
+    Returns:
+        The sentences with each annotator's tags.
     """
     files = [Path(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
     if not files:

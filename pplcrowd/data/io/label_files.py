@@ -73,6 +73,11 @@ def read_annotations(
 
     Returns:
         The labels, with any gold that came inside an export.
+
+    Example:
+        >>> pd.DataFrame({"task": [1, 1], "worker": ["ann", "ben"], "answer": ["yes", "no"]}).to_csv("labels.csv")
+        >>> pplcrowd.read_annotations("labels.csv").annotator_ids.tolist()
+        ['ann', 'ben']
     """
     if layout not in (None, *LAYOUTS):
         raise InputError(f"layout must be one of {some(LAYOUTS)}, not {layout!r}.")
