@@ -1,12 +1,12 @@
 # Each target sets up its own virtual environment; only Python 3.11+ and make are needed.
 PYTHON ?= python3
 VENV ?= .venv
-EXTRAS ?= dev,encoders,onnx
+EXTRAS ?= dev,docs,encoders,onnx
 WORKERS ?= 2
 BIN := $(VENV)/bin
 WITH_EXTRAS := $(VENV)/.installed-$(EXTRAS)
 
-.PHONY: demo test test-lowest lint install-check
+.PHONY: demo test test-lowest lint docs install-check
 
 demo: $(VENV)/.installed
 	$(BIN)/pplcrowd demo
@@ -26,6 +26,12 @@ lint: $(WITH_EXTRAS)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# From nothing each time, because Sphinx checks only the links of the pages that it rebuilds.
+docs: $(WITH_EXTRAS)
+	rm -rf build/site build/doctrees
+	$(BIN)/sphinx-build -q -W -c docs -d build/doctrees . build/site
+	@echo "Open build/site/index.html"
 
 install-check: $(WITH_EXTRAS)
 	bash .ci/install-check $(BIN)/python

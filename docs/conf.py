@@ -1,0 +1,47 @@
+"""Sphinx's settings. `make docs` builds from the repository's root, so links work as they do on a code host."""
+
+import sys
+from pathlib import Path
+
+sys.path[:0] = [str(Path(__file__).parent / "_site"), str(Path(__file__).parent.parent)]
+
+from pplcrowd import __version__
+
+project = "pplcrowd"
+author = "The pplcrowd contributors"
+release = __version__
+
+extensions = [
+    "myst_parser",
+    "sphinx.ext.autodoc",
+    "sphinx.ext.autosummary",
+    "sphinx.ext.napoleon",
+    "sphinx_copybutton",
+    "api_pages",
+    "command_flags",
+    "formulas",
+    "sidebar",
+]
+
+root_doc = "docs/index"
+include_patterns = ["docs/**", "README.md", "CONTRIBUTING.md", "experiments/README.md"]
+exclude_patterns = [".*", "build", "experiments/cache", "tests"]
+
+myst_enable_extensions = ["dollarmath"]
+myst_heading_anchors = 4
+
+default_role = "py:obj"
+autosummary_generate = False
+autodoc_typehints = "none"
+autodoc_member_order = "bysource"
+autodoc_preserve_defaults = True
+python_maximum_signature_line_length = 90
+napoleon_use_ivar = True
+
+html_theme = "furo"
+html_title = f"pplcrowd {release}"
+html_extra_path = ["_site/index.html"]
+html_math_renderer = "mathml"
+html_copy_source = False
+html_show_copyright = False
+copybutton_exclude = ".linenos, .gp"
