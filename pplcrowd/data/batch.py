@@ -92,6 +92,11 @@ def to_device(array: np.ndarray, device: torch.device) -> Tensor:
     return tensor.to(device, dtype, non_blocking=True)
 
 
+def widest(values: Tensor) -> Tensor:
+    """In float64, for long sums. Apple's GPUs have only float32."""
+    return values.float() if values.is_mps else values.double()
+
+
 def take_features(source: FeatureSource, rows: np.ndarray, device: torch.device) -> Tensor:
     """These rows of a source on `device`. Does not wait."""
     if source.sparse is not None and _stays_sparse(source):

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from pplcrowd.data.batch import to_device
+from pplcrowd.data.batch import to_device, widest
 
 
 class Layout:
@@ -76,8 +76,8 @@ class Chain:
     @torch.no_grad()
     def best(self) -> Tensor:
         """(tokens,): the most probable path, by Viterbi's algorithm. Ties go to the lower tag."""
-        layout, transitions = self.layout, _widest(self.transitions)
-        reach = _widest(self._unary)[layout.order]
+        layout, transitions = self.layout, widest(self.transitions)
+        reach = widest(self._unary)[layout.order]
         for before, now in layout.steps():
             reach[now] += (reach[before, :, None] + transitions).amax(1)
         path = reach.argmax(-1)
@@ -93,19 +93,14 @@ class Chain:
         Both directions share one loop.
         """
         layout = self.layout
-        unary = _widest(self._unary)
+        unary = widest(self._unary)
         unary = torch.stack([unary[layout.order], unary[layout.mirror[layout.order]]])
-        transitions = _widest(torch.stack([self.transitions.T, self.transitions]))[:, None].contiguous()
+        transitions = widest(torch.stack([self.transitions.T, self.transitions]))[:, None].contiguous()
         messages = torch.zeros_like(unary)
         for before, now in layout.steps():
             arriving = (messages[:, before] + unary[:, before])[:, :, None, :] + transitions
             messages[:, now] = arriving.logsumexp(-1)
         return messages[0, layout.restore], messages[1, layout.restore[layout.mirror]]
-
-
-def _widest(values: Tensor) -> Tensor:
-    """In float64, because the sums grow with the sentence. Apple's GPUs have only float32."""
-    return values.float() if values.is_mps else values.double()
 
 
 class _LogPartition(torch.autograd.Function):

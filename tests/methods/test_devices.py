@@ -7,10 +7,11 @@ import torch
 import pplcrowd
 from experiments.datasets import generated
 from experiments.overlapping_crowds import overlapping_crowd
+from pplcrowd.data.batch import to_device
 from pplcrowd.inference import guide
 from pplcrowd.inference.training import capture, loop
 from pplcrowd.models.chain import Chain, Layout
-from tests.every_method import CASES, abridge, fit, make, numbers
+from tests.every_method import CASES, abridge, crowd, fit, make, numbers
 from tests.pretend_gpu import DEVICE, PretendGPU, PretendMPS
 
 pytestmark = pytest.mark.filterwarnings("ignore::pplcrowd.errors.CrowdWarning")
@@ -19,13 +20,18 @@ needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is 
 
 @pytest.fixture
 def gpu(monkeypatch):
-    """The pretend device, with the rules of both CUDA and MPS. `in_steps` lists the syncs inside a step."""
+    """The pretend device, with the rules of both CUDA and MPS. `in_steps` lists the syncs inside a step.
+
+    Each stage also takes the gradients of one padded batch, as the capture of a CUDA graph would.
+    """
     mode, step = PretendMPS(), loop._Run._step
     mode.in_steps = []
 
-    def watched(*arguments):
-        before = len(mode.syncs)
-        loss = step(*arguments)
+    def watched(run, forward, rows, done):
+        before, data = len(mode.syncs), run.data
+        loss = step(run, forward, rows, done)
+        if not run.position.step and data.lengths is None and not data.streamed:
+            run._gradients(data.padded(to_device(rows, DEVICE), data.counts[rows].sum() + 3, len(data)))
         mode.in_steps += mode.syncs[before:]
         return loss
 
@@ -105,7 +111,7 @@ def test_no_mix_up_and_no_sync_in_a_step(case, gpu, monkeypatch):
     abridge(monkeypatch)
     estimator, arguments = make(case, device=DEVICE, epochs=2, batch_size=32)
     with gpu:
-        estimator.fit(*arguments)
+        estimator.fit(*arguments, gold=crowd(case.partition("/")[0])[2])
         if case.endswith("features"):
             estimator.predict(arguments[0])
     assert gpu.syncs, "nothing was ever on the device"

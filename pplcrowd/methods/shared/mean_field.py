@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.distributions import Dirichlet, kl_divergence
 
-from pplcrowd.data.batch import CrowdData, to_device
+from pplcrowd.data.batch import CrowdData, to_device, widest
 from pplcrowd.inference.em import Counts
 from pplcrowd.inference.relabel import with_gold
 from pplcrowd.methods.shared.aggregation import AggregateThenTrain, counted_estimates, plain_classifier
@@ -49,9 +49,9 @@ class MeanField(NamedTuple):
 
 def dirichlet_update(prior: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
     """E[log p] under Dirichlet(prior + counts) along the last axis, and its total divergence from the prior."""
-    posterior = (prior + counts).double()
+    posterior = widest(prior + counts)
     expected = posterior.digamma() - posterior.sum(-1, keepdim=True).digamma()
-    divergence = kl_divergence(Dirichlet(posterior), Dirichlet(prior.double().expand_as(posterior)))
+    divergence = kl_divergence(Dirichlet(posterior), Dirichlet(widest(prior).expand_as(posterior)))
     return expected.to(counts.dtype), divergence.sum()
 
 
@@ -75,7 +75,7 @@ def iterate(problem: Problem, start: Tensor, update: Callable[[Tensor, Tensor], 
         ).flatten(1)
         states, before = log_joint.log_softmax(1).clamp(min=-69).exp(), probabilities  # subnormals are slow
         probabilities = states.view(by_class).sum(-1)
-        losses.append(float(factors.divergence - log_joint.logsumexp(1).double().sum()) / len(start))
+        losses.append(float(factors.divergence - widest(log_joint.logsumexp(1)).sum()) / len(start))
         if not stated and (probabilities - before).abs().max() < TOLERANCE:
             break
     return MeanField(with_gold(probabilities, data.labels.gold), factors, losses)
