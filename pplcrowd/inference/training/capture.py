@@ -166,7 +166,7 @@ def capture(
     """A step for each size among `parts`, the batches of one epoch. Raises `NotRepeatable` if one fails."""
     rows, sizes = np.concatenate(parts), sorted({len(part) for part in parts})
     try:
-        record = _recorder(data.device)
+        record = _recorder(objective, data.device)
         return {size: CapturedStep(objective, gradients, data, rows, size, record, half) for size in sizes}
     except NotRepeatable:
         raise
@@ -174,8 +174,8 @@ def capture(
         raise NotRepeatable(f"its trial raised {type(error).__name__}: {error}") from error
 
 
-def _recorder(device: torch.device) -> Callable[[Function, torch.device], Function]:
-    return CudaGraphs().record if device.type == "cuda" else tape.record
+def _recorder(objective: nn.Module, device: torch.device) -> Callable[[Function, torch.device], Function]:
+    return CudaGraphs(objective.parameters()).record if device.type == "cuda" else tape.record
 
 
 def fingerprint(objective: nn.Module) -> list[Any]:
@@ -201,9 +201,7 @@ def _room_for_labels(counts: np.ndarray, size: int) -> int:
     if counts.min() == counts.max():
         return size * int(counts[0])
     most = min(size * counts.max(), size * counts.mean() + _SPARE_LABELS * counts.std() * size**0.5)
-    return math.ceil(
-        1.02 * most
-    )  # There is always enough padding to show in the trial, if it has any effect.
+    return math.ceil(1.02 * most)  # With this much padding, any effect that it has shows in the trial.
 
 
 @contextmanager

@@ -14,10 +14,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 Function = Callable[[], Sequence[Tensor | None]]
 
-_MOST_VALUES = (
-    8_000_000  # A step that computes more than this spends its time on arithmetic, and not in Python.
-)
+_MOST_VALUES = 8_000_000  # A step that computes more spends its time on arithmetic, and not in Python.
 _aten = torch.ops.aten
+_COPIES = (_aten._to_copy.default, _aten.copy_.default)
 _HOST_READS = (Tensor.numpy, Tensor.__array__, Tensor.tolist)
 
 
@@ -64,11 +63,12 @@ class _Screen(TorchDispatchMode):
         if set(types) - {Tensor} or kwargs.get("generator") is not None:
             raise NotRepeatable(f"{func} is given a tensor subclass or a generator of its own")
         result = func(*args, **kwargs)
-        # A single number on the host is a constant, unless it was drawn at random.
-        drawn = torch.Tag.nondeterministic_seeded in func.tags
+        # A single number on the host is a constant, unless it is drawn at random or copied. A CUDA graph would
+        # repeat the copy from the number's address, which by then holds something else.
+        varies = torch.Tag.nondeterministic_seeded in func.tags or func in _COPIES
         for tensor in (*inputs, *_tensors(result)):
             on_host = tensor.device.type != self.device.type or func is _aten.lift_fresh.default
-            if on_host and (drawn or (tensor.dim() and tensor.numel())):
+            if on_host and (varies or (tensor.dim() and tensor.numel())):
                 raise NotRepeatable(f"{func} takes values from the host")
         self.note(func, args, kwargs, result)
         return result
@@ -92,11 +92,8 @@ class _Tape(_Screen):
     def note(self, func: Any, args: Any, kwargs: dict[str, Any], result: Any) -> None:
         outputs = _tensors(result)
         self.alive += outputs
-        if func is _aten.lift_fresh.default:
-            func, args = (
-                _aten.clone.default,
-                [args[0].clone()],
-            )  # The function may go on to change it in place.
+        if func is _aten.lift_fresh.default:  # The function may go on to change this new tensor in place.
+            func, args = _aten.clone.default, [args[0].clone()]
         elif func.is_view and id(args[0]) not in self.names:
             return  # A view of a constant follows its values, so it is a constant too.
         elif func is _aten.detach.default:
@@ -111,10 +108,8 @@ class _Tape(_Screen):
     def compiled(self, outputs: Sequence[Tensor | None]) -> Function:
         self.lines.append(f"return {self._read(list(outputs))}")
         for name, line in self.last_use.items():
-            if line < len(self.lines) - 1:
-                self.lines[line] += (
-                    f"; del {name}"  # Memory that is used again at once is still in the cache.
-                )
+            if line < len(self.lines) - 1:  # Memory that is used again at once is still in the cache.
+                self.lines[line] += f"; del {name}"
         exec("\n    ".join(["def replay():", *self.lines]), self.scope)
         return torch.no_grad()(self.scope.pop("replay"))
 

@@ -1,6 +1,7 @@
 """A captured stage ends where an eager one does, and whatever cannot be replayed runs eagerly."""
 
 import copy
+import gc
 import random
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
@@ -223,7 +224,12 @@ def test_a_step_that_is_mostly_arithmetic_gets_no_tape(monkeypatch, caplog):
 def test_the_screen_for_a_gpu_refuses_values_from_the_host():
     there = torch.ones(3, device="meta")
     tape.screen(lambda: [there * torch.tensor(2.0) + torch.randn_like(there)], there.device)
-    for step in (lambda: [there + torch.ones(3).to("meta")], lambda: [there * torch.rand(())]):
+    number = torch.ones(())
+    for step in (
+        lambda: [there + torch.ones(3).to("meta")],
+        lambda: [there * torch.rand(())],
+        lambda: [there * number.to("meta", non_blocking=True)],
+    ):
         with pytest.raises(tape.NotRepeatable, match="from the host"):
             tape.screen(step, there.device)
 
@@ -243,6 +249,7 @@ def cuda(monkeypatch):
             if not mock.graph.called:
                 return function()
             mock.graph.reset_mock()
+            assert not gc.isenabled()
             outputs = []
             again = tape.record(lambda: outputs.extend(function()) or outputs, device)
             pairs = lambda: zip(outputs, again(), strict=True)  # noqa: E731
@@ -253,9 +260,11 @@ def cuda(monkeypatch):
         graph = mock.CUDAGraph()
         return record(graphs, captured, device)
 
-    monkeypatch.setattr(cuda_graph, "torch", Mock(cuda=mock))
+    monkeypatch.setattr(cuda_graph, "torch", Mock(cuda=mock, _C=mock.internals))
     monkeypatch.setattr(cuda_graph.CudaGraphs, "record", taped)
-    monkeypatch.setattr(capture, "_recorder", lambda device: cuda_graph.CudaGraphs().record)
+    monkeypatch.setattr(
+        capture, "_recorder", lambda objective, _: cuda_graph.CudaGraphs(objective.parameters()).record
+    )
     yield mock
     cuda_graph._side_stream.cache_clear()
 
@@ -268,13 +277,36 @@ def test_training_through_a_mocked_cuda_graph_is_the_same(cuda, caplog):
         np.testing.assert_allclose(captured, numbers(estimator.fit(X, uneven(y))), atol=1e-4)
 
 
-def test_a_capture_that_cuda_refuses_falls_back_and_restores_the_generator(cuda, caplog):
+def test_no_eager_steps_autograd_graph_is_alive_when_cuda_changes_stream(cuda, caplog):
+    def in_a_cycle(self, x):
+        cycle = [self.unused.exp()]
+        cycle.append(cycle)
+        return x * cycle[0][0]
+
+    objective, alive = Objective(in_a_cycle), []
+
+    @contextmanager
+    def on_stream(stream):
+        alive.append(cuda_graph.in_autograd_graph(objective.unused))
+        yield
+        alive.append(cuda_graph.in_autograd_graph(objective.unused))
+
+    cuda.stream = on_stream
+    Trainer().run(objective, small_data([2] * 8), Stage("test", 2, 8, [Group(objective.parameters(), 0.1)]))
+    assert alive == [False, True] and "is captured" in caplog.text
+
+
+def test_a_capture_that_cuda_refuses_falls_back_and_leaves_nothing_capturing(cuda, caplog):
     cuda.graph.side_effect = RuntimeError("operation not permitted when stream is capturing")
     assert_trains_as_eagerly(Objective())
     assert "not permitted" in caplog.messages[0]
     (generator,) = cuda.default_generators.values()
     generator.graphsafe_set_state.assert_called_once_with(generator.clone_state())
+    cuda.internals._cuda_endAllocateToPool.assert_called_once_with(
+        cuda.Stream().device_index, cuda.graph_pool_handle()
+    )
     cuda.set_sync_debug_mode.assert_called_with(cuda.get_sync_debug_mode())
+    assert gc.isenabled()
 
 
 def test_a_resnet_with_frozen_layers_is_captured(monkeypatch, caplog):
