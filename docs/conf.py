@@ -3,9 +3,9 @@
 import sys
 from pathlib import Path
 
-sys.path[:0] = [str(Path(__file__).parent / "_site"), str(Path(__file__).parent.parent)]
-
 from pplcrowd import __version__
+
+sys.path.insert(0, str(Path(__file__).parent / "_site"))
 
 project = "pplcrowd"
 author = "The pplcrowd contributors"
