@@ -1,5 +1,7 @@
 """Names and numbers as a reader sees them."""
 
+from collections.abc import Collection
+from itertools import islice
 from typing import Any
 
 
@@ -16,3 +18,10 @@ def short(name: Any, most: int) -> str:
 def percent(share: float) -> str:
     """Never 0% or 100% by rounding."""
     return "under 1%" if 0 < share < 0.01 else "over 99%" if 0.99 < share < 1 else f"{share:.0%}"
+
+
+def named(names: Collection[Any], most: int) -> str:
+    """Such as “a”, “b” and “c”, or “a”, “b” and 5 more."""
+    parts = [f"“{short(name, 24)}”" for name in islice(names, most)]
+    *first, last = [*parts, f"{len(names) - most:,} more"] if len(names) > most else parts
+    return f"{', '.join(first)} and {last}" if first else last

@@ -4,6 +4,7 @@ import base64
 import hashlib
 import os
 import warnings
+from datetime import datetime
 from functools import partial
 from importlib.resources import files
 from pathlib import Path
@@ -17,18 +18,22 @@ from pplcrowd.analysis import plots
 from pplcrowd.analysis.images import plot_uri, thumbnail_uri
 from pplcrowd.analysis.overview import Overview
 from pplcrowd.analysis.runs import as_result
+from pplcrowd.analysis.steps import Step, command, next_steps, without_flagged
 from pplcrowd.data.ids import match_ids
 from pplcrowd.data.io.atomic import write_whole
+from pplcrowd.data.origin import Origin
 from pplcrowd.errors import CrowdWarning, InputError
+from pplcrowd.results.folder import is_run
+from pplcrowd.results.recipe import note_on
 from pplcrowd.results.result import Result
 from pplcrowd.tasks import find_task
-from pplcrowd.wording import percent, short
+from pplcrowd.wording import named, percent, short
 
 REPORT = "report.html"
 
 # What keeps the page small whatever the size of the run.
 _MOST_ANNOTATORS, _MOST_ITEMS, _MOST_CLASSES, _MOST_HEAT_MAPS, _MOST_STAGES = 2000, 50, 200, 6, 6
-_MOST_NOTES, _TEXT = 100, 240
+_MOST_NOTES, _MOST_FILES, _TEXT = 100, 200, 240
 
 
 def write_report(run: Any, path: str | os.PathLike[str]) -> None:
@@ -41,11 +46,18 @@ def write_report(run: Any, path: str | os.PathLike[str]) -> None:
     path = Path(path)
     if path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"The report is a web page, so its file must end in .html, and {path} does not.")
-    page = render(Overview.of(as_result(run)))
+    overview = Overview.of(as_result(run))
+    if isinstance(run, str | os.PathLike):
+        page = render(overview, Path(run))
+    elif is_run(path.parent):
+        page = render(overview, path.parent)
+    else:
+        page = render(overview, path.with_name(f"{path.stem}-run"), is_saved=False)
     write_whole(path, page.encode())
 
 
-def render(overview: Overview) -> str:
+def render(overview: Overview, run: Path, is_saved: bool = True) -> str:
+    """The page. Its commands name the folder `run` in full, so that they work wherever they are pasted."""
     from jinja2 import Environment, StrictUndefined
 
     result, assets = overview.result, files("pplcrowd.analysis") / "page"
@@ -56,6 +68,13 @@ def render(overview: Overview) -> str:
     jinja.filters |= {"short": short, "percent": percent, "n": "{:,}".format}
     items, review = overview.items, overview.review
     doubt, n = review.doubt(items), items["n_labels"].to_numpy()
+    run = Path(os.path.abspath(run))
+    saving = Step(
+        "The commands need a run folder, so first save the estimator, here called fit.",
+        f"fit.save({str(run)!r})",
+    )
+    arviz_note = None if result.posterior is None else note_on(result.posterior)
+    said = (*result.warnings, arviz_note)
     return jinja.from_string(template).render(
         overview=overview,
         result=result,
@@ -66,7 +85,12 @@ def render(overview: Overview) -> str:
         style=style,
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        notes=[note for note in dict.fromkeys(result.notes) if note not in result.warnings][:_MOST_NOTES],
+        run=str(run) if is_saved else None,
+        sources=_sources(result.annotations.origin),
+        steps=([] if is_saved else [saving]) + next_steps(overview, run),
+        exclusion=without_flagged(overview, run),
+        arviz_note=arviz_note,
+        notes=[note for note in dict.fromkeys(result.notes) if note not in said][:_MOST_NOTES],
         warnings=list(dict.fromkeys(result.warnings))[:_MOST_NOTES],
         agreement={
             "fewest": n.min(),
@@ -84,6 +108,16 @@ def render(overview: Overview) -> str:
     )
 
 
+def _sources(origin: Origin) -> list[dict[str, str]]:
+    """Each file that was read: what for, its path and name, and when."""
+    read = [*(("labels", file) for file in origin.files[-_MOST_FILES:]), *origin.beside.items()]
+    return [
+        {"role": role, "path": file.path, "name": Path(file.path).name or file.path}
+        | {"at": datetime.fromisoformat(file.read_at).strftime("%Y-%m-%d at %H:%M UTC")}
+        for role, file in read
+    ]
+
+
 def _annotators(overview: Overview) -> dict[str, Any]:
     review, table, measure = overview.review, overview.annotators, overview.review.measure
     size = (9.6, 0.9 + 0.21 * len(table) if len(table) <= plots.MOST_NAMED else 3.0)
@@ -91,9 +125,14 @@ def _annotators(overview: Overview) -> dict[str, Any]:
     listed = listed.iloc[np.lexsort((-listed["n_labels"], listed["flag"] == ""))[:_MOST_ANNOTATORS]]
     listed = listed.iloc[np.argsort(listed["rank"].where(listed["flag"] == "", -listed["rank"]).to_numpy())]
     habits, rows = review.habits(), []
+    group_of = {
+        str(name): group for group in overview.result.details.get("annotator_groups", ()) for name in group
+    }
     for name, row in zip(listed.index, listed.to_dict("records"), strict=True):
         value, low, high = (row[column] for column in measure.columns)
         note = row["reason"] or ("Too few labels to tell." if row["n_labels"] < 10 else habits.get(name, ""))
+        if group := group_of.get(str(name)):
+            note = f"Counts as one voice with {named([each for each in group if str(each) != str(name)], 3)}. {note}"
         rows.append(row | {"name": name, "value": value, "low": low, "high": high, "note": note})
     return {
         "plot": plot_uri(partial(plots.draw_annotators, table, measure), size),
@@ -164,10 +203,10 @@ def _curves(result: Result) -> list[str]:
 def report_file(result: Result, run: Path) -> dict[str, str]:
     """The report as a file of the folder `run`, by name. Empty, with a warning, if it fails."""
     try:
-        return {REPORT: render(Overview.of(result))}
+        return {REPORT: render(Overview.of(result), run)}
     except Exception as error:  # a fit may have taken hours, and must not be lost for the sake of a page
         warnings.warn(
-            f"The run is saved without its report, which failed: {error!r}. `pplcrowd report {run}` tries again.",
+            f"The run is saved without its report, which failed with {error!r}. To try again: {command('report', run)}",
             CrowdWarning,
             stacklevel=2,
         )

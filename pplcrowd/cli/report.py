@@ -1,5 +1,7 @@
 """pplcrowd report, and the summary that `fit` ends with."""
 
+import shutil
+import sys
 import textwrap
 from pathlib import Path
 
@@ -11,21 +13,18 @@ from pplcrowd.results.result import Result
 
 def print_summary(result: Result, out: Path) -> None:
     overview = Overview.of(result)
-    alpha = "" if overview.agreement == "unknown" else f" (Krippendorff's alpha {overview.alpha:.2f})"
+    *figures, basis = overview.estimates()
+    findings = [f"{action.finding}. {action.advice}" for action in overview.actions()]
     lines = [
-        f"Method: {result.method}. Inference: {result.inference}. Agreement is {overview.agreement}{alpha}."
+        f"The method is {result.method}, and the inference is {result.inference}. {overview.agreement()}".strip(),
+        *(f"- {text}" for text in (*figures, *overview.too_alike(), *findings)),
+        basis,
     ]
-    lines += textwrap.wrap(" ".join(overview.estimates()), 100, break_on_hyphens=False)
-    for action in overview.actions():
-        text = f"{action.finding}. {action.advice}"
-        lines.append(
-            textwrap.fill(text, 100, initial_indent="- ", subsequent_indent="  ", break_on_hyphens=False)
-        )
-    lines.append(
-        f"The run is in {out}."
-        + (f" Open {out / REPORT} for the details." if (out / REPORT).exists() else "")
-    )
-    print(printable("\n".join(lines)))
+    if sys.stdout.isatty():
+        width = min(120, shutil.get_terminal_size().columns)
+        lines = [textwrap.fill(line, width, subsequent_indent="  ", break_on_hyphens=False) for line in lines]
+    report = f" Open {out / REPORT} for the details and the next steps." if (out / REPORT).exists() else ""
+    print(printable("\n".join([*lines, f"The run is in {out}.{report}"])))
 
 
 def run_report(run: Path) -> None:

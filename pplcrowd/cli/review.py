@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from pplcrowd.analysis.sheet import ENOUGH_RANDOM, review_sheet
+from pplcrowd.analysis.steps import lacking, refit_command
 from pplcrowd.cli.output import say
 from pplcrowd.cli.predict import check_output
 from pplcrowd.data.gold_marks import RANDOM, SELECTION, count_random
@@ -22,7 +23,7 @@ def run_review(run: Path, budget: int, out: Path, seed: int, overwrite: bool) ->
     labels, sheet = result.annotations, review_sheet(result, budget, random_state=seed)
     write_csv(sheet, out, index=False)
     n_random = int((sheet[SELECTION] == RANDOM).sum())
-    fewer = " No more items are without gold." if len(sheet) < budget else ""
+    fewer = " All the other items have gold already." if len(sheet) < budget else ""
     say(
         f"Wrote {count(len(sheet), 'item')} to {out}: {len(sheet) - n_random:,} in doubt and {n_random:,} drawn at "
         f"random.{fewer}"
@@ -31,8 +32,7 @@ def run_review(run: Path, budget: int, out: Path, seed: int, overwrite: bool) ->
     say(
         f"Have an expert fill in the column 'label', from the top down and without skipping hard items.{classes}"
     )
-    carry = "" if labels.gold is None else f" and --start-from {run}, which keeps the gold that you have"
-    say(f"Then repeat the fit with --gold {out}{carry}.")
+    say(f"Then fit again with it as gold.{lacking(result)}\n{refit_command(result, run, '--gold', out)}")
     if not fewer and n_random + count_random(labels.gold) < ENOUGH_RANDOM:
         say(
             f"With fewer than {ENOUGH_RANDOM} random items, gold can correct little and its intervals are wide."

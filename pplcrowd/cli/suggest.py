@@ -5,6 +5,7 @@ from pathlib import Path
 from pplcrowd.analysis.next_labels import suggest
 from pplcrowd.analysis.overview import round_size
 from pplcrowd.analysis.runs import review_of
+from pplcrowd.analysis.steps import quoted
 from pplcrowd.cli.inputs import comma_list
 from pplcrowd.cli.output import say
 from pplcrowd.cli.predict import check_output
@@ -21,13 +22,13 @@ def run_suggest(run: Path, budget: int, annotators: str | None, per_annotator: i
     review = review_of(result)
     n_items = table.drop(columns=["annotator", "gain"]).stack().nunique()
     say(
-        f"Wrote {count(len(table), 'request')} to {out}: {count(n_items, review.unit_noun)}, "
+        f"Wrote {count(len(table), 'request')} to {out}, which cover {count(n_items, review.unit_noun)} and "
         f"{count(table['annotator'].nunique(), 'annotator')}." + review.unit_numbering
     )
     small = round_size(review)
     advice = (
-        f"Spend in small rounds of up to {count(small, 'request')}, and add each round's answers by fitting them "
-        f"with --start-from {run} --append."
+        f"Spend in small rounds of up to {count(small, 'request')}, and fit each round's answers with "
+        f"{quoted('--start-from', run, '--append')} before you ask for more."
     )
     if len(table) > small:
         say(f"A large budget spent at once can do worse than choosing at random. {advice}", "Warning: ")

@@ -11,8 +11,10 @@ import pandas as pd
 from scipy.special import bdtrc, ndtri
 
 from pplcrowd.data.agreement import krippendorff_alpha
+from pplcrowd.results.figures import MODEL, Figure, Figures
 from pplcrowd.results.result import Result
 from pplcrowd.results.tables import INTERVAL
+from pplcrowd.tasks.answers import Answer, Row, share_text
 from pplcrowd.tasks.gold import Gold
 from pplcrowd.tasks.gold_record import GoldRecord
 from pplcrowd.wording import percent, short
@@ -21,6 +23,8 @@ SURE = 0.8
 """A label with less confidence is doubtful."""
 FEWEST_LABELS = 5
 """Nobody is flagged on fewer."""
+BOTH = "model and gold"
+"""What the annotators' figures rest on when gold has corrected the fit."""
 _SAME = 0.95  # share of an annotator's labels
 
 
@@ -100,7 +104,7 @@ class Review:
     classes_noun: str | None = None
     baseline = "majority vote"
     """What the user would do without a model."""
-    overruling = "goes against"
+    overruling = "inferred label goes against"
     doubt_reason = f"under {SURE:.0%} confidence"
     least_doubt = 0.005
     """The report lists no item with less `doubt`."""
@@ -115,11 +119,37 @@ class Review:
     """The titles of `item_cells`."""
     no_sheet = ""
     """Why `review` cannot write a sheet for an expert, where gold is not a table of items and labels."""
+    without_sheet = ""
+    """How an expert can help then."""
+    gold_is_measure = True
+    """Whether 1 less the mean of an annotator's `label_losses` is their `measure` on gold."""
 
     def __init__(self, result: Result) -> None:
         self.result, self.labels = result, result.annotations
 
+    # The figures
+
+    def about_labels(self, figures: Figures) -> Answer:
+        """How much of what was inferred is wrong."""
+        raise NotImplementedError
+
+    def about_shares(self, figures: Figures) -> Answer:
+        """What the items are like as a whole."""
+        assert figures.shares is not None
+        table = figures.shares.sort_values("share", ascending=False, kind="stable")
+        span = (0, table["share_high"].max())
+        rows = [Row.of(name, ends, share_text, span) for name, *ends in table.itertuples()]
+        return Answer(f"Shares of {self.classes_noun}", basis=figures.shares_basis, rows=rows)
+
+    def about_model(self, quality: Figure) -> Answer:
+        """How well the model will do on new items."""
+        raise NotImplementedError
+
     # Annotators
+
+    @property
+    def annotators_basis(self) -> str:
+        return MODEL
 
     @property
     def measure(self) -> Measure:
@@ -155,6 +185,8 @@ class Review:
             labels.annotator[labels.label == usual[labels.annotator]], minlength=len(n_given)
         )
         suspects = (n_same >= _SAME * n_given) & (n_given >= FEWEST_LABELS) & (n_given < labels.n_labels)
+        # A labelling rule gives one class by design.
+        suspects &= ~labels.annotator_ids.isin(self.result.details.get("rules", ()))
         found = {}
         for answer in np.unique(usual[suspects]):
             gives, group = labels.label == answer, suspects & (usual == answer)
@@ -266,6 +298,10 @@ class Review:
     def raw_agreement(self) -> tuple[float, float] | None:
         """The share of pairs of labels on one item that are equal, and that of the items that are unanimous."""
         return None
+
+    def shared_mistakes(self) -> list[str]:
+        """A sentence if the random gold shows that the annotators agree with each other more than with the truth."""
+        return []
 
     @property
     def n_units(self) -> int:

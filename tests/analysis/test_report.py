@@ -29,13 +29,17 @@ AWKWARD = {
     "stuck": '"><img src=x onerror="document.title=1">',
 }
 # Loads the report in a frame, uses it as a reader would, and writes down what it saw.
-READER = """<iframe src="report.html" style="width: WIDTHpx; height: 800px"></iframe><pre></pre><script>
+READER = """<iframe src="report.html" style="width: 1280px; height: 800px"></iframe><pre></pre><script>
 onload = () => {
   const page = frames[0].document, all = (css) => [...page.querySelectorAll(css)];
   const names = () => all("#people tbody tr:not([hidden]) .name").map((cell) => cell.textContent);
   const seen = {title: page.title, scripts: page.scripts.length, names: names(), text: page.body.textContent};
   seen.images = all("img").map((image) => [image.src.slice(0, 10), image.naturalWidth > 0]);
   seen.overflow = page.documentElement.scrollWidth - page.documentElement.clientWidth;
+  seen.foot = all("#answers")[0].getBoundingClientRect().bottom;
+  seen.curves = all("#fit img").map((image) => image.checkVisibility());
+  document.querySelector("iframe").style.width = "400px";
+  seen.overflow += page.documentElement.scrollWidth - page.documentElement.clientWidth;
   all("#people th button")[2].click();
   seen.byLabels = names();
   all("#find")[0].value = "<SCR";
@@ -96,7 +100,7 @@ def test_names_and_texts_are_escaped_in_the_page_and_its_plots(awkward):
 @pytest.mark.skipif(CHROMIUM is None, reason="Chromium is not on PATH")
 def test_in_a_browser(awkward):
     folder, _ = awkward
-    (folder / "reader.html").write_text(READER.replace("WIDTH", "400"))
+    (folder / "reader.html").write_text(READER)
     command = [CHROMIUM, "--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]
     command += [
         "--disable-background-networking",
@@ -111,7 +115,7 @@ def test_in_a_browser(awkward):
     assert set(seen["names"][:2]) == {"<script>", AWKWARD["stuck"]} and len(seen["names"]) == 9
     assert "</table><script>document.title=1</script>" in seen["text"]
     assert len(seen["images"]) > 9 and all(image == ["data:image", True] for image in seen["images"])
-    assert seen["overflow"] == 0
+    assert seen["overflow"] == 0 and seen["foot"] < 800 and seen["curves"] == [False]
     assert seen["byLabels"][0] == "newcomer" and seen["found"] == ["<script>"]
 
 

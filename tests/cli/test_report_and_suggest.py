@@ -40,7 +40,7 @@ def test_fit_summarises_and_report_rebuilds_the_same_page(labels, tmp_path, caps
 
 
 def test_a_fit_survives_a_report_that_fails(labels, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(report, "render", lambda overview: 1 / 0)
+    monkeypatch.setattr(report, "render", lambda *_: 1 / 0)
     assert call("fit", labels, "--method", "dawid-skene", "--out", tmp_path / "run") == 0
     printed = capsys.readouterr()
     assert "saved without its report" in printed.err and "report.html" not in printed.out
@@ -48,7 +48,7 @@ def test_a_fit_survives_a_report_that_fails(labels, tmp_path, capsys, monkeypatc
 
 
 def test_suggest_label_and_refit(labels, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(report, "render", lambda overview: "")
+    monkeypatch.setattr(report, "render", lambda *_: "")
     run, out = tmp_path / "run", tmp_path / "next.csv"
     assert call("fit", labels, "--method", "dawid-skene", "--out", run, "--quiet") == 0
     assert (

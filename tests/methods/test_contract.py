@@ -1,6 +1,7 @@
 """What every method of every task promises, with features and without."""
 
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -47,7 +48,10 @@ def test_the_contract(case, tmp_path, monkeypatch):
     assert inferred.iloc[1] == pytest.approx(labels.gold.iloc[0])
     assert set(review_annotators(estimator).index) == set(annotators.index)
     assert review_items(estimator)["gold"].sum() == len(labels.gold)
-    assert all(action.finding for action in Overview.of(estimator).actions())
+    overview = Overview.of(estimator)
+    said = [*overview.estimates(), overview.about_annotators().sentence(), *map(str, overview.actions())]
+    assert overview.about_labels().interval and not re.search(r"\b(nan|inf)\b", " ".join(said))
+    assert bool(overview.about_model().interval) == case.endswith("/auto/features") or task == "pairwise"
 
     estimator.save(tmp_path / "run")
     loaded = pplcrowd.load(tmp_path / "run", device="cpu")

@@ -8,20 +8,47 @@ import pandas as pd
 from scipy import sparse
 from scipy.special import bdtr
 
+from pplcrowd.results.figures import MODEL, Figure, Figures
 from pplcrowd.results.tables import most_likely
+from pplcrowd.tasks.answers import NEW_ITEMS, WRONG, Answer, complement, share_text
 from pplcrowd.tasks.classification.gain import ClassGain
 from pplcrowd.tasks.classification.warnings import departure_warnings
-from pplcrowd.tasks.gold import Gold
+from pplcrowd.tasks.gold import FEWEST_RANDOM, Gold
 from pplcrowd.tasks.gold_record import GoldRecord
-from pplcrowd.tasks.review import SURE, Gain, Histogram, Measure, Review, share_interval
+from pplcrowd.tasks.review import BOTH, SURE, Gain, Histogram, Measure, Review, share_interval
 from pplcrowd.wording import percent, short
 
 _BEHIND = 0.15  # accuracy below the median annotator's
 _NEAR_GUESSING = 0.05  # accuracy above a guess's
+_TOO_ALIKE = (
+    0.03  # agreement above accuracy; annotators who err independently agree less often than they are right
+)
 
 
 class ClassReview(Review):
     classes_noun = "classes"
+    label_noun = "label"
+
+    def about_labels(self, figures: Figures) -> Answer:
+        quality, n = figures.label_quality, self.labels.n_items
+        assert quality is not None
+        meaning = f"of the {n:,} inferred {self.label_noun}s ({1 - quality.value:.1%}) are probably wrong"
+        remark = ""
+        if self.result.method == "majority-vote" and quality.basis == MODEL:
+            remark = "This is only rough, as the vote takes the share of dissenting votes for the chance of a mistake."
+        return Answer.of(WRONG, complement(quality, n), "{:,.0f}".format, meaning, remark)
+
+    def about_model(self, quality: Figure) -> Answer:
+        times = np.bincount(self.result.label_codes)
+        commonest = short(self.answer_name(times.argmax()), 30)
+        meaning = f"of new {self.item_noun}s like these will get the right {self.label_noun} from the model"
+        share = percent(times.max() / times.sum())
+        remark = f"Always answering “{commonest}” would match {share} of the inferred {self.label_noun}s."
+        return Answer.of(NEW_ITEMS, quality, share_text, meaning, remark)
+
+    @property
+    def annotators_basis(self) -> str:
+        return BOTH if "correction" in self.result.extras else MODEL
 
     @property
     def measure(self) -> Measure:
@@ -170,6 +197,22 @@ class ClassReview(Review):
             return None
         same, pairs = self._vote_counts().astype(np.int64).power(2).sum(axis=1) - n, n * (n - 1)
         return np.mean(same[n > 1] / pairs[n > 1]), np.mean((same == pairs)[n > 1])
+
+    def shared_mistakes(self) -> list[str]:
+        votes = self._vote_counts()
+        places = np.flatnonzero(self.gold.random & (votes.sum(axis=1) > 1))
+        if len(places) < FEWEST_RANDOM:
+            return []
+        votes = votes[places].toarray().astype(float)
+        n = votes.sum(1)
+        agree = np.mean(((votes**2).sum(1) - n) / (n * (n - 1)))
+        right = np.mean(votes[np.arange(len(places)), self.gold.value[places]] / n)
+        if agree < right + _TOO_ALIKE:
+            return []
+        return [
+            f"The annotators share their mistakes: on the random gold they agree with each other {percent(agree)} of "
+            f"the time, and with the truth only {percent(right)}."
+        ]
 
     def gain(self) -> Gain:
         return ClassGain(self.result)

@@ -10,7 +10,9 @@ import pandas as pd
 from scipy import sparse
 
 from pplcrowd.data.tag_sets import TagSets, set_names, split_tags, summed
+from pplcrowd.results.figures import Figure, Figures
 from pplcrowd.results.tag_sets import chosen
+from pplcrowd.tasks.answers import NEW_ITEMS, WRONG, Answer, complement, share_text
 from pplcrowd.tasks.gold_record import FEWEST_GOLD, GoldRecord
 from pplcrowd.tasks.multi_label.gain import tag_gain
 from pplcrowd.tasks.review import SURE, Gain, Histogram, Measure, Review, share_interval
@@ -38,6 +40,20 @@ class SetReview(Review):
     @cached_property
     def members(self) -> sparse.csr_array:
         return self.sets.members()
+
+    def about_labels(self, figures: Figures) -> Answer:
+        """1 − F1 is the number of wrong and missing tags, over that of the inferred and the true ones together."""
+        quality, n_inferred = figures.label_quality, int(chosen(self.result.probabilities.to_numpy()).sum())
+        assert quality is not None and figures.shares is not None
+        wrong = complement(quality, n_inferred + figures.shares["share"].sum() * self.labels.n_items)
+        meaning = f"tags are probably wrong or missing, where {n_inferred:,} were inferred"
+        remark = f"That is an F1 of {quality.value:.1%} ({quality.low:.1%} to {quality.high:.1%})."
+        return Answer.of(WRONG, wrong, "{:,.0f}".format, meaning, remark)
+
+    def about_model(self, quality: Figure) -> Answer:
+        meaning = "is the F1 that the model's tags will have on new items like these"
+        remark = "F1 is 100% if no tag is wrong and none is missing."
+        return Answer.of(NEW_ITEMS, quality, share_text, meaning, remark)
 
     @property
     def measure(self) -> Measure:
@@ -71,7 +87,7 @@ class SetReview(Review):
         ):
             typical = table[name].median()
             for who, rate in table[name][table[name] > max(1.5 * typical, typical + 0.05)].items():
-                sentence = f"{words.format(percent(rate))}; the typical annotator, {percent(typical)}."
+                sentence = f"{words.format(percent(rate))}, where {percent(typical)} is typical."
                 found[who] = f"{found.get(who, '')} {sentence}".strip()
         return found
 

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pplcrowd.results.figures import Figures
+from pplcrowd.tasks.answers import Answer
 from pplcrowd.tasks.classification.review import ClassReview
 from pplcrowd.tasks.gold_record import GoldRecord
 from pplcrowd.tasks.review import Measure
@@ -16,11 +18,20 @@ _CLEAR_BIAS = 0.4  # levels
 
 class LevelReview(ClassReview):
     classes_noun = "levels"
+    label_noun = "level"
     item_columns = ("Confidence", "Mean")
     overruled_meaning = (
         "Here most votes went to another level, but allowing for who is strict, lenient or erratic points to this "
         "one. The surest cases come first."
     )
+
+    def about_shares(self, figures: Figures) -> Answer:
+        """In the order of the scale."""
+        answer, levels = (
+            super().about_shares(figures),
+            [str(level) for level in np.asarray(self.labels.classes)],
+        )
+        return replace(answer, rows=sorted(answer.rows, key=lambda row: levels.index(row.name)))
 
     @property
     def measure(self) -> Measure:

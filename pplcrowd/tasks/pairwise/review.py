@@ -7,35 +7,38 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import bdtrc, betaincinv
+from scipy.special import bdtrc, betaincinv, ndtri
 
 from pplcrowd.data.agreement import krippendorff_alpha
 from pplcrowd.data.comparisons import LEFT, OUTCOMES, RIGHT, TIE, Pairs
+from pplcrowd.results.figures import MODEL, Figure, Figures
 from pplcrowd.results.tables import INTERVAL
+from pplcrowd.tasks.answers import NEW_ITEMS, WRONG, Answer, Row, complement, share_text
 from pplcrowd.tasks.pairwise.gain import ComparisonGain
 from pplcrowd.tasks.review import Gain, Histogram, Measure, Review
 from pplcrowd.wording import percent
 
 _POOR = 1 / 3  # of the way from a coin's accuracy to the median annotator's
 _DOUBTFUL = 0.5  # sd, as a share of the sd of all the scores
+_N_TOP = 5
 _MOVED = 0.25  # of a group's length
 
 
 class ComparisonReview(Review):
     labels_noun, votes_title = "comparisons", "Record"
-    baseline, overruling = "win rate", "is ranked far from"
-    doubt_reason = "a score whose sd is over half that of all the scores"
+    baseline, overruling = "win rate", "item is ranked far from"
+    doubt_reason = "a score whose likely error is over half the spread of all the scores"
     no_doubt = "Every score is known exactly."
     least_doubt = 1e-12
     overruled_meaning = (
-        "Whom these items met, and who judged them, moves them by over a quarter of the ranking from where their "
-        "share of wins would put them. The largest move comes first."
+        "The fit allows for how strong an item's rivals were and for who judged it. That moves these items by over a "
+        "quarter of the ranking from where their share of wins would put them. The largest move comes first."
     )
-    no_sheet = (
-        "A review sheet asks an expert for each item's label, and these items have only scores. Have the expert "
-        "compare some pairs, such as those from `pplcrowd suggest`, and add their answers as one more annotator's. "
-        "Or have them rate some items on a scale of their own, and give that as --gold."
+    without_sheet = (
+        "Have an expert compare some pairs, and add their answers to the labels as one more annotator's. Or have "
+        "them rate some items on a scale of their own, and fit again with that file as --gold."
     )
+    no_sheet = f"A review sheet asks for each item's label, and these items have only scores. {without_sheet}"
     item_columns = ("± sd", "Rank", "Win rate")
 
     @cached_property
@@ -50,11 +53,34 @@ class ComparisonReview(Review):
             -1, 3
         )
 
+    def about_labels(self, figures: Figures) -> Answer:
+        assert figures.label_quality is not None
+        pairs = "pairs of items" if self.pairs.n_groups == 1 else "pairs of items within a group"
+        meaning = f"of all {pairs} are probably ranked in the wrong order"
+        return Answer.of(WRONG, complement(figures.label_quality), share_text, meaning)
+
+    def about_shares(self, figures: Figures) -> Answer:
+        """Comparisons have no classes, so this gives the best items, of those whose scores share a scale."""
+        n_groups, table = self.pairs.n_groups, self.result.items[self.pairs.group == 0]
+        top = table.nlargest(_N_TOP, "score")
+        ends = top["score"].to_numpy()[:, None] + np.outer(top["sd"], [0, *ndtri(INTERVAL)])
+        decimals = int(np.clip(np.ceil(1.2 - np.log10(table["score"].std(ddof=0) or 1)), 0, 12))
+        text, span = f"{{:z,.{decimals}f}}".format, (table["score"].min(), ends.max())
+        rows = [Row.of(name, each, text, span) for name, each in zip(top.index, ends, strict=True)]
+        remark = (
+            f"These are from the largest of {n_groups:,} groups that were never compared with each other."
+        )
+        return Answer("The highest scores", basis=MODEL, rows=rows, remark=remark if n_groups > 1 else "")
+
+    def about_model(self, quality: Figure) -> Answer:
+        meaning = "of pairs of new items like these will be put in the right order by the model"
+        return Answer.of(NEW_ITEMS, quality, share_text, meaning, "A coin would get 50%.")
+
     @property
     def measure(self) -> Measure:
         meaning = (
-            "Accuracy is how often an annotator who chooses takes the better item, on pairs as hard as these "
-            "usually are. A coin gets 50%."
+            "Accuracy is how often an annotator chooses the better item of a typical pair, with ties left out. "
+            "A coin gets 50%."
         )
         return Measure("accuracy", "Accuracy", meaning, is_share=True)
 
@@ -87,7 +113,7 @@ class ComparisonReview(Review):
             clear = (given > (usual + 0.15) * n) & (bdtrc(given - 1, n, usual) < 0.1 / max(10, len(n)))
             for at in np.flatnonzero(clear):
                 found[self.labels.annotator_ids[at]] = (
-                    f"{habit} {percent(given[at] / n[at])} of the time, and the whole crowd {percent(usual)}."
+                    f"{habit} {percent(given[at] / n[at])} of the time, where the crowd does so {percent(usual)}."
                 )
         return found
 
@@ -121,7 +147,7 @@ class ComparisonReview(Review):
     def doubt_meaning(self, flags: pd.DataFrame) -> str:
         return (
             "The scores of these items are the least certain, as they were compared seldom, or only with far "
-            "better or far worse items. A score is usually within 2 sd of the truth."
+            "better or far worse items. A score is usually within two standard deviations (sd) of the truth."
         )
 
     def answer_name(self, label: Any) -> str:

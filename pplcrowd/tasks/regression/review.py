@@ -9,7 +9,9 @@ import pandas as pd
 from scipy.special import chdtri
 
 from pplcrowd.data.agreement import krippendorff_alpha
+from pplcrowd.results.figures import Figure, Figures
 from pplcrowd.results.tables import INTERVAL
+from pplcrowd.tasks.answers import NEW_ITEMS, WRONG, Answer
 from pplcrowd.tasks.regression.gain import RatingGain
 from pplcrowd.tasks.review import Gain, Histogram, Measure, Review
 
@@ -19,13 +21,31 @@ _FLAT = 0.25  # of the median annotator's scale
 
 class RatingReview(Review):
     labels_noun, votes_title = "ratings", "Ratings"
-    baseline, overruling = "plain average", "is far from"
+    baseline, overruling = "plain average", "inferred rating is far from"
     doubt_reason = "ratings that are unusually far apart"
     least_doubt, no_doubt = 1e-12, "No item has ratings that differ."
     overruled_meaning = (
-        "Here the inferred rating is more than 2 sd from the plain average, the largest change first."
+        "Here the inferred rating is over two standard deviations (sd) from the plain average. The largest "
+        "change comes first."
     )
     annotator_columns, item_columns = ("bias",), ("± sd", "Average")
+
+    def about_labels(self, figures: Figures) -> Answer:
+        assert figures.label_quality is not None
+        meaning = "is how far an inferred rating is from the truth, on average"
+        return Answer.of(WRONG, figures.label_quality, self.measure.text, meaning)
+
+    def about_shares(self, figures: Figures) -> Answer:
+        assert figures.shares is not None
+        mean = Figure("mean", *figures.shares.iloc[0], figures.shares_basis)  # type: ignore[call-arg]
+        return Answer.of("The mean", mean, self.measure.text, "is the mean of the items' true ratings")
+
+    def about_model(self, quality: Figure) -> Answer:
+        inferred = self.result.items["label"]
+        constant = self.measure.text((inferred - inferred.median()).abs().mean())
+        meaning = "is how far the model will be from the truth on new items like these, on average"
+        remark = f"Always answering the median would be {constant} from the inferred ratings."
+        return Answer.of(NEW_ITEMS, quality, self.measure.text, meaning, remark)
 
     @cached_property
     def measure(self) -> Measure:
@@ -116,7 +136,7 @@ class RatingReview(Review):
         slips = "A slip is a rating so far off that the fit set it aside. " if self.is_slip.any() else ""
         return (
             f"The annotators were furthest apart on these items. {slips}"
-            "An inferred rating is usually within 2 sd of the truth."
+            "An inferred rating is usually within two standard deviations (sd) of the truth."
         )
 
     def answer_name(self, label: Any) -> str:

@@ -9,11 +9,16 @@ from pplcrowd.tasks.review import Gain, Measure
 
 class TagReview(ClassReview):
     item_noun, unit_noun, classes_noun = "token", "sentence", "tags"
+    label_noun = "tag"
     unit_numbering = " Sentences are numbered from 0."
-    no_sheet = (
-        "A review sheet has one label for each item, and a tagging run's gold is whole sentences. Copy some "
-        "sentences from the run's labels.conll, have an expert correct their tags, and give that file as --gold."
+    without_sheet = (
+        "Copy some sentences from the run's labels.conll, have an expert correct their tags, and fit again with "
+        "that file as --gold."
     )
+    no_sheet = (
+        f"A review sheet has one label for each item, and gold for tags is whole sentences. {without_sheet}"
+    )
+    gold_is_measure = False
 
     @property
     def has_spans(self) -> bool:
