@@ -8,6 +8,8 @@ from typing import Any
 from pplcrowd.cli.inputs import Inputs
 from pplcrowd.cli.output import say
 from pplcrowd.cli.report import print_summary
+from pplcrowd.data.annotator_groups import as_groups
+from pplcrowd.data.io.tables import read_table
 from pplcrowd.errors import InputError
 from pplcrowd.estimators.loading import new_estimator
 from pplcrowd.inference.training.distributed import Processes
@@ -39,10 +41,12 @@ def run_fit(
     leads = Processes.find().rank == 0  # under torchrun, one process prints and writes
     partial, quiet = partial_folder(out), quiet or not leads
     arguments = arguments | {"encoder": inputs.encoder, "verbose": not quiet, "checkpoint": partial}
+    if groups := arguments.get("annotator_groups"):
+        arguments["annotator_groups"] = as_groups(read_table(groups, inputs.encoding))
     estimator = new_estimator(inputs.task, inputs.has_features, **arguments)
     if arguments["mixed_precision"] and "mixed_precision" not in estimator.get_params():
         raise InputError("--mixed-precision is for a network, and without features there is none.")
-    if arguments.get("annotator_groups") and "annotator_groups" not in estimator.get_params():
+    if groups and "annotator_groups" not in estimator.get_params():
         raise InputError(f"--annotator-groups is for classes, and the task is {inputs.task}. Leave it out.")
     estimator.check_settings()
     if leads:

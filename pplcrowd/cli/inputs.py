@@ -45,6 +45,11 @@ class Inputs:
         return cls(**{each.name: flags.get(each.name) for each in fields(cls)})  # type: ignore[arg-type]
 
     @property
+    def encoding(self) -> str | None:
+        """That of all the command's text files: the one given, else the earlier run's."""
+        return self.reading["encoding"] or (self.earlier and self.earlier.reading.get("encoding"))
+
+    @property
     def has_features(self) -> bool:
         return any((self.features, self.texts, self.images))
 
@@ -77,9 +82,7 @@ class Inputs:
             if self.gold is None
             else task.labels.read_gold(self.gold, **annotations_of(labels).origin.reading)
         )
-        X = task.read_features(
-            self.reading["encoding"], features=self.features, texts=self.texts, images=self.images
-        )
+        X = task.read_features(self.encoding, features=self.features, texts=self.texts, images=self.images)
         if not quiet:
             for note in (*labels.notes, *notes_of(gold), *notes_of(X)):
                 say(note)

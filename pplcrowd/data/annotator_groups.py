@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pplcrowd.data.ids import match_ids
+from pplcrowd.data.ids import class_key, match_ids
 from pplcrowd.data.io.columns import find_column, pick
 from pplcrowd.data.io.tables import read_table
 from pplcrowd.data.notes import source_of, warn
@@ -55,7 +55,10 @@ def _from_table(table: pd.DataFrame) -> list[tuple[Any, Any]]:
         raise InputError(
             f"{source_of(table)} needs the columns annotator and group. Its columns are {some(table.columns, 20)}."
         )
-    return list(zip(table[annotator].tolist(), table[group].tolist(), strict=True))
+    if table.empty:
+        raise InputError(f"{source_of(table)} has a header but no rows.")
+    names = table[group].map(class_key, na_action="ignore")  # "LLM" and "llm" are one group
+    return list(zip(table[annotator].tolist(), names.tolist(), strict=True))
 
 
 def stated_voices(groups: Mapping[Any, int] | None, annotator_ids: pd.Index, notes: list[str]) -> np.ndarray:

@@ -25,7 +25,7 @@ from pplcrowd.data.io.columns import (
     header_key,
     is_nameless,
 )
-from pplcrowd.data.io.numerals import NULL_WORDS, decimal_mark, parse_number
+from pplcrowd.data.io.numerals import NULL_WORDS, as_number, decimal_mark, parse_number
 from pplcrowd.data.io.tables import read_table
 from pplcrowd.data.label_column import LabelColumn
 from pplcrowd.data.label_values import LabelRules, encode_classes, only_answer
@@ -157,9 +157,7 @@ def gold_classes(column: LabelColumn, from_file: bool) -> tuple[pd.Index, np.nda
     names: Any = classes
     keys = [class_key(name) for name in names]
     doubtful = np.array([key in NULL_WORDS for key in keys], dtype=bool)
-    numeric = all(
-        parse_number(key.replace(",", "."), ".") is not None for key in keys if key not in NULL_WORDS
-    )
+    numeric = all(as_number(key) is not None for key in keys if key not in NULL_WORDS)
     unknown = doubtful & (np.isin(keys, ["nan", "#n/a", "<na>"]) | (numeric and not doubtful.all()))
     if unknown.any():
         column.notes.append(f"Read the gold label {some(names[unknown])} as unknown.")

@@ -63,6 +63,19 @@ def is_numbered(labels: Annotations) -> bool:
     return bool(numbers[0] <= 2 and (np.diff(numbers) == 1).all())  # under a header, a file starts at row 2
 
 
+def shows_other_items(old: Annotations, new: Annotations) -> bool:
+    """Whether the batch numbers its items anew: under most ids that both have, it shows another text or file."""
+    if old.content is None or new.content is None:
+        return False
+    places = match_ids(new.content.index, old.content.index)
+    shared = (places >= 0) & np.asarray(new.content.index.astype(str).str.isdigit())
+    pair = old.content.iloc[places[shared]].astype(str), new.content[shared].astype(str)
+    are_paths = [each.str.fullmatch(r"\S*/\S*").to_numpy(bool) for each in pair]
+    # A file keeps its name when it moves, or when its link is signed or it is uploaded again.
+    then, now = (each.str.replace(r"^\S*/([0-9a-f]{8}-)?|\?\S+$", "", regex=True).to_numpy() for each in pair)
+    return bool(2 * ((then != now) & (are_paths[0] == are_paths[1])).sum() > shared.sum())
+
+
 def in_classes(labels: Annotations, classes: np.ndarray, exact: bool = False) -> Annotations:
     """The labels as positions in `classes`, which must have every class that was given."""
     label = match_classes(np.asarray(labels.classes), classes, exact)[labels.label]

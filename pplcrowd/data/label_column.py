@@ -67,7 +67,11 @@ def refuse_other_answers(found: Distinct, keys: list[str], n_classes: int) -> No
         for separator in "|;,#\n":
             parts = [class_key(part) for part in as_text(found.names[at]).split(separator)]
             alone = [part in known for part in parts]
-            if len(parts) > 1 and (all(alone) or (separator not in ",#" and any(alone))):
+            # A comma may be part of a name, and so may the # of "C#" and "type #1".
+            is_joint = separator not in ",#" or (
+                separator == "#" and all(part[:1].isalpha() for part in parts)
+            )
+            if len(parts) > 1 and (all(alone) or (is_joint and any(alone))):
                 raise multi_label_error(found.where(at), found.names[at])
 
     n_labels = found.counts[kept].sum()

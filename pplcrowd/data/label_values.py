@@ -1,6 +1,5 @@
 """From the values in a label column to classes or numbers: what is missing, merged or refused."""
 
-import ast
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -24,6 +23,7 @@ from pplcrowd.data.ids import (
     recode,
     spell_class,
 )
+from pplcrowd.data.io.json_records import parse_cell
 from pplcrowd.data.io.numerals import NULL_WORDS, parse_number, parse_numbers
 from pplcrowd.data.label_column import (
     NOT_CLASSES,
@@ -92,7 +92,7 @@ def _from_list(cell: Any, where: Where, at: int) -> Any:
     if not pd.api.types.is_list_like(cell):
         return cell
     answers = list(cell)
-    if len(answers) > 1:
+    if len(answers) > 1 and not isinstance(answers[0], dict):
         raise multi_label_error(where(at), answers)
     return _from_list(answers[0], where, at) if answers else None
 
@@ -103,15 +103,15 @@ def only_answer(text: str, where: Where, at: int) -> str:
     if text[:1] + text[-1:] not in ("[]", "{}", '""') or len(text) > 10_000:
         return text
     try:
-        cell = ast.literal_eval(text)
-    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        cell = parse_cell(text)
+    except ValueError:
         return text
     answer = _from_list(cell, where, at)
     return "" if answer is None else as_text(answer).strip()
 
 
-def encode_numbers(column: LabelColumn, rules: LabelRules) -> np.ndarray:
-    """The numbers given, NaN where missing."""
+def encode_numbers(column: LabelColumn, rules: LabelRules, advice: str = "") -> np.ndarray:
+    """The numbers given, NaN where missing. `advice` says what to do about a cell that is no number."""
     found = _distinct(column)
     names = found.names
     if rules.missing_values:
@@ -120,7 +120,9 @@ def encode_numbers(column: LabelColumn, rules: LabelRules) -> np.ndarray:
         found.leave_out(
             np.asarray(names.str.strip().str.lower().isin(NULL_WORDS)), "because labels are numbers"
         )
-        advice = f"The task {rules.task} needs numbers: pass --missing if it means no answer, or use another --task."
+        advice = advice or (
+            f"The task {rules.task} needs numbers: pass --missing if it means no answer, or use another --task."
+        )
         text = pd.Series(names).where(found.kept, "")
         numbers = np.asarray(parse_numbers(text, found.where, column.mark, advice=advice))
     elif names.dtype.kind in "biuf" or not len(names):

@@ -5,7 +5,6 @@ come first, in the tags' order, then the empty set, and then all the others. So 
 classes also say what the tags are.
 """
 
-import ast
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ import numpy as np
 from scipy import sparse
 
 from pplcrowd.data.ids import as_text
+from pplcrowd.data.io.json_records import parse_cell
 
 NO_TAGS = "[]"
 
@@ -31,10 +31,7 @@ def split_tags(text: str) -> list[str]:
     text = text.strip()
     parts: Any = text.split("|")
     if text[:1] in ("[", "{"):
-        try:
-            parts = json.loads(text) if "'" not in text[:2] else ast.literal_eval(text)
-        except (SyntaxError, TypeError, RecursionError, MemoryError) as error:
-            raise ValueError(text) from error
+        parts = parse_cell(text)
         if isinstance(parts, dict):
             parts = parts.get("choices")
         if not isinstance(parts, list | set) or not all(

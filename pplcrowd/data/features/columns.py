@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from pplcrowd.data.ids import SPREADSHEET_ERROR
-from pplcrowd.data.io.numerals import NULL_WORDS, parse_number, parse_numbers
+from pplcrowd.data.io.numerals import NULL_WORDS, as_number, parse_numbers
 from pplcrowd.data.notes import Where
 from pplcrowd.errors import InputError, some
 
@@ -56,9 +56,7 @@ def column_numbers(text: pd.Series, where: Where, mark: Callable[[], str | None]
         numbers = parse_numbers(text, where, mark, required=False)
     except InputError:
         words = [word for word in text.dropna().unique() if word and word.casefold() not in NULL_WORDS]
-        if len(words) > FEW_VALUES or all(
-            any(parse_number(word, decimal) is not None for decimal in ".,") for word in words
-        ):
+        if len(words) > FEW_VALUES or None not in map(as_number, words):
             raise
         return None
     if numbers is None:

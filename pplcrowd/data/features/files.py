@@ -82,6 +82,8 @@ def read_texts(path: str | PathLike, *, encoding: str | None = None) -> Texts:
         raise InputError(
             f"{path} has no column 'text'. Rename the one of {some(names, 12)} that holds the texts."
         )
+    if table[name].eq("").all():
+        raise InputError(f"{path} has no texts: its column {name!r} is empty.")
     if len(names) > 1:
         notes.append(f"Read the texts from the column {name!r} of {path}, and ignored the other columns.")
     texts = Texts(table[name].set_axis(ids))

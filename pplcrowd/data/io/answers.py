@@ -1,15 +1,13 @@
 """Answers as a table gave them, before ids and classes become positions."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 import pandas as pd
 
 from pplcrowd.data.ids import class_key
-from pplcrowd.data.io.columns import (
-    CONTENT_HEADERS,
-    header_key,
-)
+from pplcrowd.data.io.columns import CONTENT_HEADERS, header_key
 from pplcrowd.data.io.numerals import NULL_WORDS, decimal_mark
 from pplcrowd.data.label_column import LabelColumn
 from pplcrowd.data.notes import Where, source_of
@@ -30,7 +28,9 @@ class Answers:
     row_ids: pd.Index | None = None
     numbered_rows: bool = False  # a wide file with no item column
     named_by_file: bool = False  # the platform writes one file per annotator
-    project_ids: bool = False  # the item ids hold only inside one Label Studio project
+    reconcile: "Callable[[list[Answers]], None] | None" = (
+        None  # makes ids agree among the files that share it
+    )
     inputs: dict[str, pd.Series] = field(default_factory=dict)  # a task's fields, where they name its item
     from_file: bool = False
 

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from pplcrowd.data import limits
 from pplcrowd.data.ids import as_text
-from pplcrowd.data.io.grid import Column, LacksHeader, columns_of, count_known, make_table, span, split_header
+from pplcrowd.data.io.grid import Column, HeaderRule, columns_of, count_known, make_table, span, split_header
 from pplcrowd.data.io.json_records import cell_text, text_array
 from pplcrowd.errors import InputError, some
 
@@ -22,7 +22,7 @@ _UNCALCULATED = re.compile(
 )
 
 
-def read_workbook(data: bytes, source: str, lacks_header: LacksHeader | None) -> pd.DataFrame:
+def read_workbook(data: bytes, source: str, header_rule: HeaderRule | None) -> pd.DataFrame:
     try:
         sheets = _sheets(data, source)
     except (InputError, MemoryError):
@@ -39,7 +39,7 @@ def read_workbook(data: bytes, source: str, lacks_header: LacksHeader | None) ->
             f"{source} has tables on several sheets: {some(candidates)}. Save each as a file of its own."
         )
     rows, notes = sheets[candidates[0]] if candidates else [], list[str]()
-    at, header = split_header(rows, source, notes, lacks_header)
+    at, header = split_header(rows, source, notes, header_rule)
     if others := [name for name in headers if name not in candidates]:
         notes.append(f"Read the sheet {some(candidates)} of {source}, and not {some(others)}.")
     width = max(map(len, rows[max(at, 0) :]))

@@ -11,7 +11,7 @@ from pplcrowd.data.notes import source_of
 from pplcrowd.errors import InputError, some
 
 
-def _with_suffixes(stems: str, *suffixes: str) -> frozenset[str]:
+def with_suffixes(stems: str, *suffixes: str) -> frozenset[str]:
     return frozenset(stem + suffix for stem in stems.split() for suffix in ("", *suffixes))
 
 
@@ -20,20 +20,20 @@ USUAL: dict[str, tuple[frozenset[str], ...]] = {
     "item": (
         frozenset({"item"}),
         frozenset({"itemid"}),
-        _with_suffixes("task", "id"),
-        _with_suffixes("instance example sample unit object subject patient", "id")
+        with_suffixes("task", "id"),
+        with_suffixes("instance example sample unit object subject patient", "id")
         | frozenset({"imageid", "docid", "documentid", "questionid", "textid", "sentenceid"}),
         frozenset({"id"}),
-        _with_suffixes("image file document doc question", "name"),
+        with_suffixes("image file document doc question", "name"),
     ),
     "annotator": (
         frozenset({"annotator"}),
-        _with_suffixes("annotator worker rater coder labeler labeller judge performer", "id"),
-        _with_suffixes("annotator worker rater reviewer observer assessor grader user", "id", "name"),
+        with_suffixes("annotator worker rater coder labeler labeller judge performer", "id"),
+        with_suffixes("annotator worker rater reviewer observer assessor grader user", "id", "name"),
     ),
     "label": (
         frozenset({"label"}),
-        _with_suffixes("label answer rating", "s"),
+        with_suffixes("label answer rating", "s"),
         frozenset({"response", "annotation", "class", "category", "choice", "judgment", "judgement"})
         | frozenset({"vote", "score", "grade", "value"}),
     ),
@@ -42,9 +42,9 @@ GOLD_HEADERS = frozenset(
     {"gold", "goldlabel", "golden", "truth", "groundtruth", "truelabel", "trueclass", "gt", "correctanswer"}
 )
 CONTENT_HEADERS = frozenset({"text", "sentence", "content", "url", "imageurl", "image", "title", "tweet"})
-REMARK_HEADERS = _with_suffixes("comment note remark feedback", "s") | {"split", "date", "timestamp"}
+REMARK_HEADERS = with_suffixes("comment note remark feedback", "s") | {"split", "date", "timestamp"}
 PERSON_HEADERS = (  # of a table with a row per person, best first. Each may also name an item, such as a patient.
-    _with_suffixes("respondent participant person", "id"),
+    with_suffixes("respondent participant person", "id") | {"prolificpid", "prolificid"},
     frozenset({"responseid"}),
     frozenset({"email", "emailaddress"}),
     frozenset({"name"}),

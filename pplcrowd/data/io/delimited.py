@@ -21,7 +21,7 @@ from pplcrowd.data.faults import Faults
 from pplcrowd.data.io.grid import (
     HEAD_ROWS,
     Column,
-    LacksHeader,
+    HeaderRule,
     columns_of,
     count_known,
     make_table,
@@ -40,13 +40,13 @@ Dialect = dict[str, Any]
 
 
 def read_delimited(
-    data: bytes, source: str, notes: list[str], lacks_header: LacksHeader | None, faults: Faults
+    data: bytes, source: str, notes: list[str], header_rule: HeaderRule | None, faults: Faults
 ) -> pd.DataFrame:
     if stated := _SEPARATOR_LINE.match(data):
         data = data[stated.end() :]
     dialect = {"delimiter": stated[1].decode() if stated else _separator(data)}
     head = list(islice(_rows(data, dialect), HEAD_ROWS))
-    at, header = split_header(head, source, notes, lacks_header)
+    at, header = split_header(head, source, notes, header_rule)
     if len(header) > 1 and all(re.fullmatch(r"'[^']*'", cell) for cell in header):
         dialect, header = dialect | {"quotechar": "'"}, [cell[1:-1] for cell in header]
     if _has_row_names(data, header, [row for row in head[at + 1 :] if span(row)]):

@@ -12,14 +12,14 @@ import pyarrow.compute as pc
 
 from pplcrowd.data.ids import TEXT
 from pplcrowd.data.io.columns import KNOWN_HEADERS, header_key
-from pplcrowd.data.io.numerals import parse_number
+from pplcrowd.data.io.numerals import as_number
 from pplcrowd.data.io.writing import is_own_table, unescape_formulas
 from pplcrowd.data.notes import count
 from pplcrowd.errors import InputError, some
 
 Column: TypeAlias = pa.Array | pa.ChunkedArray
-LacksHeader: TypeAlias = Callable[[Sequence[list[str]]], bool]
-"""Tells from a file's first rows that they are all labels, with no header."""
+HeaderRule: TypeAlias = Callable[[Sequence[list[str]]], tuple[int, list[str]] | None]
+"""Given a file's first rows, the header's position (-1 if it has none) and names; or None for the usual way."""
 HEAD_ROWS = 200  # the rows that the dialect and the header are told from
 _SPACES = " \t\r\n\v\f\u00a0\u202f\u2009\u3000\u200b\ufeff"
 
@@ -42,8 +42,8 @@ def count_known(row: Sequence[str]) -> int:
 
 
 def _count_headers(row: Sequence[str], rows: Sequence[Sequence[str]]) -> int:
-    """How many cells are usual headers. A word such as "answer" that other rows have too is a label."""
-    known = [cell for cell in row[:100] if _is_known(cell)]
+    """How many cells are usual headers. A word such as "answer" that other cells have too is a label."""
+    known = {cell for cell in row[:100] if _is_known(cell) and row.count(cell) == 1}
     return sum(not any(cell in other and other != row for other in rows) for cell in known)
 
 
@@ -73,17 +73,15 @@ def find_header(rows: Sequence[Sequence[str]]) -> int | None:
 
 
 def split_header(
-    rows: Sequence[list[str]], source: str, notes: list[str], lacks_header: LacksHeader | None = None
+    rows: Sequence[list[str]], source: str, notes: list[str], rule: HeaderRule | None = None
 ) -> tuple[int, list[str]]:
-    """The header's position and its cells, or -1 and made-up names. Any title above it is noted."""
-    if lacks_header is not None and lacks_header(rows[:HEAD_ROWS]):
-        return -1, [f"column {n + 1}" for n in range(max(map(len, rows[:HEAD_ROWS])))]
-    at = find_header(rows[:HEAD_ROWS])
+    """The header's position and its cells. Any title above it is noted."""
+    at, names = (rule and rule(rows[:HEAD_ROWS])) or (find_header(rows[:HEAD_ROWS]), None)
     if at is None:
         raise InputError(f"{source} is empty{'.' if len(rows) < HEAD_ROWS else ' in its first rows.'}")
-    if titles := [" ".join(" ".join(row).split()) for row in rows[:at] if span(row)]:
+    if titles := [" ".join(" ".join(row).split()) for row in rows[: max(at, 0)] if span(row)]:
         notes.append(f"Skipped {count(len(titles), 'row')} above the header of {source}: {some(titles, 2)}.")
-    return at, rows[at]
+    return at, names or rows[at]
 
 
 def columns_of(rows: Sequence[Sequence[str]], width: int) -> list[pa.Array]:
@@ -154,26 +152,21 @@ def make_table(
 def _is_total(table: pd.DataFrame, at: int) -> bool:
     """Whether a row sums up those above it, as against being an item that is called "total"."""
     word, *cells = table.iloc[at]
-    if (
-        not re.fullmatch(r"(grand |sub)?totals?:?", word, re.IGNORECASE)
-        or table.iloc[:, 0].eq(word).sum() > 1
-    ):
+    if not re.fullmatch(r"(?i)(grand |sub)?totals?:?", word) or table.iloc[:, 0].eq(word).sum() > 1:
         return False
-    above = {name: table[name].iloc[:at] for name, cell in zip(table.columns[1:], cells, strict=True) if cell}
-    given = dict(zip(above, filter(None, cells), strict=True))
-    if not all(re.search("[0-9]", cell) for cell in given.values()):
+    above, given = table.iloc[:at, 1:], [cell for cell in cells if cell]
+    is_new = not all(above.eq(cell).any(axis=None) for cell in given)
+    if None in map(as_number, given) or (word == "total" and given and not is_new):
         return False
-    sums = {
-        name: (pd.to_numeric(column, errors="coerce").sum(), column.ne("").sum())
-        for name, column in above.items()
-    }
-    if all(
-        np.isclose(parse_number(cell, ".") or 0, np.array(sums[name], float)).any()
-        for name, cell in given.items()
-    ):
-        return True
-    is_new = any(not any(column.eq(cell).any() for column in above.values()) for cell in given.values())
-    return is_new and word != "total"  # means, say, or sums in a spelling that is not parsed here
+    for cell, (_, column) in zip(cells, above.items(), strict=True):
+        if (number := as_number(cell)) is not None:
+            numbers = pd.to_numeric(column.str.replace(",", "."), errors="coerce").astype(float)
+            sums = [numbers.sum(), column.ne("").sum(), *([numbers.mean()] if is_new else [])]
+            # Beside a capitalised word, a number outside the labels' range is a summary of some other kind.
+            is_far = is_new and word != "total" and not numbers.min() <= number <= numbers.max()
+            if not (is_far or np.isclose(number, sums, atol=0.006).any()):
+                return False
+    return True
 
 
 def _remarks(table: pd.DataFrame, n_filled: np.ndarray, source: str, notes: list[str]) -> np.ndarray:

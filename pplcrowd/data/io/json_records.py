@@ -1,13 +1,16 @@
 """JSON and JSON Lines as a table."""
 
+import ast
 import json
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 
+from pplcrowd.data.io.columns import USUAL, header_key
 from pplcrowd.data.io.grid import count_known, make_table
 from pplcrowd.errors import InputError
 
@@ -29,7 +32,7 @@ def read_json(text: str, source: str, notes: list[str]) -> pd.DataFrame:
     """A row for each record, numbered by its line (in JSON Lines) or by its place (in a list)."""
     numbers, records = json_values(text, source)
     if len(records) == 1:
-        records = _unwrap(records[0])
+        records = _unwrap(records[0], source)
         numbers = list(range(1, len(records) + 1))
     if records and all(isinstance(row, list) and len(row) == len(records[0]) for row in records):
         header = [cell_text(name) for name in records[0]]
@@ -47,7 +50,10 @@ def json_values(text: str, source: str) -> tuple[list[int], list[Any]]:
             value, end = DECODER.raw_decode(text, start)
         except json.JSONDecodeError as error:
             place = f"line {error.lineno}, character {error.colno}"
-            raise InputError(f"{source}, {place}: the JSON is broken or cut short ({error.msg}).") from None
+            raise InputError(
+                f"{source}, {place}: the JSON is broken or cut short ({error.msg}). "
+                "JSON allows no comments, and no comma before a closing bracket."
+            ) from None
         except RecursionError:
             raise InputError(f"{source}, line {line}: the JSON is nested too deeply.") from None
         lines.append(line)
@@ -55,14 +61,14 @@ def json_values(text: str, source: str) -> tuple[list[int], list[Any]]:
     return lines, values
 
 
-def _unwrap(value: Any) -> list[Any]:
+def _unwrap(value: Any, source: str) -> list[Any]:
     """The records in one JSON value: a list, an object around a list, or one of pandas's layouts."""
     if not isinstance(value, dict):
         return value if isinstance(value, list) else [value]
     if "_task_hash" in value or ("annotations" in value and {"id", "data"} & set(value)):  # a platform's task
         return [value]
     kinds = set(map(type, value.values()))
-    if kinds == {dict} and not count_known(list(value)):
+    if kinds == {dict} and not _is_frame(value, source):
         return [list(NESTED), *([outer, *pair] for outer, inner in value.items() for pair in inner.items())]
     lists = [part for part in value.values() if isinstance(part, list) and part and isinstance(part[0], dict)]
     if len(lists) == 1:
@@ -78,6 +84,29 @@ def _unwrap(value: Any) -> list[Any]:
     except (ValueError, TypeError):
         return [value]
     return [list(frame.columns), *frame.to_numpy(object, na_value=None).tolist()]
+
+
+def _is_frame(columns: dict[str, dict[str, Any]], source: str) -> bool:
+    """Whether an object of objects is a table as pandas writes it, to judge by the outer keys."""
+    has_items = any(header_key(name) in group for name in columns for group in USUAL["item"])
+    return has_items if is_peerannot_name(source) else count_known(list(columns)) > 0
+
+
+def is_peerannot_name(source: str) -> bool:
+    """peerannot keeps {item: {annotator: label}} in answers.json, and the reverse in answers_inversed.json."""
+    return re.match(r"answers(?!_inv)", Path(source).name) is not None
+
+
+def parse_cell(text: str) -> Any:
+    """The list or object in a cell, as JSON, Python or NumPy writes it. Raises ValueError for other text."""
+    with suppress(ValueError, RecursionError):
+        return DECODER.decode(text)
+    if re.fullmatch(r"\[\s*(?:(?:'[^'\\]*'|[\w.+-]+)(?:\s+|(?=\])))+\]", text):  # NumPy writes no commas
+        text = "[" + ",".join(re.findall(r"'[^']*'|[\w.+-]+", text)) + "]"
+    try:
+        return ast.literal_eval(text)
+    except (SyntaxError, TypeError, RecursionError, MemoryError) as error:
+        raise ValueError(text) from error
 
 
 def cell_text(value: Any) -> str:

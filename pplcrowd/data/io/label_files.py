@@ -16,13 +16,11 @@ from pplcrowd.data.faults import Faults
 from pplcrowd.data.gold import clean_gold
 from pplcrowd.data.ids import TEXT, as_text
 from pplcrowd.data.io.answers import Answers, Choices
+from pplcrowd.data.io.headers import label_header
 from pplcrowd.data.io.layouts import from_table
 from pplcrowd.data.io.pieces import pool_pieces
 from pplcrowd.data.io.platforms import read_export
-from pplcrowd.data.io.platforms.inputs import name_items
-from pplcrowd.data.io.platforms.label_studio import match_projects
 from pplcrowd.data.io.tables import read_table
-from pplcrowd.data.io.wide import lacks_header
 from pplcrowd.data.label_column import LabelColumn
 from pplcrowd.data.label_values import LabelRules
 from pplcrowd.data.notes import count, warn
@@ -63,7 +61,7 @@ def read_annotations(
         label_column: the same for the label; in an export with several questions, the question;
             in a survey, a list or pattern of the items' columns, such as "Q*".
         layout: where the headers leave it open: "long" (a row per label), "wide" (a column per annotator),
-            "survey" (a row per annotator) or "counts" (a column of vote counts per class).
+            "survey" (a row per annotator) or "counts" (votes counted by class).
         annotator_per_file: each file is one annotator, named after the file.
         missing: the value, or list of values, that means no answer. An empty cell always does.
         classes: the classes, in order. Any other label is an error.
@@ -104,13 +102,13 @@ def read_annotations(
 
 def _read_answers(files: list[FilePath], choices: Choices, encoding: str | None, faults: Faults) -> Answers:
     """The answers of all the files that can be read. What is wrong with the others joins `faults`."""
-    sources = [(path, None) for path in files] if choices.annotator_per_file else pool_pieces(files, encoding)
+    sources = pool_pieces(files, encoding, folders_only=choices.annotator_per_file)
     parts, names = [], []
     for (path, table), name in zip(sources, _file_names([path for path, _ in sources]), strict=True):
         with faults.noted():
             if table is None:
                 table = read_table(
-                    path, encoding, lacks_header=partial(lacks_header, choices=choices), faults=faults
+                    path, encoding, header_rule=partial(label_header, choices=choices), faults=faults
                 )
             parts.append(read_export(table, choices) or from_table(table, choices))
             names.append(name)
@@ -118,8 +116,8 @@ def _read_answers(files: list[FilePath], choices: Choices, encoding: str | None,
     del table
     if not parts:
         raise InputError(faults.pop())
-    name_items(parts)
-    match_projects(parts)
+    for reconcile in dict.fromkeys(part.reconcile for part in parts if part.reconcile):
+        reconcile([part for part in parts if part.reconcile is reconcile])
     _name_annotators(parts, names, choices.annotator_per_file)
     return _join(parts)
 

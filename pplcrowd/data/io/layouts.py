@@ -17,7 +17,7 @@ from pplcrowd.data.io.columns import (
     option,
 )
 from pplcrowd.data.io.survey import from_survey
-from pplcrowd.data.io.tallies import COUNT_HEADERS, as_votes
+from pplcrowd.data.io.tallies import as_votes, is_count_header
 from pplcrowd.data.io.wide import from_wide_table
 from pplcrowd.data.notes import source_of, warn, where_in
 from pplcrowd.errors import InputError, some
@@ -77,8 +77,15 @@ def _other_task(table: pd.DataFrame, choices: Choices) -> str:
 def from_table(table: pd.DataFrame, choices: Choices) -> Answers:
     """The answers in a table of either layout. Its headers tell which, unless the user did."""
     check_headers(table)
-    layout = choices.layout
-    if label_kind(choices.task).further_columns:
+    layout, keys = choices.layout, set(map(header_key, table.columns))
+    if layout not in (None, "long") and {"item", "annotator", "label"} <= keys:
+        raise InputError(
+            f"{source_of(table)} has the columns item, annotator and label, so leave out --layout."
+        )
+    if label_kind(choices.task).further_columns or (
+        layout == "counts"
+        and (choices.label is not None or keys & set().union(*USUAL["label"][:2], {"class"}))
+    ):
         layout = "long"
     elif layout is None:
         found = _long_columns(table, choices)
@@ -121,10 +128,8 @@ def from_long_table(table: pd.DataFrame, choices: Choices) -> Answers:
         found["item"] = table.columns[0] if nameless else named_levels[0] if len(named_levels) == 1 else None
     by_index = found["annotator"] is None and not in_file and not spare
     other_task = _other_task(table, choices)
-    is_survey = in_file and found["item"] is None and found["label"] is None
-    hint = other_task or (
-        " If it has a row per person and a column per item, pass --layout survey." if is_survey else ""
-    )
+    survey = " If it has a row per person and a column per item, pass --layout survey."
+    hint = other_task or (survey if in_file and found["item"] is None else "")
     for role in ("label", "item"):
         if found[role] is None and not (role == "item" and by_index):
             raise InputError(
@@ -140,17 +145,15 @@ def from_long_table(table: pd.DataFrame, choices: Choices) -> Answers:
     if other_task and choices.label is None:
         warn(label.notes, f"Read {source} for the task {choices.task}.{other_task}")
     answers = Answers(item, None, label, source)
-    tallies = [name for name in spare if header_key(name) in COUNT_HEADERS]
-    is_tally = (
-        found["annotator"] is None
-        and len(tallies) == 1
-        and not choices.annotator_per_file
-        and item.duplicated().any()
-    )
+    counts = None
     if found["annotator"] is not None:
         answers.annotator = table[found["annotator"]]
     elif not choices.annotator_per_file:
-        _check_single_labels(table, item, [] if is_tally else spare, found["label"], choices)
+        unknown = [
+            name for name in spare if header_key(name) not in CONTENT_HEADERS | REMARK_HEADERS | GOLD_HEADERS
+        ]
+        counts = _count_column(table, item, unknown, choices, answers.notes)
+        _check_single_labels(table, item, unknown if counts is None else [], found["label"], choices)
     keys = {header_key(name): name for name in spare}
     if truths := [name for name in spare if header_key(name) in GOLD_HEADERS]:
         answers.notes.append(
@@ -159,7 +162,25 @@ def from_long_table(table: pd.DataFrame, choices: Choices) -> Answers:
     if "annotationid" in keys:
         answers.answer_id = table[keys["annotationid"]]
     answers.content = None if label.further else content_of(table, item, spare)
-    return as_votes(answers, table[tallies[0]], where_in(table, tallies[0])) if is_tally else answers
+    return answers if counts is None else as_votes(answers, table[counts], where_in(table, counts))
+
+
+def _count_column(
+    table: pd.DataFrame, item: pd.Series, spare: list[Any], choices: Choices, notes: list[str]
+) -> Any | None:
+    """In a table with no annotators, the column that says how many votes each row stands for."""
+    names = [name for name in spare if is_count_header(name)]
+    if choices.layout == "counts":
+        if len(names or spare) != 1:
+            raise InputError(
+                f"{source_of(table)} needs one column of counts beside the labels. Call it 'count'."
+            )
+        return (names or spare)[0]
+    if len(names) == 1 and item.is_unique:  # it may as well say how many votes a final label was made from
+        notes.append(
+            f"Left out the column {some(names)} of {source_of(table)}. If it counts votes, pass --layout counts."
+        )
+    return names[0] if len(names) == 1 and not item.is_unique else None
 
 
 def _check_row_ids(table: pd.DataFrame, name: Any, spare: list[Any]) -> None:
@@ -179,14 +200,11 @@ def _check_single_labels(
 ) -> None:
     """With no annotator column, make sure that the annotators are not there under another name."""
     source = source_of(table)
-    spare = [
-        name for name in spare if header_key(name) not in CONTENT_HEADERS | REMARK_HEADERS | GOLD_HEADERS
-    ]
     if spare and item.duplicated().any():
         raise InputError(
             f"{source} repeats its items but has no annotator column that is known by its header. "
             f"If it is one of {some(spare, 12)}, name it with {option(table, 'annotator')}. "
-            "If that column holds counts of votes, call it 'count'."
+            "If that column holds counts of votes, pass --layout counts."
         )
     if choices.layout is None and choices.label is None:
         labels = sample_values(table[label])

@@ -48,6 +48,12 @@ def parse_number(text: str, mark: str) -> float | None:
     return None
 
 
+def as_number(text: str) -> float | None:
+    """The number that `text` spells with either decimal mark, to tell numbers from words."""
+    number = parse_number(text, ".")
+    return parse_number(text, ",") if number is None else number
+
+
 def decimal_mark(table: pd.DataFrame) -> str | None:
     """The decimal mark that a table's first rows prove, else the one that its dialect implies, else None."""
     cells = dict.fromkeys(map(str, table.iloc[:200, :200].to_numpy(object).ravel()))
@@ -86,8 +92,7 @@ def parse_numbers(
     readings = {m: np.array([parse_number(word, m) for word in words], dtype=float) for m in ".,"}
     fits = {m: ~np.isnan(reading) for m, reading in readings.items()}
 
-    def first(flags: np.ndarray) -> str:
-        at = int(np.argmax(flags))
+    def cell(at: Any) -> str:
         return f"{where(int(np.argmax(codes == at)))}: {words[at][:60]!r}"
 
     wrong = ~(blank | fits["."] | fits[","])
@@ -97,12 +102,12 @@ def parse_numbers(
             return None
         advice = advice or "Correct it, or leave the cell empty."
         with Faults() as faults:
-            for at in np.flatnonzero(wrong)[:3]:
-                faults.append(f"{first(np.arange(len(words)) == at)} is not a number. {advice}")
+            faults += [f"{cell(at)} is not a number. {advice}" for at in np.flatnonzero(wrong)[:3]]
     only = {".": fits["."] & ~fits[","], ",": fits[","] & ~fits["."]}
     if only["."].any() and only[","].any():
         raise InputError(
-            f"{first(only[','])} has a decimal comma, but {first(only['.'])} has a decimal point. Use one of them."
+            f"{cell(only[','].argmax())} has a decimal comma, but {cell(only['.'].argmax())} has a decimal point. "
+            "Use one of them."
         )
     chosen = "." if only["."].any() else "," if only[","].any() else None
     either = fits["."] & fits[","] & (readings["."] != readings[","])
@@ -112,7 +117,7 @@ def parse_numbers(
         if (chosen is None and commas) or (chosen == "," and not commas):
             at = int(np.argmax(either))
             raise InputError(
-                f"{first(either)} could be {readings['.'][at]:g} or {readings[','][at]:g}. "
+                f"{cell(at)} could be {readings['.'][at]:g} or {readings[','][at]:g}. "
                 "Save the numbers with a decimal point and no thousands separator."
             )
     return readings[chosen or "."][codes]

@@ -16,7 +16,9 @@ from pplcrowd.errors import InputError, some
 _MOST_BYTES = 2**22  # of a piece; a larger file is not parsed twice to find out
 
 
-def pool_pieces(paths: list[Any], encoding: str | None) -> list[tuple[Any, pd.DataFrame | None]]:
+def pool_pieces(
+    paths: list[Any], encoding: str | None, folders_only: bool
+) -> list[tuple[Any, pd.DataFrame | None]]:
     """The paths, each with its table if that is made of pieces: a folder's, or all that were named singly."""
     sources: list[tuple[Any, pd.DataFrame | None]] = []
     named = {}
@@ -26,7 +28,7 @@ def pool_pieces(paths: list[Any], encoding: str | None) -> list[tuple[Any, pd.Da
             sources.append((path, _read_folder(place, str(path), encoding)))
             continue
         with suppress(InputError):  # it comes again when the file is read as a table
-            if piece := _read_piece(place, encoding):
+            if not folders_only and (piece := _read_piece(place, encoding)):
                 named[place] = piece
         if place not in named:
             sources.append((path, None))
@@ -42,10 +44,11 @@ def _read_folder(folder: Path, source: str, encoding: str | None) -> pd.DataFram
     pieces = {file: piece for file in files if (piece := _read_piece(file, encoding))}
     if not pieces:
         raise InputError(
-            f"{source} is a folder, and holds no JSON files of single tasks or annotations. Name the files in it."
+            f"{source} is a folder. Name the label files in it, such as {folder / '*.csv'}. Only the folders that "
+            "Label Studio and SageMaker write, with a JSON file for each annotation or item, are read whole."
         )
     others = [file.relative_to(folder) for file in files if file not in pieces]
-    note = f"Left out {count(len(others), 'file')} in {source} with no single task or annotation: {some(others, 3)}."
+    note = f"Left out {count(len(others), 'file')} in {source} with no annotations: {some(others, 3)}."
     return _table(pieces, source, [note] if others else [])
 
 
@@ -61,4 +64,4 @@ def _read_piece(file: Path, encoding: str | None) -> dict[str, Any] | None:
 
 def _table(pieces: dict[Path, dict[str, Any]], source: str, notes: list[str]) -> pd.DataFrame:
     records = [piece | {FILE: str(file)} for file, piece in pieces.items()]
-    return records_table(records, [f"of {file}" for file in pieces], source, notes)
+    return records_table(records, list(map(str, pieces)), source, notes)

@@ -1,17 +1,24 @@
 """Tables as survey tools write them: a row per annotator and a column per item."""
 
 import re
-from collections import Counter
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Any
 
 import pandas as pd
 
+from pplcrowd.data.ids import TEXT, as_text, is_text
 from pplcrowd.data.io.answers import Answers, Choices, sample_values
-from pplcrowd.data.io.columns import PERSON_HEADERS, REMARK_HEADERS, find_column, header_key, is_nameless
+from pplcrowd.data.io.columns import (
+    PERSON_HEADERS,
+    REMARK_HEADERS,
+    find_column,
+    header_key,
+    is_nameless,
+    with_suffixes,
+)
 from pplcrowd.data.io.json_records import cell_text
-from pplcrowd.data.io.numerals import parse_number
+from pplcrowd.data.io.numerals import as_number
 from pplcrowd.data.io.wide import from_grid
 from pplcrowd.data.notes import source_of, warn
 from pplcrowd.errors import InputError, some
@@ -19,30 +26,11 @@ from pplcrowd.registry import label_kind
 
 _BOOKKEEPING = REMARK_HEADERS.union(
     *PERSON_HEADERS,
-    [
-        "startdate",
-        "enddate",
-        "starttime",
-        "completiontime",
-        "lastmodifiedtime",
-        "recordeddate",
-        "submitdate",
-        "submittedat",
-        "status",
-    ],
-    [
-        "collectorid",
-        "ipaddress",
-        "firstname",
-        "lastname",
-        "progress",
-        "finished",
-        "duration",
-        "durationinseconds",
-        "consent",
-        "age",
-        "gender",
-    ],
+    with_suffixes("start end recorded submit completion lastmodified submitted", "date", "time", "at"),
+    with_suffixes("collector first last recipientfirst recipientlast recipient", "id", "name", "email"),
+    with_suffixes("age duration", "years", "inyears", "inseconds"),
+    with_suffixes("status progress finished consent gender ipaddress userlanguage distributionchannel"),
+    with_suffixes("location", "latitude", "longitude"),
 )
 _TICKS = re.compile(r"\s*[,;|]\s*")  # survey tools join the ticked options with one of these
 
@@ -54,10 +42,14 @@ def from_survey(table: pd.DataFrame, choices: Choices, questions: list[Any] | No
         raise InputError(
             f"{source} has an item in each column, so it takes no --item-column, nor items in pairs."
         )
+    if "source" not in table.attrs:  # a DataFrame's cells are read as a file's would be
+        table = table.reset_index() if table.index.name or is_text(table.index) else table
+        table = table.astype(object).map(lambda cell: "" if pd.isna(cell) is True else _as_cell(cell))
+        table = table.rename(columns=str)
     person = _person_column(table, choices, questions or [])
     if person is not None and len(table) and header_key(table[person].iloc[0]) in ("", header_key(person)):
         notes.append(f"Skipped row {table.index[0]} of {source}, which names nobody, as a second header.")
-        table = table.iloc[1:]
+        table = table.iloc[1:].set_axis(_grid_names(table.iloc[0]), axis=1)
     if person is None and not choices.annotator_per_file:
         notes.append(f"{source} has no column of annotators, so each is named by their row number.")
     people = pd.Index(table.index.astype(str) if person is None else table[person].array)
@@ -72,16 +64,38 @@ def from_survey(table: pd.DataFrame, choices: Choices, questions: list[Any] | No
             {c: c if c[0] == "[" else cell_text(_TICKS.split(c)) for c in cells.unique()}
         )
     answers.notes.extend(notes)
+    answers.reconcile = _keep_rows_apart if person is None else None
     return answers
+
+
+def _as_cell(value: Any) -> str:
+    return cell_text(list(value)) if pd.api.types.is_list_like(value) else as_text(value)
+
+
+def _grid_names(second: pd.Series) -> list[str]:
+    """SurveyMonkey writes a grid's question above its first column only, and each item in a second header."""
+    names, question = list(second.index), ""
+    for at, (name, item) in enumerate(second.items()):
+        question = question if is_nameless(name) else name
+        if item and any(map(is_nameless, second.index[at : at + 2])) and item != "Response":
+            names[at] = f"{question} {item}".strip()
+    return names
+
+
+def _keep_rows_apart(parts: list[Answers]) -> None:
+    """Row 2 of one file is not the person in row 2 of another."""
+    for part in parts if len(parts) > 1 else ():
+        assert part.annotator is not None
+        part.annotator = f"{part.source}, row " + part.annotator.astype(TEXT)
 
 
 def _person_column(table: pd.DataFrame, choices: Choices, questions: list[Any]) -> Any | None:
     """The column under a usual header; else the first, if it differs on every row and holds no answers."""
     if choices.annotator is not None:
         return find_column(table, "annotator", choices.annotator)
-    filled = table[
-        [name for name, cells in table.items() if name not in questions and cells.iloc[1:].ne("").all()]
-    ]
+    # A form that asks for no names may fill the column with "anonymous".
+    is_usable = table.iloc[1:].ne("").all() & (table.nunique() >= min(len(table), 2))
+    filled = table.loc[:, is_usable & ~table.columns.isin(questions)]
     found = find_column(filled, "annotator") or find_column(filled, "annotator", usual=PERSON_HEADERS)
     if found is not None or questions:
         return found
@@ -105,14 +119,12 @@ def _item_columns(
             name: {part for cell in sample_values(table[name]) for part in _TICKS.split(cell)}
             for name in asked
         }
-        n_columns = Counter(answer for given in answers.values() for answer in given)
+        common = _common_answers(list(answers.values()))
         items = [
             name
             for name, given in answers.items()
-            if any(n_columns[answer] > 1 for answer in given)
-            or not given
-            or _is_measured(table[name], choices)
-        ] or asked
+            if not common or given & common or not given or _is_measured(table[name], choices)
+        ]
     if not items:
         raise InputError(
             f"{source} has no column of answers. Choose among {some(names, 20)} with a pattern: --label-column 'Q*'."
@@ -122,13 +134,23 @@ def _item_columns(
     if unlike := [name for name in asked if name not in items]:
         warn(
             notes,
-            f"Left out the columns {some(unlike, 12)} of {source}, whose answers no other column has. "
+            f"Left out the columns {some(unlike, 12)} of {source}, whose answers are unlike the others'. "
             "To choose the items yourself, give a list or a pattern: --label-column 'Q*'.",
         )
     return items
 
 
+def _common_answers(columns: list[set[str]]) -> set[str]:
+    """The answers of the largest group of columns that are linked by answers in common, if there is one."""
+    groups: list[tuple[int, set[str]]] = []
+    for given in columns:
+        linked = [group for group in groups if group[1] & given]
+        groups = [group for group in groups if not group[1] & given]
+        groups.append((1 + sum(size for size, _ in linked), given.union(*(known for _, known in linked))))
+    size = max((size for size, _ in groups), default=0)
+    return set().union(*(known for n, known in groups if n == size > 1))
+
+
 def _is_measured(cells: pd.Series, choices: Choices) -> bool:
     """Whether a column holds ratings, which need not recur in any other."""
-    numbers = [parse_number(value.replace(",", "."), ".") for value in sample_values(cells)]
-    return label_kind(choices.task).numeric and None not in numbers
+    return label_kind(choices.task).numeric and None not in map(as_number, sample_values(cells))

@@ -9,14 +9,13 @@ import pandas as pd
 from pplcrowd.data.faults import Faults
 from pplcrowd.data.io.binary import read_parquet, read_workbook
 from pplcrowd.data.io.delimited import read_delimited
-from pplcrowd.data.io.grid import LacksHeader
+from pplcrowd.data.io.grid import HeaderRule
 from pplcrowd.data.io.json_records import is_json, read_json
-from pplcrowd.data.io.numerals import to_numbers
 from pplcrowd.data.io.text import decode, read_bytes
 from pplcrowd.data.io.writing import write_csv
 from pplcrowd.errors import InputError
 
-__all__ = ["read_table", "to_numbers", "write_csv"]
+__all__ = ["read_table", "write_csv"]
 
 _OTHER_FORMATS = {
     rb"\xd0\xcf\x11\xe0": "an old (.xls) or password-protected Excel file",
@@ -34,12 +33,12 @@ def read_table(
     path: str | os.PathLike[str],
     encoding: str | None = None,
     *,
-    lacks_header: LacksHeader | None = None,
+    header_rule: HeaderRule | None = None,
     faults: Faults | None = None,
 ) -> pd.DataFrame:
     """Read CSV in any dialect, xlsx, Parquet, JSON or JSON Lines.
 
-    Every cell is text with no spaces around it, and "" where empty; `to_numbers` converts a column.
+    Every cell is text with no spaces around it, and "" where empty; `numerals.to_numbers` converts a column.
     The index holds each row's number in the file, as a spreadsheet shows it. A column with no header
     is called "Unnamed: <position>". `attrs["source"]` is the path, and `attrs["notes"]` says what
     was skipped or assumed. Rows that cannot be read are an error, unless there are `faults` to add them to.
@@ -49,7 +48,7 @@ def read_table(
     source, notes = str(path), list[str]()
     data = read_bytes(Path(path).expanduser(), source)
     if data.startswith(b"PK\x03\x04"):
-        return read_workbook(data, source, lacks_header)
+        return read_workbook(data, source, header_rule)
     if data.startswith(b"PAR1") and (data.endswith(b"PAR1") or b"\x00" in data[:1000]):
         return read_parquet(data, source)
     if data.startswith(b"version https://git-lfs"):
@@ -66,4 +65,4 @@ def read_table(
     data = text.replace("\r\r\n", "\r\n").encode()  # such line ends come from a text file on Windows
     del text
     with Faults() as own:
-        return read_delimited(data, source, notes, lacks_header, own if faults is None else faults)
+        return read_delimited(data, source, notes, header_rule, own if faults is None else faults)

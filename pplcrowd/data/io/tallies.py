@@ -1,33 +1,30 @@
 """Votes counted by class, with no word of who gave them."""
 
+import re
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import chdtr
 
 from pplcrowd.data import limits
 from pplcrowd.data.ids import TEXT, encode_ids
 from pplcrowd.data.io.answers import Answers
+from pplcrowd.data.io.columns import header_key
 from pplcrowd.data.io.numerals import parse_numbers
-from pplcrowd.data.notes import Where, count
-from pplcrowd.errors import InputError
+from pplcrowd.data.notes import Where, count, warn
+from pplcrowd.errors import InputError, some
 
-COUNT_HEADERS = frozenset(
-    [
-        "n",
-        "count",
-        "counts",
-        "votes",
-        "nvotes",
-        "numvotes",
-        "votecount",
-        "tally",
-        "freq",
-        "frequency",
-        "total",
-    ]
+_COUNT = re.compile(
+    r"n|(vote|label)?counts?|votes|tally|freq(uency)?|total"
+    r"|(n|num|numberof)(vote|label|annotator|annotation|rater|worker|judge?ment|response)s"
 )
+_CLASS_COUNT = re.compile(r"(?i)(n|num|count|votes)[_ ].*|.*[_ ](count|votes)")
+
+
+def is_count_header(name: Any) -> bool:
+    return _COUNT.fullmatch(header_key(name)) is not None
 
 
 def as_votes(answers: Answers, cells: pd.Series, where: Where) -> Answers:
@@ -77,13 +74,24 @@ def from_counts(grid: Answers) -> Answers:
     return as_votes(replace(grid, label=classes), grid.label.values, grid.label.where)
 
 
-def looks_like_counts(grid: pd.DataFrame) -> bool:
-    """Whether a table's rows are different ways to share out one number of votes."""
-    cells = grid.iloc[:200].astype(str)
-    if len(cells) < 5 or not all(column.str.fullmatch("[0-9]{1,9}").all() for _, column in cells.items()):
-        return False
-    counts = cells.to_numpy().astype(int)
-    totals = counts.sum(axis=1)
-    return bool(
-        (totals == totals[0]).all() and counts.max() > 1 and counts.min() == 0 and (counts != counts[0]).any()
+def check_not_counts(grid: pd.DataFrame, source: str, notes: list[str]) -> None:
+    """Before columns are taken for annotators, see that they are not classes with their votes.
+
+    Annotators who agree make the rows' sums vary more than independent columns would. Classes compete for an
+    item's votes, which makes the sums vary less, and not at all if every item has as many votes.
+    """
+    cells = grid.iloc[:200]
+    if cells.shape[1] < 2 or not pd.Series(cells.to_numpy().ravel()).str.fullmatch(r"\d{0,9}(\.\d+)?").all():
+        return
+    counts = cells.replace("", "0").to_numpy(float)
+    spread, independent = counts.sum(axis=1).var(), counts.var(axis=0).sum()
+    is_varied = len(counts) > 3 and independent > 0 and not np.isin(counts, (0, 1)).all()
+    message = (
+        f"The columns {some(grid.columns)} of {source} seem to be classes, with counts or shares of votes in their "
+        "cells. For counts, pass --layout counts. If the columns are annotators, pass --layout wide."
     )
+    if all(map(_CLASS_COUNT.fullmatch, grid.columns)) or (is_varied and spread < independent / 1000):
+        raise InputError(message)
+    is_steady = is_varied and chdtr(len(counts) - 1, len(counts) * spread / independent) < 0.02
+    if is_steady and 2 * spread < independent and cells.eq("0").any(axis=None):
+        warn(notes, message)

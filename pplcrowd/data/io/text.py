@@ -8,7 +8,7 @@ from pathlib import Path
 import charset_normalizer
 
 from pplcrowd.data import limits
-from pplcrowd.errors import InputError
+from pplcrowd.errors import InputError, some
 
 # Given all the code pages that it knows, charset_normalizer takes short Western files for other ones.
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
@@ -41,16 +41,17 @@ def read_bytes(path: Path, source: str) -> bytes:
 
 
 def decode(data: bytes, source: str, notes: list[str], encoding: str | None = None) -> str:
-    """A file's text. `encoding` applies only where it is not UTF-8, as one flag covers all of a command's files."""
+    """A file's text. One flag covers all of a command's files, so `encoding` yields to those in Unicode."""
     try:
         text = data.decode()
     except UnicodeDecodeError:
         text = None
-    if text is None or "\x00" in text:  # UTF-16 may pass for UTF-8 with zero bytes in it
+    if text is None or "\x00" in text:  # UTF-16 has zero bytes, and may pass for UTF-8
+        name = encoding if encoding and b"\x00" not in data else _usual_encoding(data, source, notes)
         try:
-            text = data.decode(encoding or _usual_encoding(data, source, notes))
+            text = data.decode(name)
         except (LookupError, UnicodeError) as error:
-            raise InputError(f"Cannot read {source} as {encoding or 'text'} ({error}). {_NAME_IT}") from None
+            raise InputError(f"Cannot read {source} as {name} ({error}). {_NAME_IT}") from None
     if "\x00" in text:
         raise InputError(
             f"{source} holds zero bytes, so it is damaged or is not text. "
@@ -68,5 +69,10 @@ def _usual_encoding(data: bytes, source: str, notes: list[str]) -> str:
         if _UTF8_LETTER.search(data):  # it would become other letters, and one class would become two
             line = data.decode(errors="replace").partition("\ufffd")[0].count("\n") + 1
             raise InputError(f"{source}, line {line}: the text is in a mixed or unknown encoding. {_NAME_IT}")
-        notes.append(f"Read {source} as Windows-1252. If its letters look wrong, pass --encoding.")
+        words = dict.fromkeys(
+            word for word in re.split(r'[\s,;|"]', str(match)[: 10**6]) if not word.isascii()
+        )
+        notes.append(
+            f"Read {source} as Windows-1252. If its words look wrong ({some(words, 3)}), pass --encoding."
+        )
     return match.encoding

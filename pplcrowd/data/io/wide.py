@@ -1,8 +1,6 @@
 """Wide tables: a row per item and a column per annotator."""
 
 import re
-from collections import Counter
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -21,9 +19,9 @@ from pplcrowd.data.io.columns import (
     is_nameless,
     option,
 )
-from pplcrowd.data.io.grid import count_known, span
-from pplcrowd.data.io.numerals import parse_number
-from pplcrowd.data.io.tallies import from_counts, looks_like_counts
+from pplcrowd.data.io.headers import is_numbered
+from pplcrowd.data.io.numerals import as_number
+from pplcrowd.data.io.tallies import check_not_counts, from_counts
 from pplcrowd.data.notes import source_of, warn, where_in
 from pplcrowd.errors import InputError, some
 from pplcrowd.registry import label_kind
@@ -31,34 +29,10 @@ from pplcrowd.registry import label_kind
 _SUMMARIES = frozenset(
     {"total", "sum", "mean", "average", "majority", "majorityvote", "consensus", "agreement"}
 )
-
-
-def lacks_header(rows: Sequence[list[str]], choices: Choices) -> bool:
-    """Whether a file's first rows are labels alone, a row per item and a column per annotator, as MACE takes them."""
-    rows = [[cell.strip() for cell in row] for row in rows if span(row)]
-    if len(rows) < 3 or choices.layout not in (None, "wide") or (choices.item, choices.label) != (None, None):
-        return False
-    first, width = rows[0], len(rows[0])
-    could_be_names = "" not in first and len(set(first)) == width
-    if width < 2 or count_known(first) or any(len(row) > width for row in rows):
-        return False
-    if could_be_names and (choices.layout == "wide" or _is_numbered(first)):
-        return False
-    grid = pd.DataFrame(rows).fillna("")
-    values = [set(column) - {""} for _, column in grid.items()]
-    if len(rows) > 3 and (
-        len(values[0]) == len(rows) or (_is_numbered(first[1:]) and len(values[0]) == len(rows) - 1)
-    ):
-        return False  # the first column holds ids
-    if width == 3 and grid.ne("").all(axis=None) and not grid.duplicated([0, 1]).any():
-        return False  # it may be a long table
-    given_below = set(first) - {""} <= set(grid.iloc[1:].to_numpy().ravel())
-    n_columns = Counter(value for own in values for value in own)
-    return given_below and all(2 * sum(n_columns[value] > 1 for value in own) >= len(own) for own in values)
-
-
-def _is_numbered(names: Sequence[str]) -> bool:
-    return any(list(names) == [str(n + start) for n in range(len(names))] for start in (0, 1))
+_ITEM_NAME = re.compile(  # a numbered question or picture, a file's name, or a sentence
+    r"(?i)(q|question|item|img|image|photo|picture|clip|stim|stimulus)[ _]?[0-9]"
+    r"|.*\.(jpe?g|png|gif|tiff?|wav|mp[34])$|.*\?|(\S+ ){5}"
+)
 
 
 def from_wide_table(table: pd.DataFrame, choices: Choices) -> Answers:
@@ -72,6 +46,8 @@ def from_wide_table(table: pd.DataFrame, choices: Choices) -> Answers:
         answers.notes.append(
             f"{source} has no header row, so its columns are the annotators and its lines the items 0, 1, 2 and so on."
         )
+        if (first := table.iloc[0]).is_unique and first.ne("").all():
+            warn(answers.notes, f"Read {some(first)} as labels. If they name annotators, pass --layout wide.")
         answers.numbered_rows = True
         return answers
     notes: list[str] = []
@@ -87,8 +63,8 @@ def from_wide_table(table: pd.DataFrame, choices: Choices) -> Answers:
             notes.append(f"{source} has no item column, so its rows are the items 0, 1, 2 and so on.")
     numbered = pd.RangeIndex(len(table)) if in_file else table.index
     rows = numbered if item is None else pd.Index(table[item].array)
-    if item is not None and (rows.duplicated() & np.asarray(rows.astype(str) != "")).any():
-        at = int(np.argmax(rows.duplicated() & np.asarray(rows.astype(str) != "")))
+    if item is not None and (again := rows.duplicated() & np.asarray(rows.astype(str) != "")).any():
+        at = int(again.argmax())
         raise InputError(
             f"{where_in(table, item)(at)}: the item {rows[at]!r} comes twice, but a table with one column per "
             f"annotator has one row per item. {long_advice}"
@@ -103,7 +79,10 @@ def from_wide_table(table: pd.DataFrame, choices: Choices) -> Answers:
     if not len(grid.columns):
         raise InputError(f"{source} has no column of labels. Its columns are {some(table.columns, 12)}.")
     if not stated:
-        _check_rows_are_items(table, item, grid, notes)
+        if in_file:
+            check_not_counts(grid, source, notes)
+            _check_rows_are_items(table, item, grid, notes)
+            _check_header(grid, item is not None, notes)
         _check_annotator_columns(grid, choices.task, long_advice)
     answers = from_grid(grid, rows)
     answers.label.notes[:0] = [*table.attrs.get("notes", ()), *notes]
@@ -113,16 +92,9 @@ def from_wide_table(table: pd.DataFrame, choices: Choices) -> Answers:
 
 
 def _check_rows_are_items(table: pd.DataFrame, item: Any, grid: pd.DataFrame, notes: list[str]) -> None:
-    """A survey tool's table is a wide one turned round, and a table of counts has a column per class."""
+    """A survey tool's table is a wide one turned round."""
     source, first = source_of(table), table.columns[0]
-    if "source" not in table.attrs:
-        return
-    if looks_like_counts(grid):
-        raise InputError(
-            f"Every row of {source} has the same sum, so its cells seem to be counts of votes for the classes "
-            f"{some(grid.columns)}. If so, pass --layout counts; if they are annotators' labels, pass --layout wide."
-        )
-    questions = [name for name in grid.columns if re.match(r"(?i)(q|question|item)[ _]?[0-9]|.*\?", name)]
+    questions = list(filter(_ITEM_NAME.match, grid.columns))
     of_people = header_key(first) in {"timestamp"}.union(*PERSON_HEADERS[:3]) and item in (None, first)
     advice = (
         "If it has a row per person, as survey tools write it, pass --layout survey; if not, --layout wide."
@@ -137,6 +109,23 @@ def _check_rows_are_items(table: pd.DataFrame, item: Any, grid: pd.DataFrame, no
         warn(notes, f"Read each row of {source} as an item, though its first column is {first!r}. {advice}")
 
 
+def _check_header(grid: pd.DataFrame, has_ids: bool, notes: list[str]) -> None:
+    """Annotators are rarely named as classes are, unless both are numbers."""
+    names = [class_key(name) for name in grid.columns[:200]]
+    labels = set().union(*(sample_values(grid[name].iloc[:5_000]) for name in grid.columns[:200]))
+    alike, source = [name for name in names if name in labels], source_of(grid)
+    if alike == names and not is_numbered(names):
+        raise InputError(
+            f"{source} seems to have no header row: it starts with labels, {some(grid.columns)}. Add one."
+        )
+    if not has_ids and (alike == names or 2 * sum(not name.isdigit() for name in alike) >= len(names)):
+        warn(
+            notes,
+            f"Took the first row of {source} ({some(grid.columns)}) for the annotators' names. "
+            "If it holds labels, add a header row.",
+        )
+
+
 def _unnamed_item_column(table: pd.DataFrame, choices: Choices) -> Any | None:
     """The first column, if it holds ids and not labels."""
     first = table.columns[0]
@@ -144,7 +133,7 @@ def _unnamed_item_column(table: pd.DataFrame, choices: Choices) -> Any | None:
         return first
     values = sample_values(table[first])
     rest = set().union(*(sample_values(table[name]) for name in table.columns[1:200]))
-    numbers = [parse_number(value.replace(",", "."), ".") for value in values]
+    numbers = [as_number(value) for value in values]
     ratings = None not in numbers and label_kind(choices.task).numeric
     if (table[first] == "").any():
         return None
@@ -170,13 +159,7 @@ def _check_annotator_columns(grid: pd.DataFrame, task: str, long_advice: str) ->
         return
     grid = grid.iloc[:5_000]
     values = {name: sample_values(grid[name]) for name in grid.columns}
-    everything = set().union(*values.values())
-    names = [class_key(name) for name in grid.columns]
-    numbered = _is_numbered(names)
-    if "source" in grid.attrs and not numbered and all(name in everything for name in names):
-        raise InputError(
-            f"{source} seems to have no header row: it starts with labels, {some(grid.columns)}. Add one."
-        )
+    numbered = is_numbered([class_key(name) for name in grid.columns])
     full = grid.notna().all() & (grid.astype(str) != "").all()
     if grid.shape[1] == 3 and len(grid) > 20 and not numbered and full.all():
         ids = grid.iloc[:, :2].astype(str)

@@ -1,7 +1,9 @@
 """Batches, reviews, pooled files and the exports in which several answers or items share a row."""
 
 import json
+from contextlib import nullcontext
 
+import pandas as pd
 import pytest
 
 from pplcrowd.data import read_annotations
@@ -56,6 +58,53 @@ def test_batches_are_matched_by_what_annotators_saw(save):
     assert list(more.item_ids) == ["1", "2", "3"]
 
 
+@pytest.mark.parametrize(
+    ("inputs", "n_items"),
+    [
+        (lambda batch, n: {"n": n, "url": f"{batch}{min(n, 1)}.jpg"}, 6),
+        (lambda batch, n: {"n": n, "query": f"{batch}{n % 2}", "doc": f"d{n // 2}"}, 6),
+        (lambda batch, n: {"n": n, f"url_{batch}": f"{batch}{n}.jpg"}, 6),
+        (lambda batch, n: {"doc": f"d{n}", "query": batch}, 6),
+        (lambda batch, n: {"url": f"{n}.jpg", "batch": batch}, 3),
+        (lambda batch, n: {"id": n, "url": f"{n}.jpg", "title": batch}, 3),
+    ],
+)
+def test_two_batches_share_only_the_items_that_looked_the_same(save, inputs, n_items):
+    def rows(batch):
+        fields = [{f"Input.{name}": value for name, value in inputs(batch, n).items()} for n in range(3)]
+        return [{"WorkerId": batch, "Answer.pet": "cat"} | row for row in fields]
+
+    with pytest.warns(CrowdWarning, match="names them") if n_items == 6 else nullcontext():
+        labels = read_annotations([save(f"{batch}.csv", rows(batch)) for batch in ("may", "june")])
+    assert (labels.n_items, labels.n_repeats) == (n_items, 0)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "WorkerId,Input.img_a,Input.img_b,Answer.pet_a,Answer.pet_b\nann,1,2,cat,dog\nbob,1,,dog,\n",
+        "WorkerId,Input.img1,Input.img2,Answer.cat1.on,Answer.cat2.on,Answer.dog1.on,Answer.dog2.on\n"
+        "ann,1,2,true,false,false,true\nbob,1,,false,false,true,false\n",
+    ],
+)
+def test_mturk_pairs_letters_and_buttons_with_their_inputs(save, text):
+    assert triples(read_annotations(save("batch.csv", text))) == EXPECTED
+
+
+def test_label_studio_names_an_author_in_one_way(save):
+    authors = [{"id": 7, "email": "ann@example.org"}, 7]
+    tasks = [{"id": n, "data": {}, "annotations": [annotation(who, "cat")]} for n, who in enumerate(authors)]
+    assert list(read_annotations(save("project.json", tasks)).annotator_ids) == ["ann@example.org"]
+
+
+def test_label_studio_folder_for_each_person(save, tmp_path):
+    for n, (item, person, label) in enumerate(EXPECTED):
+        save(f"{person}/{n}", annotation(1, label, id=n, task={"id": item, "data": {"text": item}}))
+    assert (
+        triples(read_annotations([tmp_path / "ann", tmp_path / "bob"], annotator_per_file=True)) == EXPECTED
+    )
+
+
 def test_label_studio_marks_need_not_be_gold(save):
     def task(item, *marks):
         given = [row for row in EXPECTED if row[0] == item]
@@ -95,6 +144,12 @@ def test_sagemaker_folder_with_two_iterations(save, tmp_path):
         ("iteration-1/0", "ann", "cat"),
         ("iteration-2/0", "ann", "dog"),
     ]
+
+
+def test_sagemaker_jobs_number_their_items_apart(save, tmp_path):
+    for job in "ab":
+        save(f"{job}/0/10.json", {"answers": [{"workerId": "ann", "answerContent": {"pet": "cat"}}]})
+    assert list(read_annotations([tmp_path / "a", tmp_path / "b"]).item_ids) == ["a/0", "b/0"]
 
 
 def comparisons(labels):
@@ -140,6 +195,8 @@ def test_prodigy_sessions_are_people_and_not_data_sets(save):
     records = [prodigy(n, session, "accept", accept=["cat"]) for n, session in enumerate(sessions)]
     assert list(read_annotations(save("db.jsonl", records)).annotator_ids) == ["amy-jo", "bob", "mary-jo"]
     assert list(read_annotations(save("db.jsonl", records[:2])).annotator_ids) == sorted(sessions[:2])
+    files = [save("jan.jsonl", records[:2]), save("later.jsonl", records[2:])]
+    assert list(read_annotations(files).annotator_ids) == ["amy-jo", "bob", "mary-jo"]
 
 
 def test_prodigy_review_of_binary_decisions(save):
@@ -147,7 +204,8 @@ def test_prodigy_review_of_binary_decisions(save):
         prodigy(1, "set-ann", "accept", sessions=["set-ann", "set-bob"]),
         prodigy(1, "set-cy", "reject", sessions=["set-cy"]),
     ]
-    labels = read_annotations(save("db.jsonl", [prodigy(1, "final-lead", "reject", versions=versions)]))
+    records = [prodigy(1, "final-lead", "reject", versions=versions), prodigy(2, "final-lead", "accept")]
+    labels = read_annotations(save("db.jsonl", records))
     assert triples(labels) == [("-1", "ann", "accept"), ("-1", "bob", "accept"), ("-1", "cy", "reject")]
 
 
@@ -157,8 +215,16 @@ def test_doccano_csv(save):
         save("bob.csv", "id,text,label,Comments\n1,t,C,\n2,u,,\n"),
     ]
     assert triples(read_annotations(files)) == [("1", "ann", "C#"), ("1", "bob", "C"), ("2", "ann", "Go")]
-    with pytest.raises(InputError, match="--task multi-label"):
-        read_annotations(save("long.csv", "item,annotator,label\n1,ann,cat\n1,bob,dog\n2,ann,cat#dog\n"))
+    for joined in ("cat#dog", "cat#fish"):
+        with pytest.raises(InputError, match="--task multi-label"):
+            read_annotations(
+                save("long.csv", f"item,annotator,label\n1,ann,cat\n1,bob,dog\n2,ann,{joined}\n")
+            )
+
+
+def test_doccano_intents(save):
+    path = save("ann.jsonl", [{"id": 1, "text": "t", "cats": ["cat"], "entities": [], "Comments": []}])
+    assert triples(read_annotations(path)) == EXPECTED[:1]
 
 
 def test_a_column_that_describes_the_item_is_not_the_annotator(save):
@@ -192,6 +258,10 @@ def test_potato(save):
     assert triples(read_annotations(own)) == EXPECTED
     likert = save("likert.csv", "user,instance_id,fun:::scale_1,fun:::scale_4\nann,1,,4\nbob,1,1,\n")
     assert triples(read_annotations(likert, task="regression")) == [("1", "ann", 4.0), ("1", "bob", 1.0)]
+    grid = save("grid.csv", "user,instance_id,q:::fun,q:::clear\nann,1,4,2\nbob,1,1,3\n")
+    with pytest.raises(InputError, match="'q:::fun', 'q:::clear'"):
+        read_annotations(grid)
+    assert triples(read_annotations(grid, label_column="q:::fun")) == [("1", "ann", "4"), ("1", "bob", "1")]
 
 
 def zooniverse(item, person, tasks, **fields):
@@ -220,7 +290,19 @@ def test_zooniverse(save):
         read_annotations(save("export.csv", rows))
 
 
+def test_zooniverse_task_that_was_reworded(save):
+    rows = [
+        zooniverse("1", who, [{"task": "T0", "task_label": who, "value": "cat"}]) for who in ("Pet?", "Day?")
+    ]
+    with pytest.warns(CrowdWarning, match="worded in several ways"):
+        read_annotations(save("export.csv", rows))
+
+
 def test_nested_objects(save):
+    words = save("answers.json", {"answer": {"ann": "noun"}, "value": {"ann": "verb"}})
+    assert list(read_annotations(words).item_ids) == ["answer", "value"]
+    frame = pd.DataFrame(EXPECTED, columns=["item", "annotator", "label"])
+    assert triples(read_annotations(save("answers.json", frame.to_json()))) == EXPECTED
     by_item = save("votes.json", {"1": {"ann": "cat", "bob": "dog"}, "2": {"ann": "dog"}})
     assert triples(read_annotations(by_item, layout="wide")) == EXPECTED
     by_person = save("frame.json", {"ann": {"1": "cat", "2": "dog"}, "bob": {"1": "dog", "2": None}})

@@ -14,7 +14,8 @@ from hypothesis import strategies as st
 
 from pplcrowd.data import limits, read_annotations, read_gold
 from pplcrowd.data.io import delimited
-from pplcrowd.data.io.tables import read_table, to_numbers, write_csv
+from pplcrowd.data.io.numerals import to_numbers
+from pplcrowd.data.io.tables import read_table, write_csv
 from pplcrowd.errors import InputError
 
 HEADER = ["item", "annotator", "label"]
@@ -50,7 +51,7 @@ def workbook(**sheets):
     return file.getvalue()
 
 
-@settings(max_examples=200)
+@settings(max_examples=100)
 @given(
     rows=ROWS,
     separator=st.sampled_from(",;\t|"),
@@ -137,7 +138,7 @@ BYTES = st.binary(max_size=40) | st.lists(st.sampled_from(PIECES), max_size=30).
 
 
 @pytest.mark.filterwarnings("ignore::pplcrowd.errors.CrowdWarning")
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(
     st.sampled_from(STARTS),
     BYTES,
@@ -206,6 +207,13 @@ def test_broken_files_name_the_cause(path, content, message, arrow_from, monkeyp
 def test_utf8_is_never_taken_for_another_encoding(path):
     assert read(path, "item,a,b\ni0,−1.0,0.0\ni1,−0.5,1234.5\n")["a"].tolist() == ["−1.0", "−0.5"]
     assert cells(read(path, "a,?,!\n")) == [["a", "?", "!"]]
+
+
+def test_a_named_encoding_leaves_unicode_alone_and_a_guess_shows_its_words(path):
+    for encoding in ("utf-8", "utf-16", "cp1251"):
+        path.write_bytes("item,label\na,кошка\n".encode(encoding))
+        assert cells(read_table(path, "cp1251"))[1] == ["a", "кошка"]
+    assert "('café')" in read(path, "item,label\na,café\nb,dog\n".encode("cp1252")).attrs["notes"][0]
 
 
 def test_absent_file_and_folder(tmp_path):

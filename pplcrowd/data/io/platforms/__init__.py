@@ -3,6 +3,7 @@
 A platform is one module with `NAME`, `recognises(export)` and `read(export)`. It works on a table of text
 in which nested values are JSON, so an export still reads after it was saved in another format. A platform
 that writes a file for each item or annotation also has `is_piece(document)`, by which those files are pooled.
+If its ids hold only inside one file, it sets `Answers.reconcile`.
 """
 
 from typing import Any

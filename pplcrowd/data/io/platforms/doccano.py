@@ -22,7 +22,7 @@ def recognises(export: Export) -> bool:
         return False
     if _is_early(export):
         return True
-    if not export.has("label") or export.choices.annotator is not None:
+    if not export.has(_question(export)) or export.choices.annotator is not None:
         return False
     # An item's metadata are written beside its text, so a column called "user" may well be its author.
     has_person = any(
@@ -33,7 +33,12 @@ def recognises(export: Export) -> bool:
         return not has_person or (is_marked and is_one_each)
     if (has_person and not export.choices.annotator_per_file) or not is_one_each or _is_shared(export):
         return False
-    return is_marked or any(re.search(_JOINT, label) for label in export.cells("label").unique())
+    return is_marked or any(re.search(_JOINT, label) for label in export.cells(_question(export)).unique())
+
+
+def _question(export: Export) -> str:
+    """A project for intents and slots calls an item's classes `cats`."""
+    return "cats" if export.has("cats", "entities") else "label"
 
 
 def _is_early(export: Export) -> bool:
@@ -41,7 +46,7 @@ def _is_early(export: Export) -> bool:
 
 
 def _has_lists(export: Export) -> bool:
-    labels = export.cells("label")
+    labels = export.cells(_question(export))
     return bool(labels.str.startswith("[").any() and labels.str.match(r"\[|$").all())
 
 
@@ -56,7 +61,7 @@ def read(export: Export) -> Answers:
             f"{export.source} is the export of a doccano project that shares annotations across users, so it does not "
             "say who gave which label. Turn that setting off and export again, to get one file per annotator."
         )
-    question, ticked = export.question(["label"]), defaultdict[tuple[int, str], list[Any]](list)
+    question, ticked = export.question([_question(export)]), defaultdict[tuple[int, str], list[Any]](list)
     if early:
         for row, annotations in enumerate(export.lists("annotations", dict)):
             for one in annotations:
@@ -64,9 +69,11 @@ def read(export: Export) -> Answers:
                     one if "start_offset" in one else one.get("label")
                 )
     else:
-        cells = export.cells("label")
+        cells = export.cells(question)
         lists = (
-            export.lists("label") if _has_lists(export) else [re.split(_JOINT, c) if c else [] for c in cells]
+            export.lists(question)
+            if _has_lists(export)
+            else [re.split(_JOINT, c) if c else [] for c in cells]
         )
         ticked.update({(row, ""): labels for row, labels in enumerate(lists) if labels})
     rows = [row for row, _ in ticked]
@@ -79,7 +86,7 @@ def read(export: Export) -> Answers:
         rows,
         export.either("item", "id"),
         [person for _, person in ticked] if early else None,
-        [export.label(labels, row, "label") for (row, _), labels in ticked.items()],
+        [export.label(labels, row, question) for (row, _), labels in ticked.items()],
         inputs={"text": export.cells(*_SHOWN)},
     )
     answers.named_by_file = not early

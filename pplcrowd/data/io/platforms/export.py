@@ -1,6 +1,5 @@
 """What the platform readers share: finding columns, choosing the question, and counting what is left out."""
 
-import ast
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -12,9 +11,9 @@ import pandas as pd
 from pplcrowd.data.ids import TEXT
 from pplcrowd.data.io.answers import Answers, Choices, by_item
 from pplcrowd.data.io.columns import REMARK_HEADERS, find_column, header_key, pick
-from pplcrowd.data.io.json_records import DECODER, cell_text, records_table, text_array
+from pplcrowd.data.io.json_records import cell_text, parse_cell, records_table, text_array
 from pplcrowd.data.io.numerals import decimal_mark
-from pplcrowd.data.io.platforms.inputs import Inputs, inputs_as_items, longest, matching_inputs
+from pplcrowd.data.io.platforms.inputs import Inputs, inputs_as_items, longest, matching_inputs, name_items
 from pplcrowd.data.label_column import LabelColumn, multi_label_error
 from pplcrowd.data.notes import count, source_of, warn
 from pplcrowd.errors import InputError, some
@@ -107,21 +106,16 @@ class Export:
         return cells
 
     def place(self, row: int, name: str) -> str:
-        return f"{self.source}, row {self.table.index[row]}, {name!r}"
+        number = self.table.index[row]  # or the file's path, in a table that pools many
+        return f"{number if isinstance(number, str) else f'{self.source}, row {number}'}, {name!r}"
 
     def nested(self, text: str, row: int, name: str) -> Any:
         """The list or object in a cell, written as JSON, by Python or by NumPy. None for an empty cell."""
         if not text or text.lower() in ("nan", "null", "none"):
             return None
         try:
-            return DECODER.decode(text)
-        except (ValueError, RecursionError):
-            pass
-        if re.fullmatch(r"\[\s*(?:(?:'[^'\\]*'|[\w.+-]+)(?:\s+|(?=\])))+\]", text):  # no commas
-            text = "[" + ",".join(re.findall(r"'[^']*'|[\w.+-]+", text)) + "]"
-        try:
-            return ast.literal_eval(text)
-        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            return parse_cell(text)
+        except ValueError:
             raise self.malformed(row, name, text) from None
 
     def listed(self, value: Any, row: int, name: str, of: type = object) -> list[Any]:
@@ -144,7 +138,8 @@ class Export:
 
     def malformed(self, row: int, name: str, value: Any) -> InputError:
         return InputError(
-            f"{self.place(row, name)}: {str(value)[:60]!r} is not what {self.platform} writes there."
+            f"{self.place(row, name)}: {str(value)[:60]!r} is not what {self.platform} writes there. Export the file "
+            "again or, to read it as a plain table, pass --layout long and name its columns."
         )
 
     def label(self, value: Any, row: int, name: str) -> str:
@@ -266,7 +261,8 @@ class Export:
         if not column.further:
             shown = longest(fields)
             answers.content = None if shown is None or shown.eq("").all() else by_item(items, shown)
-            answers.inputs = fields if item is None else {}
+            if item is None:
+                answers.inputs, answers.reconcile = fields, name_items
         return answers
 
     def _gold(self, mark: str, flags: Iterable[bool], item: pd.Series, label: pd.Series) -> np.ndarray:
@@ -287,7 +283,7 @@ class Export:
             note = (
                 f"Took {count(is_gold.sum(), 'answer')} marked as {mark} in {self.source} for gold. {advice}"
             )
-            if marks.size().max() > 1:
+            if marks.size().max() > 1 or not item[is_gold].isin(item[answered & ~is_gold]).all():
                 warn(self.notes, note)
             else:
                 self.notes.append(note)

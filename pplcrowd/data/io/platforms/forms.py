@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from pplcrowd.data.io.columns import pick
-from pplcrowd.data.io.platforms.export import Export, text_series
+from pplcrowd.data.io.platforms.export import Export, fields_of
 from pplcrowd.errors import InputError
 
 Question: TypeAlias = pd.Series | pd.DataFrame
@@ -17,10 +17,7 @@ Question: TypeAlias = pd.Series | pd.DataFrame
 
 def form_columns(forms: Iterable[dict[str, Any]]) -> dict[str, pd.Series]:
     """A column for each field of the forms. A nested field's name has dots: pet.label."""
-    flat = [_flatten(form) for form in forms]
-    return {
-        name: text_series(form.get(name) for form in flat) for name in sorted(set().union(*flat), key=str)
-    }
+    return fields_of([_flatten(form) for form in forms])
 
 
 def _flatten(value: Any, name: str = "") -> dict[str, Any]:

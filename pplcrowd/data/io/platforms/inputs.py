@@ -12,6 +12,8 @@ from pplcrowd.data.io.columns import header_key
 from pplcrowd.data.notes import warn
 
 Inputs = dict[str, pd.Series]
+_IDS = ("item", "itemid", "id")
+_OF_THE_BATCH = r"^(batch|round|wave|run|date|split)(id|name|no|number)?$"
 
 
 def longest(inputs: Inputs) -> pd.Series | None:
@@ -19,10 +21,17 @@ def longest(inputs: Inputs) -> pd.Series | None:
     return max(inputs.values(), key=lambda cells: cells.str.len().sum(), default=None)
 
 
-def inputs_as_items(inputs: Inputs) -> pd.Series:
-    """Item ids: the shortest input that tells all tasks apart, else all of them joined."""
-    telling = _telling(inputs)
-    return inputs[telling[0]].rename(telling[0]) if telling else _joined(inputs)
+def inputs_as_items(inputs: Inputs, tasks: pd.Series | None = None) -> pd.Series:
+    """Item ids: the input that tells the `tasks` apart, else the tasks themselves, which are the inputs joined."""
+    tasks = _joined(inputs) if tasks is None else tasks
+
+    def rank(name: str) -> tuple[bool, bool, float]:  # ids come first, and then the shorter inputs
+        key = header_key(name)
+        return key not in _IDS, not key.endswith("id"), inputs[name].str.len().mean()
+
+    telling = [name for name, cells in inputs.items() if cells.ne("").all() and _match(cells, tasks)]
+    name = min(telling, key=rank, default=None)
+    return tasks if name is None else inputs[name].rename(name)
 
 
 def _joined(inputs: Inputs) -> pd.Series:
@@ -30,50 +39,43 @@ def _joined(inputs: Inputs) -> pd.Series:
     return (first.str.cat(rest, sep=" | ") if rest else first).rename(" | ".join(inputs))
 
 
-def _telling(inputs: Inputs) -> list[str]:
-    """The inputs that tell all tasks apart. Ids come first, then the shorter ones."""
-
-    def rank(name: str) -> tuple[bool, bool, float]:
-        key = header_key(name)
-        return key not in ("item", "itemid", "id"), not key.endswith("id"), inputs[name].str.len().mean()
-
-    n_tasks = _joined(inputs).nunique()
-    names = [name for name, cells in inputs.items() if cells.nunique() == n_tasks and cells.ne("").all()]
-    return sorted(names, key=rank)
+def _match(one: pd.Series, other: pd.Series) -> bool:
+    """Whether two columns group the rows alike."""
+    return bool((pd.factorize(one)[0] == pd.factorize(other)[0]).all())
 
 
 def name_items(parts: list[Answers]) -> None:
-    """Settle the items that are named by their inputs. One that does in each batch may start again in the next."""
-    batches = [part for part in parts if part.inputs and len(part.item)]
-    shared = (
-        [name for name in batches[0].inputs if all(name in part.inputs for part in batches)]
-        if batches
-        else []
-    )
-    if len(batches) > 1 and shared:
-        pooled = {
-            name: pd.concat([part.inputs[name] for part in batches], ignore_index=True) for name in shared
-        }
-        telling = [set(_telling(part.inputs)) for part in batches]
-        usable = {name: cells for name, cells in pooled.items() if all(name in names for names in telling)}
-        ids = inputs_as_items(usable or pooled)
-        if usable and ids.name not in usable:  # they disagree, and what annotators saw is what counts
-            ids = max((cells.rename(name) for name, cells in usable.items()), key=lambda c: c.str.len().sum())
-        if len({part.item.name for part in batches} | {ids.name}) > 1:
+    """Name the items of all the batches together, as an input that numbers the tasks may start again in each."""
+    batches = [part for part in parts if len(part.item)]
+    if len(batches) > 1:
+        ids, first = _pooled_items(batches), batches[0].item.name
+        if any(part.item.name != ids.name for part in batches):
             warn(
                 batches[-1].notes,
-                f"The input {batches[0].item.name!r} does not name the same items in every file, so "
-                f"{ids.name!r} names them.",
+                f"The input {first!r} does not name the same items in every file, so {ids.name!r} names them.",
             )
-        start = 0
-        for part in batches:
-            new = ids.iloc[start : start + len(part.item)].reset_index(drop=True)
-            part.rename_items(pd.Series(new.array, index=part.item.array, name=new.name))
-            start += len(new)
+        for number, part in enumerate(batches):
+            part.rename_items(ids.loc[number].set_axis(part.item.array))
     for part in batches:
         part.notes.append(
-            f"The items of {part.source} are named by {part.item.name!r}; --item-column changes that."
+            f"The items of {part.source} are named by {part.item.name!r}. --item-column changes that."
         )
+
+
+def _pooled_items(batches: list[Answers]) -> pd.Series:
+    """Ids by batch and row. Tasks are the same where annotators saw the same, whatever their numbers."""
+    table = pd.concat([pd.DataFrame(part.inputs) for part in batches], keys=range(len(batches)))
+    shared = table.dropna(axis=1)
+    if any(header_key(name) in _IDS for name in shared):  # then what a whole batch shares is only its setting
+        shared = shared.loc[:, shared.groupby(level=0).nunique().max() > 1]
+    seen = {
+        name: cells
+        for name, cells in shared.items()
+        if not cells.str.isdigit().all() and not re.search(_OF_THE_BATCH, header_key(name))
+    }
+    is_enough = seen and all(_match(_joined(seen).loc[n], part.item) for n, part in enumerate(batches))
+    inputs = dict(table.fillna("").items())
+    return inputs_as_items(inputs, _joined(seen) if is_enough else None)
 
 
 def matching_inputs(inputs: Inputs, roles: Mapping[str, Iterable[Any]]) -> list[str]:

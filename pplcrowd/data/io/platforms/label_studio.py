@@ -38,17 +38,16 @@ def read(export: Export) -> Answers:
     question = export.question(sorted(set(kinds) - set(others)), others)
     inputs = fields_of(export.objects("data"))
     item = export.field(inputs)
-    labels, people = [], []
-    for row, annotation, results in annotations:
+    labels = []
+    for row, _, results in annotations:
         values = [result.get("value") for result in results if cell_text(result["from_name"]) == question]
         labels.append(result_label(export, export.listed(values, row, question, dict), row, question))
-        person = annotation.get("completed_by")
-        people.append((person.get("email") or person.get("id")) if isinstance(person, dict) else person)
+    people = _people([annotation.get("completed_by") for _, annotation, _ in annotations])
     answers = export.answers(
         question,
         [row for row, _, _ in annotations],
         without_upload(export.either("item", "id") if item is None else item),
-        people if any(person is not None for person in people) else None,
+        people if any(people) else None,
         labels,
         answer_id=[annotation.get("id") for _, annotation, _ in annotations],
         inputs=inputs,
@@ -57,8 +56,21 @@ def read(export: Export) -> Answers:
             [is_true(annotation.get("ground_truth")) for _, annotation, _ in annotations],
         ),
     )
-    answers.project_ids = export.choices.item is None
+    answers.reconcile = match_projects if export.choices.item is None else None
     return answers
+
+
+def _people(authors: list[Any]) -> list[str]:
+    """An author is a number, or an object with that number and an e-mail address, which then names them."""
+    emails = {cell_text(one.get("id")): one.get("email") for one in authors if isinstance(one, dict)}
+    return [
+        cell_text(
+            one.get("email") or one.get("id")
+            if isinstance(one, dict)
+            else one and (emails.get(cell_text(one)) or one)
+        )
+        for one in authors
+    ]
 
 
 def _as_tasks(export: Export) -> Export:
@@ -120,7 +132,7 @@ def without_upload(names: pd.Series) -> pd.Series:
 
 def match_projects(parts: list[Answers]) -> None:
     """Task ids belong to one project. Where files disagree on them, name the items by their content."""
-    exports = [part for part in parts if part.project_ids and part.content is not None]
+    exports = [part for part in parts if part.content is not None]
     if len(exports) < 2:
         return
     names = [without_upload(part.content) for part in exports]

@@ -8,7 +8,13 @@ import pandas as pd
 from pplcrowd.data.io.answers import Answers
 from pplcrowd.data.io.columns import CONTENT_HEADERS, find_column, header_key, is_nameless, pick
 from pplcrowd.data.io.platforms.export import Export, is_true
-from pplcrowd.data.io.platforms.label_studio import NAME, note_unlabelled, result_label, without_upload
+from pplcrowd.data.io.platforms.label_studio import (
+    NAME,
+    match_projects,
+    note_unlabelled,
+    result_label,
+    without_upload,
+)
 
 __all__ = ["NAME", "read", "recognises"]
 
@@ -34,9 +40,8 @@ def read(export: Export) -> Answers:
     rows = np.flatnonzero((done & ~skipped).to_numpy(bool))
     labels = []
     for row, text in zip(rows.tolist(), export.table[question].iloc[rows], strict=True):
-        if text and not re.match(
-            r'\[?\s*\{\s*["\']', text
-        ):  # one choice, or a list that the task reads itself
+        # Anything but an object is one choice, or a list that the task reads itself.
+        if text and not re.match(r"""\[?\s*\{\s*["']""", text):
             labels.append(text if text.startswith("[") else export.label(text, row, question))
             continue
         values = export.nested(text, row, question)
@@ -51,7 +56,7 @@ def read(export: Export) -> Answers:
         answer_id=export.cells("annotation_id"),
         inputs=inputs,
     )
-    answers.project_ids = export.choices.item is None
+    answers.reconcile = match_projects if export.choices.item is None else None
     return answers
 
 
@@ -79,6 +84,7 @@ def _split_columns(
         else:
             steady.append(name)
     # Nobody ever disagrees about the steady ones, so they are no questions. A comparison needs them for its sides.
-    if questions and (n_shared >= 10 or export.kind.further_columns):
+    differ_by_task = n_tasks > 2 and all(export.table[name].nunique() == n_tasks for name in steady)
+    if questions and (n_shared >= 10 or differ_by_task or export.kind.further_columns):
         return sorted(questions), inputs | {name: export.table[name] for name in steady}
     return sorted(questions + steady), inputs

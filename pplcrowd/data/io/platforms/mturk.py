@@ -25,8 +25,8 @@ def recognises(export: Export) -> bool:
 def read(export: Export) -> Answers:
     export.notes = [note for note in export.notes if SHORT_ROWS not in note]  # MTurk leaves off the last two
     rows = export.keep(export.cells("AssignmentStatus"), {"submitted", "approved"}, {"rejected"})
-    questions = form_questions(_answer_columns(export), export.choices.label)
     inputs = {name: cells for name, cells in export.prefixed("Input.").items() if cells.ne("").any()}
+    questions = form_questions(_grouped_buttons(_answer_columns(export), inputs), export.choices.label)
     by_inputs = export.choices.item is None and bool(inputs)
     slots = _slots(export, questions, inputs) if by_inputs and not export.kind.further_columns else {}
     in_slots = {name for family in slots.values() for name in family.values()}
@@ -62,12 +62,30 @@ def _answer_columns(export: Export) -> dict[str, pd.Series]:
     return columns | form_columns(forms)
 
 
+def _grouped_buttons(columns: dict[str, pd.Series], inputs: Inputs) -> dict[str, pd.Series]:
+    """Buttons that are numbered as the inputs are make one question for each input: cat2.on is choice2.cat."""
+    numbers = [names.keys() for names in _numbered(inputs).values()]
+    buttons = {
+        p: names for p, names in _numbered(columns).items() if p.endswith("#.on") and names.keys() in numbers
+    }
+    renamed = {
+        name: f"choice{n}.{pattern.removesuffix('#.on').rstrip('_- ')}"
+        for pattern, names in buttons.items()
+        for n, name in names.items()
+    }
+    return (
+        {renamed.get(name, name): cells for name, cells in columns.items()} if len(buttons) > 1 else columns
+    )
+
+
 def _numbered(parts: Iterable[str]) -> dict[str, dict[int, str]]:
-    """Names that differ only in a number, by their pattern and number: {"image#": {1: "image1", 2: "image2"}}."""
+    """Names that differ only in a number or a last letter: {"image#": {1: "image1", 2: "image2"}}."""
     families: dict[str, dict[int, str]] = defaultdict(dict)
     for name in parts:
         if found := re.fullmatch(r"(.*?)([0-9]{1,4})([^0-9]*)", name):
             families[f"{found[1]}#{found[3]}"][int(found[2])] = name
+        elif found := re.fullmatch(r"(.*[_ -])([A-Za-z])", name):
+            families[f"{found[1]}#"][ord(found[2].lower())] = name
     return {pattern: names for pattern, names in families.items() if len(names) > 1}
 
 
@@ -106,9 +124,8 @@ def _read_slots(
     export: Export, question: str, rows: np.ndarray, labels: dict[int, list[str]], inputs: dict[int, Inputs]
 ) -> Answers:
     """An answer for each row and slot. `labels` and `inputs` are by slot, and a slot's first input is its own."""
-    shown = {
-        n: next(iter(inputs[n].values())).ne("").to_numpy(bool)[rows] for n in labels
-    }  # the last HIT has gaps
+    # The last HIT of a batch may have empty slots.
+    shown = {n: next(iter(inputs[n].values())).ne("").to_numpy(bool)[rows] for n in labels}
 
     def stacked(cells_of: dict[int, pd.Series]) -> list[str]:
         return [cell for n in labels for cell in cells_of[n].iloc[rows[shown[n]]]]

@@ -5,6 +5,7 @@ from collections import defaultdict
 
 from pplcrowd.data.io.answers import Answers
 from pplcrowd.data.io.json_records import cell_text
+from pplcrowd.data.io.numerals import as_number
 from pplcrowd.data.io.platforms.export import Export
 
 NAME = "Potato"
@@ -23,20 +24,28 @@ def read(export: Export) -> Answers:
             schema, option = name.split(":::", 1)
             for form, cell in zip(forms, cells, strict=True):
                 form.setdefault(schema, {})[option] = cell
-    given: dict[str, dict[int, list[str]]] = defaultdict(lambda: defaultdict(list))
-    texts = {}
+    cells_of: dict[tuple[str, str], dict[int, str]] = defaultdict(dict)
     for row, form in enumerate(forms):
         for schema, options in form.items():
             if not isinstance(options, dict):
                 raise export.malformed(row, schema, options)
             for option, value in options.items():
-                text = cell_text(value)
-                if text and (text.lower() != "false" or option.lower() == "false"):
-                    given[schema][row].append(
-                        text if option in _TYPED else re.sub(r"^scale_(?=\d+$)", "", option)
-                    )
-                    if option == "text_box" and not text.replace(".", "").isdigit():
-                        texts[schema] = "text"
+                if (text := cell_text(value)) and (text.lower() != "false" or option.lower() == "false"):
+                    cells_of[schema, option][row] = text
+    given: dict[str, dict[int, list[str]]] = defaultdict(lambda: defaultdict(list))
+    texts = {}
+    for (schema, option), filled in cells_of.items():
+        # A ticked option always holds the same word. One whose cells differ is a row in a grid of ratings.
+        is_rated = (
+            option not in _TYPED and len({text.lower() for text in filled.values()} - {"true", "on"}) > 1
+        )
+        name = f"{schema}:::{option}" if is_rated else schema
+        for row, text in filled.items():
+            given[name][row].append(
+                text if is_rated or option in _TYPED else re.sub(r"^scale_(?=\d+$)", "", option)
+            )
+        if option == "text_box" and None in map(as_number, filled.values()):
+            texts[schema] = "text"
     question = export.question([schema for schema in given if schema not in texts], texts)
     rows, people = range(len(forms)), ("user", "user_id", "username")
     is_pooled = export.choices.annotator is not None or export.column(*people) is not None

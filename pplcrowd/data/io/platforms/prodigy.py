@@ -2,9 +2,9 @@
 
 import re
 from collections import Counter
+from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from pplcrowd.data.io.answers import Answers
 from pplcrowd.data.io.platforms.export import Export
@@ -85,11 +85,11 @@ def read(export: Export) -> Answers:
     annotator = export.chosen("annotator")
     if annotator is None and export.column("_annotator_id", "_session_id") is not None:
         named = export.cells("_annotator_id")
-        annotator = _people(export, named.where(named != "", export.cells("_session_id")), is_review)
+        annotator = named.where(named != "", export.cells("_session_id"))
     time = export.cells("_timestamp")  # there is no annotation id, but merged data sets repeat whole records
     keys = (export.cells("_session_id") + "/" + export.cells(*hashes) + "/" + time).where(time != "", "")
     shown = export.cells("text", "path", "image", "html")
-    return export.answers(
+    answers = export.answers(
         question,
         rows,
         item,
@@ -98,11 +98,19 @@ def read(export: Export) -> Answers:
         answer_id=[key and f"{key}/{given}" for key, given in zip(keys.iloc[rows], label, strict=True)],
         inputs={"text": shown.where(~shown.str.startswith("data:"), "")},
     )
+    if annotator is not None and export.choices.annotator is None:
+        if is_review:
+            _name_people([answers], always=True)
+        answers.reconcile = _name_people
+    return answers
 
 
 def _versions(export: Export) -> Export:
     """The `review` recipe keeps each distinct answer in `versions`, with the sessions that gave it."""
-    decisions, reviews = [], export.lists("versions", dict)
+    reviews, authors = export.lists("versions", dict), export.cells("_annotator_id", "_session_id")
+    is_reviewed = np.array([bool(versions) for versions in reviews])
+    is_reviewed |= authors.isin(set(authors[is_reviewed]) - {""}).to_numpy()
+    decisions = []
     for row, (record, versions) in enumerate(zip(export.table.to_dict("records"), reviews, strict=True)):
         hashes = {name: record[name] for name in ("_input_hash", "_task_hash") if name in record}
         for version in versions:
@@ -110,23 +118,31 @@ def _versions(export: Export) -> Export:
             decisions += [
                 (row, version | hashes | {"_annotator_id": one, "_session_id": one}) for one in sessions
             ]
-        if not versions:
+        if not is_reviewed[row]:
             decisions.append((row, record))
     export.notes.append(
         f"Read the annotators' answers from the 'versions' of {export.source}, and left out the reviewer's "
-        f"{count(sum(map(bool, reviews)), 'decision')}."
+        f"{count(is_reviewed.sum(), 'decision')}."
     )
     return export.expanded(decisions)
 
 
-def _people(export: Export, sessions: pd.Series, always: bool) -> pd.Series:
-    """Sessions are called DATASET-NAME. Drop the data set, so that a person who worked on two is one annotator.
+def _name_people(parts: list[Answers], always: bool = False) -> None:
+    """Sessions are called DATASET-NAME. Drop the data sets where that shows a person to have worked on two."""
+    people: list[Any] = [part.annotator for part in parts]
+    sessions = set().union(*(each.unique() for each in people))
+    names = _without_data_sets(sessions)
+    if names and (always or len({names.get(session, session) for session in sessions}) < len(sessions)):
+        for part, each in zip(parts, people, strict=True):
+            part.annotator = each.replace(names)
+        parts[-1].notes.append("Dropped the data set's name from each session's, so that DATASET-ann is ann.")
 
-    Either part may have hyphens of its own, so a data set is known by several sessions that start with it.
-    """
+
+def _without_data_sets(sessions: set[str]) -> dict[str, str]:
+    """Either part may have hyphens of its own, so a data set is known by several sessions that start with it."""
     cuts = {
         session: [hyphen.end() for hyphen in re.finditer("-(?=.)", session)]
-        for session in sessions.unique()
+        for session in sessions
         if not re.search(r"\d{4}-\d\d-\d\d_\d\d-", session)  # a session with no name is called by its time
     }
     starts = Counter(session[:end] for session, ends in cuts.items() for end in ends)
@@ -144,9 +160,4 @@ def _people(export: Export, sessions: pd.Series, always: bool) -> pd.Series:
         name = next((session[end:] for end in cuts[session] if session[end:] in known), None)
         if name or session in sets:
             names[session] = name or session.removeprefix(sets[session])
-    if len(set(names.values())) == len(names) and not (always and names):
-        return sessions
-    export.notes.append(
-        f"The annotators of {export.source} are named without the data set before their names."
-    )
-    return sessions.map(lambda session: names.get(session, session)).astype(sessions.dtype)
+    return names

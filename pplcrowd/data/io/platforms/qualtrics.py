@@ -1,4 +1,4 @@
-"""A Qualtrics survey export: a row per person, below a row of question texts and a row of import ids."""
+"""A Qualtrics survey export: a row per person, below a row of question texts and, in CSV, one of import ids."""
 
 import re
 
@@ -9,27 +9,22 @@ from pplcrowd.data.notes import count
 
 NAME = "Qualtrics"
 LAYOUTS = ("survey",)
-_NOT_ANSWERS = (
-    "1",
-    "2",
-    "8",
-    "9",
-    "12",
-    "17",
-    "survey preview",
-    "survey test",
-    "spam",
-)  # as codes and as text
-_CHOICE = r'"ImportId"\s*:\s*"(\d+_)?QID(?![^"]*(_TEXT|_DO|_CLICK|_SUBMIT|_COUNT)")'
+_NOT_ANSWERS = r"(?i)1|2|8|9|12|17|survey preview|survey test|.*spam.*"  # the Status, as a code or as text
+_CHOICE = r"""ImportId["']\s*:\s*["'](\d+_)?QID(?![^"']*[_-](TEXT|DO|CLICK|SUBMIT|COUNT)["'])"""
 
 
 def recognises(export: Export) -> bool:
-    return len(export.table) > 1 and str(export.table.iloc[1, 0]).startswith('{"ImportId"')
+    return _has_import_ids(export) or export.cells("ResponseId").iloc[:1].tolist() == ["Response ID"]
+
+
+def _has_import_ids(export: Export) -> bool:
+    return len(export.table) > 1 and re.match(r"""\{["']ImportId""", export.table.iloc[1, 0]) is not None
 
 
 def read(export: Export) -> Answers:
-    texts, import_ids, people = export.table.iloc[0], export.table.iloc[1], export.table.iloc[2:]
-    is_trial = export.cells("Status").iloc[2:].str.lower().isin(_NOT_ANSWERS).to_numpy(bool)
+    start = 1 + _has_import_ids(export)
+    texts, import_ids, people = export.table.iloc[0], export.table.iloc[start - 1], export.table.iloc[start:]
+    is_trial = export.cells("Status").iloc[start:].str.fullmatch(_NOT_ANSWERS).to_numpy(bool)
     questions = [name for name, text in import_ids.items() if re.search(_CHOICE, text)]
     answers = from_survey(people[~is_trial], export.choices, questions or None)
     answers.content = texts[answers.row_ids].rename_axis("item").rename(None)

@@ -7,6 +7,8 @@ from typing import Any
 from pplcrowd.data.io.answers import Answers
 from pplcrowd.data.io.json_records import cell_text
 from pplcrowd.data.io.platforms.export import Export, fields_of, is_true
+from pplcrowd.data.notes import warn
+from pplcrowd.errors import some
 
 NAME = "Zooniverse"
 
@@ -20,11 +22,20 @@ def read(export: Export) -> Answers:
     workflows = export.cells("workflow_id").tolist()
     several = len(set(workflows)) > 1  # each workflow has a task T0 of its own
     given: dict[str, dict[int, Any]] = defaultdict(dict)
+    wordings: dict[str, set[str]] = defaultdict(set)
     for row, annotations in enumerate(export.lists("annotations", dict)):
         for task, value in _tasks(annotations):
-            given[f"{workflows[row]}/{task}" if several else task][row] = value
+            name = (f"{workflows[row]}/" if several else "") + cell_text(task.get("task"))
+            given[name][row] = value
+            wordings[name].add(cell_text(task.get("task_label")))
     drawn = {name: "marks" for name, values in given.items() if any(map(_is_drawn, values.values()))}
     question = export.question(sorted(given.keys() - drawn), drawn)
+    if len(asked := sorted(wordings[question] - {""})) > 1:
+        warn(
+            export.notes,
+            f"The task {question} of {export.source} was worded in several ways: {some(asked, 3)}. "
+            "If these are different questions, keep only the rows of one workflow_version.",
+        )
     rows = list(given[question])
     subjects = export.objects("subject_data")
     inputs = fields_of([next(iter(subject.values()), None) for subject in subjects])
@@ -44,7 +55,7 @@ def read(export: Export) -> Answers:
     )
 
 
-def _tasks(annotations: list[dict[str, Any]]) -> Iterator[tuple[str, Any]]:
+def _tasks(annotations: list[dict[str, Any]]) -> Iterator[tuple[dict[str, Any], Any]]:
     """Each task and its answer. A combined task holds others, a survey names species, and a menu has labels."""
     for annotation in annotations:
         value = annotation.get("value")
@@ -55,7 +66,7 @@ def _tasks(annotations: list[dict[str, Any]]) -> Iterator[tuple[str, Any]]:
             value = [
                 part.get("choice", part.get("label") if "select_label" in part else part) for part in value
             ]
-        yield cell_text(annotation.get("task")), value
+        yield annotation, value
 
 
 def _is_drawn(value: Any) -> bool:
