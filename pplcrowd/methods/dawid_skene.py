@@ -20,10 +20,11 @@ def _aggregate(problem: Problem) -> Estimates:
     if problem.inference != "em":
         model = Likelihood(ConfusionMatrix)
         return model.fit_built(problem, model.build(problem.blueprint)).estimates
+    stated = problem.blueprint.stated("epochs")
     fit = dawid_skene(
         data,
-        iterations=settings.epochs or 100,
-        tolerance=0 if settings.epochs else 1e-6,
+        iterations=stated or 100,
+        tolerance=0 if stated else 1e-6,
         prior_accuracy=settings.prior_accuracy,
         prior_strength=settings.prior_strength,
         start=earlier_beliefs(problem),

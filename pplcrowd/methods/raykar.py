@@ -118,9 +118,8 @@ def _fit_ratings(problem: Problem) -> Fitted:
     fit = RatingTraining(problem)
     if fit.model is None:
         form = replace(plain_form(fit.data, fit.units.rounding, robust=False), bias=False)
-        em = fit_em(
-            fit.data, form, fit.ones.new_zeros(len(fit.data)), iterations=problem.settings.epochs or 30
-        )
+        iterations = problem.blueprint.setting("epochs", 30)
+        em = fit_em(fit.data, form, fit.ones.new_zeros(len(fit.data)), iterations=iterations)
         for loss in em.losses:
             problem.trainer.record("EM", loss)
         return fit.finish(em.raters.noise**-2)

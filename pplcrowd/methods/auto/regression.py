@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from pplcrowd.data.batch import CrowdData
+from pplcrowd.data.notes import count
 from pplcrowd.data.rating_units import RatingUnits
 from pplcrowd.errors import InputError
 from pplcrowd.inference.objectives import Elbo
@@ -58,17 +59,17 @@ def fit(problem: Problem) -> Fitted:
     else:
         model, labels = RatingModel(FixedValues(predicted), em.form, em.anchor), data.replace(features=False)
         guide, groups = started_guide(model, labels, em)
-        size = (problem.settings.batch_size if data.x is None else None) or batch_size(data)
+        size = (problem.blueprint.stated("batch_size") if data.x is None else None) or batch_size(data)
         epochs = max(2, _SVI_STEPS // len(labels.split(size)))
-        if (stated := problem.settings.epochs) is not None:
+        if (stated := problem.blueprint.stated("epochs")) is not None:
             epochs = stated if data.x is None else min(stated, epochs)
-        if data.x is None and (rate := problem.settings.learning_rate) is not None:
+        if data.x is None and (rate := problem.blueprint.stated("learning_rate")) is not None:
             groups = [replace(group, learning_rate=rate) for group in groups]
         problem.trainer.run(Elbo(model, guide), labels, Stage("annotators", epochs, size, groups))
         em, estimates = posterior_estimates(problem, units, data, em, guide, predicted)
 
     held_out = {name: units.unit * error for name, error in forms.items()}
-    summary = [f"Each annotator has their own {describe(em.form)}, chosen on held-out ratings."]
+    summary = [f"Each annotator has their own {describe(em.form)}, as that best predicted held-out ratings."]
     details: dict[str, Any] = {"summary": summary, "annotators": describe(em.form), "held_out_rmse": held_out}
     if blend is not None:
         summary.append(blend.summary)
@@ -86,15 +87,18 @@ def fit(problem: Problem) -> Fitted:
 def _explain(problem: Problem, em: RatingFit, estimates: Estimates) -> None:
     if n_slips := len(estimates.extras["slips"]):
         problem.notes.append(
-            f"Ratings set aside as slips, being far from all else known of the item: {n_slips:,}."
+            f"Set aside {count(n_slips, 'rating')} that lay far from all else known of the item. Such a "
+            "slip may be a typing error, like 38 for 3.8."
         )
     if em.form.bounded:
         problem.notes.append(
-            "The errors are far from normal, so nobody's noise_sd is taken to be below the crowd's typical "
-            "disagreement, and the items' sd is only rough."
+            "The ratings' errors do not follow a bell curve, so the items' sd is only rough. To be safe, no "
+            "annotator's noise is taken to be less than the crowd's typical disagreement."
         )
     if problem.earlier is not None:
-        problem.notes.append("The earlier run was not needed: auto solves for its own starting point.")
+        problem.notes.append(
+            "The method auto finds its own starting point, so it took none from the earlier run."
+        )
 
 
 def _blend(
@@ -122,7 +126,7 @@ _INFERENCE = ("svi", "em", "nuts")
 METHODS = [
     Method(
         "auto",
-        "pooled bias, noise and scale; slips set aside; an sd on every value",
+        "each annotator has a bias, a noise and a scale; typing errors are set aside",
         fit,
         build,
         _INFERENCE,

@@ -8,19 +8,21 @@ from pplcrowd.results.recipe import note_on
 from pplcrowd.results.result import Estimates
 
 _MOST_R_HAT = 1.05
+_UNCHECKED = (
+    "The reliabilities and confidences therefore come from assumptions, and from any features or gold. To measure "
+    "them, have a second person label some of the items."
+)
 
 
 def warn_about_fit(problem: Problem, estimates: Estimates) -> None:
     labels = problem.data.annotations
     if labels.n_annotators == 1:
         problem.warn(
-            "There is only one annotator, so no label can be checked against another's. Their reliability "
-            "and the confidences rest on the features and the priors."
+            f"There is only one annotator, so no label can be checked against another's. {_UNCHECKED}"
         )
     elif labels.n_labels * (1 + len(labels.further)) == labels.n_items:
         problem.warn(
-            "No item has more than one label, so no annotator can be checked against another. Their "
-            "reliability and the confidences rest on the features and the priors."
+            f"No item has more than one label, so no annotator can be checked against another. {_UNCHECKED}"
         )
     if estimates.posterior is not None:
         _warn_about_posterior(problem, estimates)

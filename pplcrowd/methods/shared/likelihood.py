@@ -28,7 +28,7 @@ def guide_inference(problem: Problem, model: CrowdModel) -> str:
         return problem.inference
     if problem.settings.loss != "ce":
         raise InputError(
-            f"loss={problem.settings.loss!r} is not a likelihood, so NUTS cannot sample with it."
+            f"loss={problem.settings.loss!r} is not a likelihood, so NUTS cannot sample with it. Leave it out."
         )
     check_size(model, problem.data)
     return "svi"
@@ -93,8 +93,8 @@ class Likelihood:
         draws = posterior_draws(problem, model, stages.guide)
         if has_network and len(draws) > 1:
             problem.notes.append(
-                "The network has trained on the items that the annotators are judged by, so their accuracies "
-                "and intervals may be too high. The method auto allows for this."
+                "The annotators' accuracies may be too high, as they are judged by a network that was trained on "
+                "their own labels. The method auto avoids this."
             )
         estimates = model_estimates(model, problem.data, draws, problem.inference)
         return Fitted(estimates, model, stages.guide.median(), dict(model.annotators.fit_choices))

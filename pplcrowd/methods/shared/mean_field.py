@@ -62,7 +62,7 @@ def confusion_prior(data: CrowdData) -> Tensor:
 
 def iterate(problem: Problem, start: Tensor, update: Callable[[Tensor, Tensor], Factors]) -> MeanField:
     """Alternate the items' states, from `start` (N, K), with `update(items in each state, answers (R, K, C))`."""
-    data, counts, stated = problem.data, Counts(problem.data), problem.settings.epochs
+    data, counts, stated = problem.data, Counts(problem.data), problem.blueprint.stated("epochs")
     states, losses, by_class = start, [], (len(start), data.sizes.n_classes, -1)
     allowed = clamp(start.new_zeros(by_class[:2]), data.labels.gold).unsqueeze(-1)
     probabilities, unchecked = states.view(by_class).sum(-1), data.unchecked
