@@ -54,7 +54,10 @@ def departure_warnings(votes: sparse.csr_array, result: Result, rows: np.ndarray
         if (n := overruled[among].sum()) >= max(_FEWEST_OVERRULED, share * among.sum()):
             found.append(f"It overrules {n:,} of the {among.sum():,} {noun}s {kind}.")
     # Breaking a tie goes against no vote, so only the overruled items move the shares.
-    by_vote = np.where(overruled, leaders.argmax(axis=1), inferred)
+    by_vote = inferred.copy()
+    leader_or_none = np.where(leading, votes.indices, len(classes))
+    first_leader = np.minimum.reduceat(leader_or_none, votes.indptr[voted])  # scipy's argmax loops in Python
+    by_vote[overruled] = first_leader[overruled[voted]]
     ours, theirs = (np.bincount(codes, minlength=len(classes)) / len(codes) for codes in (inferred, by_vote))
     if np.abs(ours - theirs).sum() / 2 > _MOVED_SHARE and overruled.sum() >= _FEWEST_OVERRULED:
         at = np.abs(ours - theirs).argmax()
