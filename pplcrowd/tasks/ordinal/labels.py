@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from pplcrowd.data.annotations import Annotations
 from pplcrowd.data.ids import class_key, class_order, match_classes, plain_index
@@ -18,7 +19,7 @@ from pplcrowd.tasks.classification.labels import Classes
 
 MOST_LEVELS = 101
 _SAMPLE = 100_000  # labels that are looked at to tell whether classes are levels
-_NEARER = 0.75  # the most that disagreements may be apart, against the distance of those by chance
+_NEARER = 1.2  # neighbouring levels must meet on an item this many times as often as levels two apart
 _MIDDLE = r"medium|moderate|neutral|neither\b.*|sometimes|fair|average"
 _DEGREE = r"(very|strongly|somewhat|slightly|highly|mostly|partly|partially|extremely) \w+"
 _ENDS = (
@@ -38,10 +39,9 @@ class Levels(Classes):
 
     def convert(self, y: Any) -> Annotations:
         """Labels that were read as classes keep an order that was given for them."""
-        if isinstance(y, Annotations) and y.task == Classes.name and y.n_classes <= MOST_LEVELS:
-            classes = plain_index(y.classes)
-            if are_numbers(classes) or (class_order(classes) != np.arange(len(classes))).any():
-                return replace(y, kind=self.name)
+        is_classes = isinstance(y, Annotations) and y.task == Classes.name
+        if is_classes and y.n_classes <= MOST_LEVELS and _are_ordered(y.classes):
+            return replace(y, kind=self.name)
         return super().convert(y)
 
     def encode(self, column: LabelColumn, rules: LabelRules) -> tuple[np.ndarray, np.ndarray]:
@@ -74,6 +74,9 @@ class Levels(Classes):
     def describe_values(self, labels: Annotations) -> str:
         return f", {count(labels.n_classes, 'level')} ({some(np.asarray(labels.classes), 10)})"
 
+    def how_to_answer(self, labels: Annotations) -> str:
+        return f"The levels, from lowest to highest, are {some(np.asarray(labels.classes), 20)}."
+
     def pair_distances(
         self, labels: Annotations, group: np.ndarray, label: np.ndarray, n_groups: int
     ) -> np.ndarray:
@@ -84,16 +87,14 @@ class Levels(Classes):
         return 2 * (n * squares - sums**2)
 
     def suits(self, labels: Annotations) -> str:
-        """Numbers whose disagreements are mostly between neighbours, or the words of a common scale."""
+        """Ordered classes whose disagreements are mostly between neighbours, or the words of a common scale."""
         classes = np.asarray(labels.classes)
         if not 3 <= len(classes) <= MOST_LEVELS:
             return ""
         gain = "which makes use of the order and gives each item a mean"
-        if are_numbers(classes):
-            if not _disagree_nearby(labels):
-                return ""
+        if _are_ordered(classes) and _disagree_nearby(labels):
             return (
-                "The labels look like levels on a scale, as annotators who disagree mostly give neighbouring numbers. "
+                "The labels look like levels on a scale, as annotators who disagree mostly give neighbouring ones. "
                 f"They were fitted as unordered classes. If they are levels, pass --task ordinal, {gain}."
             )
         if not _name_a_scale([class_key(name).replace("_", " ") for name in classes]):
@@ -138,17 +139,28 @@ def level_codes(gold: pd.Series, levels: np.ndarray) -> np.ndarray:
     return codes
 
 
+def _are_ordered(classes: Any) -> bool:
+    """Whether the classes are numbers, or names in an order that the user must have given."""
+    names = plain_index(classes)
+    return are_numbers(names) or bool((class_order(names) != np.arange(len(names))).any())
+
+
 def _disagree_nearby(labels: Annotations) -> bool:
+    """Whether each class meets its neighbours on an item more often, against chance, than the classes beyond them.
+
+    Classes that are confused in pairs, 0 with 1 and 2 with 3, fail this at 1 and 2.
+    """
     item, label = labels.item[:_SAMPLE], labels.label[:_SAMPLE]
-    apart = np.abs(np.diff(label))[np.diff(item) == 0]
-    apart = apart[apart > 0]
-    shares, levels = np.bincount(label, minlength=labels.n_classes) / len(label), np.arange(labels.n_classes)
-    distance = np.abs(levels - levels[:, None])
-    if len(apart) < 20:
+    votes = sparse.csr_array((np.ones(len(item)), (item, label)), (item[-1] + 1, labels.n_classes))
+    # An item's pairs of labels are not independent, so it counts once for each label.
+    others = (votes.sum(axis=1) - 1).clip(min=1)[:, None]
+    pairs, given = (votes.T @ votes.multiply(1 / others)).toarray(), votes.sum(axis=0) + 1
+    (near, far), by_chance = (np.diag(pairs, apart) for apart in (1, 2)), np.outer(given, given)
+    lift, beyond = near / np.diag(by_chance, 1), far / np.diag(by_chance, 2)
+    if np.mean([lift[:-1] > beyond, lift[1:] > beyond]) < 0.8:
         return False
-    by_chance = shares @ distance @ shares / (1 - shares @ shares)
-    # Any disagreement is at least one step, so it is the steps beyond the first that are compared.
-    return bool(apart.mean() - 1 + 2 * apart.std() / np.sqrt(len(apart)) < _NEARER * (by_chance - 1))
+    ratio = near.sum() / np.diag(by_chance, 1).sum() / ((far.sum() + 1) / np.diag(by_chance, 2).sum())
+    return bool(np.log(ratio / _NEARER) > 2 * np.sqrt(1 / near.sum() + 1 / (far.sum() + 1)))
 
 
 def _name_a_scale(names: list[str]) -> bool:
