@@ -9,7 +9,8 @@ from pplcrowd.cli.predict import check_output
 from pplcrowd.data.gold_marks import RANDOM, SELECTION, count_random
 from pplcrowd.data.io.writing import write_csv
 from pplcrowd.data.notes import count
-from pplcrowd.errors import InputError, some
+from pplcrowd.errors import InputError
+from pplcrowd.registry import label_kind
 from pplcrowd.results.folder import load_run
 
 
@@ -28,10 +29,8 @@ def run_review(run: Path, budget: int, out: Path, seed: int, overwrite: bool) ->
         f"Wrote {count(len(sheet), 'item')} to {out}: {len(sheet) - n_random:,} in doubt and {n_random:,} drawn at "
         f"random.{fewer}"
     )
-    classes = "" if labels.classes is None else f" The classes are {some(labels.classes, 20)}."
-    say(
-        f"Have an expert fill in the column 'label', from the top down and without skipping hard items.{classes}"
-    )
+    order = "Have an expert fill in the column 'label', from the top down and without skipping hard items."
+    say(f"{order} {label_kind(labels.task).how_to_answer(labels)}".strip())
     say(f"Then fit again with it as gold.{lacking(result)}\n{refit_command(result, run, '--gold', out)}")
     if not fewer and n_random + count_random(labels.gold) < ENOUGH_RANDOM:
         say(

@@ -103,6 +103,10 @@ class LabelKind:
         """The end of a sentence that has counted the items, annotators and labels."""
         raise NotImplementedError
 
+    def how_to_answer(self, labels: Annotations) -> str:
+        """A sentence for the expert who fills in a review sheet, if they need one."""
+        return "" if labels.classes is None else f"The classes are {some(labels.classes, 20)}."
+
     def pair_distances(
         self, labels: Annotations, group: np.ndarray, label: np.ndarray, n_groups: int
     ) -> np.ndarray:
@@ -118,6 +122,10 @@ class LabelKind:
     def same_items(self, old: Any, new: Any) -> np.ndarray:
         """The position among the earlier items of each of the batch's, or -1."""
         return match_ids(new.item_ids, old.item_ids)
+
+    def repeats_are_new(self, old: Any, new: Any) -> bool:
+        """Whether an annotator's later answer to the same question is one more label, and not a revision."""
+        return False
 
     def join(self, old: Any, new: Any, kept: np.ndarray) -> Any:
         """The batch together with the earlier labels where the mask `kept` is true."""

@@ -212,6 +212,8 @@ class LaterLabels:
                 "The batch cannot be appended: its items are known only by their row numbers, and the run has other "
                 "answers under those numbers. Give every item an id of its own."
             )
+        if self.kind.repeats_are_new(old, labels):
+            overlap = self._count_repeats(overlap, now)
         joined = self.kind.join(old, labels, ~overlap.answered)
         self.notes.append(
             f"Added {count(now.n_labels, 'label')} to the earlier run's {then.n_labels:,}."
@@ -228,6 +230,16 @@ class LaterLabels:
                 "under the same ids, give them ids of their own and append the batch to the earlier run again."
             )
         return changed(joined, origin=replace(now.origin, files=(*then.origin.files, *now.origin.files)))
+
+    def _count_repeats(self, overlap: Overlap, now: Annotations) -> Overlap:
+        """An overlap of nothing, as the answers cannot show which of them the batch gives again."""
+        message = (
+            "Annotators answer about the same items many times here, so no later answer replaces an earlier one. If "
+            "the batch also holds the run's labels, they now count twice: fit it without --append."
+        )
+        could_hold_all = overlap.unchanged.all() and now.n_labels >= len(overlap.unchanged)
+        (self.warnings if could_hold_all else self.notes).append(message)
+        return Overlap(*np.zeros((2, len(overlap.answered)), dtype=bool))
 
     def _exclude(self, labels: Any) -> Any:
         """Leave out those whom the run left out, and those named for a batch that they have no part in."""

@@ -16,7 +16,7 @@ def run(capsys, line):
         main(line.split())
     out, err = capsys.readouterr()
     assert stop.value.code == 0, err
-    return out
+    return out or err
 
 
 def levels(X):
@@ -69,7 +69,10 @@ def test_every_command(make, tmp_path, monkeypatch, capsys):
     asked = pd.read_csv("next.csv")
     assert len(asked) == 10 and asked.merge(labels, on=["item", "annotator"]).empty
 
-    run(capsys, "review run --budget 30 --out sheet.csv")
+    told = " ".join(run(capsys, "review run --budget 30 --out sheet.csv").split())
+    assert (
+        "tags are 't00', 't01'. Join" if make is sets else "lowest to highest, are 'awful', 'poor'"
+    ) in told
     sheet = pd.read_csv("sheet.csv")
     sheet.assign(label=truth[sheet["item"]]).to_csv("sheet.csv", index=False)
     run(capsys, f"fit labels.csv {flags} --gold sheet.csv --epochs 30 --out checked")

@@ -30,7 +30,7 @@ def start_from_run(
         problem.notes.append(
             "The earlier run had features and this fit has none, so it makes no model for new items."
         )
-    elif now is not None:
+    elif now is not None and then is not None:
         problem.notes.append(
             "The classes or the features' columns have changed, so the network is trained anew."
         )

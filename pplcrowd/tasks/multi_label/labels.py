@@ -47,6 +47,9 @@ class Sets(LabelKind):
         tags = tags_of(labels.classes)
         return f", {count(len(tags), 'tag')} ({some(tags, 10)})"
 
+    def how_to_answer(self, labels: Annotations) -> str:
+        return f"The tags are {some(tags_of(labels.classes), 20)}. Join several with |, and write [] for none of them."
+
     def pair_distances(
         self, labels: Annotations, group: np.ndarray, label: np.ndarray, n_groups: int
     ) -> np.ndarray:

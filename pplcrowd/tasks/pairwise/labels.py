@@ -21,11 +21,13 @@ from pplcrowd.data.io.answers import Answers
 from pplcrowd.data.io.columns import header_key
 from pplcrowd.data.io.numerals import NULL_WORDS
 from pplcrowd.data.label_column import Distinct, LabelColumn
-from pplcrowd.data.label_values import LabelRules
+from pplcrowd.data.label_values import LabelRules, encode_numbers
 from pplcrowd.data.notes import count, warn
 from pplcrowd.errors import InputError
 from pplcrowd.tasks.regression.labels import Ratings
 
+_FEW_REPEATS = 0.1  # of the labels; more show that a pair is compared on several prompts or occasions
+_GOLD = "With --task pairwise, gold is a true score for each item, which is higher for the better ones."
 _STEMS = ("item", "model", "option", "response", "image", "text", "candidate", "system")
 _SIDES = {
     side: {side, f"{side}item", f"{side}id", f"item{side}", letter, ordinal}
@@ -80,7 +82,10 @@ class Comparisons(Ratings):
                 annotator=None if answers.annotator is None else answers.annotator.iloc[rows],
                 answer_id=None if answers.answer_id is None else answers.answer_id.iloc[rows],
                 label=LabelColumn(
-                    pd.Series(outcome[rows]), lambda at: column.where(rows[at]), notes=column.notes
+                    pd.Series(outcome[rows]),
+                    lambda at: column.where(rows[at]),
+                    notes=column.notes,
+                    further={side: items.iloc[rows] for side, items in column.further.items()},
                 ),
             ),
             rules,
@@ -93,6 +98,13 @@ class Comparisons(Ratings):
 
     def encode(self, column: LabelColumn, rules: LabelRules) -> tuple[np.ndarray, np.ndarray]:  # type: ignore[override]
         return column.values.to_numpy(), np.array(OUTCOMES, dtype=object)
+
+    def encode_gold(self, column: LabelColumn, from_file: bool) -> tuple[pd.Index, np.ndarray]:
+        numbers = encode_numbers(column, LabelRules(self.name, missing=""), _GOLD)
+        return pd.Index(numbers), ~np.isnan(numbers)
+
+    def repeats_are_new(self, old: Annotations, new: Annotations) -> bool:
+        return any(labels.n_repeats > _FEW_REPEATS * labels.n_labels for labels in (old, new))
 
     def check(self, labels: Annotations) -> None:
         if (labels.label == TIE).all():

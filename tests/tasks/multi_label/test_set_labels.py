@@ -72,6 +72,31 @@ def test_a_label_studio_export_with_several_choices(tmp_path):
     assert labels.to_long()["label"].tolist() == ["news|sport", "sport", "[]"]
 
 
+def prodigy(ticks):
+    task = {"text": "Goal!", "_input_hash": 1, "_task_hash": 2, "_view_id": "choice", "answer": "accept"}
+    return {"all.jsonl": [task | {"accept": each, "_annotator_id": who} for who, each in ticks.items()]}
+
+
+def argilla(ticks):
+    record = {"id": 1, "topic.responses": list(ticks.values()), "topic.responses.users": list(ticks)}
+    return {"records.jsonl": [record]}
+
+
+def doccano(ticks):
+    return {f"{who}.jsonl": [{"id": 1, "text": "Goal!", "label": each}] for who, each in ticks.items()}
+
+
+@pytest.mark.parametrize("export", [prodigy, argilla, doccano])
+def test_the_multiple_choice_exports_of_other_platforms(export, tmp_path):
+    ticks = {"ann": ["sport", "news"], "bob": ["sport"]} | ({} if export is doccano else {"cy": []})
+    for name, records in export(ticks).items():
+        (tmp_path / name).write_text("\n".join(map(json.dumps, records)))
+    found = read_annotations(sorted(tmp_path.iterdir()), task=TASK).to_long()
+    assert found.set_index("annotator")["label"].map(split_tags).to_dict() == {
+        who: sorted(each) for who, each in ticks.items()
+    }
+
+
 @given(st.lists(st.text(min_size=1).filter(lambda tag: tag == tag.strip()), max_size=4))
 def test_any_tags_read_back_from_their_sets_name(tags):
     assert split_tags(set_name(tags)) == tags

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +9,7 @@ from hypothesis import strategies as st
 from pplcrowd import Aggregator, Annotations, CrowdWarning, InputError, read_annotations
 from pplcrowd.data.comparisons import Pairs
 
+CASES = Path(__file__).parents[2] / "fixtures" / "cases"
 CLEAN = "annotator,left,right,label\nann,p,q,q\nbob,q,r,q\nbob,p,r,tie\nann,s,t,s\n"
 ROWS = [
     ["p", "q", "ann", "right"],
@@ -76,6 +79,32 @@ def test_what_is_left_out_is_said(read):
     assert any("'skip' (1 cell) as missing" in note for note in labels.notes)
 
 
+def test_pairs_that_are_compared_on_many_prompts_bring_no_warning_and_are_all_kept_when_appended():
+    winners = np.random.default_rng(0).choice(["left", "right"], 60)
+    table = pd.DataFrame({"annotator": "judge", "left": ["p", "q"] * 30, "right": "r", "label": winners})
+    first = Aggregator("win-rate", task="pairwise").fit(table[:40])
+    assert not any("repeat" in warning for warning in first.result_.warnings)
+    both = Aggregator("win-rate", task="pairwise").fit(table[40:], start_from=first, append=True)
+    pd.testing.assert_frame_equal(both.items_, Aggregator("win-rate", task="pairwise").fit(table).items_)
+    with pytest.warns(CrowdWarning, match="count twice"):
+        Aggregator("win-rate", task="pairwise").fit(table, start_from=first, append=True)
+
+
+def test_where_each_pair_is_answered_once_an_appended_answer_is_a_revision(read):
+    with pytest.warns(CrowdWarning, match="groups"):
+        first = Aggregator("win-rate", task="pairwise").fit(read(CLEAN))
+        later = Aggregator("win-rate", task="pairwise").fit(
+            read(CLEAN.replace("s,t,s", "s,t,t")), start_from=first, append=True
+        )
+    assert later.result_.annotations.to_long()["label"].tolist() == ["right", "tie", "left", "right"]
+
+
+def test_a_label_studio_export_names_its_items_by_their_fields():
+    labels = read_annotations(CASES / "label-studio-pairwise" / "export.json", task="pairwise")
+    table = labels.to_long().query("left == 'It purred on the sill'")
+    assert table[["right", "label"]].to_numpy().tolist() == [["It barked at the van", "left"]] * 3
+
+
 def test_sides_that_are_fitted_as_classes_bring_a_hint():
     sides = pd.DataFrame(
         {"item": [1, 1, 2, 2], "annotator": list("xyxy"), "label": ["left", "left", "right", "tie"]}
@@ -95,7 +124,7 @@ def test_other_kinds_of_label_are_refused(read):
         Aggregator().fit(read(CLEAN))
     with pytest.raises(InputError, match="read for the task classification"):
         Aggregator(task="pairwise").fit(Annotations.from_wide(np.eye(3, dtype=int)))
-    with pytest.raises(InputError, match=r"item 'p': 'left' is not a number"):
+    with pytest.raises(InputError, match=r"item 'p': 'left' is not a number.*gold is a true score"):
         Aggregator(task="pairwise").fit(read(CLEAN), gold={"p": "left"})
     with pytest.raises(InputError, match="Every comparison is a tie"):
         Aggregator(task="pairwise").fit(read("annotator,left,right,label\nx,p,q,tie\n"))
