@@ -84,14 +84,18 @@ class PooledModel(PyroModule):
 
     def draw(self) -> dict[str, Tensor]:
         """Sample every latent."""
-        latents = {}
-        for name, prior in self.priors.items():
+        latents: dict[str, Tensor] = {}
+        for name in self.priors:
             if name != "gain" or self.scores is not None:
-                shape = [len(self.coords[dim]) for dim in prior.dims]
-                family = dist.LogNormal if prior.positive else dist.Normal
-                each = family((self.zero + prior.centre).expand(shape), self.zero + prior.sd)
-                latents[name] = pyro.sample(name, each.to_event())
+                latents[name] = pyro.sample(name, self.distribution(name, latents).to_event())
         return latents
+
+    def distribution(self, name: str, earlier: Latents) -> Any:
+        """The prior of one latent, given those that come before it in `priors`."""
+        prior = self.priors[name]
+        shape = [len(self.coords[dim]) for dim in prior.dims]
+        family = dist.LogNormal if prior.positive else dist.Normal
+        return family((self.zero + prior.centre).expand(shape), self.zero + prior.sd)
 
     def scores_of(self, batch: Batch) -> Tensor | None:
         return None if self.scores is None else self.scores.index_select(0, batch.index)

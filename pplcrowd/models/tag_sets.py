@@ -1,6 +1,6 @@
 """The graphical model for sets of tags. docs/multi-label.md has its formulas."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import pyro
@@ -37,8 +37,12 @@ class TagSetModel(PooledModel):
     """An item has a true set t, and an annotator ticks each tag on its own:
 
         p(t | x)                  ∝ size_weight[|t|] · exp(Σ_k t_k (prevalence_k + gain_k f_k(x)))
-        logit p(tick k | t_k = 1) = notice + tag's part + lean_r + skill_r
-        logit p(tick k | t_k = 0) = invent + tag's part + lean_r − skill_r
+        logit p(tick k | t_k = 1) = notice + tag's part + annotator's part
+        logit p(tick k | t_k = 0) = invent + tag's part + annotator's part
+
+    An annotator's two parts have the correlation tanh(likeness), which is positive where annotators differ in how
+    readily they tick and negative where they differ in skill. Each is the sinh of a normal deviate, whose heavy tails
+    keep someone who ticks everything from loosening the pooling of the rest.
 
     A batch's labels and gold are numbers of the classes given as `sets`, which by default are those of `labels`.
     """
@@ -53,10 +57,11 @@ class TagSetModel(PooledModel):
         "invent": Prior(0, 1),
         "invent_spread": log_normal(0.3, 0.5),
         "tag_invent": deviates("tag"),
-        "skill_spread": log_normal(0.5, 0.5),
-        "own_skill": deviates("annotator"),
-        "lean_spread": log_normal(0.5, 0.5),
-        "own_lean": deviates("annotator"),
+        "likeness": Prior(0, 0.7),
+        "own_notice_spread": log_normal(0.6, 0.5),
+        "own_notice": deviates("annotator"),
+        "own_invent_spread": log_normal(0.6, 0.5),
+        "own_invent": deviates("annotator"),
     }
     members: Tensor
     ticked: Tensor
@@ -81,6 +86,13 @@ class TagSetModel(PooledModel):
         # The prior takes about a sixth of the ticks to be invented, however many tags there are.
         self.usual_invent = float(logit(ticked.mean() / 6))
         self.keep(members=members.astype(bool).toarray(), ticked=logit(ticked))
+
+    def distribution(self, name: str, earlier: Latents) -> Any:
+        # The correlation is in the prior, and not in the rates, so that a mean-field guide has a factor for each rate.
+        if name == "own_invent":
+            likeness = earlier["likeness"]
+            return dist.Normal(likeness.tanh() * earlier["own_notice"], 1 / likeness.cosh())
+        return super().distribution(name, earlier)
 
     def log_likelihood(self, latents: Latents, batch: Batch) -> Tensor:
         prior, weight = self.prior(latents, self.scores_of(batch))
@@ -115,7 +127,7 @@ class TagSetModel(PooledModel):
         return self.members.index_select(0, batch.label).to(self.zero.dtype)
 
     def summarise(self, latents: Latents, shares: Tensor) -> dict[str, tuple[tuple[str, ...], Tensor]]:
-        everyone = torch.arange(len(latents["own_skill"]), device=shares.device)
+        everyone = torch.arange(len(latents["own_notice"]), device=shares.device)
         invent, notice = (logits.sigmoid() for logits in self.tick_logits(latents, everyone))
         return describe_rates(1 - notice, invent, shares) | {
             "tag_miss_rate": (("tag",), 1 - notice.mean(0)),
@@ -132,15 +144,12 @@ class TagSetModel(PooledModel):
 
     def tick_logits(self, latents: Latents, who: Tensor) -> tuple[Tensor, Tensor]:
         """The log odds (L, K) that these annotators tick a tag that is absent, and one that is present."""
-        skill, lean = (
-            latents[f"{name}_spread"] * latents[f"own_{name}"].index_select(0, who)[:, None]
-            for name in ("skill", "lean")
-        )
         invent, notice = (
-            latents[name] + latents[f"{name}_spread"] * latents[f"tag_{name}"]
+            (latents[name] + latents[f"{name}_spread"] * latents[f"tag_{name}"])
+            + latents[f"own_{name}_spread"] * latents[f"own_{name}"].sinh().index_select(0, who)[:, None]
             for name in ("invent", "notice")
         )
-        return (self.usual_invent + invent) + (lean - skill), notice + (lean + skill)
+        return self.usual_invent + invent, notice
 
     def _evidence(self, latents: Latents, batch: Batch) -> tuple[Tensor, Tensor]:
         """log p(labels | no tag is present), (B,), and the log likelihood ratio for each tag, (B, K)."""

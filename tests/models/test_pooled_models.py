@@ -41,11 +41,13 @@ def test_tag_sets_have_the_likelihood_and_the_posterior_of_a_sum_over_all_sets()
     (latents, v), members = drawn(model), TagSets.of(labels.classes).members().toarray()
     ticks, sets = members[labels.label], np.array(list(itertools.product([0, 1], repeat=3)))
     rate = (ticks.sum(0) + 0.5) / (len(ticks) + 1)
-    skill, lean = (
-        v[f"{name}_spread"] * v[f"own_{name}"][labels.annotator, None] for name in ("skill", "lean")
+    notice, invent = (
+        v[name]
+        + v[f"{name}_spread"] * v[f"tag_{name}"]
+        + v[f"own_{name}_spread"] * np.sinh(v[f"own_{name}"][labels.annotator, None])
+        for name in ("notice", "invent")
     )
-    notice = expit(v["notice"] + v["notice_spread"] * v["tag_notice"] + lean + skill)
-    invent = expit(logit(rate.mean() / 6) + v["invent"] + v["invent_spread"] * v["tag_invent"] + lean - skill)
+    notice, invent = expit(notice), expit(logit(rate.mean() / 6) + invent)
     logits = logit(rate) + v["prevalence"] + v["gain"] * scores.numpy()
     joint = softmax(logits @ sets.T + v["log_size_weight"][sets.sum(1)], 1)
     for row, item in enumerate(labels.item):

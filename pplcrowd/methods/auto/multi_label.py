@@ -8,10 +8,12 @@ import pandas as pd
 import torch
 from scipy.special import logit
 from torch import Tensor, nn
+from torch.autograd.functional import hessian
 
 from pplcrowd.data.annotations import Annotations
 from pplcrowd.data.batch import Batch, CrowdData
 from pplcrowd.data.tag_sets import tags_of, ticks_of
+from pplcrowd.inference.guide import Guide, GuideDraws
 from pplcrowd.methods.shared.blend import build_blend
 from pplcrowd.methods.shared.new_items import NewItems
 from pplcrowd.methods.shared.pooled import (
@@ -29,6 +31,7 @@ from pplcrowd.results.pooled import Form, PooledExport, by_item, centre_latents,
 from pplcrowd.results.result import Estimates
 from pplcrowd.results.tag_sets import RATES, annotator_table, chosen, item_table, tick_shares, with_gold_sets
 
+_CURVATURE_CELLS = 1_000_000
 _LEAST_WEIGHT = 0.01  # so that an item whose annotators all guess still has a share of ticks
 
 
@@ -52,6 +55,8 @@ def fit(problem: Problem) -> Fitted:
     forms = fit_forms(problem, [TagSetModel], scores)
     with torch.no_grad():
         modelled = item_probabilities(forms, data)
+        if isinstance(forms[0].draws, GuideDraws):
+            _widen(forms[0], forms[0].draws.guide, data)
         groups, _ = PooledExport(forms, data, modelled.mean(0), problem.inference).groups()
         dependence = _dependence(forms[0], data, modelled)
         if predictor is not None:
@@ -97,6 +102,38 @@ def _fill(predictor: TagPredictor, form: Form) -> None:
     assert isinstance(form.model, TagSetModel)
     offset, predictor.size_weight = form.model.prior(form.centre, None)
     predictor.offset, predictor.gain = offset[0], form.centre.get("gain", 0 * offset[0])
+
+
+def _widen(form: Form, guide: Guide, data: CrowdData) -> None:
+    """Give the crowd's two rates the doubt that a mean-field guide hides.
+
+    More true tags that are missed more often explain the ticks almost as well, and a guide that holds the other
+    latents still cannot see that. So the sds come from Laplace's approximation, in the few directions that move
+    every tag at once, on a sample of the items.
+    """
+    model, centre = form.model, form.centre
+    step = -(-data.annotations.n_labels * model.cost // _CURVATURE_CELLS)
+    batch, names = (
+        data.batch(np.arange(0, len(data), step)),
+        ("notice", "invent", "prevalence", "log_size_weight"),
+    )
+
+    def log_likelihood(shifts: Tensor) -> Tensor:
+        moved = {
+            name: centre[name] + shift for name, shift in zip(names, (*shifts[:3], shifts[3:]), strict=True)
+        }
+        return batch.scale * model.log_likelihood({**centre, **moved}, batch).sum()
+
+    n_sizes = len(centre["log_size_weight"])
+    with torch.enable_grad():
+        curvature = -hessian(log_likelihood, model.zero.new_zeros(3 + n_sizes)).cpu().double().numpy()
+    values, axes = np.linalg.eigh(curvature)
+    prior = np.array([model.priors[name].sd for name in names]) ** -2.0 * [1, 1, len(centre["prevalence"]), 1]
+    covariance = np.linalg.inv(
+        (axes * values.clip(min=0)) @ axes.T + np.diag(prior.repeat([1, 1, 1, n_sizes]))
+    )
+    for name, variance in zip(names[:2], np.diag(covariance), strict=False):
+        guide.log_scales[guide.names.index(name)].clamp_(min=np.log(variance) / 2)
 
 
 def _dependence(form: Form, data: CrowdData, probabilities: Tensor) -> float:
