@@ -77,14 +77,14 @@ def _draws(problem: Problem, model: PooledModel, guide: Guide, data: CrowdData) 
 
 
 def _train(problem: Problem, model: PooledModel, data: CrowdData) -> Guide:
-    """With features, the user's epochs, batch size and rate are the network's, and the epochs only a limit here."""
+    """With features, the user's epochs, batch size and rate are the network's."""
     size = max(1, len(data) * _BATCH_CELLS // (data.annotations.n_labels * model.cost))
-    settings, rate = problem.settings, _RATE
+    blueprint, rate, epochs = problem.blueprint, _RATE, None
     if not problem.has_network:
-        size, rate = settings.batch_size or size, problem.blueprint.setting("learning_rate", _RATE)
-    epochs = max(_FEWEST_EPOCHS, -(-_STEPS // len(data.split(size))))
-    if settings.epochs is not None and not problem.has_network:
-        epochs = settings.epochs
+        size, epochs = blueprint.stated("batch_size") or size, blueprint.stated("epochs")
+        rate = blueprint.setting("learning_rate", _RATE)
+    if epochs is None:
+        epochs = max(_FEWEST_EPOCHS, -(-_STEPS // len(data.split(size))))
     guide = Guide(model, data.batch(np.arange(1)))
     latents = Group(list(guide.parameters()), rate, anneal=True, adaptive=True)
     name = f"annotators, {model.name} levels" if model.name else "annotators"
