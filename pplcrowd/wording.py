@@ -1,6 +1,6 @@
 """Names and numbers as a reader sees them."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from itertools import islice
 from typing import Any
 
@@ -23,5 +23,9 @@ def percent(share: float) -> str:
 def named(names: Collection[Any], most: int) -> str:
     """Such as “a”, “b” and “c”, or “a”, “b” and 5 more."""
     parts = [f"“{short(name, 24)}”" for name in islice(names, most)]
-    *first, last = [*parts, f"{len(names) - most:,} more"] if len(names) > most else parts
+    return listed([*parts, f"{len(names) - most:,} more"] if len(names) > most else parts)
+
+
+def listed(parts: Sequence[str]) -> str:
+    *first, last = parts
     return f"{', '.join(first)} and {last}" if first else last

@@ -36,7 +36,7 @@ def check_agreement(fit: Any, *, min_shared: int = 10, most_pairs: int = 1000) -
         )
     if "posterior_predictive" not in result.posterior:
         raise InputError(
-            "This fit has no simulated labels. On large data they are left out: fit a part of it."
+            "This fit is too large to keep simulated labels, which the check needs. Check a fit to some of the items."
         )
     simulated = result.posterior["posterior_predictive"]["label"].to_numpy().reshape(-1, labels.n_labels)
     shape = (labels.n_annotators, labels.n_items * labels.n_classes)

@@ -75,12 +75,10 @@ def suggest(
     if len(plan.gains) < budget:
         full = available.any() and (plan.room[available] == 0).any() and cap < len(gain.ids)
         warnings.warn(
-            f"Found {count(len(plan.gains), 'label')} to ask for, not {budget:,}: every other pair is labelled "
-            "already, is not on offer or has an item whose label is certain"
+            f"Found {count(len(plan.gains), 'label')} to ask for, not {budget:,}. In every other pair of an item and "
+            "an annotator, the label was given already, the item is certain, or the annotator is not available"
             + (
-                f", or its annotator has the {cap:,} that --per-annotator (per_annotator=) allows."
-                if full
-                else "."
+                f" or has the {cap:,} requests that --per-annotator (per_annotator=) allows." if full else "."
             ),
             CrowdWarning,
             stacklevel=2,

@@ -18,7 +18,7 @@ from pplcrowd.tasks.flags import ONE_ANSWER, POOR
 from pplcrowd.tasks.review import Review, share_interval
 from pplcrowd.wording import named, percent
 
-_ALL_SURE = 0.9  # the least accuracy that goes with having no item in doubt
+_ALL_SURE = 0.9  # the least accuracy that goes with having few items in doubt
 _CHANCE_ALPHA = 0.1
 _N_TRUSTED, _N_GROUPS = 3, 3
 _FEWEST_TO_RANK = 10  # gold labels of one annotator
@@ -194,23 +194,27 @@ class Overview:
 
     def _on_doubt(self) -> Action:
         n, why, noun = int(self.items["doubtful"].sum()), self.review.doubt_reason, self.review.item_noun
+        quality = self.figures.label_quality
+        by_gold = quality is not None and quality.basis == GOLD and quality.name == "accuracy"
+        if quality and by_gold and quality.high < _ALL_SURE and 2 * n < (1 - quality.high) * len(self.items):
+            few = f"Only {n:,} {'has' if n == 1 else 'have'}" if n else "None has"
+            advice = f"{few} {why}, yet by the gold only about {quality.value:.0%} of the labels are right."
+            return Action("doubtful", f"The fit cannot tell which {noun}s are wrong", advice, True)
         if n:
             finding = (
                 f"{count(n, noun)} ({percent(n / len(self.items))}) {'is' if n == 1 else 'are'} in doubt"
             )
             return Action("doubtful", finding, f"{'It' if n == 1 else 'Each'} has {why}.", True)
-        quality = self.figures.label_quality
-        if quality and quality.basis == GOLD and quality.name == "accuracy" and quality.high < _ALL_SURE:
-            advice = (
-                f"None has {why}, yet by the gold only about {quality.value:.0%} of the labels are right."
-            )
-            return Action("doubtful", f"The fit cannot tell which {noun}s are wrong", advice, True)
         return Action("doubtful", f"No {noun} is in doubt", f"None has {why}.", False)
 
     def _on_baseline(self) -> Action:
         n, plain = int(self.items["overruled"].sum()), self.review.baseline
         ties = int((self.items.get("tied", False) & ~self.items["overruled"]).sum())
-        tied = f" It is tied on {count(ties, self.review.item_noun if not n else 'other')}." if ties else ""
+        tied = (
+            f" The vote is tied on {count(ties, self.review.item_noun if not n else 'other')}."
+            if ties
+            else ""
+        )
         if not n:
             return Action("overruled", f"The {plain} stands", f"No {self.review.overruling} it.{tied}", False)
         for_fit, for_plain = self.review.gold_verdict()

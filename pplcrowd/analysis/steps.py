@@ -9,6 +9,7 @@ from pathlib import Path
 
 from pplcrowd.analysis.overview import Overview, round_size
 from pplcrowd.data.notes import count
+from pplcrowd.results.figures import GOLD
 from pplcrowd.results.result import Result
 from pplcrowd.tasks import find_task
 
@@ -30,6 +31,9 @@ def next_steps(overview: Overview, run: Path) -> list[Step]:
     n_unknown, steps = int((~result.has_gold).sum()), []
     if not n_unknown:
         return [Step("Every item has a gold label, so there is nothing left to check.")]
+    if result.method != "auto" and overview.about_labels().basis == GOLD:
+        again = refit_command(result, run, out=_beside(run, "-auto"), keeps_method=False)
+        steps.append(Step(f"Try the method auto, which makes more use of the gold.{lacking(result)}", again))
     if review.no_sheet:
         steps.append(Step(review.without_sheet))
     else:
@@ -50,8 +54,8 @@ def next_steps(overview: Overview, run: Path) -> list[Step]:
 
 
 def without_flagged(overview: Overview, run: Path) -> Step | None:
-    """None if nobody is flagged, or if the ids would not make a command that can be read and pasted."""
-    names = [str(name) for name in overview.flagged.index]
+    """None if nobody is surely flagged, or if the ids would not make a command that can be read and pasted."""
+    names = [] if overview.is_disputed else [str(name) for name in overview.flagged.index]
     if not 0 < len(names) <= min(_MOST_EXCLUDED, len(overview.annotators) - 1) or not all(
         name.isprintable() for name in names
     ):
@@ -64,13 +68,15 @@ def without_flagged(overview: Overview, run: Path) -> Step | None:
     )
 
 
-def refit_command(result: Result, run: Path, *more: object, out: Path | None = None) -> str:
+def refit_command(
+    result: Result, run: Path, *more: object, out: Path | None = None, keeps_method: bool = True
+) -> str:
     """The fit of `run` again, with its labels, gold, features and flags, and with the further arguments `more`."""
     origin, stated, flags = result.annotations.origin, result.arguments, list[object]()
     for flag in _FEATURE_FLAGS:
         flags += [f"--{flag}", origin.beside[flag].path] if flag in origin.beside else []
     if not _is_incomplete(result):
-        for name in _REPEATED:
+        for name in _REPEATED if keeps_method else ("encoder",):
             flags += [] if stated.get(name) in (None, "auto") else [f"--{name}", stated[name]]
         flags += ["--encoding", origin.reading["encoding"]] if "encoding" in origin.reading else []
     if stated.get("annotator_groups"):

@@ -49,14 +49,29 @@ def fit(
     images: o.Images = None,
     encoder: o.Encoder = None,
     gold: Annotated[
-        Path | None, o.option("--gold", "Known true labels: item,label.", "FILE", o.ITEMS)
+        Path | None,
+        o.option(
+            "--gold",
+            "True labels of some items, from someone you trust: a table with the columns 'item' and 'label'.",
+            "FILE",
+            o.ITEMS,
+        ),
     ] = None,
     task: o.Task = "classification",
     method: Annotated[
-        str, o.option("--method", "One of `pplcrowd methods`. Default: auto.", "NAME", o.FITTING)
+        str,
+        o.option(
+            "--method", "The method to fit. `pplcrowd methods` lists them. Default: auto.", "NAME", o.FITTING
+        ),
     ] = "auto",
     inference: Annotated[
-        str | None, o.option("--inference", "map, svi, em or nuts.", "NAME", o.FITTING)
+        str | None,
+        o.option(
+            "--inference",
+            "How to fit it: map or em for a point estimate, svi or nuts for a posterior. Default: the method decides.",
+            "NAME",
+            o.FITTING,
+        ),
     ] = None,
     epochs: o.Epochs = None,
     item_column: o.ItemColumn = None,
@@ -73,33 +88,45 @@ def fit(
     annotator_groups: Annotated[
         Path | None,
         o.option(
-            "--annotator-groups", "Annotators who count as one voice: annotator,group.", "FILE", o.FITTING
+            "--annotator-groups",
+            "Annotators who are not independent, such as variants of one language model: a table with the "
+            "columns 'annotator' and 'group'. Each group counts as one voice.",
+            "FILE",
+            o.FITTING,
         ),
     ] = None,
     start_from: Annotated[
         Path | None,
         o.option(
             "--start-from",
-            "An earlier run to start from. Its gold, exclusions and ways of reading carry over.",
+            "An earlier run to start from. Its gold, excluded annotators and flags for reading labels carry over.",
             "RUN",
             o.FITTING,
         ),
     ] = None,
     append: Annotated[
-        bool, o.flag("--append", "Add LABELS to the labels of --start-from.", o.FITTING)
+        bool,
+        o.flag(
+            "--append", "Fit LABELS together with the labels of the run that --start-from names.", o.FITTING
+        ),
     ] = False,
     forget: Annotated[
         list[str] | None,
         o.option(
             "--forget",
-            "Do not carry this over: gold, exclusions, groups or reading. Repeatable.",
+            "What not to carry over from the earlier run: gold, exclusions, groups or reading. Can be repeated.",
             "WHAT",
             o.FITTING,
         ),
     ] = None,
     seed: o.Seed = 0,
     device: o.Device = "auto",
-    mixed_precision: Annotated[bool, o.flag("--mixed-precision", "Train in 16 bits.", o.FITTING)] = False,
+    mixed_precision: Annotated[
+        bool,
+        o.flag(
+            "--mixed-precision", "Train networks with 16-bit numbers, which saves memory on a GPU.", o.FITTING
+        ),
+    ] = False,
     overwrite: Annotated[bool, o.flag("--overwrite", "Replace the run at --out.")] = False,
     resume: Annotated[bool, o.flag("--resume", "Go on with a fit that was interrupted.")] = False,
     quiet: o.Quiet = False,
@@ -122,13 +149,19 @@ def predict(
     out: Annotated[Path, o.option("--out", "The file to write.", "FILE")],
     labels: Annotated[
         list[Path] | None,
-        o.option("--labels", "The crowd's labels of the new items. Repeatable.", "FILE", o.ITEMS),
+        o.option("--labels", "The crowd's labels of the new items. Can be repeated.", "FILE", o.ITEMS),
     ] = None,
     features: o.Features = None,
     texts: o.Texts = None,
     images: o.Images = None,
     tokens: Annotated[
-        Path | None, o.option("--tokens", "For tagging: one token a line.", "FILE", o.ITEMS)
+        Path | None,
+        o.option(
+            "--tokens",
+            "For a tagging run, the text to tag: one token a line, and an empty line after each sentence.",
+            "FILE",
+            o.ITEMS,
+        ),
     ] = None,
     encoding: o.Encoding = None,
     item_column: o.ItemColumn = None,
@@ -163,11 +196,13 @@ def compare(
     images: o.Images = None,
     encoder: o.Encoder = None,
     gold: Annotated[
-        Path | None, o.option("--gold", "True labels to score on. No fit sees them.", "FILE", o.ITEMS)
+        Path | None,
+        o.option("--gold", "True labels to score the methods on. No fit sees them.", "FILE", o.ITEMS),
     ] = None,
     task: o.Task = "classification",
     methods: Annotated[
-        str | None, o.option("--methods", "The methods to rank.", "A,B,...", o.FITTING)
+        str | None,
+        o.option("--methods", "The methods to rank. Default: a few usual ones.", "A,B,...", o.FITTING),
     ] = None,
     epochs: o.Epochs = None,
     item_column: o.ItemColumn = None,
@@ -185,7 +220,7 @@ def compare(
     device: o.Device = "auto",
     quiet: o.Quiet = False,
 ) -> None:
-    """Rank methods on your data by how well they predict held-out crowd labels."""
+    """Rank methods on your data by how well each predicts crowd labels that it was not shown."""
     from pplcrowd.cli.compare import run_compare
 
     run_compare(
@@ -195,8 +230,15 @@ def compare(
 
 @app.command()
 def score(
-    result: Annotated[Path, typer.Argument(help="A run's labels, or predictions.", show_default=False)],
-    gold: Annotated[Path, o.option("--gold", "The true labels: item,label.", "FILE")],
+    result: Annotated[
+        Path,
+        typer.Argument(
+            help="A run folder, its file of labels, or a file that predict wrote.", show_default=False
+        ),
+    ],
+    gold: Annotated[
+        Path, o.option("--gold", "The true labels: a table with the columns 'item' and 'label'.", "FILE")
+    ],
     encoding: o.Encoding = None,
 ) -> None:
     """Score inferred labels or predictions against gold."""
@@ -209,15 +251,15 @@ def score(
 def suggest(
     run: o.Run,
     budget: Annotated[int, o.option("--budget", "How many labels to ask for.", "N")],
-    out: Annotated[Path, o.option("--out", "The file to write: item,annotator,gain.", "FILE")],
+    out: Annotated[Path, o.option("--out", "The table to write, with a row for each request.", "FILE")],
     annotators: Annotated[
-        str | None, o.option("--annotators", "Who is available. Default: everyone.", "A,B,...")
+        str | None, o.option("--annotators", "The annotators who can be asked. Default: everyone.", "A,B,...")
     ] = None,
     per_annotator: Annotated[
-        int | None, o.option("--per-annotator", "The most to ask of one annotator.", "N")
+        int | None, o.option("--per-annotator", "The most labels to ask of one annotator.", "N")
     ] = None,
 ) -> None:
-    """Choose which items to send to whom next."""
+    """Choose which items to send to which annotators next, so that more labels help most."""
     from pplcrowd.cli.suggest import run_suggest
 
     run_suggest(run, budget, annotators, per_annotator, out)
@@ -227,7 +269,9 @@ def suggest(
 def review(
     run: o.Run,
     budget: Annotated[int, o.option("--budget", "How many items the expert will label.", "N")],
-    out: Annotated[Path, o.option("--out", "The sheet to write. Filled in, it is a --gold file.", "FILE")],
+    out: Annotated[
+        Path, o.option("--out", "The sheet to write. Once it is filled in, give it to fit as --gold.", "FILE")
+    ],
     seed: Annotated[int, o.option("--seed", "The same seed draws the same items. Default: 0.", "N")] = 0,
     overwrite: Annotated[bool, o.flag("--overwrite", "Replace the file at --out.")] = False,
 ) -> None:
@@ -239,7 +283,7 @@ def review(
 
 @app.command()
 def report(run: o.Run) -> None:
-    """Rebuild a run's report.html."""
+    """Write a run's report.html again."""
     from pplcrowd.cli.report import run_report
 
     run_report(run)

@@ -23,9 +23,13 @@ def run_compare(inputs: Inputs, methods: str | None, arguments: dict[str, Any], 
     print(pd.DataFrame(shown, index=table.index).reset_index().to_string(index=False))
     trial = find_task(inputs.task).cross_validation
     score, reference, measure = trial.score_meaning, trial.reference_name, trial.gold_meaning
-    print(f"\nscore: the mean {score} ± its standard error. Higher is better.")
-    print(f"gain: the score less that of {reference}. Under two standard errors it may be noise.")
+    print(f"\nThe score is the mean {score}, ± its standard error. Higher is better.")
+    print(f"The gain is the score minus that of {reference}. One under two standard errors may be luck.")
     if "gold_inferred" in table:
-        print(f"gold_inferred: the {measure} of the inferred labels on the gold items. No fit saw the gold.")
+        print(
+            f"gold_inferred is the {measure} of the inferred labels on the gold items. No fit saw the gold."
+        )
     if "gold_predicted" in table:
-        print("gold_predicted: the same for predictions from the features of held-out items.")
+        print(
+            "gold_predicted is the same for predictions from the features alone, of items that the fit did not see."
+        )

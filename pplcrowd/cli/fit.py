@@ -45,7 +45,9 @@ def run_fit(
         arguments["annotator_groups"] = as_groups(read_table(groups, inputs.encoding))
     estimator = new_estimator(inputs.task, inputs.has_features, **arguments)
     if arguments["mixed_precision"] and "mixed_precision" not in estimator.get_params():
-        raise InputError("--mixed-precision is for a network, and without features there is none.")
+        raise InputError(
+            "--mixed-precision is for a network, and without features there is none. Leave it out."
+        )
     if groups and "annotator_groups" not in estimator.get_params():
         raise InputError(f"--annotator-groups is for classes, and the task is {inputs.task}. Leave it out.")
     estimator.check_settings()
@@ -74,10 +76,11 @@ def run_fit(
     except KeyboardInterrupt:
         if leads and has_checkpoints(partial):
             say(
-                f"Interrupted. The progress is kept in {partial}. To go on, repeat the command with --resume."
+                f"The fit was interrupted, and its progress is kept in {partial}. "
+                "To go on, repeat the command with --resume."
             )
         elif leads:
-            say("Interrupted, before there was any progress to keep.")
+            say("The fit was interrupted before there was any progress to keep.")
         raise SystemExit(130) from None
     if not quiet:
         for note in estimator.result_.notes:
@@ -97,5 +100,5 @@ def _check_folders(out: Path, overwrite: bool, resume: bool, quiet: bool) -> Non
         say(
             f"Resuming from {partial}."
             if found
-            else f"There is nothing to resume in {partial}. Starting anew."
+            else f"There is nothing to resume in {partial}, so the fit starts anew."
         )

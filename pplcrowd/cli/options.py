@@ -29,28 +29,52 @@ Labels = Annotated[
     ),
 ]
 Features = Annotated[
-    Path | None, option("--features", "A table with an item column, or .npz with item and X.", "FILE", ITEMS)
+    Path | None,
+    option(
+        "--features",
+        "The items' features: a table with a column 'item', or an .npz file with the arrays 'item' and 'X'.",
+        "FILE",
+        ITEMS,
+    ),
 ]
-Texts = Annotated[Path | None, option("--texts", "A table with the columns item and text.", "FILE", ITEMS)]
-Images = Annotated[Path | None, option("--images", "A folder of <item>.<ext> images.", "DIR", ITEMS)]
+Texts = Annotated[
+    Path | None,
+    option("--texts", "The items' texts: a table with the columns 'item' and 'text'.", "FILE", ITEMS),
+]
+Images = Annotated[
+    Path | None,
+    option(
+        "--images",
+        "The items' images: a folder in which each file is named after its item, as in cat17.jpg.",
+        "DIR",
+        ITEMS,
+    ),
+]
 Encoder = Annotated[
-    str | None, option("--encoder", "A pretrained model for the texts or images.", "NAME", ITEMS)
+    str | None,
+    option(
+        "--encoder",
+        "A pretrained model that turns the texts or images into features: its Hugging Face name, or a folder.",
+        "NAME",
+        ITEMS,
+    ),
 ]
 Task = Annotated[
     str, option("--task", f"The kind of label: {', '.join(TASKS)}. Default: {TASKS[0]}.", "TASK", FITTING)
 ]
-ItemColumn = Annotated[str | None, option("--item-column", "The column of item ids.", "C", READING)]
+ItemColumn = Annotated[str | None, option("--item-column", "The column of item ids.", "COLUMN", READING)]
 AnnotatorColumn = Annotated[
-    str | None, option("--annotator-column", "The column of annotator ids.", "C", READING)
+    str | None, option("--annotator-column", "The column of annotator ids.", "COLUMN", READING)
 ]
 LabelColumn = Annotated[
-    str | None, option("--label-column", "The column or question with the labels.", "C", READING)
+    str | None, option("--label-column", "The column or question with the labels.", "COLUMN", READING)
 ]
 Layout = Annotated[
     str | None,
     option(
         "--layout",
-        "long, wide (a column per annotator), survey (a row per annotator) or counts.",
+        "The table's shape: long (a row per label), wide (a column per annotator), survey (a row per annotator) "
+        "or counts (a column per class).",
         "LAYOUT",
         READING,
     ),
@@ -59,21 +83,53 @@ AnnotatorPerFile = Annotated[
     bool, flag("--annotator-per-file", "Each file is one annotator's work.", READING)
 ]
 Missing = Annotated[
-    list[str] | None, option("--missing", "A value that means no answer. Repeatable.", "VALUE", READING)
+    list[str] | None,
+    option("--missing", "A label that means no answer, such as 'skip'. Can be repeated.", "VALUE", READING),
 ]
-Classes = Annotated[str | None, option("--classes", "All the classes, in order.", "A,B,...", READING)]
-ExactLabels = Annotated[bool, flag("--exact-labels", "Do not merge labels that differ in spelling.", READING)]
+Classes = Annotated[
+    str | None,
+    option(
+        "--classes", "All the classes; for levels on a scale, from lowest to highest.", "A,B,...", READING
+    ),
+]
+ExactLabels = Annotated[
+    bool,
+    flag(
+        "--exact-labels",
+        "Keep apart labels that are spelt slightly differently, such as 'Cat' and 'cat'.",
+        READING,
+    ),
+]
 Encoding = Annotated[
     str | None,
-    option("--encoding", "That of text files which are not UTF-8, such as cp1251.", "NAME", READING),
+    option(
+        "--encoding", "The encoding of the text files, such as cp1251, if it is not UTF-8.", "NAME", READING
+    ),
 ]
 IgnoreExportGold = Annotated[
-    bool, flag("--ignore-export-gold", "Read what an export marks as true as crowd labels.", READING)
+    bool,
+    flag(
+        "--ignore-export-gold",
+        "Treat the labels that a platform's export marks as ground truth as ordinary labels.",
+        READING,
+    ),
 ]
 Exclude = Annotated[
-    list[str] | None, option("--exclude-annotator", "Leave this annotator out. Repeatable.", "ID", READING)
+    list[str] | None,
+    option("--exclude-annotator", "Leave out this annotator's labels. Can be repeated.", "ID", READING),
 ]
-Epochs = Annotated[int | None, option("--epochs", "Passes over the data.", "N", FITTING)]
+Epochs = Annotated[
+    int | None,
+    option("--epochs", "How many times to go over the data. Default: the method decides.", "N", FITTING),
+]
 Seed = Annotated[int, option("--seed", "The same seed gives the same result. Default: 0.", "N", FITTING)]
-Device = Annotated[str, option("--device", "cpu, cuda, ... Default: CUDA for large fits.", "D", FITTING)]
+Device = Annotated[
+    str,
+    option(
+        "--device",
+        "Where to compute, such as cpu or cuda. Default: a GPU for large fits, if there is one.",
+        "DEVICE",
+        FITTING,
+    ),
+]
 Quiet = Annotated[bool, flag("--quiet", "Print only warnings and errors.")]

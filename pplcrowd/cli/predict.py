@@ -19,12 +19,13 @@ def run_predict(run: Path, out: Path, inputs: Inputs, tokens: Path | None, devic
     given = [path for path in paths.values() if path is not None]
     if len(given) > 1 or not (given or inputs.labels):
         raise InputError(
-            "Give exactly one of --features, --texts, --images and --tokens, or --labels, or both."
+            "Name the new items with exactly one of --features, --texts, --images and --tokens, or give the crowd's "
+            "labels of them with --labels, or do both."
         )
     if not inputs.labels and (
         inputs.exclude_annotator or any((inputs.reading | {"encoding": None}).values())
     ):
-        raise InputError("The flags for reading labels need --labels.")
+        raise InputError("The flags for reading labels need --labels. Add it, or leave them out.")
     check_output(out, run, *given, *(inputs.labels or ()))
     estimator = load(run, device=device).set_params(verbose=not quiet)
     task = find_task(estimator.result_.task)

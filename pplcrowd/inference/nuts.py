@@ -62,7 +62,7 @@ def check_size(model: CrowdModel, data: CrowdData, n_latents: int = 0) -> None:
     """Refuse a problem that would take NUTS days."""
     cells = data.annotations.n_labels * label_cost(model, data)
     for size, most, what in (
-        (cells, MOST_CELLS, "label × class cells"),
+        (cells, MOST_CELLS, "labels times classes"),
         (n_latents, MOST_LATENTS, "latents"),
     ):
         if size > most:

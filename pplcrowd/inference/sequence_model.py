@@ -182,7 +182,9 @@ def train_in_rounds(
                     scores[batch.index] = objective.model["predictor"](batch)[0]
                     total += float(objective.log_likelihood(scores[batch.index], batch).sum())
         if not np.isfinite(total):
-            raise TrainingError(f"The held-out likelihood became {total}. Lower learning_rate.")
+            raise TrainingError(
+                f"Training broke down: the likelihood of the held-out tags became {total}. Lower learning_rate."
+            )
         curve.append(total / data.annotations.n_labels)
         if curve[-1] == max(curve):
             best = scores, {name: weight.clone() for name, weight in ensemble.state_dict().items()}

@@ -113,7 +113,9 @@ def blank(
     if not isinstance(annotators, AnnotatorModel):
         raise InputError(f"Give an annotator model, such as OneCoin(), not {annotators!r}.")
     if n_classes < 2 or n_items < 1 or not 1 <= labels_per_item <= n_annotators:
-        raise InputError("A crowd needs an item, two classes, and from 1 to n_annotators labels an item.")
+        raise InputError(
+            "A crowd needs at least one item and two classes, and each item from 1 to n_annotators labels."
+        )
     classes = rng.integers(n_classes, size=n_items)
     guessing = np.full((n_annotators, n_classes, n_classes), 1 / n_classes)
     data = CrowdData(simulate_confusions(classes, guessing, labels_per_item, random_state=rng))

@@ -47,6 +47,7 @@ def _aggregate(problem: Problem) -> Estimates:
     # Labels that nothing checks would look faultless, so they get the usual prior's error rate.
     error = error.clamp(min=1 - DEFAULT_ACCURACY if data.unchecked else _LEAST_ERROR)
     z = first_guess(problem)
+    problem.trainer.announce("annotators, by EM")
     for _ in range(stated or MOST_ITERATIONS):
         squares = counts.counts(z * z).sum(2) - 2 * counts.counts(z).diagonal(dim1=1, dim2=2) + given
         weight = 0 if data.unchecked else 1

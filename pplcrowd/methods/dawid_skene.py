@@ -21,6 +21,7 @@ def _aggregate(problem: Problem) -> Estimates:
         model = Likelihood(ConfusionMatrix)
         return model.fit_built(problem, model.build(problem.blueprint)).estimates
     stated = problem.blueprint.stated("epochs")
+    problem.trainer.announce("annotators, by EM")
     fit = dawid_skene(
         data,
         iterations=stated or 100,

@@ -286,7 +286,9 @@ def _reading(file: Path) -> Iterator[Path]:
         raise
     except (OSError, ValueError, KeyError, TypeError, IndexError, SafetensorError) as error:
         state = "damaged or cut short" if file.exists() else "missing"
-        raise InputError(f"The run cannot be opened: {file} is {state} ({error}).") from error
+        raise InputError(
+            f"The run cannot be opened: {file} is {state} ({error}). Copy the whole folder again, or fit again."
+        ) from error
 
 
 def _json(value: Any) -> Any:

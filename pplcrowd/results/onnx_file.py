@@ -24,7 +24,9 @@ def write_onnx(
 ) -> None:
     """The input is called `features`, and takes any number of items. `metadata` is stored as JSON, by key."""
     if find_spec("onnxscript") is None:
-        raise InputError("Export to ONNX is an extra: pip install 'pplcrowd[onnx]'.")
+        raise InputError(
+            "Export to ONNX needs further packages. Install them with: pip install 'pplcrowd[onnx]'."
+        )
     with _quietly():
         try:
             with _PlainDistances():

@@ -10,6 +10,7 @@ import xarray as xr
 from pplcrowd import __version__
 from pplcrowd.data.annotations import Annotations
 from pplcrowd.results.tables import coordinates
+from pplcrowd.wording import listed
 
 GROUP_VALUES = 10_000_000
 """About the most numbers that one group holds."""
@@ -51,7 +52,12 @@ def storable(names: Any) -> np.ndarray:
 
 def size_note(cuts: Sequence[str]) -> str:
     """The sentences that tell a user what the posterior lacks because the data is large."""
-    return " ".join(["This fit is large, so its output for ArviZ is shortened.", *cuts])
+    return " ".join(
+        [
+            "This fit is large, so what to_arviz() gives is shortened. The labels and the tables are not affected.",
+            *cuts,
+        ]
+    )
 
 
 def fewer_draws(groups: Sequence[str], kept: int, drawn: int) -> str:
@@ -59,16 +65,15 @@ def fewer_draws(groups: Sequence[str], kept: int, drawn: int) -> str:
 
 
 def without_groups(groups: Sequence[str]) -> str:
-    return f"It leaves out the {_listed('group', groups)}."
+    return f"The export leaves out the {_listed('group', groups)}."
 
 
 def without_variables(names: Sequence[str]) -> str:
-    return f"It leaves out the posterior's {_listed('variable', names)}."
+    return f"The export leaves out the posterior's {_listed('variable', names)}."
 
 
 def _listed(noun: str, names: Sequence[str]) -> str:
-    *first, last = (f"'{name}'" for name in names)
-    return f"{noun}s {', '.join(first)} and {last}" if first else f"{noun} {last}"
+    return f"{noun}{'s' * (len(names) > 1)} {listed([repr(name) for name in names])}"
 
 
 def as_arviz(groups: Mapping[str, xr.Dataset]) -> Any:

@@ -18,7 +18,7 @@ _RECOUNTED = "recounted_accuracy"
 _SMALL = 500_000  # numbers: 2 MB, which a run stores as they are
 _SHORT_FILE = (
     "This file holds only part of the posterior, as the rest is quickly worked out again. "
-    "For all of it, call pplcrowd.load(RUN).to_arviz()."
+    "For all of it, call to_arviz() on the run that pplcrowd.load opens."
 )
 
 

@@ -1,5 +1,6 @@
 """A figure in the words of its task: the answer to one of the questions that the report opens with."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -65,7 +66,13 @@ class Answer:
         return f"{self.question}: {', '.join(parts)}{more}."
 
 
-def complement(figure: Figure, times: float = 1) -> Figure:
-    """What is wrong, from the share that is right: as a share, or as a count among `times` things."""
-    value, low, high = (times * (1 - each) for each in (figure.value, figure.high, figure.low))
-    return Figure(figure.name, value, low, high, figure.basis)
+def complement(right: Figure) -> Figure:
+    """The share that is wrong."""
+    return Figure(right.name, 1 - right.value, 1 - right.high, 1 - right.low, right.basis)
+
+
+def wrong_among(right: Figure, n: float) -> Figure:
+    """How many of `n` things are wrong. The interval is rounded outwards, so that it never claims too much."""
+    wrong = complement(right)
+    low, high = math.floor(n * wrong.low + 1e-6), math.ceil(n * wrong.high - 1e-6)
+    return Figure(wrong.name, n * wrong.value, low, high, wrong.basis)

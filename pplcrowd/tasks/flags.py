@@ -26,7 +26,7 @@ def flag_annotators(review: Review) -> pd.DataFrame:
         cleared = (flags != "") & everything.no_worse(_CLEARLY) | (flags == POOR) & drawn.no_worse()
         flags[cleared], reasons[cleared] = (
             "",
-            "The fit doubts them, but on gold they did as well as the others.",
+            "The fit doubts them, but on the gold they did as well as the others.",
         )
         for annotator, reason in review.poor_on_gold(drawn).items():
             if not flags[annotator]:

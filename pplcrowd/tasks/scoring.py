@@ -12,7 +12,10 @@ def shared_items(ids: pd.Index, gold: pd.Series) -> tuple[np.ndarray, pd.Series]
     """The rows of `ids` that have gold, and that gold."""
     rows = match_ids(gold.index, ids)
     if (rows < 0).all():
-        raise InputError(f"No item is in both the result ({some(ids)}) and the gold ({some(gold.index)}).")
+        raise InputError(
+            f"No item is in both the result ({some(ids)}) and the gold ({some(gold.index)}). "
+            "Check that their ids are spelt alike."
+        )
     return rows[rows >= 0], gold[rows >= 0]
 
 

@@ -68,7 +68,8 @@ class CrossValidation:
         fold = np.where(np.bincount(item)[item] > 1, fold % n_folds, -1)
         if (fold < 0).all():
             raise InputError(
-                "No item has labels from two annotators, so without features none can be held out."
+                "compare predicts some labels from the others, and no item has labels from two annotators. Give it the "
+                "items' features."
             )
         return fold[pair]
 

@@ -15,6 +15,7 @@ import pplcrowd
 from pplcrowd import Aggregator, Annotations, analysis
 from pplcrowd.analysis import report
 from pplcrowd.analysis.overview import Overview
+from pplcrowd.analysis.steps import next_steps
 from pplcrowd.cli import main
 from pplcrowd.data.io.tables import read_table
 from tests import every_method
@@ -160,6 +161,8 @@ def test_a_panel_that_agrees_too_much_is_told_so_and_the_gold_says_whom_to_trust
     assert (trusted.rows[0].name, trusted.basis) == ("judge5", "gold")
     assert "share their mistakes" in overview.too_alike()[0] and "low" not in overview.agreement()
     assert not re.search("Retrain|fix these", str(overview.actions()))
+    assert "cannot tell which items are wrong" in overview.actions()[1].finding
+    assert next_steps(overview, Path("run"))[0].command == "pplcrowd fit run --out run-auto"
 
 
 def test_independent_annotators_are_not_said_to_share_mistakes(panel):

@@ -92,8 +92,9 @@ def test_methods_lists_every_row(capsys):
 
 
 def test_the_demo_beats_majority_vote(tmp_path, capsys):
-    code, shown, _ = run(capsys, f"demo --out {tmp_path / 'run'}")
+    code, shown, said = run(capsys, f"demo --out {tmp_path / 'run'}")
     assert code == 0 and "simulated crowd" in shown
+    assert re.findall(r"(.*) \S+ 100%", said) == ["Fitting majority-vote", "Fitting auto"]
     vote, auto = (re.search(rf"{name} +(\S+) +(\S+)", shown).groups() for name in ("majority-vote", "auto"))
     assert all(100 - float(ours) < (100 - float(theirs)) / 2 for ours, theirs in zip(auto, vote, strict=True))
     gains = [float(gain) for gain in re.search(r"gain +(\S+) +(\S+)", shown).groups()]

@@ -108,7 +108,8 @@ def test_large_groups_are_thinned_with_a_note(crowd, monkeypatch):
     assert groups["posterior"].sizes["draw"] == 160
     assert groups["log_likelihood"].sizes["draw"] == groups["posterior_predictive"].sizes["draw"] == 100
     assert fit.result_.notes[-1] == (
-        "This fit is large, so its output for ArviZ is shortened. Only 160 of the 1,000 draws are kept in the group "
+        "This fit is large, so what to_arviz() gives is shortened. The labels and the tables are not affected. "
+        "Only 160 of the 1,000 draws are kept in the group "
         "'posterior'. Only 100 of the 1,000 draws are kept in the group 'log_likelihood'."
     )
 
@@ -124,8 +125,8 @@ def test_groups_too_large_to_thin_are_left_out_with_a_note(crowd, monkeypatch):
     fit = Aggregator("one-coin", epochs=60, random_state=0).fit(crowd.labels)
     assert set(fit.result_.posterior) == {"posterior"}
     assert fit.result_.posterior["posterior"]["accuracy"].shape == (1, 44, 5)
-    assert "It leaves out the posterior's variable 'confusion'." in fit.result_.notes[-1]
-    assert "It leaves out the groups 'prior', 'log_likelihood', " in fit.result_.notes[-1]
+    assert "The export leaves out the posterior's variable 'confusion'." in fit.result_.notes[-1]
+    assert "The export leaves out the groups 'prior', 'log_likelihood', " in fit.result_.notes[-1]
     assert (fit.annotators_["accuracy_high"] - fit.annotators_["accuracy_low"]).between(0.05, 0.4).all()
 
 

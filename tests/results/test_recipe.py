@@ -68,7 +68,7 @@ def test_a_large_posterior_takes_little_room_and_its_file_still_opens(tmp_path):
     whole = sum(group.nbytes for group in pplcrowd.load(tmp_path / "run").result_.posterior.values())
     assert sum(file.stat().st_size for file in (tmp_path / "run").iterdir()) < whole / 20
     with xr.open_datatree(tmp_path / "run" / "posterior.nc", engine="h5netcdf") as file:
-        assert "load(RUN).to_arviz()" in file["posterior"].attrs["stored"]
+        assert "call to_arviz()" in file["posterior"].attrs["stored"]
         drawn = fit.result_.posterior["posterior"]["accuracy"]
         xr.testing.assert_allclose(file["posterior"].to_dataset()["accuracy"], drawn)
     np.testing.assert_array_equal(

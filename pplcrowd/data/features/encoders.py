@@ -117,7 +117,7 @@ def embed_images(
 def _in_batches(things: Sequence, embed: Callable[[Sequence], np.ndarray], title: str | None) -> np.ndarray:
     starts: Any = range(0, len(things), BATCH)
     if title:
-        starts = track(starts, description=title, console=Console(stderr=True))
+        starts = track(starts, description=title, console=Console(stderr=True), transient=True)
     with torch.inference_mode():
         return np.concatenate([embed(things[start : start + BATCH]) for start in starts], dtype=np.float32)
 

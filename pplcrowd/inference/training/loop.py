@@ -115,6 +115,11 @@ class Trainer:
         finally:
             self._bar = None
 
+    def announce(self, name: str) -> None:
+        """Name a step of unknown length on the progress bar, if one is shown."""
+        if self._bar is not None:
+            self._bar.step(name, None, 0)
+
     @contextmanager
     def bar(self, name: str, total: int, done: int = 0) -> Iterator[Callable[[], None]]:
         """Show a step of `total` units on the progress bar, and give the function that adds one."""

@@ -32,8 +32,9 @@ class Bar:
             self.display.tasks[0].start_time = began
             self.display.update(self.task, completed=1)
 
-    def step(self, name: str, total: int, done: int) -> Callable[[], None]:
-        """Start the bar anew for a step of `total` units, and give the function that adds one."""
+    def step(self, name: str, total: int | None, done: int) -> Callable[[], None]:
+        """Start the bar anew for a step of `total` units, or of unknown length, and give the function that adds one."""
         description = self.title if name == self.title else f"{self.title}: {name}"
-        self.display.reset(self.task, total=total, completed=done, description=description)
+        self.display.tasks[0].total = total  # to reset, None would mean to keep the last step's
+        self.display.reset(self.task, completed=done, description=description)
         return lambda: self.display.advance(self.task)

@@ -4,6 +4,6 @@ from pplcrowd.methods.shared.comparisons import comparison_method
 
 METHODS = [
     comparison_method(
-        "auto", "pooled reliability, liking for one side and ties; an sd on every score", pooled=True
+        "auto", "each annotator has a reliability, a liking for one side and a rate of ties", pooled=True
     )
 ]

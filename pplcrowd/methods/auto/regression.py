@@ -41,6 +41,7 @@ def fit(problem: Problem) -> Fitted:
     units = RatingUnits.of(problem.data.annotations.label)
     data = units.standardise(problem.data, discount_repeats=True)
     predicted = torch.zeros(len(data), device=data.device)
+    problem.trainer.announce("annotators, by EM")
     em, forms = choose_form(data, predicted, units.rounding)
     blend = None
     if data.x is not None:

@@ -70,8 +70,8 @@ class _Sequences:
         (model, choices), guess = build_model(problem), first_tags(problem)
         if model.annotators.varies_by_item or list(model.annotators.parameters()):
             raise InputError(
-                "For tagging, an annotator model may depend on the annotator and their previous tag, through "
-                f"latents with priors. {problem.method.name} has plain weights or depends on the item."
+                f"{problem.method.name} cannot be used for tagging, because it has weights with no prior or depends on "
+                "the item. Use a model of latents (PyroSample) that sees only the annotator and their previous tag."
             )
         with model.predicting_with(FixedPredictor(torch.zeros_like(guess))):
             first = fit_from_labels(model, labels, guess, trainer)
@@ -92,7 +92,7 @@ class _Sequences:
             draws = GuideDraws(guide, N_DRAWS, trainer.next_seed())
             estimates = sequence_estimates(model, labels, draws, problem.inference, probabilities)
         epochs = schedule.epochs * (1 + curve.index(max(curve)))
-        why = "as asked" if rounds == 1 else "by the likelihood of crowd tags on sentences that it never saw"
+        why = "as asked" if rounds == 1 else "as that best predicted the tags of sentences that it never saw"
         details = {
             "epochs": epochs,
             "held_out_log_likelihood": curve,
@@ -109,5 +109,5 @@ def own_model(annotators: AnnotatorModel) -> Method:
 
 
 METHODS = [
-    _Sequences().method("auto", "a linear chain of true tags; pooled annotators with a memory of one tag"),
+    _Sequences().method("auto", "each true tag depends on the last, and so do an annotator's mistakes"),
 ]

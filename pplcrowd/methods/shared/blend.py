@@ -52,7 +52,7 @@ class FittedBlend:
     @property
     def summary(self) -> str:
         if self.used:
-            return f"The model for new items is what predicted held-out items best: {', '.join(self.used)}."
+            return f"The model for new items blends those that best predicted held-out items: {', '.join(self.used)}."
         return "No model predicted held-out items from their features, so new items get the mean."
 
 
@@ -84,6 +84,7 @@ def fit_blend(
     assert data.x is not None
     order = np.random.default_rng(problem.trainer.next_seed()).permutation(len(data))
     candidates: list[Candidate] = []
+    problem.trainer.announce("model for new items")
     if len(data) >= _FEWEST_ITEMS and not takes_ridge(problem):
         candidates += _cross_fit(problem, wrap, data, target, weight, order, rivals=[])
     elif len(data) >= _FEWEST_ITEMS:
@@ -114,7 +115,10 @@ def fit_blend(
         for candidate, score, share in zip(candidates, r2, shares, strict=True)
     }
     if not used and not straight_only:
-        problem.warn("The features do not predict the held-out labels, so every prediction is the same.")
+        problem.warn(
+            "The features do not predict the labels, so every prediction is the same. "
+            "Check that they belong to the right items, or try other features."
+        )
     return FittedBlend(blend, to_device(np.stack(held_out, -1) @ shares, data.device), scores)
 
 

@@ -66,7 +66,7 @@ class _Fit:
             )
         if problem.earlier is not None:
             problem.notes.append(
-                f"The earlier run was not needed: {problem.method.name} solves for its own start."
+                f"The method {problem.method.name} finds its own starting point, so it took none from the earlier run."
             )
         pairs = Pairs.of(labels)
         data = CrowdData(pairs.labels, device=problem.data.device)
@@ -95,7 +95,10 @@ class _Fit:
         if problem.data.x is None:
             return Fitted(estimates)
         if not used:
-            problem.warn("The features do not predict held-out comparisons, so every prediction is the same.")
+            problem.warn(
+                "The features do not predict the comparisons, so every prediction is the same. "
+                "Check that they belong to the right items, or try other features."
+            )
         estimates.extras["held_out"] = host(fit.latents().predicted)
         predictor = self.predictor(fit, used)
         sizes = [len(part.landmarks) if isinstance(part, Ridge) else None for part in predictor.network.parts]  # type: ignore[union-attr]
@@ -208,15 +211,17 @@ class _Fit:
         sentences = [
             "Scores are on the scale of the gold."
             if self.problem.data.annotations.gold is not None
-            else "A typical annotator who looks prefers an item whose score is higher by 1 about 73% of the time."
+            else "If two scores differ by 1, a typical attentive annotator chooses the higher about 73% of the time."
         ]
         if fit.model.assumes_spread:
             sentences.append(
-                "No item was compared twice, so what features cannot explain of a score is given an sd of 1."
+                "No item was compared twice, so the part of a score that features cannot explain is assumed to have "
+                "a standard deviation of 1."
             )
         if used:
             sentences.append(
-                f"The model for new items is what predicted held-out items: {', '.join(each.name for each in used)}."
+                f"The model for new items blends those that predicted held-out items: "
+                f"{', '.join(each.name for each in used)}."
             )
         return sentences
 

@@ -39,6 +39,7 @@ def posterior_draws(
 ) -> Draws:
     """The draws that the problem's inference asks for, once `guide` is fitted to `data` (the problem's own)."""
     setting = problem.blueprint.setting
+    problem.trainer.announce("summing up")
     if problem.inference != "nuts":
         return GuideDraws(guide, max(2, setting("draws", N_DRAWS)), problem.trainer.next_seed())
     draws = setting("draws", 500)

@@ -83,6 +83,7 @@ def iterate(problem: Problem, start: Tensor, update: Callable[[Tensor, Tensor], 
 
 def mean_field_method(name: str, summary: str, fit: Callable[[Problem], MeanField]) -> Method:
     def aggregate(problem: Problem) -> Estimates:
+        problem.trainer.announce("annotators, by EM")
         found = fit(problem)
         for loss in found.losses:
             problem.trainer.record("EM", loss)

@@ -10,7 +10,7 @@ from scipy.special import bdtr
 
 from pplcrowd.results.figures import MODEL, Figure, Figures
 from pplcrowd.results.tables import most_likely
-from pplcrowd.tasks.answers import NEW_ITEMS, WRONG, Answer, complement, share_text
+from pplcrowd.tasks.answers import NEW_ITEMS, WRONG, Answer, share_text, wrong_among
 from pplcrowd.tasks.classification.gain import ClassGain
 from pplcrowd.tasks.classification.warnings import departure_warnings
 from pplcrowd.tasks.gold import FEWEST_RANDOM, Gold
@@ -36,7 +36,7 @@ class ClassReview(Review):
         remark = ""
         if self.result.method == "majority-vote" and quality.basis == MODEL:
             remark = "This is only rough, as the vote takes the share of dissenting votes for the chance of a mistake."
-        return Answer.of(WRONG, complement(quality, n), "{:,.0f}".format, meaning, remark)
+        return Answer.of(WRONG, wrong_among(quality, n), "{:,.0f}".format, meaning, remark)
 
     def about_model(self, quality: Figure) -> Answer:
         times = np.bincount(self.result.label_codes)

@@ -12,7 +12,7 @@ from scipy import sparse
 from pplcrowd.data.tag_sets import TagSets, set_names, split_tags, summed
 from pplcrowd.results.figures import Figure, Figures
 from pplcrowd.results.tag_sets import chosen
-from pplcrowd.tasks.answers import NEW_ITEMS, WRONG, Answer, complement, share_text
+from pplcrowd.tasks.answers import NEW_ITEMS, WRONG, Answer, share_text, wrong_among
 from pplcrowd.tasks.gold_record import FEWEST_GOLD, GoldRecord
 from pplcrowd.tasks.multi_label.gain import tag_gain
 from pplcrowd.tasks.review import SURE, Gain, Histogram, Measure, Review, share_interval
@@ -45,7 +45,7 @@ class SetReview(Review):
         """1 − F1 is the number of wrong and missing tags, over that of the inferred and the true ones together."""
         quality, n_inferred = figures.label_quality, int(chosen(self.result.probabilities.to_numpy()).sum())
         assert quality is not None and figures.shares is not None
-        wrong = complement(quality, n_inferred + figures.shares["share"].sum() * self.labels.n_items)
+        wrong = wrong_among(quality, n_inferred + figures.shares["share"].sum() * self.labels.n_items)
         meaning = f"tags are probably wrong or missing, where {n_inferred:,} were inferred"
         remark = f"That is an F1 of {quality.value:.1%} ({quality.low:.1%} to {quality.high:.1%})."
         return Answer.of(WRONG, wrong, "{:,.0f}".format, meaning, remark)

@@ -49,13 +49,13 @@ class Pairwise(Task):
         if len(sizes) == 1:
             return []
         each = count(sizes[0], "item") if sizes[0] == sizes[-1] else f"{sizes[-1]:,} to {sizes[0]:,} items"
-        advice = "hold a score or a rank only against those of its group"
+        advice = "compare a score or a rank only with those of its own group"
         if result.annotations.gold is not None or "held_out_r2" in result.details:
             advice = "differences between groups rest on the features or the gold alone"
         return [
             f"The items fall into {len(sizes):,} groups, of {each}, that were never compared with each other. "
             f"No comparison puts their scores on one scale, so {advice}. "
-            "groups.csv in the run lists the groups, and so does review_items."
+            "The run's groups.csv lists the groups. To link them, compare a few items across groups."
         ]
 
     def files(self, result: Result) -> dict[str, pd.DataFrame | str]:

@@ -56,7 +56,7 @@ class Tagging(Task):
     def read_features(self, encoding: str | None = None, **paths: Path | None) -> Any:
         given, tokens = set(paths), paths.pop("tokens", None)
         if "tokens" in given and tokens is None:
-            raise InputError("This is a tagging run, which takes --tokens and nothing else.")
+            raise InputError("This is a tagging run, so give it the text to tag with --tokens.")
         refuse_table_flags(paths)
         return None if tokens is None else read_columns(tokens, encoding)
 
