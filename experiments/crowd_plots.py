@@ -9,7 +9,16 @@ from matplotlib.figure import Figure
 
 from experiments import records
 
-PAGE = "reproduction.md"
+PAGE, SLIDES_PAGE = "reproduction.md", "reproduction-slides.md"
+SET_TITLES = {
+    "labelme": "LabelMe",
+    "music": "Music",
+    "sentiment": "Sentiment",
+    "parkinson": "Parkinson",
+    "qsar": "QSAR",
+    "statlog": "Statlog",
+    "waveform": "Waveform",
+}
 
 
 def spread(values: pd.Series, digits: int = 1) -> str:

@@ -17,17 +17,17 @@ from pplcrowd import Aggregator, CrowdRegressor
 from pplcrowd.analysis import regression_scores
 from pplcrowd.data.features.preprocessing import Preprocessor
 
-# The slides' name, and the published MAE, RMSE (on a scale of 0 to 10) and R² (%).
+# The slides' name, and the published mean MAE, RMSE (on a scale of 0 to 10) and R² (%).
 TABLE_2 = {
-    "ma-slda": ("MA-sLDAr", "", "", "35.6 ± 1.3"),
-    "mean": ("DL-MEAN", "1.215 ± 0.048", "1.498 ± 0.050", "31.5 ± 4.7"),
-    "em": ("DL-EM", "1.201 ± 0.046", "1.482 ± 0.048", "33.0 ± 4.5"),
-    "doctor-net": ("DL-DN", "1.270 ± 0.021", "1.549 ± 0.022", "26.8 ± 2.1"),
-    "weighted-doctor-net": ("DL-WDN", "1.261 ± 0.016", "1.541 ± 0.018", "27.6 ± 1.8"),
-    "crowd-layer-s": ("DL-CL (S)", "1.228 ± 0.041", "1.508 ± 0.044", "30.6 ± 4.1"),
-    "crowd-layer-sb": ("DL-CL (S+B)", "1.163 ± 0.031", "1.440 ± 0.033", "37.1 ± 2.4"),
-    "crowd-layer-b": ("DL-CL (B)", "1.130 ± 0.025", "1.411 ± 0.028", "39.3 ± 2.4"),
-    "gold": ("DL-TRUE", "1.050 ± 0.029", "1.330 ± 0.036", "46.0 ± 2.9"),
+    "ma-slda": ("MA-sLDAr", "", "", "35.6"),
+    "mean": ("DL-MEAN", "1.215", "1.498", "31.5"),
+    "em": ("DL-EM", "1.201", "1.482", "33.0"),
+    "doctor-net": ("DL-DN", "1.270", "1.549", "26.8"),
+    "weighted-doctor-net": ("DL-WDN", "1.261", "1.541", "27.6"),
+    "crowd-layer-s": ("DL-CL (S)", "1.228", "1.508", "30.6"),
+    "crowd-layer-sb": ("DL-CL (S+B)", "1.163", "1.440", "37.1"),
+    "crowd-layer-b": ("DL-CL (B)", "1.130", "1.411", "39.3"),
+    "gold": ("DL-TRUE", "1.050", "1.330", "46.0"),
     "auto": ("pplcrowd's `auto`", "", "", ""),
 }
 AGGREGATED = [(name, method) for name in datasets.RATINGS for method in ("mean", "em", "auto")]
@@ -81,8 +81,8 @@ def table2(runs: pd.DataFrame) -> pd.DataFrame:
     table = pd.DataFrame({"method": {method: row[0] for method, row in TABLE_2.items()}})
     measures = (("MAE", "mae", 10, 3), ("RMSE", "rmse", 10, 3), ("R² (%)", "r2", 100, 1))
     for place, (title, name, scale, digits) in enumerate(measures, start=1):
-        table[title] = _column(runs, "method", f"test_{name}", scale, digits)
-        table[f"{title}, published"] = [row[place] for row in TABLE_2.values()]
+        brackets = {method: f" ({row[place]})" if row[place] else "" for method, row in TABLE_2.items()}
+        table[title] = _column(runs, "method", f"test_{name}", scale, digits) + pd.Series(brackets)
     return table
 
 
@@ -123,7 +123,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         for name, method in AGGREGATED
         for seed in (seeds if method == "auto" else [0])  # the others draw no random numbers
     )
-    publish(args, "reproduction.md", "slides-table2", markdown(table2(texts), index=False))
+    publish(args, "reproduction-slides.md", "slides-table2", markdown(table2(texts), index=False))
     publish(args, "regression.md", "ratings", markdown(defaults(texts, alone)))
 
 

@@ -127,12 +127,11 @@ def means(frame: pd.DataFrame, names: dict[str, str], scale: float = 100) -> pd.
 def publish_tables(args: argparse.Namespace, frame: pd.DataFrame, encoding: dict | None) -> None:
     order = [row for row in [*PUBLISHED, "auto", WITH_ENCODER] if row in set(frame["method"])]
     table = means(frame, {"precision": "precision", "recall": "recall", "f1": "F1"}).loc[order]
-    published = pd.DataFrame(PUBLISHED, index=["slides", "P", "R", "F1"]).T
+    published = pd.DataFrame(PUBLISHED, index=["slides", *table.columns]).T
+    table = table + published.map(" ({})".format).reindex(index=order, columns=table.columns, fill_value="")
     table.insert(0, "in the slides", published["slides"])
-    table["published P / R / F1"] = published.iloc[:, 1:].astype(str).agg(" / ".join, axis=1)
     table["F1 of the inferred training tags"] = means(frame, {"train_f1": "f1"})["f1"]
-    table["seeds"] = frame.groupby("method").size()
-    publish(args, "reproduction.md", "ner-table3", markdown(table))
+    publish(args, "reproduction-slides.md", "ner-table3", markdown(table))
 
     ours = frame[frame["method"].isin(["auto", WITH_ENCODER])]
     if len(ours):

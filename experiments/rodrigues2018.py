@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from experiments.crowd_plots import PAGE, confusion_grid, save, spread
+from experiments.crowd_plots import SLIDES_PAGE, confusion_grid, save, spread
 from experiments.crowd_protocol import N_SHOWN, Cell, arguments, results
 from experiments.records import markdown, publish
 
@@ -34,9 +34,9 @@ def table1(args: argparse.Namespace) -> None:
     for column, (name, source) in enumerate(SETS.items(), start=1):
         for method, published in TABLE_1.items():
             runs = results(args, [Cell(*source, method)])
-            rows[method] |= {f"{name}: {epoch}": spread(runs[epoch]) for epoch in ("best", "last")}
-            rows[method][f"{name}: published"] = f"{published[column]:.1f}"
-    publish(args, PAGE, "slides-table1", markdown(pd.DataFrame(rows.values()), index=False))
+            rows[method][f"{name}, last"] = f"{spread(runs['last'])} ({published[column]:.1f})"
+            rows[method][f"{name}, best"] = spread(runs["best"])
+    publish(args, SLIDES_PAGE, "slides-table1", markdown(pd.DataFrame(rows.values()), index=False))
 
 
 def fig3(args: argparse.Namespace) -> None:
@@ -53,7 +53,7 @@ def fig3(args: argparse.Namespace) -> None:
         f"annotator {name}": f"{pd.Series(t[mistakes]).corr(pd.Series(w[mistakes])):.2f}"
         for name, t, w in zip(run["annotators"], true, weights, strict=True)
     }
-    publish(args, PAGE, "slides-fig3", markdown(pd.DataFrame([correlations]), index=False))
+    publish(args, SLIDES_PAGE, "slides-fig3", markdown(pd.DataFrame([correlations]), index=False))
 
 
 PARTS = {part.__name__: part for part in (table1, fig3)}

@@ -13,9 +13,9 @@ from experiments import datasets
 from experiments.records import Store, arguments, markdown, parse, publish, summary
 from pplcrowd import Aggregator, Annotations, CrowdClassifier
 
-# What each row learns from, and the published test accuracy (%).
+# What each row learns from, and the published test accuracy (%) as the table shows it.
 ROWS = {
-    "crowd": ("MA-sLDAc", "78.1 ± 0.4"),
+    "crowd": ("MA-sLDAc", " (78.1)"),
     "vote": ("the same topics on the majority vote", ""),
     "gold": ("the same topics on the true labels", ""),
 }
@@ -44,8 +44,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     table = summary(runs.melt(["labels"], ["test", "train"]), "labels", "variable", "value", 100)
     table.columns = ["test accuracy (%)", "training labels (%)"]
     table.insert(0, "method", [title for title, _ in ROWS.values()])
-    table.insert(2, "published", [published for _, published in ROWS.values()])
-    publish(args, "reproduction.md", "slides-ma-sldac", markdown(table, index=False))
+    table["test accuracy (%)"] += [published for _, published in ROWS.values()]
+    publish(args, "reproduction-slides.md", "slides-ma-sldac", markdown(table, index=False))
 
 
 if __name__ == "__main__":

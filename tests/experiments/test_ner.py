@@ -10,6 +10,7 @@ def test_the_quick_mode_fills_the_table_and_does_not_repeat_itself(tmp_path, cap
     assert first[0]["train_f1"] > 0.7
     table = capsys.readouterr().out
     assert "| crowd-layer | DL-CL (MW) |" in table
-    assert f"| {100 * first[0]['f1']:.1f} |  | {100 * first[0]['train_f1']:.1f} | 1 |" in table
+    assert f"| {100 * first[0]['f1']:.1f} | {100 * first[0]['train_f1']:.1f} |" in table
+    assert f"| {100 * first[2]['f1']:.1f} (72.5) |  |" in table
     ner.main(arguments)
     assert Store(tmp_path, "ner").records() == first

@@ -19,4 +19,4 @@ def test_topics_quick(tmp_path, capsys):
     topics.main(["--quick", "--out", str(tmp_path)])
     runs = Store(tmp_path, "topics").frame().set_index("labels")
     assert runs.loc["gold", "train"] == 1 and runs["test"].min() > 0.5
-    assert "78.1 ± 0.4" in capsys.readouterr().out
+    assert " (78.1) |" in capsys.readouterr().out
