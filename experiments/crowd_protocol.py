@@ -7,7 +7,8 @@ texts and images are cut to fit one CPU core; `--full` takes the papers' own epo
 import argparse
 import shutil
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, astuple, dataclass, replace
 from functools import lru_cache
 from pathlib import Path
@@ -65,7 +66,6 @@ class Cell:
     """"real", "uniform", "clustering", either with "-redrawn", "per-class" or "pairs"."""
     method: str
     loss: str = "ce"
-    prior_accuracy: float | None = None
     noise: float | None = None
     """The chance of a flip, for the crowd "pairs"."""
     seed: int = 0
@@ -79,7 +79,9 @@ def arguments(
     parser.add_argument(
         "--full", action="store_true", help="the papers' epochs and seeds, and all of CIFAR-10"
     )
-    parser.add_argument("--seeds", type=int, metavar="N", help="runs of each cell (default: 3; full: 10)")
+    parser.add_argument(
+        "--seeds", type=int, metavar="N", help="runs of each cell (default: 1 or 3; full: 10)"
+    )
     asked = parser.parse_args(argv)
     if asked.full and not asked.quick:  # the page describes the cut runs, so these must not rewrite it
         parser.set_defaults(out=records.RESULTS / "full")
@@ -88,6 +90,7 @@ def arguments(
     if unknown := set(args.parts) - set(parts):
         parser.error(f"there is no part {min(unknown)!r}; choose from {', '.join(parts)}")
     args.parts = args.parts or parts
+    args.all_seeds = args.full or args.seeds is not None
     args.seeds = args.seeds or (1 if args.quick else 10 if args.full else 3)
     return args
 
@@ -97,6 +100,16 @@ def results(args: argparse.Namespace, cells: Iterable[Cell], seeds: int | None =
     store, cells = records.Store(args.out, "papers-full" if args.full else "papers"), list(cells)
     runs = [replace(cell, seed=seed) for seed in range(seeds or args.seeds) for cell in cells]
     return pd.DataFrame([store.run(asdict(cell), _run, args, cell) for cell in runs])
+
+
+@contextmanager
+def ablations() -> Iterator[None]:
+    """Within this the ablations are methods too. Warnings are off, as many crowds here are poor by design."""
+    with (
+        warnings.catch_warnings(action="ignore", category=CrowdWarning),
+        patch.dict(METHODS["classification"], _ABLATIONS),
+    ):
+        yield
 
 
 def true_confusions(labels: Annotations, gold: pd.Series) -> np.ndarray:
@@ -127,10 +140,7 @@ def _run(args: argparse.Namespace, cell: Cell) -> dict[str, Any]:
             if args.full:
                 kept.add({"epoch": record["epoch"]}, {"accuracy": scores[record["epoch"]]})
 
-    with (
-        warnings.catch_warnings(action="ignore", category=CrowdWarning),
-        patch.dict(METHODS["classification"], _ABLATIONS),
-    ):
+    with ablations():
         model = CrowdClassifier(**settings).fit(data.X_train, labels, callback=watch)
     curve, last = list(scores.values()), percent(model.predict(data.X_test), data.gold_test)
     truth = data.gold_train.loc[labels.item_ids]
@@ -206,11 +216,14 @@ def _settings(args: argparse.Namespace, cell: Cell) -> dict[str, Any]:
     settings: dict[str, Any] = {
         "method": "majority-vote" if cell.method == "gold" else cell.method,
         "loss": cell.loss,
-        "prior_accuracy": cell.prior_accuracy,
         "epochs": _QUICK_EPOCHS.get(cell.set, 2) if args.quick else epochs,
         "batch_size": 256,
         "random_state": cell.seed,
     }
+    if cell.crowd == "pairs" and cell.method.startswith("lfc") and not args.full:
+        settings["prior_accuracy"] = (
+            0.46  # This turns the anchor off, so that LFC-x and LFC-0 differ only in V.
+        )
     if cell.method == "raykar":
         return settings
     if cell.set in datasets.UCI:
@@ -220,5 +233,7 @@ def _settings(args: argparse.Namespace, cell: Cell) -> dict[str, Any]:
     with torch.random.fork_rng([]):
         torch.manual_seed(cell.seed)
         network = cnn(filters=_FILTERS[args.full], dropout=0.5 if args.full else 0.2)
-    sgd = {"optimizer": "sgd", "learning_rate": 0.01 if args.full else 0.02, "weight_decay": 1e-4}
-    return settings | sgd | {"network": network, "batch_size": 1024 if args.full else 128}
+    settings |= {"network": network, "batch_size": 1024 if args.full else 128}
+    if cell.method == "lfcx-authors":  # their program trains its CNN with Adam, though the paper says SGD
+        return settings
+    return settings | {"optimizer": "sgd", "learning_rate": 0.01 if args.full else 0.02, "weight_decay": 1e-4}

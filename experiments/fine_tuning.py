@@ -10,6 +10,7 @@ from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
+import torch
 from torch import nn
 
 from experiments import datasets
@@ -54,6 +55,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     store, rows = Store(args.out, "fine_tuning"), []
 
     def run(way: str) -> dict[str, Any]:
+        torch.manual_seed(0)
         network = cnn(filters=(4,)) if args.quick else pretrained_resnet()
         return fit_and_score(datasets.get(args, "labelme:images"), network, way, 8 if args.quick else SIZE)
 

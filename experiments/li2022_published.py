@@ -1,5 +1,7 @@
 """Test accuracies (%) in Li, Sun and Li (2022), "Beyond confusion matrix", as (best, last) means of ten runs."""
 
+from experiments.crowd_protocol import Cell
+
 METHODS = {
     "majority-vote": "NN-MV",
     "dawid-skene": "NN-DS",
@@ -67,3 +69,17 @@ TABLE_3 = {
 }
 
 TABLE_4 = {"lfcx-restart": (85.86, 84.60), "lfcx-one-stage": (83.95, 81.25), "lfcx-dot": (81.94, 81.94)}
+
+
+def published(cell: Cell) -> dict[str, float]:
+    """The cell's "best" and "last" figures, if the paper has them. Its LFC-x is also the authors' program."""
+    source = cell.crowd.removesuffix("-redrawn"), cell.set
+    method = "lfcx-restart" if cell.method == "lfcx-authors" else cell.method
+    figures: tuple[float, ...] = ()
+    if cell.loss != "ce":
+        figures = tuple(row[ROBUST.index((method, cell.loss))] for row in TABLE_3[source])
+    elif method in METHODS:
+        figures = tuple(row[list(METHODS).index(method)] for row in TABLE_2[source])
+    elif method in TABLE_4:
+        figures = TABLE_4[method]
+    return dict(zip(("best", "last"), figures, strict=False))

@@ -3,11 +3,12 @@
 The model (section 4.1), which is `CrowdModel(Classifier, LFCX, "per-label")`:
 
     Eq. 6   log p(labels | x) = Σ_r log Σ_t p(t | x) p(y_r | t, x, r)
-    Eq. 7   p(t | x) = softmax(W h(x))                                       the classifier
+    Eq. 7   p(t | x) = softmax(W h(x) + b)                                   the classifier
     Eq. 8   f_r(x) = V_r h(x)                                                the instance impact, C × C
     Eq. 9   p(y = j | t = i, x, r) = softmax_j(log π_r[i, j] + f_r(x)[i, j])
 
-Its training (section 4.2) and its variants (section 5.5) follow. `lfcx_authors.py` has the authors' own program.
+Eq. 8 and 9 are computed in `models/annotators/lfcx.py`. The training (section 4.2) and the variants (section 5.5)
+follow here, and `lfcx_authors.py` has the authors' own program.
 """
 
 from copy import deepcopy

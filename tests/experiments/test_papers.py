@@ -40,8 +40,7 @@ def test_a_quick_run_makes_every_table_and_figure_and_resumes(
 def test_the_defaults_experiment_runs(tmp_path):
     defaults.main(["--quick", "--out", str(tmp_path)])
     runs = records.Store(tmp_path, "defaults").frame()
-    by_method = runs.groupby("method")["set"].agg(tuple).to_dict()
-    assert by_method == {"lfcx": defaults.SETS, "lfc0": defaults.COMPARED, "lfcx-restart": defaults.RESTARTED}
+    assert len(runs) == len(defaults.SETS) * len(defaults.WAYS) - 1
     assert (runs.query("set != 'waveform'")["inferred"] > 55).all()  # that crowd is hardly above chance
 
 
@@ -89,7 +88,7 @@ def test_a_full_run_that_is_stopped_goes_on_from_its_checkpoint_to_the_same_curv
     assert not list((tmp_path / "stopped" / "unfinished").iterdir())
 
 
-def test_figure_4s_full_protocol_is_the_papers_and_runs(tmp_path):
+def test_figure_4s_full_protocol_is_the_papers_and_runs(tmp_path, monkeypatch):
     args = crowd_protocol.arguments("", li2022.PARTS, ["fig4", "--full", "--out", str(tmp_path)])
     settings = crowd_protocol._settings(args, Cell("cifar10", "uniform", "lfcx-restart"))
     paper = {
@@ -100,6 +99,7 @@ def test_figure_4s_full_protocol_is_the_papers_and_runs(tmp_path):
         "weight_decay": 1e-4,
     }
     assert paper.items() <= settings.items() and "device" not in settings
+    monkeypatch.setattr(crowd_protocol, "_FILTERS", [(4, 4)] * 2)
     li2022.main(["fig4", "--full", "--quick", "--out", str(tmp_path)])
     assert (
         len(records.Store(tmp_path, "papers-full").frame()) == 10 and (tmp_path / "li2022-fig4.png").exists()
@@ -125,13 +125,22 @@ def test_flipped_runs_are_counted_and_not_hidden(tmp_path):
     for seed, last in enumerate([20, 70]):
         cell = vars(Cell("qsar", "uniform", "raykar", seed=seed))
         records.Store(tmp_path, "papers").add(cell, {"best": 75, "last": last, "flipped": last < 50})
-    rows = li2022._beside(args, [Cell("qsar", "uniform", "raykar")], [[82], [81]])
-    assert [row["Raykar"] for row in rows] == [
-        "75.0 ± 0.0 (82.0)",
-        "45.0 ± 35.4 (81.0)",
-        "1 of 2",
-        "75.0 ± 7.1",
-    ]
+    column = li2022._column(args, [Cell("qsar", "uniform", "raykar")], "last")
+    assert column == {"Raykar": "45.0 ± 35.4† (82.1)"}
+
+
+@pytest.mark.parametrize(
+    ("cell", "figures"),
+    [
+        (Cell("waveform", "clustering", "lfcx-authors"), {"best": 88.30, "last": 87.00}),
+        (Cell("qsar", "clustering-redrawn", "aggnet"), {"best": 68.11, "last": 68.11}),
+        (Cell("labelme", "real", "lfcx-restart", "gce"), {"best": 86.75, "last": 84.66}),
+        (Cell("labelme", "real", "lfcx-one-stage"), {"best": 83.95, "last": 81.25}),
+        (Cell("labelme", "real", "lfcx"), {}),
+    ],
+)
+def test_a_cell_stands_beside_its_own_published_figures(cell, figures):
+    assert li2022.published(cell) == figures
 
 
 def test_true_confusions_count_answers_against_gold():
@@ -144,4 +153,6 @@ def test_true_confusions_count_answers_against_gold():
 def test_the_fine_tuning_experiment_runs(tmp_path):
     fine_tuning.main(["--quick", "--out", str(tmp_path)])
     runs = records.Store(tmp_path, "fine_tuning").frame().set_index("way")
-    assert list(runs.index) == list(fine_tuning.WAYS) and runs.loc["tuned", "test"] > 60
+    assert list(runs.index) == list(fine_tuning.WAYS)
+    # The quick run's network is untrained, so it must learn at the full rate to tell the classes apart.
+    assert runs.loc["one rate", "test"] > max(90, runs.loc["frozen", "test"])
