@@ -47,13 +47,14 @@ def fitted(name, features):
     return fit(name, features, *crowd()[:2])
 
 
-def assert_well_formed(estimator):
+def assert_well_formed(estimator, with_gold=False):
     items, annotators, confusions = estimator.items_, estimator.annotators_, estimator.confusions_
     classes = list(estimator.classes_)
     assert list(items.columns) == ["label", "confidence", "n_labels", *(f"p_{name}" for name in classes)]
     assert list(annotators.columns) == [
         *("n_labels", "accuracy", "accuracy_low", "accuracy_high"),
         *(f"recall_{name}" for name in classes),
+        *(("n_gold", "gold_accuracy") if with_gold else ()),
     ]
     probabilities = items.iloc[:, 3:].to_numpy()
     np.testing.assert_allclose(probabilities.sum(1), 1, atol=1e-5)
@@ -124,7 +125,7 @@ def test_an_awkward_crowd_with_gold(name, features, monkeypatch):
     labels.loc[len(labels) + 1000] = ("0003", "loner", "bee")
     X = X.assign(constant=1, wild=X["f0"] * (1 if ROWS[name].counts else 1e200))
     estimator = fit(name, features, X, labels, gold={"0004": "only-gold", "0000": "bee"}, batch_size=32)
-    assert_well_formed(estimator)
+    assert_well_formed(estimator, with_gold=True)
     assert {"rare", "only-gold"} < set(estimator.classes_)
     assert estimator.items_.loc[["0004", "0000"], "label"].tolist() == ["only-gold", "bee"]
     assert estimator.items_.loc["0000", "confidence"] == 1

@@ -57,8 +57,10 @@ def test_a_run_gives_the_groups_of_the_model_that_was_fitted(case, settings, tmp
     )
     for name in before:
         xr.testing.assert_identical(before[name], after[name])
+    recounted = ["accuracy"] if case == "classification/auto/labels" else []  # it is not the model's own
     for name in ("posterior", "log_likelihood") if task != "regression" else ():
-        xr.testing.assert_allclose(live[name], after[name], atol=1e-5)
+        fitted, stored = (groups[name].drop_vars(recounted, errors="ignore") for groups in (live, after))
+        xr.testing.assert_allclose(fitted, stored, atol=1e-5)
 
 
 def test_a_large_posterior_takes_little_room_and_its_file_still_opens(tmp_path):
