@@ -15,7 +15,14 @@ from pplcrowd.data.features.containers import Images, Texts
 from pplcrowd.data.features.matching import as_features, item_ids
 from pplcrowd.data.gold_marks import is_targeted, with_targeted
 from pplcrowd.data.ids import match_ids
-from pplcrowd.data.joining import Overlap, after_annotators, is_numbered, updated, updated_gold
+from pplcrowd.data.joining import (
+    Overlap,
+    after_annotators,
+    is_numbered,
+    shows_other_items,
+    updated,
+    updated_gold,
+)
 from pplcrowd.data.notes import count, warn
 from pplcrowd.data.origin import Origin, annotations_of, changed, stated_options
 from pplcrowd.errors import InputError, some
@@ -107,7 +114,7 @@ class LaterLabels:
         then, now = annotations_of(old), annotations_of(labels)
         places = self.kind.same_items(old, labels)
         overlap = Overlap.of(then, now, places)
-        renumbered = is_numbered(now) and overlap.reuses_ids
+        renumbered = (is_numbered(now) and overlap.reuses_ids) or shows_other_items(then, now)
         if append:
             labels = self._append(old, labels, overlap, renumbered)
         labels = self._exclude(labels)
@@ -115,8 +122,8 @@ class LaterLabels:
             labels = self._with_gold(old, labels)
         elif then.gold is not None and "gold" not in self.forget:
             self.warnings.append(
-                "The earlier run's gold was not carried over: the items are known only by their row numbers, and "
-                "these rows have other answers than the run's. Give the items ids, or give the gold again."
+                "The earlier run's gold was not carried over: the items are known only by their numbers, and the "
+                "run has other answers or texts under those numbers. Give the items ids, or give the gold again."
             )
         if not append:
             self._compare(then, annotations_of(labels), overlap, places)
@@ -209,8 +216,9 @@ class LaterLabels:
         then, now = annotations_of(old), annotations_of(labels)
         if renumbered:
             raise InputError(
-                "The batch cannot be appended: its items are known only by their row numbers, and the run has other "
-                "answers under those numbers. Give every item an id of its own."
+                "The batch cannot be appended: its items are known only by their row numbers or a counter, and "
+                "the run has other answers or texts under those numbers. Give every item an id of its own "
+                "(--item-column names its column), or fit all the label files together."
             )
         if self.kind.repeats_are_new(old, labels):
             overlap = self._count_repeats(overlap, now)

@@ -92,6 +92,20 @@ def test_rows_that_are_numbered_anew_are_not_taken_for_the_earlier_items():
     assert first.predict_from_labels(tomorrow)["label"].tolist() == (tomorrow.sum(1) // 2).tolist()
 
 
+def test_a_counter_that_starts_again_in_a_later_batch_is_not_appended():
+    def batch(annotator, link):
+        rows = [(n, annotator, n % 2, link.format(n)) for n in range(4)]
+        return pd.DataFrame(rows, columns=["item", "annotator", "label", "url"])
+
+    first = vote(batch("ann", "old/{}.jpg"))
+    assert (
+        vote(batch("bob", "new/{}.jpg?key=1"), start_from=first, append=True).result_.annotations.n_labels
+        == 8
+    )
+    with pytest.raises(InputError, match="other answers or texts under those numbers"):
+        vote(batch("bob", "old/1{}.jpg"), start_from=first, append=True)
+
+
 def test_appending_needs_the_earlier_features_but_not_the_earlier_texts():
     first, second = (
         long({(f"i{n}", who): "ab"[n % 2] for n in part for who in "pq"}) for part in (range(8), (8, 9))
