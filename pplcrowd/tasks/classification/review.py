@@ -192,11 +192,20 @@ class ClassReview(Review):
         return Histogram(*np.histogram(confidence, edges), "Confidence in the inferred label", SURE)
 
     def raw_agreement(self) -> tuple[float, float] | None:
-        n = np.bincount(self.labels.item, minlength=self.labels.n_items)
-        if n.max() < 2:
+        """Only labels by different annotators are compared, as people mostly agree with themselves."""
+        labels = self.labels
+        n = np.bincount(labels.item, minlength=labels.n_items)
+        own_same = own_pairs = n
+        if labels.n_repeats:
+            rows = pd.DataFrame({"item": labels.item, "annotator": labels.annotator, "label": labels.label})
+            own_same, own_pairs = (
+                (rows.value_counts(keys) ** 2).groupby("item").sum().to_numpy()
+                for keys in (["item", "annotator", "label"], ["item", "annotator"])
+            )
+        same, pairs = self._vote_counts().astype(np.int64).power(2).sum(axis=1) - own_same, n**2 - own_pairs
+        if not pairs.any():
             return None
-        same, pairs = self._vote_counts().astype(np.int64).power(2).sum(axis=1) - n, n * (n - 1)
-        return np.mean(same[n > 1] / pairs[n > 1]), np.mean((same == pairs)[n > 1])
+        return np.mean(same[pairs > 0] / pairs[pairs > 0]), np.mean((same == pairs)[pairs > 0])
 
     def shared_mistakes(self) -> list[str]:
         votes = self._vote_counts()
