@@ -47,7 +47,8 @@ def decode(data: bytes, source: str, notes: list[str], encoding: str | None = No
     except UnicodeDecodeError:
         text = None
     if text is None or "\x00" in text:  # UTF-16 has zero bytes, and may pass for UTF-8
-        name = encoding if encoding and b"\x00" not in data else _usual_encoding(data, source, notes)
+        applies = b"\x00" not in data or str(encoding).lower().startswith("utf")
+        name = encoding if encoding and applies else _usual_encoding(data, source, notes)
         try:
             text = data.decode(name)
         except (LookupError, UnicodeError) as error:

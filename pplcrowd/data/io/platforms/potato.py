@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 
 from pplcrowd.data.io.answers import Answers
+from pplcrowd.data.io.columns import header_key
 from pplcrowd.data.io.json_records import cell_text
 from pplcrowd.data.io.numerals import as_number
 from pplcrowd.data.io.platforms.export import Export
@@ -36,9 +37,8 @@ def read(export: Export) -> Answers:
     texts = {}
     for (schema, option), filled in cells_of.items():
         # A ticked option always holds the same word. One whose cells differ is a row in a grid of ratings.
-        is_rated = (
-            option not in _TYPED and len({text.lower() for text in filled.values()} - {"true", "on"}) > 1
-        )
+        words = set(map(header_key, filled.values())) - {"true", "on", header_key(option)}
+        is_rated = option not in _TYPED and len(words) > 1
         name = f"{schema}:::{option}" if is_rated else schema
         for row, text in filled.items():
             given[name][row].append(

@@ -135,7 +135,9 @@ def _name_people(parts: list[Answers], always: bool = False) -> None:
     if names and (always or len({names.get(session, session) for session in sessions}) < len(sessions)):
         for part, each in zip(parts, people, strict=True):
             part.annotator = each.replace(names)
-        parts[-1].notes.append("Dropped the data set's name from each session's, so that DATASET-ann is ann.")
+        parts[-1].notes.append(
+            "Prodigy calls a session DATASET-NAME. Each annotator is called by the NAME alone."
+        )
 
 
 def _without_data_sets(sessions: set[str]) -> dict[str, str]:
