@@ -1,5 +1,7 @@
 """Which class is which: the warning, and what ten gold labels do."""
 
+import warnings
+
 import numpy as np
 import pytest
 
@@ -11,11 +13,15 @@ RNG = np.random.default_rng(0)
 TRUTH = RNG.integers(2, size=1000)
 X = RNG.normal(size=(1000, 4)) + 1.5 * TRUTH[:, None]
 GOLD = dict(enumerate(TRUTH[:10]))
-# A fit to a crowd at chance also overrules many votes, and says so.
-may_overrule = pytest.mark.filterwarnings("ignore:This fit is far from the votes")
 
 
-@may_overrule
+@pytest.fixture
+def may_overrule():
+    """A fit to a crowd at chance also overrules many votes, and says so."""
+    warnings.filterwarnings("ignore", "This fit is far from the votes")
+
+
+@pytest.mark.usefixtures("may_overrule")
 @pytest.mark.parametrize("method", ["majority-vote", "dawid-skene"])
 def test_the_papers_binary_crowds_and_pure_noise_are_warned_about(method):
     for labels in (
@@ -34,7 +40,7 @@ def test_weak_but_useful_crowds_are_not(seed):
         assert Aggregator("majority-vote").fit(labels).result_.warnings == ()
 
 
-@may_overrule
+@pytest.mark.usefixtures("may_overrule")
 def test_one_gold_label_does_not_silence_it():
     with pytest.warns(CrowdWarning, match="no better than chance"):
         Aggregator("dawid-skene").fit(simulate_uniform(TRUTH, random_state=0), {0: TRUTH[0]})
@@ -46,7 +52,7 @@ def swapped():
     return simulate_uniform(TRUTH, accuracies=[0.1, 0.15, 0.2, 0.85, 0.85], coverage=0.8, random_state=0)
 
 
-@may_overrule
+@pytest.mark.usefixtures("may_overrule")
 def test_without_gold_that_crowd_is_swapped(swapped):
     with pytest.warns(CrowdWarning, match="no better than chance"):
         labels = Aggregator("dawid-skene").fit_predict(swapped)
