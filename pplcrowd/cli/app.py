@@ -270,7 +270,12 @@ def review(
     run: o.Run,
     budget: Annotated[int, o.option("--budget", "How many items the expert will label.", "N")],
     out: Annotated[
-        Path, o.option("--out", "The sheet to write. Once it is filled in, give it to fit as --gold.", "FILE")
+        Path,
+        o.option(
+            "--out",
+            "The .csv or .xlsx sheet to write. Filled in, it goes to fit as --gold.",
+            "FILE",
+        ),
     ],
     seed: Annotated[int, o.option("--seed", "The same seed draws the same items. Default: 0.", "N")] = 0,
     overwrite: Annotated[bool, o.flag("--overwrite", "Replace the file at --out.")] = False,

@@ -7,6 +7,7 @@ from pplcrowd.analysis.steps import lacking, refit_command
 from pplcrowd.cli.output import say
 from pplcrowd.cli.predict import check_output
 from pplcrowd.data.gold_marks import RANDOM, SELECTION, count_random
+from pplcrowd.data.io.workbook import write_workbook
 from pplcrowd.data.io.writing import write_csv
 from pplcrowd.data.notes import count
 from pplcrowd.errors import InputError
@@ -22,7 +23,10 @@ def run_review(run: Path, budget: int, out: Path, seed: int, overwrite: bool) ->
         )
     result = load_run(run)[0]
     labels, sheet = result.annotations, review_sheet(result, budget, random_state=seed)
-    write_csv(sheet, out, index=False)
+    if out.suffix.lower() == ".xlsx":
+        write_workbook(sheet, out, "label", [] if labels.classes is None else list(map(str, labels.classes)))
+    else:
+        write_csv(sheet, out, index=False)
     n_random = int((sheet[SELECTION] == RANDOM).sum())
     fewer = " All the other items have gold already." if len(sheet) < budget else ""
     say(

@@ -8,12 +8,10 @@ from scipy.special import chdtrc, ndtr
 from scipy.stats import rankdata
 
 from pplcrowd.data.annotations import Annotations
-from pplcrowd.data.gold_marks import is_targeted
+from pplcrowd.data.gold_marks import FEWEST_RANDOM, is_targeted
 from pplcrowd.data.ids import match_ids
 from pplcrowd.registry import label_kind
 
-FEWEST_RANDOM = 10
-"""Fewer random gold items correct nothing, and no interval rests on them."""
 _BY_LUCK = 0.001  # how often one test may call random gold chosen
 _PLAIN_SHIFT = 0.1  # in mean rank, as a share of the items
 _PLAIN_IMBALANCE = 0.15  # the share of the gold that would have to change class

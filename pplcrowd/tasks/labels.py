@@ -10,7 +10,7 @@ import pandas as pd
 
 from pplcrowd.data.annotations import Annotations, as_annotations, build
 from pplcrowd.data.gold import as_gold, read_gold
-from pplcrowd.data.gold_marks import is_targeted, with_targeted
+from pplcrowd.data.gold_marks import describe_gold, is_targeted, with_leading_zeros, with_targeted
 from pplcrowd.data.ids import match_classes, match_ids
 from pplcrowd.data.io.answers import Answers
 from pplcrowd.data.io.conll import looks_like_conll
@@ -18,7 +18,7 @@ from pplcrowd.data.io.label_files import read_annotations
 from pplcrowd.data.joining import in_classes, join_labels
 from pplcrowd.data.label_column import LabelColumn
 from pplcrowd.data.label_values import LabelRules
-from pplcrowd.data.notes import count, notes_of, warn
+from pplcrowd.data.notes import notes_of, warn
 from pplcrowd.errors import InputError, some
 from pplcrowd.registry import TASKS, label_kind
 
@@ -147,7 +147,7 @@ class LabelKind:
         self, labels: Annotations, gold: Any, notes: list[str]
     ) -> tuple[Annotations, np.ndarray | None]:
         """The labels with `gold` joined to any that they came with, and all of that as a vector by item."""
-        given = None if gold is None else as_gold(gold, self.name)
+        given = None if gold is None else with_leading_zeros(as_gold(gold, self.name), labels.item_ids)
         if given is not None and len(given) and (match_ids(given.index, labels.item_ids) < 0).all():
             raise InputError(
                 f"None of the gold items ({some(given.index)}) is among the labelled items ({some(labels.item_ids)})."
@@ -177,10 +177,7 @@ class LabelKind:
                 labels = replace(labels, origin=labels.origin.keeping(series[place < 0]))
         if not known.any():
             return replace(labels, gold=None), None
-        marked = f" Of these, {count(int(targeted.sum()), 'is', 'are')} marked as targeted." * bool(
-            targeted.any()
-        )
-        notes.append(f"Items whose true label is fixed by gold: {known.sum():,}.{marked}")
+        notes.append(describe_gold(int(known.sum()), int(targeted.sum())))
         names = vector[known] if labels.classes is None else labels.classes[vector[known]]
         joined = pd.Series(names, index=labels.item_ids[known], name="gold")
         return replace(labels, gold=with_targeted(joined, labels.item_ids[targeted])), vector

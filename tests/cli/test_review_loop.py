@@ -1,6 +1,7 @@
 """fit, review, fill in the sheet, fit again; and gold files that are at fault."""
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 
@@ -50,12 +51,8 @@ def test_the_sheet_goes_straight_back_as_gold_and_its_marks_last(files, capsys):
     sheet.assign(label=TRUTH[sheet["item"]].to_numpy()).to_csv("sheet.csv", index=False)
 
     code, printed, said = run(capsys, f"{FIT} --gold sheet.csv --out two")
-    assert (
-        code == 0
-        and "Warning" not in said
-        and "fixed by gold: 80. Of these, 40 are marked as targeted" in said
-    )
-    assert "Shares: " in printed and "come from the random gold" in " ".join(printed.split())
+    assert code == 0 and "Warning" not in said and "of 80 items. Of these, 40 are marked as targeted" in said
+    assert "Shares of classes: " in printed and "rest on the random gold" in " ".join(printed.split())
     annotators = read("two/annotators.csv")
     assert (annotators["n_gold"] == "80").all() and annotators["flag"].tolist() == ["poor", "", "", "", ""]
     assert list(read("two/shares.csv")) == ["class", "share", "share_low", "share_high"]
@@ -63,8 +60,54 @@ def test_the_sheet_goes_straight_back_as_gold_and_its_marks_last(files, capsys):
     targeted = set(sheet["item"][sheet["selection"] == "targeted"])
     assert run(capsys, f"{FIT} --start-from two --out three")[0] == 0
     assert set(pplcrowd.load("three").result_.annotations.gold.attrs["targeted"]) == targeted
-    assert "--start-from three" in run(capsys, "review three --budget 500 --out next.csv")[2]
+    assert "pplcrowd fit three --gold next.csv" in run(capsys, "review three --budget 500 --out next.csv")[2]
     assert set(read("next.csv")["item"]) == set(IDS) - set(sheet["item"])
+
+
+def test_a_workbook_holds_text_offers_the_classes_and_comes_back_as_the_same_gold(files, capsys):
+    assert run(capsys, "review one --budget 20 --out sheet.xlsx")[0] == 0
+    book, sheet = openpyxl.load_workbook("sheet.xlsx"), review_sheet(pplcrowd.load("one"), 20)
+    rows = list(book.active.iter_rows(min_row=2))
+    assert [[cell.value for cell in row] for row in rows] == sheet.to_numpy().tolist()
+    assert {cell.data_type for row in [*rows, *book["choices"]] for cell in row if cell.value} == {"s"}
+    assert list(book["choices"].values) == [("=cat",), ("dog",)]
+    assert str(book.active.data_validations.dataValidation[0].sqref) == "C2:C21"
+    for item, _, label, _ in rows:
+        label.value, label.data_type = TRUTH[item.value], "s"
+    book.save("sheet.xlsx")
+    gold = pplcrowd.read_gold("sheet.xlsx")
+    assert gold.to_dict() == TRUTH[sheet["item"]].to_dict()
+    assert set(gold.attrs["targeted"]) == set(sheet["item"][sheet["selection"] == "targeted"])
+
+
+def test_a_sheet_that_a_spreadsheet_saved_gives_the_same_fit(fitted, tmp_path):
+    sheet = review_sheet(fitted, 40)
+    sheet["label"] = TRUTH[sheet["item"]].to_numpy()
+    saved = sheet.assign(item=sheet["item"].astype(int), label=sheet["label"].str.title() + " ", remark="ok")
+    saved.to_csv(tmp_path / "sheet.csv", index=False, sep=";", encoding="utf-8-sig", lineterminator="\r\n")
+    clean, other = (
+        pplcrowd.Aggregator("dawid-skene").fit(LABELS, gold) for gold in (sheet, tmp_path / "sheet.csv")
+    )
+    pd.testing.assert_frame_equal(other.items_, clean.items_)
+    pd.testing.assert_frame_equal(other.shares_, clean.shares_)
+    assert any("Put back the leading zeros" in note for note in other.result_.notes)
+
+
+def test_zeros_are_not_put_back_where_two_items_would_fit():
+    votes = pd.DataFrame({"ann": ["a", "b", "a"], "bob": ["a", "b", "a"]}, ["07", "007", "008"])
+    with pytest.warns(pplcrowd.CrowdWarning, match=r"items that nobody labelled: 1 \('7'\)"):
+        result = pplcrowd.Aggregator("majority-vote").fit(votes, {7: "a", 8: "b"}).result_
+    assert result.annotations.gold.to_dict() == {"008": "b"}
+    assert any("takes at least 10 random items" in note for note in result.notes)
+
+
+def test_a_gold_rating_that_is_no_number_or_far_off_the_scale_is_named():
+    ratings = pplcrowd.Annotations.from_wide([[1, 1], [2, 4.5], [3, 3], [2, 2]], task="regression")
+    mean = pplcrowd.Aggregator("mean", task="regression")
+    with pytest.warns(pplcrowd.CrowdWarning, match=r"run from 1 to 4.5: '45' \(of the item '?2"):
+        mean.fit(ratings, {1: 5, 2: 45})
+    with pytest.raises(InputError, match=r"'high' is not a number.*Leave the cell empty"):
+        mean.fit(ratings, {1: "5", 2: "high"})
 
 
 def test_a_sheet_is_not_replaced_unasked(files, capsys):

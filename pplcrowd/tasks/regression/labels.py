@@ -1,12 +1,15 @@
 """Ratings, as they are read."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
 from pplcrowd.data.annotations import Annotations
 from pplcrowd.data.label_column import LabelColumn
 from pplcrowd.data.label_values import LabelRules, encode_numbers
-from pplcrowd.errors import InputError
+from pplcrowd.data.notes import warn
+from pplcrowd.errors import InputError, some
 from pplcrowd.tasks.labels import LabelKind
 
 
@@ -23,7 +26,8 @@ class Ratings(LabelKind):
         return encode_numbers(column, rules), None
 
     def encode_gold(self, column: LabelColumn, from_file: bool) -> tuple[pd.Index, np.ndarray]:
-        numbers = encode_numbers(column, LabelRules(self.name, missing=""))
+        advice = "The gold of ratings is a number. Leave the cell empty if it is not known."
+        numbers = encode_numbers(column, LabelRules(self.name, missing=""), advice)
         return pd.Index(numbers), ~np.isnan(numbers)
 
     def describe_values(self, labels: Annotations) -> str:
@@ -35,6 +39,22 @@ class Ratings(LabelKind):
         centred = label - label.mean()
         n, sums, squares = (np.bincount(group, centred**power, n_groups) for power in range(3))
         return 2 * (n * squares - sums**2)
+
+    def admit_gold(
+        self, labels: Annotations, given: pd.Series | None, sources: list[pd.Series]
+    ) -> Annotations:
+        """Warns of gold that lies further outside the ratings than their whole range."""
+        low, high = labels.label.min(), labels.label.max()
+        if given is None or not len(far := given[~given.between(2 * low - high, 2 * high - low)]):
+            return labels
+        notes = list(labels.notes)
+        warn(
+            notes,
+            f"The gold has values far outside the ratings, which run from {low:g} to {high:g}: "
+            f"{some(far.map('{:g}'.format))} (of the item {some(far.index)}). They were used as given. "
+            "Check for a typing error or another scale.",
+        )
+        return replace(labels, notes=tuple(notes))
 
     def gold_values(self, gold: pd.Series, labels: Annotations) -> np.ndarray:
         return gold.to_numpy(float)
