@@ -13,7 +13,7 @@ from torch.nn.functional import embedding_bag
 
 from pplcrowd.data.batch import CrowdData, to_device
 from pplcrowd.data.limits import check_confusions
-from pplcrowd.inference.relabel import relabel, with_gold
+from pplcrowd.inference.relabel import random_gold, relabel, with_gold
 from pplcrowd.models.crowd import clamp
 from pplcrowd.models.priors import DEFAULT_ACCURACY, PerAnnotator, stated_prior
 
@@ -197,7 +197,7 @@ def dawid_skene(
         start = vote_shares(data.replace(gold=None))
         if gold is not None:
             blind = _iterate(counts, start, None, iterations, tolerance).probabilities
-            renamed = relabel(blind, gold)
+            renamed = relabel(blind, random_gold(data))
             start = start if renamed is None else renamed
     return _iterate(counts, with_gold(start, gold), gold, iterations, tolerance)
 

@@ -5,10 +5,23 @@ import torch
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
+from pplcrowd.data.batch import CrowdData, to_device
+from pplcrowd.data.gold_marks import TARGETED
+from pplcrowd.data.ids import match_ids
+
 _HEAD_START = 1.5  # gold labels per class that the present naming is credited with
 _LOYALTY = (
     0.5  # and what it gets on top for each gold label that it has right, so that luck renames no poor fit
 )
+
+
+def random_gold(data: CrowdData) -> Tensor | None:
+    """(N,) the gold classes, with -1 for the items that are marked as targeted, which say nothing of the others."""
+    gold, labels = data.labels.gold, data.annotations
+    if gold is None or labels.gold is None or TARGETED not in labels.gold.attrs:
+        return gold
+    places = match_ids(labels.gold.attrs[TARGETED], labels.item_ids)
+    return gold.index_fill(0, to_device(places[places >= 0], data.device), -1)
 
 
 def order_by_gold(probabilities: Tensor, gold: Tensor | None) -> list[int]:
@@ -17,8 +30,8 @@ def order_by_gold(probabilities: Tensor, gold: Tensor | None) -> list[int]:
     They must come from a fit that did not see the gold. Clamping alone cannot undo a swap: the other
     items outvote the few gold ones, and a network learns those by heart.
 
-    A gold item counts for less if the fit is less sure of it than of most items. Gold that was targeted for being
-    doubtful is often against the fit, whichever way the classes are named.
+    A gold item counts for less if the fit is less sure of it than of most items. Unmarked gold may have been chosen
+    for being doubtful, and is then often against the fit, whichever way the classes are named.
     """
     n_classes = probabilities.shape[1]
     if gold is None:

@@ -17,7 +17,7 @@ from pplcrowd.inference.em import vote_shares
 from pplcrowd.inference.guide import Guide
 from pplcrowd.inference.objectives import CompleteData, Elbo, RobustLoss
 from pplcrowd.inference.own_guide import OwnGuide, OwnOptimizer, check_optim
-from pplcrowd.inference.relabel import relabel, with_gold
+from pplcrowd.inference.relabel import random_gold, relabel, with_gold
 from pplcrowd.inference.scope import isolated
 from pplcrowd.inference.summary import true_label_posterior
 from pplcrowd.inference.training.loop import Stage, Trainer
@@ -161,7 +161,7 @@ class Stages:
                 blind = data.replace(gold=None)
                 with self._anchored(anchor):
                     self._run("without gold", epochs // 3, groups, data=blind)
-                start = relabel(true_label_posterior(model, blind, [guide.median()]), gold)
+                start = relabel(true_label_posterior(model, blind, [guide.median()]), random_gold(data))
                 epochs -= epochs // 3
             if start is not None:
                 fast = Group(list(guide.parameters()), 0.2, anneal=True, adaptive=True)

@@ -13,7 +13,7 @@ from pplcrowd.data.batch import Batch, CrowdData, Sizes
 from pplcrowd.data.limits import check_parameters
 from pplcrowd.inference.em import Counts, vote_shares
 from pplcrowd.inference.rating_objectives import gold_loss
-from pplcrowd.inference.relabel import order_by_gold
+from pplcrowd.inference.relabel import order_by_gold, random_gold
 from pplcrowd.inference.summary import evaluation_batches
 from pplcrowd.inference.tagging import in_order, tag_shares, tagged_rows, token_scores
 from pplcrowd.inference.training.loop import Stage
@@ -135,7 +135,8 @@ def _corrected(data: CrowdData) -> CrowdData:
     labels = data.labels
     if labels.gold is None:
         return data
-    order = torch.tensor(order_by_gold(vote_shares(data.replace(gold=None)), labels.gold), device=data.device)
+    votes = vote_shares(data.replace(gold=None))
+    order = torch.tensor(order_by_gold(votes, random_gold(data)), device=data.device)
     gold = labels.gold[labels.item]
     return data.replace(label=torch.where(gold >= 0, gold, order.argsort()[labels.label]))
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from pplcrowd.data.batch import CrowdData, to_device
 from pplcrowd.inference.em import Counts, vote_shares
 from pplcrowd.inference.objectives import Supervised
-from pplcrowd.inference.relabel import order_by_gold, with_gold
+from pplcrowd.inference.relabel import order_by_gold, random_gold, with_gold
 from pplcrowd.inference.summary import evaluation_batches
 from pplcrowd.inference.training.loop import Stage
 from pplcrowd.methods.shared.problem import Blueprint, Fitted, Problem
@@ -24,7 +24,7 @@ def first_guess(problem: Problem) -> Tensor:
     gold, start = problem.data.labels.gold, earlier_beliefs(problem)
     if start is None:
         start = vote_shares(problem.data.replace(gold=None))
-        start = start[:, order_by_gold(start, gold)]
+        start = start[:, order_by_gold(start, random_gold(problem.data))]
     return with_gold(start, gold)
 
 

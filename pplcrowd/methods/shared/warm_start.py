@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from pplcrowd.data.annotations import Annotations
 from pplcrowd.data.ids import match_classes, match_ids
 from pplcrowd.inference.em import Counts
-from pplcrowd.inference.relabel import relabel
+from pplcrowd.inference.relabel import random_gold, relabel
 from pplcrowd.methods.shared.problem import Problem
 from pplcrowd.models.priors import DEFAULT_ACCURACY
 from pplcrowd.results.result import Result
@@ -72,5 +72,6 @@ def earlier_beliefs(problem: Problem) -> Tensor | None:
     prevalence = np.where(is_new, given, earlier.probabilities.to_numpy().mean(0)[place]) + 1e-6
     evidence = counts.evidence(torch.tensor(confusions, dtype=torch.get_default_dtype(), device=data.device))
     beliefs = (evidence + evidence.new_tensor(np.log(prevalence))).softmax(1)
-    renamed = relabel(beliefs, data.labels.gold)  # gold that came since may show the classes to be swapped
+    # Gold that came since may show the classes to be swapped.
+    renamed = relabel(beliefs, random_gold(data))
     return beliefs if renamed is None else renamed

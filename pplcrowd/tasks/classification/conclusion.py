@@ -11,9 +11,9 @@ from scipy.special import betaincinv
 from pplcrowd.data.annotations import Annotations
 from pplcrowd.data.batch import CrowdData, Sizes
 from pplcrowd.data.notes import count
-from pplcrowd.inference.em import dawid_skene, vote_shares
+from pplcrowd.inference.correction import correct
+from pplcrowd.inference.em import Counts, dawid_skene, vote_shares
 from pplcrowd.inference.relabel import order_by_gold
-from pplcrowd.methods.shared.aggregation import counted_estimates
 from pplcrowd.methods.shared.settings import from_json
 from pplcrowd.models.priors import stated_prior
 from pplcrowd.results.figures import GOLD, Figures
@@ -21,11 +21,11 @@ from pplcrowd.results.recipe import recounted
 from pplcrowd.results.result import Result
 from pplcrowd.results.tables import INTERVAL, most_likely
 from pplcrowd.tasks.classification.accuracy import accuracy_posterior
-from pplcrowd.tasks.classification.correction import correct
 from pplcrowd.tasks.classification.figures import class_figures, figures_by_model
 from pplcrowd.tasks.gold import Gold
 
 _SDS_IN_INTERVAL = 3.29
+_ROW_STRENGTH = 2.0  # labels that the model's own confusions count for in each row
 ItemTable = Callable[[Annotations, np.ndarray], pd.DataFrame]
 
 
@@ -34,7 +34,7 @@ def conclude(result: Result, corrects: bool, item_table: ItemTable) -> tuple[Res
     labels, gold = result.annotations, Gold.of(result.annotations)
     if not gold.is_sample:
         if corrects:
-            result = _recount_accuracy(result, result.probabilities.to_numpy(), gold)
+            result = _recount_accuracy(_recount_confusions(result), result.probabilities.to_numpy(), gold)
         return result, figures_by_model(result, gold)
 
     fitted, leeway = _without_own_gold(result, gold)
@@ -44,26 +44,21 @@ def conclude(result: Result, corrects: bool, item_table: ItemTable) -> tuple[Res
     }
     warnings = gold.selection_warnings(traits, most_likely(fitted))
     result = replace(result, warnings=(*result.warnings, *warnings))
-    corrected, correction = correct(labels, fitted, gold)
+    corrected, correction = correct(labels, fitted, np.where(gold.random, gold.value, -1))
     if not corrects:
         result = replace(result, extras=result.extras | {"without_gold": fitted[gold.known]})
         return result, class_figures(result, gold, corrected, most_likely(fitted), GOLD, leeway)
 
     final = corrected.copy()
     final[gold.known] = gold.value[gold.known, None] == np.arange(labels.n_classes)
-    counted = counted_estimates(
-        _on_cpu(labels, gold), torch.as_tensor(final, dtype=torch.get_default_dtype())
-    )
     stored = {"correction": correction.weights, "correction_mix": correction.mix}
     result = replace(
         result,
         items=item_table(labels, final),
-        annotators=result.annotators.assign(**counted.annotators.filter(regex="^recall_")),
-        confusions=counted.confusions,
         extras=result.extras | stored | {"without_gold": corrected[gold.known]},
         notes=(*result.notes, _what_changed(fitted, corrected, gold)),
     )
-    result = _recount_accuracy(result, corrected, gold)
+    result = _recount_accuracy(_recount_confusions(result), corrected, gold)
     return result, class_figures(result, gold, corrected, most_likely(corrected), GOLD)
 
 
@@ -84,8 +79,19 @@ def _without_own_gold(result: Result, gold: Gold) -> tuple[np.ndarray, float]:
     return stand_ins[int(np.argmin(changed))], min(changed) / max(others.sum(), 1)
 
 
-def _on_cpu(labels: Annotations, gold: Gold) -> CrowdData:
-    return CrowdData(labels, gold=np.where(gold.known, gold.value, -1))
+def _recount_confusions(result: Result) -> Result:
+    """Count the answers against the final probabilities, so that the recalls agree with the accuracies."""
+    assert result.confusions is not None
+    labels, fitted = result.annotations, result.confusions.to_numpy()
+    stated = stated_prior(None, from_json(result.settings).get("prior_strength"), Sizes.of(labels))[1]
+    strength = np.fmax(stated / labels.n_classes, _ROW_STRENGTH).astype(fitted.dtype)
+    probabilities = torch.tensor(result.probabilities.to_numpy(), dtype=torch.get_default_dtype())
+    counts = strength[:, None, None] * fitted
+    counts += Counts(CrowdData(labels)).counts(probabilities).numpy()
+    counts /= counts.sum(2, keepdims=True)
+    table = result.annotators.copy()
+    table[table.filter(regex="^recall_").columns] = counts.diagonal(axis1=1, axis2=2)
+    return replace(result, annotators=table, confusions=result.confusions.copy(data=counts))
 
 
 def _recount_accuracy(result: Result, probabilities: np.ndarray, gold: Gold) -> Result:
@@ -107,6 +113,6 @@ def _what_changed(fitted: np.ndarray, corrected: np.ndarray, gold: Gold) -> str:
     changed = int(np.sum((before != after) & ~gold.known))
     return (
         f"The {gold.random.sum():,} random gold items corrected the confidences, and changed the label of "
-        f"{count(changed, 'other item')}. The fit alone gets {right_before:,} of the gold items right. Corrected by "
-        f"the rest of the gold, it gets {right_after:,}."
+        f"{count(changed, 'other item')}. In cross-validation, the fit gets {right_before:,} of these gold items "
+        f"right before the correction and {right_after:,} after it."
     )

@@ -30,7 +30,7 @@ def contradictions(review: ClassReview, figures: Figures, corrected: bool) -> li
     remedy = (
         "Check that the gold is right and was drawn at random."
         if corrected
-        else f"Trust the gold: {review.result.method} does not let it correct the other items, as auto does."
+        else f"Trust the gold. The method auto lets it correct the other items, and {review.result.method} does not."
     )
     return [" ".join([*found, remedy])] if found else []
 
@@ -47,7 +47,7 @@ def _misjudged(review: ClassReview) -> list[str]:
     gap = np.maximum(low - rate, rate - high)
     places = np.flatnonzero((record.n > 0) & (gap > _ACCURACY_GAP) & (luck < min(0.005, 0.02 / len(table))))
     return [
-        f"“{short(table.index[at], 24)}” is given {table['accuracy'].iloc[at]:.0%}, and got {right[at]:,.0f} of "
-        f"{record.n[at]:,} gold items right"
+        f"it puts the accuracy of “{short(table.index[at], 24)}” at {table['accuracy'].iloc[at]:.0%}, but they got "
+        f"{right[at]:,.0f} of {record.n[at]:,} gold items right"
         for at in places[np.argsort(-gap[places], kind="stable")]
     ]

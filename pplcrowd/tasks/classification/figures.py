@@ -40,9 +40,8 @@ def class_figures(
     model_quality = None
     if "held_out" in result.extras:
         new = accuracy(result.extras["held_out"])
-        new = new.widened(
-            np.sqrt((new.value * (1 - new.value) + 1 / n_items) / n_items)
-        )  # the items are a sample too
+        # The fitted items are themselves a sample of those to come.
+        new = new.widened(np.sqrt((new.value * (1 - new.value) + 1 / n_items) / n_items))
         model_quality = new.figure("accuracy", basis, 1)
     table = shares.shares(class_index(result.annotations))
     return Figures(table, basis, found.figure("accuracy", basis, 1), model_quality)

@@ -47,15 +47,14 @@ class Classification(Task):
 
     def label_new(self, method: "Method", new: "NewItems") -> pd.DataFrame:
         """The method's verdicts, corrected by what the gold showed of the fit's."""
-        from pplcrowd.tasks.classification.correction import correct_new_items
+        from pplcrowd.inference.correction import Correction, Votes
 
         table, labels = super().label_new(method, new), new.data.annotations
-        if "correction" not in new.result.extras:
+        if "correction" not in (extras := new.result.extras):
             return table
         found, who = table.filter(regex="^p_").to_numpy(), labels.annotator
-        corrected = correct_new_items(
-            new.result, found, labels.item, np.where(who < new.n_known, who, -1), labels.label
-        )
+        votes = Votes(found, labels.item, np.where(who < new.n_known, who, -1), labels.label)
+        corrected = Correction(extras["correction"], extras["correction_mix"])(votes, new.n_known)
         return self.item_table(labels, np.where(Gold.of(labels).known[:, None], found, corrected))
 
     def usual_label_new(self, new: "NewItems") -> pd.DataFrame:

@@ -1,4 +1,4 @@
-"""Correcting the tags' probabilities with random gold, as `classification/correction.py` corrects classes.
+"""Correcting the tags' probabilities with random gold, as `inference/correction.py` corrects classes.
 
 Each tag of each gold item is one case of a logistic regression from the fit's log odds and the ticks to the truth.
 Three such regressions, from the fit as it stands to one with terms for each tag, are averaged by held-out gold.
@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 from scipy.special import expit, logit, softmax
 
-from pplcrowd.tasks.classification.correction import EVIDENCE_POWER, FOLDS, fit_regressions
+from pplcrowd.inference.correction import EVIDENCE_POWER, FOLDS, fit_regressions
 
 _SHARED_SD = np.array([[0, 0.25, 0.4], [0, 1.5, 2], [0, 1.5, 2], [0, 0.5, 1]])
 """By regression, the prior sds of the weights on the log odds, the share of ticks, any tick at all, and a constant."""

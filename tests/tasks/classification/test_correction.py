@@ -14,9 +14,8 @@ from pplcrowd import Aggregator, Annotations, CrowdClassifier, CrowdWarning
 from pplcrowd.analysis import classification_scores, review_annotators, review_items
 from pplcrowd.analysis.overview import Overview
 from pplcrowd.data import simulate_uniform
+from pplcrowd.inference import correction
 from pplcrowd.tasks import find_task
-from pplcrowd.tasks.classification import correction
-from pplcrowd.tasks.gold import Gold
 
 pytestmark = pytest.mark.filterwarnings("error::pplcrowd.errors.CrowdWarning")
 figures = find_task("classification").figures
@@ -50,7 +49,9 @@ def test_a_regression_is_the_posterior_mode_that_scikit_learn_finds():
     x = rng.normal(size=(80, 3))
     truth, fold = (x[:, 0] + rng.logistic(size=80) > 0).astype(int), np.arange(80) % 10
     design = sparse.csr_array(np.stack([np.zeros_like(x), x], 1).reshape(160, 3))
-    weights, held_out = correction.fit_regressions(design, truth, fold, np.zeros((3, 1)), np.full((3, 1), 2.0))
+    weights, held_out = correction.fit_regressions(
+        design, truth, fold, np.zeros((3, 1)), np.full((3, 1), 2.0)
+    )
     reference = LogisticRegression(C=4, fit_intercept=False, tol=1e-8)
     np.testing.assert_allclose(weights.T, reference.fit(x, truth).coef_, atol=0.02)
     reference.fit(x[fold != 3], truth[fold != 3])
@@ -62,10 +63,12 @@ def test_a_regression_is_the_posterior_mode_that_scikit_learn_finds():
 def test_an_items_own_gold_does_not_reach_its_own_prediction():
     rng = np.random.default_rng(0)
     labels = Annotations.from_wide(rng.integers(2, size=(40, 30)))
-    gold = Gold(rng.integers(2, size=40), np.ones(40, bool), np.ones(40, bool))
-    flipped = replace(gold, value=gold.value ^ (np.arange(40) == 7))
+    gold = rng.integers(2, size=40)
+    flipped = gold ^ (np.arange(40) == 7)
     votes = correction.Votes(np.full((40, 2), 0.5), labels.item, labels.annotator, labels.label)
-    (first, one), (second, other) = (correction.correct(labels, votes.probabilities, each) for each in (gold, flipped))
+    (first, one), (second, other) = (
+        correction.correct(labels, votes.probabilities, each) for each in (gold, flipped)
+    )
     assert abs(first - second)[7, 0] < 0.2 * abs(one(votes, 30) - other(votes, 30))[7, 0]
 
 
@@ -133,6 +136,7 @@ def test_a_published_method_keeps_its_labels_but_warns_and_advises_nothing_again
 def test_someone_who_fails_the_gold_is_flagged_though_the_fit_trusts_them():
     rng = np.random.default_rng(0)
     truth, guess = rng.integers(3, size=(2, 2000))
+    guess[::5] = truth[::5]  # or luck would decide which class is which
     careful = np.where(rng.random((2000, 2)) < 0.9, truth[:, None], rng.integers(3, size=(2000, 2)))
     labels = Annotations.from_wide(np.c_[guess, guess, guess, careful])
     with pytest.warns(CrowdWarning, match="gold contradicts"):
@@ -171,6 +175,24 @@ def test_targeted_gold_fixes_its_own_labels_and_changes_no_other(sound):
     told = auto().fit(labels, gold.to_frame().assign(selection="targeted"))
     pd.testing.assert_frame_equal(told.items_.drop(gold.index), blind.items_.drop(gold.index))
     assert (told.items_["label"][gold.index] == gold).all() and told.shares_.attrs["basis"] == "model"
+
+
+@pytest.mark.parametrize("method", ["dawid-skene", "majority-vote"])
+def test_gold_that_was_targeted_at_mistakes_does_not_swap_the_classes(panel, method):
+    labels, truth, _ = panel
+    blind = Aggregator(method, random_state=0).fit(labels).items_["label"]
+    wrong = truth[blind != truth][:100].rename("label").rename_axis("item").to_frame()
+    told = Aggregator(method, random_state=0).fit(labels, wrong.assign(selection="targeted"))
+    assert (told.items_["label"] == blind).drop(wrong.index).mean() > 0.95
+
+
+def test_recalls_agree_with_accuracy_where_the_votes_are_discounted():
+    rng = np.random.default_rng(0)
+    truth, hard = rng.integers(2, size=1500), rng.random((1500, 1)) < 0.4
+    fitted = auto().fit(truth[:, None] ^ (rng.random((1500, 9)) < np.where(hard, 0.5, 0.05)))
+    by_recalls = fitted.annotators_.filter(like="recall_").to_numpy() @ fitted.result_.probabilities.mean()
+    assert fitted.details_["dependence"] > 0.1
+    np.testing.assert_allclose(by_recalls, fitted.annotators_["accuracy"], atol=0.003)
 
 
 @pytest.mark.parametrize(

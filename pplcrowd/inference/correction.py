@@ -12,8 +12,6 @@ from scipy import optimize, sparse
 from scipy.special import log_softmax, softmax
 
 from pplcrowd.data.annotations import Annotations
-from pplcrowd.results.result import Result
-from pplcrowd.tasks.gold import Gold
 
 TERMS = ("fit", "share", "count", "class", "confusion", "annotator", "answer")
 """What a class's score is a weighted sum of, in the order in which a run stores the weights: the fit's log
@@ -36,23 +34,9 @@ PRIORS = (
     Prior({}),
     Prior({"fit": 0.25}),
     Prior({"fit": 0.25, "share": 1, "class": 0.5}),
-    Prior(
-        {
-            "fit": 0.4,
-            "share": 1.5,
-            "count": 1,
-            "class": 0.5,
-            "confusion": 0.7,
-            "annotator": 0.5,
-            "answer": 0.5,
-        }
-    ),
-    Prior(
-        {"fit": 0.3, "share": 2, "count": 2, "class": 0.7, "confusion": 1, "annotator": 1.5, "answer": 1},
-        0.3,
-        1,
-    ),
-    Prior({"fit": 0.1, "class": 0.3, "annotator": 4}, 0),
+    Prior(dict(zip(TERMS, (0.4, 1.5, 1, 0.5, 0.7, 0.5, 0.5), strict=True))),
+    Prior(dict(zip(TERMS, (0.3, 2, 2, 0.7, 1, 1.5, 1), strict=True)), fit=0.3, share=1),
+    Prior({"fit": 0.1, "class": 0.3, "annotator": 4}, fit=0),
 )
 """From the fit as it stands, by way of a temperature and class offsets, to the annotators' votes alone."""
 EVIDENCE_POWER = 0.5  # held-out scores of a few items are noisy, and at full power one regression takes all
@@ -123,12 +107,17 @@ class Correction:
         return corrected
 
 
-def correct(labels: Annotations, probabilities: np.ndarray, gold: Gold) -> tuple[np.ndarray, Correction]:
-    """The corrected probabilities (N, C), each made without its item's own gold, and the correction itself."""
+def correct(
+    labels: Annotations, probabilities: np.ndarray, gold: np.ndarray
+) -> tuple[np.ndarray, Correction]:
+    """The corrected probabilities (N, C), each made without its item's own gold, and the correction itself.
+
+    `gold` (N,) has the true classes of the random gold items, and -1 for the other items.
+    """
     votes, n_classes = Votes(probabilities, labels.item, labels.annotator, labels.label), labels.n_classes
-    rows = np.flatnonzero(gold.random)
+    rows = np.flatnonzero(gold >= 0)
     rows = rows[:: -(-len(rows) // max(_ENOUGH_ITEMS, _MOST_CELLS // n_classes))]
-    terms, truth = votes.take(rows).terms(labels.n_annotators), gold.value[rows]
+    terms, truth = votes.take(rows).terms(labels.n_annotators), gold[rows]
     centre, sd = _priors([term.shape[1] for term in terms], labels.n_labels / labels.n_items)
     fold = np.arange(len(rows)) % FOLDS
     weights, held_out = fit_regressions(sparse.hstack(terms, "csr"), truth, fold, centre, sd)
@@ -179,17 +168,3 @@ def fit_regressions(
     weights = centre.copy()
     weights[used] += (scale * steps.reshape(shape))[..., FOLDS]
     return weights, log_probabilities(steps)[np.arange(n), :, :, fold]
-
-
-def correct_new_items(
-    result: Result, probabilities: np.ndarray, item: np.ndarray, annotator: np.ndarray, label: np.ndarray
-) -> np.ndarray:
-    """Later items' probabilities (n, C) from the fitted model, corrected as the fitted items' were.
-
-    The other arguments are their labels, as in `Votes`.
-    """
-    extras = result.extras
-    if "correction" not in extras:
-        return probabilities
-    correction = Correction(extras["correction"], extras["correction_mix"])
-    return correction(Votes(probabilities, item, annotator, label), result.annotations.n_annotators)
