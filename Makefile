@@ -6,7 +6,7 @@ WORKERS ?= 2
 BIN := $(VENV)/bin
 WITH_EXTRAS := $(VENV)/.installed-$(EXTRAS)
 
-.PHONY: demo test test-lowest lint docs install-check
+.PHONY: demo test test-lowest lint docs tutorials install-check
 
 demo: $(VENV)/.installed
 	$(BIN)/pplcrowd demo
@@ -32,6 +32,9 @@ docs: $(WITH_EXTRAS)
 	rm -rf build/site build/doctrees
 	$(BIN)/sphinx-build -q -W -c docs -d build/doctrees . build/site
 	@echo "Open build/site/index.html"
+
+tutorials: $(WITH_EXTRAS)
+	$(BIN)/python docs/_site/tutorials.py
 
 install-check: $(WITH_EXTRAS)
 	bash .ci/install-check $(BIN)/python

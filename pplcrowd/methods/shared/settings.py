@@ -25,7 +25,7 @@ _CHOICES = {
 
 @dataclass(frozen=True)
 class Settings:
-    """None leaves a setting to the method. docs/python.md says what each means."""
+    """None leaves a setting to the method. `CrowdClassifier` says what each means."""
 
     method: Any = "auto"
     inference: str | None = None
