@@ -29,18 +29,21 @@ exclude_patterns = [".*", "build", "experiments/cache", "tests"]
 
 myst_enable_extensions = ["dollarmath"]
 myst_heading_anchors = 4
+smartquotes = False
 
 default_role = "py:obj"
 autosummary_generate = False
 autodoc_typehints = "none"
-autodoc_member_order = "bysource"
+autodoc_member_order = "groupwise"
 autodoc_preserve_defaults = True
-python_maximum_signature_line_length = 90
-napoleon_use_ivar = True
+napoleon_custom_sections = [("Attributes", "params_style")]
+strip_signature_backslash = True  # or an attribute such as classes_ loses its underscore
 
 html_theme = "furo"
 html_title = f"pplcrowd {release}"
 html_extra_path = ["_site/index.html"]
+html_static_path = ["_site/manual.css"]
+html_css_files = ["manual.css"]
 html_math_renderer = "mathml"
 html_copy_source = False
 html_show_copyright = False

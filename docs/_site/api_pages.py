@@ -85,6 +85,23 @@ def link_packages(app: Sphinx, page: str, source: list[str]) -> None:
         source[0] += toctree([f"api/{package}" for package in PACKAGES])
 
 
+def keep_colons(app: Sphinx, kind: str, name: str, target: Any, options: Any, lines: list[str]) -> None:
+    """Napoleon would take what stands before a property's first colon for its type."""
+    if kind == "property":
+        lines[:] = [*(inspect.getdoc(target) or "").splitlines(), ""]
+
+
+def link_other_packages(app: Sphinx, env: Any, node: Any, text: Any) -> Any:
+    """A docstring names `CrowdModel` without its package."""
+    for package in PACKAGES if node["refdomain"] == "py" else ():
+        target = f"{package}.{node['reftarget']}"
+        if target in env.domains["py"].objects:
+            return env.domains["py"].resolve_xref(env, node["refdoc"], app.builder, "obj", target, node, text)
+    return None
+
+
 def setup(app: Sphinx) -> None:
     app.connect("builder-inited", write_pages)
     app.connect("source-read", link_packages)
+    app.connect("autodoc-process-docstring", keep_colons, priority=600)
+    app.connect("missing-reference", link_other_packages)
