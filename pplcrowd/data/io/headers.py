@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from string import ascii_lowercase
 
 import pandas as pd
 
@@ -44,7 +45,8 @@ def _starts_with_labels(rows: Sequence[list[str]], choices: Choices) -> bool:
     if "" in first or len(set(first)) < len(first):  # these cannot be names
         is_data = not count_known(others) and set(first) - {""} > set(others)
     else:
-        is_data = not (others or choices.layout == "wide" or is_numbered(first))
+        is_lettered = [cell.lower() for cell in first] == list(ascii_lowercase[: len(first)])
+        is_data = not (others or choices.layout == "wide" or is_numbered(first) or is_lettered)
     return is_data and not _has_ids(pd.DataFrame(rows).fillna(""))
 
 

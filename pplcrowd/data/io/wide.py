@@ -116,7 +116,8 @@ def _check_header(grid: pd.DataFrame, has_ids: bool, notes: list[str]) -> None:
     alike, source = [name for name in names if name in labels], source_of(grid)
     if alike == names and not is_numbered(names):
         raise InputError(
-            f"{source} seems to have no header row: it starts with labels, {some(grid.columns)}. Add one."
+            f"{source} seems to have no header row: it starts with labels, {some(grid.columns)}. "
+            "Add one or, if those are the annotators' names, pass --layout wide."
         )
     if not has_ids and (alike == names or 2 * sum(not name.isdigit() for name in alike) >= len(names)):
         warn(

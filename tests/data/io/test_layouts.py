@@ -210,6 +210,7 @@ def test_a_table_with_no_header_keeps_its_first_row_and_its_line_numbers(save, l
     "text",
     [
         "img1,cat,cat\nimg2,dog,cat\nimg3,dog,dog\n",
+        "A,B,C\nB,A,C\nB,B,B\nB,C,B\n",
         "1,1,0\n1,2,1\n2,1,0\n2,2,0\n",
         "1,1,0,1\n2,0,0,1\n3,1,1,1\n4,0,1,0\n",
     ],
