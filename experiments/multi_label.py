@@ -160,7 +160,7 @@ def main(argv: Sequence[str] | None = None) -> None:
 
     if store := stores.get("real"):
         for name in SETS:
-            for method, seed in (("majority-vote", 0), *(("auto", seed) for seed in range(3))):
+            for method, seed in (("majority-vote", 0), *(("auto", seed) for seed in range(2))):
                 store.run(
                     {"set": Path(name).name, "method": method, "seed": seed},
                     real,

@@ -84,8 +84,8 @@ def coverage(made: Crowd, seed: int) -> dict[str, float]:
     own, upto = (each[np.arange(len(chances)), made.truth - 1] for each in (chances, chances.cumsum(1)))
     place = upto - own * np.random.default_rng(seed).random(len(own))
     return {
-        "right, vote": np.mean(vote.items_["label"] == made.truth),
-        "right, auto": np.mean(fit.items_["label"] == made.truth),
+        "right (vote)": np.mean(vote.items_["label"] == made.truth),
+        "right (auto)": np.mean(fit.items_["label"] == made.truth),
         "level": np.mean((place > 0.05) & (place < 0.95)),
         **covered(fit.annotators_, made.annotators),
     }
@@ -121,7 +121,7 @@ def main(argv: Sequence[str] | None = None) -> None:
 
     if store := stores.get("real"):
         for name in SETS:
-            for method, seed in (("majority-vote", 0), *(("auto", seed) for seed in range(3))):
+            for method, seed in (("majority-vote", 0), *(("auto", seed) for seed in range(2))):
                 store.run(
                     {"set": Path(name).name, "method": method, "seed": seed},
                     real,

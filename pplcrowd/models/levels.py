@@ -5,6 +5,7 @@ thresholds and noise. They differ in whether items of one level differ in value.
 """
 
 import math
+from collections.abc import Iterator
 from typing import ClassVar
 
 import numpy as np
@@ -91,11 +92,16 @@ class LevelModel(PooledModel):
         with pyro.plate("given", len(chances), dim=-1):
             return pyro.sample("label", dist.Categorical(chances))
 
+    def errors(self, latents: Latents, batch: Batch) -> Iterator[tuple[Tensor, Tensor]]:
+        posterior, given = _from_logs(self._log_joint(latents, batch)), self.observed(batch)[:, None]
+        for level, chances in enumerate(self._table(latents).unbind(1)):
+            yield (given == level).to(chances.dtype) - chances.index_select(0, batch.annotator), posterior
+
     def summarise(self, latents: Latents, shares: Tensor) -> dict[str, tuple[tuple[str, ...], Tensor]]:
         joint = self.log_prior(latents, None).exp().T * self.true_levels(latents) + _TINY
         confusion = (self._table(latents) @ (joint / joint.sum(0))).transpose(1, 2)
         matrices = {"confusion": (("annotator", "true_class", "given_class"), confusion)}
-        return describe_confusions(confusion, shares) | matrices
+        return describe_confusions(confusion, shares / shares.sum()) | matrices
 
     def _table(self, latents: Latents) -> Tensor:
         """(R, C, G) `answers` for everyone."""

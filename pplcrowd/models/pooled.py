@@ -5,7 +5,7 @@ standard normal deviate, so a newcomer is someone whose deviates are 0.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -111,6 +111,20 @@ class PooledModel(PyroModule):
     def simulate(self, latents: Latents, batch: Batch) -> Tensor:
         """New true values for the batch's items, and its annotators' labels of them."""
         raise NotImplementedError
+
+    def errors(self, latents: Latents, batch: Batch) -> Iterator[tuple[Tensor, Tensor]]:
+        """In parts, each label less its expectation under some true values (L, G), with their posterior (B, G)."""
+        raise NotImplementedError
+
+    def error_moments(self, latents: Latents, batch: Batch) -> Tensor:
+        """(B, 2) sums over an item's pairs of labels: of the products of their errors, and of the squared errors."""
+        products = squares = self.zero
+        for error, weight in self.errors(latents, batch):
+            own = batch.per_item(error**2)
+            products = products + (weight * (batch.per_item(error) ** 2 - own)).sum(1)
+            squares = squares + (weight * own).sum(1)
+        others = batch.per_item(self.zero.new_ones(len(batch.item))) - 1
+        return torch.stack([products, squares * others], 1)
 
     def observed(self, batch: Batch) -> Tensor:
         """The batch's labels in the form that `simulate` gives."""

@@ -1,5 +1,6 @@
 """The graphical model for sets of tags. docs/multi-label.md has its formulas."""
 
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
 import numpy as np
@@ -41,8 +42,7 @@ class TagSetModel(PooledModel):
         logit p(tick k | t_k = 0) = invent + tag's part + annotator's part
 
     An annotator's two parts have the correlation tanh(likeness), which is positive where annotators differ in how
-    readily they tick and negative where they differ in skill. Each is the sinh of a normal deviate, whose heavy tails
-    keep someone who ticks everything from loosening the pooling of the rest.
+    readily they tick and negative where they differ in skill.
 
     A batch's labels and gold are numbers of the classes given as `sets`, which by default are those of `labels`.
     """
@@ -122,6 +122,12 @@ class TagSetModel(PooledModel):
         with pyro.plate("given", len(logits), dim=-1):
             return pyro.sample("label", dist.Bernoulli(logits=logits).to_event(1))
 
+    def errors(self, latents: Latents, batch: Batch) -> Iterator[tuple[Tensor, Tensor]]:
+        chance, ticks = self.probabilities(latents, batch), self.observed(batch)
+        invent, notice = self.tick_logits(latents, batch.annotator)
+        yield ticks - invent.sigmoid(), 1 - chance
+        yield ticks - notice.sigmoid(), chance
+
     def observed(self, batch: Batch) -> Tensor:
         assert batch.label is not None
         return self.members.index_select(0, batch.label).to(self.zero.dtype)
@@ -146,7 +152,7 @@ class TagSetModel(PooledModel):
         """The log odds (L, K) that these annotators tick a tag that is absent, and one that is present."""
         invent, notice = (
             (latents[name] + latents[f"{name}_spread"] * latents[f"tag_{name}"])
-            + latents[f"own_{name}_spread"] * latents[f"own_{name}"].sinh().index_select(0, who)[:, None]
+            + latents[f"own_{name}_spread"] * latents[f"own_{name}"].index_select(0, who)[:, None]
             for name in ("invent", "notice")
         )
         return self.usual_invent + invent, notice

@@ -1,4 +1,4 @@
-"""The columns that levels add to the tables of classes."""
+"""What levels add to the tables of classes."""
 
 import numpy as np
 import pandas as pd
@@ -19,6 +19,15 @@ def with_mean(table: pd.DataFrame, levels: np.ndarray) -> pd.DataFrame:
 def level_table(labels: Annotations, probabilities: np.ndarray) -> pd.DataFrame:
     """The items' table from their probabilities (N, C)."""
     return with_mean(item_table(labels, probabilities), np.asarray(labels.classes))
+
+
+def signal_to_noise(confusion: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """(R,) r² / (1 − r²), where r correlates an annotator's level with the true one. It lies between 0.01 and 100."""
+    joint, levels = shares[:, None] * confusion.astype(float), np.arange(len(shares))
+    true, given = levels - shares @ levels, levels - (joint.sum(1) @ levels)[:, None]
+    variances = (shares @ true**2) * (joint.sum(1) * given**2).sum(1)
+    r2 = np.einsum("rij,i,rj->r", joint, true, given).clip(min=0) ** 2 / (variances + 1e-12)
+    return (r2 / np.maximum(1 - r2, 0.01)).clip(0.01, 100)
 
 
 def with_habits(

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 import xarray as xr
 from torch import Tensor
+from torch.distributions import Beta
 
 from pplcrowd.data.batch import Batch, CrowdData
 from pplcrowd.inference.guide import Draws
@@ -126,8 +127,11 @@ class PooledExport:
     ) -> tuple[xr.Dataset, dict[str, np.ndarray]]:
         kept: dict[str, tuple[tuple[str, ...], list[Tensor]]] = {}
         totals: dict[str, Tensor] = {}
+        # What is said of someone who keeps to one answer rests on the shares alone, so these must vary too.
+        counts = len(self.data) * self.shares.clamp(0, 1)
+        shares = Beta(counts + 0.5, len(self.data) - counts + 0.5)
         for model, values in draws:
-            for name, (dims, value) in model.summarise(values, self.shares).items():
+            for name, (dims, value) in model.summarise(values, shares.sample()).items():
                 totals[name] = totals[name] + value if name in totals else value
                 if len(dims) == 1 or len(draws) * value.numel() <= GROUP_VALUES // 4:
                     kept.setdefault(name, (dims, []))[1].append(value)

@@ -44,7 +44,7 @@ def test_tag_sets_have_the_likelihood_and_the_posterior_of_a_sum_over_all_sets()
     notice, invent = (
         v[name]
         + v[f"{name}_spread"] * v[f"tag_{name}"]
-        + v[f"own_{name}_spread"] * np.sinh(v[f"own_{name}"][labels.annotator, None])
+        + v[f"own_{name}_spread"] * v[f"own_{name}"][labels.annotator, None]
         for name in ("notice", "invent")
     )
     notice, invent = expit(notice), expit(logit(rate.mean() / 6) + invent)

@@ -11,10 +11,11 @@ from torch import Tensor, nn
 from torch.autograd.functional import hessian
 
 from pplcrowd.data.annotations import Annotations
-from pplcrowd.data.batch import Batch, CrowdData
+from pplcrowd.data.batch import CrowdData
 from pplcrowd.data.tag_sets import tags_of, ticks_of
 from pplcrowd.inference.guide import Guide, GuideDraws
 from pplcrowd.methods.shared.blend import build_blend
+from pplcrowd.methods.shared.dependence import dependence, describe_dependence, sample_of, towards_votes
 from pplcrowd.methods.shared.new_items import NewItems
 from pplcrowd.methods.shared.pooled import (
     INFERENCE,
@@ -27,11 +28,13 @@ from pplcrowd.methods.shared.pooled import (
 from pplcrowd.methods.shared.problem import Blueprint, Fitted, Method, Problem
 from pplcrowd.models.predictors.scored import TagPredictor
 from pplcrowd.models.tag_sets import LARGEST_SIZE, TagSetModel
-from pplcrowd.results.pooled import Form, PooledExport, by_item, centre_latents, item_probabilities
+from pplcrowd.results.pooled import Form, PooledExport, centre_latents, item_probabilities
 from pplcrowd.results.result import Estimates
 from pplcrowd.results.tag_sets import RATES, annotator_table, chosen, item_table, tick_shares, with_gold_sets
 
-_CURVATURE_CELLS = 1_000_000
+_STEPS = (
+    320  # the number of true tags trades off against the rate of missing them, and SVI is slow on that ridge
+)
 _LEAST_WEIGHT = 0.01  # so that an item whose annotators all guess still has a share of ticks
 
 
@@ -52,25 +55,25 @@ def fit(problem: Problem) -> Fitted:
     predictor = scores = blend = None
     if problem.data.x is not None:
         predictor, scores, blend = fit_scores(problem, TagSetModel, fixed, partial(_predictor, n_tags))
-    forms = fit_forms(problem, [TagSetModel], scores)
+    forms = fit_forms(problem, [TagSetModel], scores, _STEPS)
     with torch.no_grad():
         modelled = item_probabilities(forms, data)
         if isinstance(forms[0].draws, GuideDraws):
             _widen(forms[0], forms[0].draws.guide, data)
         groups, _ = PooledExport(forms, data, modelled.mean(0), problem.inference).groups()
-        dependence = _dependence(forms[0], data, modelled)
+        rho = dependence(forms, data)
         if predictor is not None:
             _fill(predictor, forms[0])
     draws = {name: groups["posterior"][name].to_numpy().reshape(-1, labels.n_annotators) for name in RATES}
     annotators = annotator_table(labels, draws)
-    without_gold = _towards_votes(labels, modelled.cpu().numpy(), _weights(annotators), dependence)
+    without_gold = _towards_votes(labels, modelled.cpu().numpy(), _weights(annotators), rho)
     probabilities = fixed(without_gold)
 
     size = float(probabilities.sum(1).mean())
     details: dict[str, Any] = {
-        "summary": _summary(size, dependence),
+        "summary": [_summary(size), *describe_dependence(rho)],
         "tags_per_item": size,
-        "dependence": dependence,
+        "dependence": rho,
     }
     gold = data.labels.gold
     extras = {} if gold is None else {"without_gold": without_gold[gold.cpu().numpy() >= 0]}
@@ -112,11 +115,7 @@ def _widen(form: Form, guide: Guide, data: CrowdData) -> None:
     every tag at once, on a sample of the items.
     """
     model, centre = form.model, form.centre
-    step = -(-data.annotations.n_labels * model.cost // _CURVATURE_CELLS)
-    batch, names = (
-        data.batch(np.arange(0, len(data), step)),
-        ("notice", "invent", "prevalence", "log_size_weight"),
-    )
+    batch, names = sample_of(model, data), ("notice", "invent", "prevalence", "log_size_weight")
 
     def log_likelihood(shifts: Tensor) -> Tensor:
         moved = {
@@ -136,65 +135,22 @@ def _widen(form: Form, guide: Guide, data: CrowdData) -> None:
         guide.log_scales[guide.names.index(name)].clamp_(min=np.log(variance) / 2)
 
 
-def _dependence(form: Form, data: CrowdData, probabilities: Tensor) -> float:
-    """ρ, the correlation between two annotators' errors on one tag of one item, less its standard error.
-
-    The model takes it to be 0. It is not where some tags are faint, or look like the right one, to everybody.
-    """
-    model = form.model
-    assert isinstance(model, TagSetModel)
-
-    def moments(batch: Batch) -> Tensor:
-        chance, ticks = probabilities[batch.index], model.observed(batch)
-        others, products, squares = batch.per_item(torch.ones_like(ticks[:, 0])) - 1, [], []
-        for weight, logits in zip(
-            (1 - chance, chance), model.tick_logits(form.centre, batch.annotator), strict=True
-        ):
-            error = ticks - logits.sigmoid()
-            own = batch.per_item(error**2)
-            products.append((weight * (batch.per_item(error) ** 2 - own)).sum(1))
-            squares.append((weight * own).sum(1) * others)
-        return torch.stack([products[0] + products[1], squares[0] + squares[1]], 1)
-
-    products, squares = by_item(model, data, moments).cpu().double().numpy().T
-    if not squares.any():
-        return 0.0
-    rho = products.sum() / squares.sum()
-    return float(np.clip(rho - np.linalg.norm(products - rho * squares) / squares.sum(), 0, 1))
-
-
 def _weights(annotators: pd.DataFrame) -> np.ndarray:
     """(R,) the log odds ratio between ticking a tag that is present and one that is absent."""
     miss, invent = (annotators[name].to_numpy().clip(1e-4, 1 - 1e-4) for name in ("miss_rate", "invent_rate"))
     return np.maximum(-logit(miss) - logit(invent), _LEAST_WEIGHT)
 
 
-def _towards_votes(
-    labels: Annotations, modelled: np.ndarray, weights: np.ndarray, dependence: float
-) -> np.ndarray:
-    """(N, K) the model's probabilities, with the weight 1 / (1 + ρ (n − 1)), and the weighted share of the ticks.
-
-    A shared error does not average out, so the more answers an item has, the surer the model is of it.
-    In the share an answer counts for less the more tags it ticks, as whoever is unsure ticks several
-    (Allouche, Lang and Yger 2022).
-    """
-    if not dependence:
+def _towards_votes(labels: Annotations, modelled: np.ndarray, weights: np.ndarray, rho: float) -> np.ndarray:
+    """An answer counts for less the more tags it ticks, as the unsure tick several (Allouche, Lang and Yger 2022)."""
+    if not rho:
         return modelled
     shares = tick_shares(labels, weights[labels.annotator] / np.maximum(ticks_of(labels).sum(axis=1), 1))
-    trust = 1 / (1 + dependence * (np.bincount(labels.item) - 1))[:, None]
-    return (trust * modelled + (1 - trust) * shares).astype(modelled.dtype)
+    return towards_votes(labels, modelled, shares, rho)
 
 
-def _summary(size: float, dependence: float) -> list[str]:
-    sentences = [
-        f"Each annotator has their own rates of missing and of inventing tags. An item has {size:.2f} tags on average."
-    ]
-    if dependence >= 0.005:
-        sentences.append(
-            f"Annotators' mistakes on an item have a correlation of {dependence:.2f}, so the probabilities of items "
-            "with many answers were drawn towards the weighted share of the ticks."
-        )
-    return sentences
+def _summary(size: float) -> str:
+    return f"Each annotator has their own rates of missing and inventing tags. An item has {size:.2f} tags on average."
 
 
 def label_new(new: NewItems) -> pd.DataFrame:

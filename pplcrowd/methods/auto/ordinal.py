@@ -1,4 +1,4 @@
-"""`auto` for levels on a scale: an average of the two models in `models/levels.py`."""
+"""`auto` for levels on a scale: an average of the two models in `models/levels.py`, and of the weighted votes."""
 
 from functools import partial
 from typing import Any
@@ -8,8 +8,10 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
+from pplcrowd.data.annotations import Annotations
 from pplcrowd.inference.relabel import with_gold
 from pplcrowd.methods.shared.blend import build_blend
+from pplcrowd.methods.shared.dependence import dependence, describe_dependence, towards_votes
 from pplcrowd.methods.shared.new_items import NewItems
 from pplcrowd.methods.shared.pooled import (
     INFERENCE,
@@ -23,13 +25,15 @@ from pplcrowd.methods.shared.problem import Blueprint, Fitted, Method, Problem
 from pplcrowd.models.levels import CutScale, DistinctLevels, LevelModel
 from pplcrowd.models.predictors.scored import LevelPredictor
 from pplcrowd.results.export import at_most
-from pplcrowd.results.levels import level_table, with_habits
+from pplcrowd.results.levels import level_table, signal_to_noise, with_habits
 from pplcrowd.results.pooled import Form, PooledExport, centre_latents, item_probabilities
 from pplcrowd.results.result import Estimates
 from pplcrowd.results.tables import annotator_table, confusion_array
 
 FORMS = (DistinctLevels, CutScale)
 _PREDICTOR_DRAWS = 20
+_ABSORBED = 5
+"""The measured correlation is multiplied by this, as an item's fitted value absorbs most of a shared error."""
 
 
 def build(blueprint: Blueprint) -> nn.Module | None:
@@ -46,13 +50,14 @@ def fit(problem: Problem) -> Fitted:
         predictor, scores, blend = fit_scores(problem, DistinctLevels, partial(_mean_step, problem), wrap)
     forms = fit_forms(problem, FORMS, scores)
     with torch.no_grad():
-        without_gold = item_probabilities(forms, data)
-        probabilities = with_gold(without_gold, data.labels.gold)
-        groups, means = PooledExport(forms, data, probabilities.mean(0), problem.inference).groups()
+        modelled, rho = item_probabilities(forms, data), dependence(forms, data)
+        shares = with_gold(modelled, data.labels.gold).mean(0)
+        groups, means = PooledExport(forms, data, shares, problem.inference).groups()
         if predictor is not None:
-            predictor.table[:] = (
-                probabilities.mean(0) if scores is None else _predictions(forms, predictor.knots)
-            )
+            predictor.table[:] = shares if scores is None else _predictions(forms, predictor.knots)
+    vote_weight = signal_to_noise(means["confusion"], shares.cpu().numpy())
+    without_gold = _towards_votes(labels, modelled, vote_weight, rho)
+    probabilities = with_gold(without_gold, data.labels.gold)
 
     def draws(name: str) -> np.ndarray:
         return groups["posterior"][name].to_numpy().reshape(-1, labels.n_annotators)
@@ -60,9 +65,14 @@ def fit(problem: Problem) -> Fitted:
     annotators = annotator_table(labels, means["confusion"], draws("accuracy"))
     assert labels.classes is not None
     weights = {kind.name: 0.0 for kind in FORMS} | {form.model.name: form.weight for form in forms}
-    details: dict[str, Any] = {"summary": [_summary(weights)], "forms": weights}
+    details: dict[str, Any] = {
+        "summary": [_summary(weights), *describe_dependence(rho)],
+        "forms": weights,
+        "dependence": rho,
+    }
     gold = data.labels.gold
     extras = {} if gold is None else {"without_gold": without_gold[gold >= 0].cpu().numpy()}
+    extras["vote_weight"] = vote_weight
     if blend is not None and predictor is not None:
         held_out = predictor.from_scores(torch.zeros_like(probabilities[:, 0]) if scores is None else scores)
         extras["held_out"] = held_out.argmax(1).cpu().numpy()
@@ -82,6 +92,15 @@ def fit(problem: Problem) -> Fitted:
     if predictor is None or blend is None:
         return Fitted(estimates, latents=stored_latents(forms))
     return Fitted(estimates, nn.ModuleDict({"predictor": predictor}), stored_latents(forms), blend.choices)
+
+
+def _towards_votes(labels: Annotations, modelled: Tensor, weights: np.ndarray, rho: float) -> Tensor:
+    if not rho:
+        return modelled
+    cells = labels.item.astype(np.int64) * labels.n_classes + labels.label
+    votes = np.bincount(cells, weights[labels.annotator], modelled.numel()).reshape(modelled.shape)
+    votes /= votes.sum(1, keepdims=True)
+    return modelled.new_tensor(towards_votes(labels, modelled.cpu().numpy(), votes, min(1, _ABSORBED * rho)))
 
 
 def _mean_step(problem: Problem, probabilities: np.ndarray) -> np.ndarray:
@@ -114,8 +133,9 @@ def label_new(new: NewItems) -> pd.DataFrame:
         for kind in FORMS
         if weights[kind.name]
     ]
-    probabilities = with_gold(torch.stack(parts).sum(0), new.data.labels.gold)
-    return level_table(new.data.annotations, probabilities.cpu().numpy())
+    labels, vote_weight = new.data.annotations, new.by_annotator(new.result.extras["vote_weight"])
+    blended = _towards_votes(labels, torch.stack(parts).sum(0), vote_weight, new.result.details["dependence"])
+    return level_table(labels, with_gold(blended, new.data.labels.gold).cpu().numpy())
 
 
 METHODS = [

@@ -41,7 +41,7 @@ Predictor = TypeVar("Predictor", bound=Scored)
 
 
 def fit_forms(
-    problem: Problem, kinds: Sequence[type[PooledModel]], scores: Tensor | None = None
+    problem: Problem, kinds: Sequence[type[PooledModel]], scores: Tensor | None = None, steps: int = _STEPS
 ) -> list[Form]:
     """Each kind of model that the labels support, with its weight. NUTS samples only the best."""
     data = problem.data.replace(features=False)
@@ -51,7 +51,7 @@ def fit_forms(
             "Use the inference svi, which also gives intervals."
         )
     models = [kind(data.annotations, scores).to(data.device) for kind in kinds]
-    guides = [_train(problem, model, data) for model in models]
+    guides = [_train(problem, model, data, steps) for model in models]
     weights = np.ones(1)
     if len(models) > 1:
         evidence = [_elbo(problem, model, guide, data) for model, guide in zip(models, guides, strict=True)]
@@ -76,7 +76,7 @@ def _draws(problem: Problem, model: PooledModel, guide: Guide, data: CrowdData) 
     )
 
 
-def _train(problem: Problem, model: PooledModel, data: CrowdData) -> Guide:
+def _train(problem: Problem, model: PooledModel, data: CrowdData, steps: int) -> Guide:
     """With features, the user's epochs, batch size and rate are the network's."""
     size = max(1, len(data) * _BATCH_CELLS // (data.annotations.n_labels * model.cost))
     blueprint, rate, epochs = problem.blueprint, _RATE, None
@@ -84,7 +84,7 @@ def _train(problem: Problem, model: PooledModel, data: CrowdData) -> Guide:
         size, epochs = blueprint.stated("batch_size") or size, blueprint.stated("epochs")
         rate = blueprint.setting("learning_rate", _RATE)
     if epochs is None:
-        epochs = max(_FEWEST_EPOCHS, -(-_STEPS // len(data.split(size))))
+        epochs = max(_FEWEST_EPOCHS, -(-steps // len(data.split(size))))
     guide = Guide(model, data.batch(np.arange(1)))
     latents = Group(list(guide.parameters()), rate, anneal=True, adaptive=True)
     name = f"annotators, {model.name} levels" if model.name else "annotators"
