@@ -9,6 +9,7 @@ from experiments import ordinal
 from experiments.simulated import covered
 from pplcrowd import Aggregator, CrowdOrdinalClassifier
 from pplcrowd.analysis import check_agreement, review_annotators
+from pplcrowd.results.levels import signal_to_noise
 
 
 def fit(labels, gold=None, method="auto", **settings):
@@ -27,7 +28,7 @@ def test_it_beats_the_vote_and_the_mean_rating(spammers):
     assert np.mean(found["label"] == made.truth) > np.mean(vote["label"] == made.truth) + 0.08
     assert np.corrcoef(found["mean"], made.truth)[0, 1] > np.corrcoef(vote["mean"], made.truth)[0, 1] + 0.02
     np.testing.assert_allclose(found["mean"], found.filter(regex="^p_") @ np.arange(1, 6), atol=1e-5)
-    assert auto.details_["forms"]["distinct"] > 0.5
+    assert auto.details_["forms"]["distinct"] > 0.5 and auto.details_["dependence"] < 0.01
 
 
 def test_it_recovers_the_annotators_and_flags_the_spammers(spammers):
@@ -65,6 +66,21 @@ def test_a_lenient_annotator_is_understood_and_not_flagged():
     table = review_annotators(auto)
     assert auto.details_["forms"]["continuous"] > 0.8
     assert table.loc[4, "bias"] > 0.8 and table.loc[4, "accuracy"] < 0.35 and (table["flag"] == "").all()
+
+
+def test_a_votes_weight_is_its_signal_to_noise_ratio():
+    confusions = np.array([[[0.8, 0.2], [0.2, 0.8]], [[0, 1], [0, 1]], [[0.2, 0.8], [0.8, 0.2]], np.eye(2)])
+    np.testing.assert_allclose(signal_to_noise(confusions, np.full(2, 0.5)), [0.36 / 0.64, 0.01, 0.01, 100])
+
+
+def test_annotators_who_copy_each_other_make_it_less_sure():
+    rng = np.random.default_rng(0)
+    seen = rng.normal(3, 1.1, (150, 1)) + rng.normal(0, 0.7, (150, 3))
+    labels = seen.round().clip(1, 5).repeat(3, axis=1)
+    auto = fit(labels, epochs=60, draws=20)
+    split = np.ptp(labels, axis=1) > 0
+    assert auto.details_["dependence"] > 0.03 and auto.items_["confidence"][split].mean() < 0.8
+    np.testing.assert_allclose(auto.predict_from_labels(labels)["mean"], auto.items_["mean"], atol=0.15)
 
 
 def test_random_gold_corrects_a_crowd_that_is_lenient_as_a_whole():

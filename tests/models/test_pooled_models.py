@@ -1,6 +1,7 @@
 """The models of levels and of tag sets, against sums written out by hand and against their own simulations."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pyro
@@ -61,6 +62,30 @@ def test_tag_sets_have_the_likelihood_and_the_posterior_of_a_sum_over_all_sets()
     np.testing.assert_allclose(
         model.probabilities(latents, batch), joint @ sets / joint.sum(1)[:, None], atol=1e-4
     )
+
+
+def test_an_annotators_two_deviates_are_standard_normal_with_the_learned_correlation():
+    model, notice = TagSetModel(tag_sets()), torch.randn(20_000, generator=torch.Generator().manual_seed(0))
+    torch.manual_seed(1)
+    invent = model.distribution("own_invent", {"likeness": torch.tensor(-0.8), "own_notice": notice}).sample()
+    np.testing.assert_allclose(np.cov(notice, invent), [[1, -np.tanh(0.8)], [-np.tanh(0.8), 1]], atol=0.03)
+
+
+@pytest.mark.parametrize(
+    ("kind", "labels"), [(DistinctLevels, levels), (CutScale, levels), (TagSetModel, tag_sets)]
+)
+def test_errors_are_uncorrelated_in_the_models_own_simulation_and_not_where_labels_are_copied(kind, labels):
+    labels = labels(3000)
+    model, batch = kind(labels), CrowdData(labels).full()
+    latents, _ = drawn(model)
+    given = model.simulate(latents, batch.without_labels())
+    if given.dim() == 2:
+        given = (given[:, None] == model.members).all(2).int().argmax(1)
+    copied = given.view(-1, 3)[:, [0, 0, 0]].flatten()
+    (own, squares), (shared, more) = (
+        model.error_moments(latents, replace(batch, label=each)).sum(0) for each in (given, copied)
+    )
+    assert abs(own / squares) < 0.02 and shared / more > 0.3
 
 
 @pytest.mark.parametrize("n_items", [5, 30])  # with few labels, the table of all answers is not made
