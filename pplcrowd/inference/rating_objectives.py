@@ -36,4 +36,5 @@ def gold_loss(value: Tensor, batch: Batch) -> Tensor | float:
     """Gold weighs as much as an item's ratings do on average."""
     if batch.gold is None:
         return 0.0
-    return (value - gold_or(value, batch)).square().mean() * len(batch.item) / len(batch)
+    n_ratings = len(batch.item) if batch.weight is None else batch.weight.sum()
+    return (value - gold_or(value, batch)).square().mean() * n_ratings / len(batch)

@@ -55,7 +55,7 @@ class RatingLayer(nn.Module):
         assert batch.label is not None
         heard = gold_or(value, batch)[batch.item]
         error = scale[batch.annotator] * heard + bias[batch.annotator] - batch.label
-        return error.square().sum() / len(batch) + gold_loss(value, batch)
+        return batch.per_item(error.square()).mean() + gold_loss(value, batch)
 
 
 def _fit_ratings(problem: Problem, scale: bool, bias: bool) -> Fitted:

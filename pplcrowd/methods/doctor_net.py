@@ -176,7 +176,7 @@ class RatingImitation(nn.Module):
         assert isinstance(network, Heads) and batch.x is not None and batch.label is not None
         hidden, heads = network.hidden(batch.x), network.heads
         own = (hidden[batch.item] * heads.weight[batch.annotator]).sum(1) + heads.bias[batch.annotator]
-        loss = (own - batch.label).square().sum() / len(batch)
+        loss = batch.per_item((own - batch.label).square()).mean()
         return loss if batch.gold is None else loss + gold_loss(heads(hidden) @ network.mixing, batch)
 
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 from unittest.mock import Mock
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from hypothesis import given
@@ -45,6 +46,9 @@ def eagerly():
 
 def uneven(labels):
     """The same items with a quarter of the labels left out, but never an item's first."""
+    if isinstance(labels, pd.DataFrame):
+        first = ~labels["item" if "item" in labels else "left"].duplicated()
+        return labels[first | (np.random.default_rng(0).random(len(labels)) < 0.7)]
     first = np.r_[True, np.diff(labels.item) > 0]
     keep = first | (np.random.default_rng(0).random(labels.n_labels) < 0.7)
     return replace(labels, item=labels.item[keep], annotator=labels.annotator[keep], label=labels.label[keep])
@@ -80,8 +84,7 @@ def test_every_method_ends_as_it_does_eagerly(case, monkeypatch, caplog):
     estimator, (*X, y) = make(case, batch_size=31, optimizer="sgd")
     arguments = (*X, uneven(y), crowd(case.partition("/")[0])[2])
     captured = numbers(estimator.fit(*arguments))
-    if case.startswith("classification"):
-        assert not [line for line in caplog.messages if "eagerly" in line and "it is short" not in line]
+    assert not [line for line in caplog.messages if "eagerly" in line and "it is short" not in line]
     with eagerly():
         np.testing.assert_allclose(captured, numbers(estimator.fit(*arguments)), rtol=1e-3, atol=1e-4)
 
