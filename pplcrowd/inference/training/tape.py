@@ -111,7 +111,14 @@ class _Tape(_Screen):
             if line < len(self.lines) - 1:  # Memory that is used again at once is still in the cache.
                 self.lines[line] += f"; del {name}"
         exec("\n    ".join(["def replay():", *self.lines]), self.scope)
-        return torch.no_grad()(self.scope.pop("replay"))
+        operations = self.scope.pop("replay")
+
+        def replay() -> Sequence[Tensor | None]:
+            # Even with no gradients, autograd's bookkeeping would take a tenth of a small step.
+            with torch.no_grad(), torch._C._AutoDispatchBelowADInplaceOrView():
+                return operations()
+
+        return replay
 
     def _read(self, value: Any) -> str:
         if isinstance(value, list | tuple) and _tensors(value):
