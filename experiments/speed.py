@@ -83,7 +83,8 @@ def million(args: argparse.Namespace) -> list[Line]:
     from experiments import speed_peers as peers
 
     labels, truth, _ = crowd(*((200, 10) if args.quick else (200_000, 2_000)), per_item=5)
-    long, methods = shuffled_table(labels, text_ids=True), ("dawid-skene", "auto")
+    long = shuffled_table(labels, text_ids=True).astype(str)  # crowd-kit cannot take Arrow's strings
+    methods = ("dawid-skene", "auto")
     contenders = [partial(aggregate, method, long) for method in methods]
     peer = partial(peers.crowd_kit_dawid_skene, long, n_iter=20, tol=-np.inf)
     seconds, found = race(args, [*contenders, peer], turns=2)
