@@ -238,6 +238,14 @@ def test_gold_for_every_item_leaves_no_doubt(sound):
     assert figures(fitted.result_).label_quality.low == pytest.approx(1)
 
 
+def test_the_classifier_learns_from_the_corrected_labels():
+    labels, truth = panel_of_judges(0, 400)
+    opinion = labels.to_wide().iloc[:, :5].median(axis=1)
+    X = 4 * np.c_[truth, opinion].astype(float) + np.random.default_rng(0).normal(size=(400, 2))
+    told = CrowdClassifier(random_state=0, draws=20, epochs=3).fit(X, labels, truth[:60])
+    assert (opinion == truth).mean() < 0.78 and told.score(X, truth) > 0.9
+
+
 def test_gold_measures_the_model_on_new_items_where_the_crowd_draws_the_line_elsewhere():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(3600, 2))

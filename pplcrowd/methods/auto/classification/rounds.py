@@ -8,9 +8,11 @@ import torch
 from torch import Tensor
 
 from pplcrowd.data.batch import CrowdData, to_device
+from pplcrowd.data.gold_marks import FEWEST_RANDOM
+from pplcrowd.inference.correction import correct
 from pplcrowd.inference.em import Counts, vote_shares
 from pplcrowd.inference.folds import over_items
-from pplcrowd.inference.relabel import order_by_gold
+from pplcrowd.inference.relabel import order_by_gold, random_gold
 from pplcrowd.methods.auto.classification.blending import Blend
 from pplcrowd.methods.auto.classification.classifiers import Candidates
 from pplcrowd.methods.auto.classification.em import AnchoredEM, Crowd
@@ -20,6 +22,7 @@ from pplcrowd.models.predictors.ensemble import KernelComponents
 _CLEARLY = 3  # standard errors
 _LEAST_GAIN = 0.35  # of the way from guessing the commonest class to certainty
 _LOCAL_SKILL_GAIN = 0.02  # nats a label; real but smaller gains do not repay the extra parameters
+_OVERTURNED = 0.05  # the share of labels that gold must change before the classifier learns from its correction
 _FEWEST_ITEMS = 128  # to hold out a quarter and still measure a gain
 _OVERVIEW = (256, 32)  # landmarks, components
 _LOCAL_SKILL_CELLS = 20_000_000  # labels × classes²
@@ -53,7 +56,7 @@ def fit_in_turn(
         crowd, details["started_from_votes"] = again, True
         n_rounds += bool(candidates.kernels)
     for number in range(1, n_rounds + 1):
-        evidence = clamp(crowd.evidence, gold)
+        evidence = clamp(_corrected_evidence(data, crowd), gold)
         beliefs = (crowd.log_prior + evidence).softmax(1)
         blend = candidates.fit(beliefs, evidence)
         # Rounds feed a classifier's verdicts back to it, which from a start in noise breeds false certainty.
@@ -68,7 +71,7 @@ def fit_in_turn(
             return Rounds(alone, blend, None)
         beliefs, verdicts = (blend.log_probs + crowd.evidence).softmax(1), blend.log_probs
         # The features may show a swap of classes that the labels alone could not.
-        if not last and (order := order_by_gold(beliefs, gold)) != sorted(order):
+        if not last and (order := order_by_gold(beliefs, random_gold(data))) != sorted(order):
             em.rename(order)
             beliefs = beliefs[:, order]
             verdicts = (0.9 * beliefs + 0.1 / len(order)).log()
@@ -80,6 +83,19 @@ def fit_in_turn(
         if overview is not None:  # the targets get much sharper, and need less of a penalty
             candidates.reconsider()
     return Rounds(crowd, blend, overview)
+
+
+def _corrected_evidence(data: CrowdData, crowd: Crowd) -> Tensor:
+    """(N, C) the evidence of the votes, as random gold corrects it if it shows that the fit misreads them."""
+    gold = random_gold(data)
+    if gold is None or (gold >= 0).sum() < FEWEST_RANDOM:
+        return crowd.evidence
+    log_shares = crowd.log_joint.softmax(1).mean(0).clamp(min=1e-6).log()
+    fitted = (log_shares + crowd.evidence).softmax(1)
+    corrected = fitted.new_tensor(correct(data.annotations, fitted.cpu().numpy(), gold.cpu().numpy())[0])
+    if (corrected.argmax(1) != fitted.argmax(1)).float().mean() < _OVERTURNED:
+        return crowd.evidence
+    return corrected.clamp(min=1e-6).log() - log_shares
 
 
 def _rests_on_little(crowd: Crowd) -> bool:
