@@ -4,7 +4,7 @@
 
 simulated      coverage of the true accuracy, for crowds on and off the model's prior
 anaesthetists  NUTS's diagnostics, and SVI against NUTS, on Dawid and Skene's table
-gold           coverage of each annotator's accuracy against gold on Music, LabelMe and sentiment
+real           coverage of each annotator's accuracy against the true labels of Music and LabelMe
 """
 
 import warnings
@@ -24,7 +24,7 @@ from pplcrowd.inference import simulate_crowd
 from pplcrowd.models import ConfusionMatrix
 
 PAGE = "posteriors.md"
-PARTS = ("simulated", "anaesthetists", "gold")
+PARTS = ("simulated", "anaesthetists", "real")
 CROWDS = ("prior", "uniform", "spammers")
 FITS = ("dawid-skene svi", "dawid-skene nuts", "auto svi")
 REAL_FITS = ("dawid-skene", "auto", "lfc0 + features", "auto + features")
@@ -48,9 +48,8 @@ def crowd(kind: str, n_annotators: int, labels_each: int, seed: int) -> tuple[An
         shares = np.array([0.4, 0.3, 0.2, 0.1])
         recall = rng.uniform(0.45, 0.9, (n_annotators, 1)) + rng.uniform(-0.1, 0.1, (n_annotators, 4))
         wrong = rng.dirichlet(np.ones(4), (n_annotators, 4)) * (1 - np.eye(4))
-        confusions = wrong / wrong.sum(-1, keepdims=True) * (1 - recall[..., None]) + recall[
-            ..., None
-        ] * np.eye(4)
+        wrong *= (1 - recall[..., None]) / wrong.sum(-1, keepdims=True)
+        confusions = wrong + recall[..., None] * np.eye(4)
     else:  # a fifth ignore the item, and toss a coin of their own
         shares = np.array([0.6, 0.4])
         recall = rng.beta(17, 3, (n_annotators, 2))
@@ -146,7 +145,7 @@ def anaesthetists(args: Any) -> None:
     publish(args, PAGE, "anaesthetists", markdown(pd.DataFrame({"measured": rows})))
 
 
-def on_gold(data: datasets.Dataset, fit: str, quick: bool) -> dict[str, Any]:
+def on_real(data: datasets.Dataset, fit: str, quick: bool) -> dict[str, Any]:
     method, labels = fit.split()[0], data.labels
     options = {"inference": "svi", "random_state": 0} | ({"epochs": 4, "draws": 6} if quick else {})
     if "features" in fit:
@@ -166,16 +165,16 @@ def on_gold(data: datasets.Dataset, fit: str, quick: bool) -> dict[str, Any]:
     }
 
 
-def gold(args: Any) -> None:
-    store = Store(args.out, "coverage_gold")
-    for name in ("music",) if args.quick else ("music", "labelme", "sentiment"):
+def real(args: Any) -> None:
+    store = Store(args.out, "coverage_real")
+    for name in ("music",) if args.quick else ("music", "labelme"):
         data = datasets.get(args, name)
         for fit in [fit for fit in REAL_FITS if fit.split()[0] in args.methods]:
-            store.run({"set": name, "fit": fit}, on_gold, data, fit, args.quick)
+            store.run({"set": name, "fit": fit}, on_real, data, fit, args.quick)
     frame = store.frame().sort_values("fit", key=lambda fits: fits.map(REAL_FITS.index), kind="stable")
     frame = frame.sort_values("set", kind="stable").set_index(["set", "fit"])
     table = frame[["coverage"]].map("{:.0%}".format).join(frame[["width", "bias", "correlation"]])
-    publish(args, PAGE, "gold", markdown(table, digits=2))
+    publish(args, PAGE, "real", markdown(table, digits=2))
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -187,7 +186,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     with warnings.catch_warnings():
         if args.quick:
             warnings.simplefilter("ignore")  # a few draws of a short fit do not converge
-        for part in (simulated, anaesthetists, gold):
+        for part in (simulated, anaesthetists, real):
             if part.__name__ in args.parts:
                 part(args)
 

@@ -3,8 +3,7 @@
     python -m experiments.gold --data DIR
 
 panel      five judges who share an opinion and a sixth who is better, with 30 gold items
-labels     accuracy on the other items with 100 random gold items
-intervals  coverage of the 90% intervals with and without 100 random gold items
+crowds     the other items' labels, and the coverage of the 90% intervals, with and without 100 random gold items
 targeted   the 200 most doubtful items as gold, marked as such and not
 ratings    coverage of the intervals of the mean rating and of its error
 """
@@ -28,28 +27,15 @@ from pplcrowd.results.figures import Figure
 from pplcrowd.tasks import find_task
 
 PAGE = "gold.md"
-PARTS = ("panel", "labels", "intervals", "targeted", "ratings")
-SETS = (
-    *(
-        "amazon_isbook",
-        "care_civilcomments",
-        "cebab_aspects",
-        "cf_amt",
-        "dog",
-        "face",
-        "fact_eval",
-        "labelme",
-    ),
-    *("llmjudge_dl23", "medical_cause", "music", "product", "reuters", "rte", "rules_trec", "rules_youtube"),
-    *("sentiment", "trec", "web", "zencrowd"),
-)
+PARTS = ("panel", "crowds", "targeted", "ratings")
+SETS = sorted(name.removesuffix(":labels") for name in datasets.LABELS_ONLY if name != "bluebird")
 """Every set of classes that has true labels for 300 items or more."""
-N_GOLD, N_TARGETED = 100, 200
-_DRAWS = 200
+N_GOLD, N_TARGETED, N_SAMPLES = 100, 200, 20
+_SAMPLES_FOR_ANNOTATORS = 5  # their check needs the posterior's draws, which take longer than the fit
 
 
 def fit(labels: Annotations, gold: Any = None, method: str = "auto", **options: Any) -> Aggregator:
-    return Aggregator(method, task=labels.task, random_state=0, **options).fit(labels, gold)
+    return Aggregator(method, task=labels.task, random_state=0, draws=200, **options).fit(labels, gold)
 
 
 def panel_of_judges(seed: int, n_items: int = 1000) -> tuple[Annotations, pd.Series]:
@@ -73,7 +59,7 @@ def on_panel(seed: int) -> dict[str, Any]:
 
 def panel(args: Any) -> None:
     store = Store(args.out, "gold_panel")
-    for seed in range(1 if args.quick else 10):
+    for seed in range(1 if args.quick else 50):
         store.run({"seed": seed}, on_panel, seed)
     frame = store.frame()
     rows = {
@@ -90,10 +76,10 @@ def accuracy(inferred: pd.Series, truth: pd.Series) -> float:
     return float((inferred[truth.index] == truth).mean())
 
 
-def crowd(args: Any, name: str, only_known: bool = False) -> tuple[Annotations, pd.Series]:
-    """A set's labels and the true labels of its items. With `only_known`, the items that have none are left out."""
-    labels, truth = datasets.labels_and_truth(args, name)
-    return (labels.select(labels.item_ids.isin(truth.index)[labels.item]) if only_known else labels), truth
+def with_truth(labels: Annotations, truth: pd.Series) -> Annotations:
+    """Without the items whose true label is not known."""
+    known = labels.item_ids.isin(truth.index)
+    return labels if known.all() else labels.select(known[labels.item])
 
 
 def draw(truth: pd.Series, seed: int) -> pd.Series:
@@ -113,31 +99,20 @@ def without_gold(labels: Annotations, method: str) -> Aggregator:
     return fit(labels, method=method)
 
 
-def on_labels(labels: Annotations, truth: pd.Series, seed: int) -> dict[str, Any]:
-    gold = draw(truth, seed)
-    others, blind, told = truth.drop(gold.index), without_gold(labels, "auto"), fit(labels, gold)
+def label_scores(labels: Annotations, truth: pd.Series, gold: pd.Series, told: Aggregator) -> dict[str, Any]:
+    others, blind = truth.drop(gold.index), without_gold(labels, "auto")
     inferred = {
         "vote": without_gold(labels, "majority-vote").items_["label"],
         "logistic regression": regression_on_votes(labels, gold),
         "auto": blind.items_["label"],
         "auto with gold": told.items_["label"],
     }
-    losses = {
-        f"log loss {name}": classification_scores(fitted.result_.probabilities, others)["log_loss"]
-        for name, fitted in (("without", blind), ("with", told))
-    }
+    losses = {"log loss without": log_loss(blind, others), "log loss with": log_loss(told, others)}
     return {name: 100 * accuracy(each, others) for name, each in inferred.items()} | losses
 
 
-def labels(args: Any) -> None:
-    store = Store(args.out, "gold_labels")
-    for name in args.sets:
-        given, truth = crowd(args, name)
-        for seed in range(1 if args.quick else 5):
-            store.run({"set": name, "seed": seed}, on_labels, given, truth, seed)
-    table = _by_set(store)
-    losses = table.filter(like="log loss").columns
-    publish(args, PAGE, "labels", markdown(table.assign(**table[losses].map("{:.2f}".format)), digits=1))
+def log_loss(fitted: Aggregator, truth: pd.Series) -> float:
+    return classification_scores(fitted.result_.probabilities, truth)["log_loss"]
 
 
 def holds(figure: Figure, true: float) -> bool:
@@ -149,50 +124,61 @@ def interval_scores(fitted: Aggregator, truth: pd.Series, with_annotators: bool)
     true = truth.value_counts(normalize=True).reindex(shares.index, fill_value=0)
     quality = find_task(result.task).figures(result).label_quality
     assert quality is not None
+    given, others = result.annotations, ~result.has_gold[result.annotations.item]
+    right = given.classes[given.label] == truth[given.item_ids].to_numpy()[given.item]
+    n, n_right = (np.bincount(given.annotator, each, given.n_annotators) for each in (others, others & right))
     found = {
         "shares": true.between(shares["share_low"], shares["share_high"]).mean(),
         "width": (shares["share_high"] - shares["share_low"]).mean(),
         "label accuracy": float(holds(quality, accuracy(fitted.items_["label"], truth))),
+        "bias": abs(n @ fitted.annotators_["accuracy"] - n_right.sum()) / n.sum(),
     }
     if not with_annotators:
         return found
-    given, others = result.annotations, ~result.has_gold[result.annotations.item]
-    right = given.classes[given.label] == truth[given.item_ids].to_numpy()[given.item]
-    n, n_right = (np.bincount(given.annotator, each, given.n_annotators) for each in (others, others & right))
-    draws = fitted.to_arviz().posterior["accuracy"].to_numpy().reshape(-1, len(n))[:, n > 0]
-    bias = n @ fitted.annotators_["accuracy"] / n.sum() - n_right.sum() / n.sum()
-    return found | {"annotators": predictive_coverage(draws, n[n > 0], n_right[n > 0]), "bias": abs(bias)}
+    draws = result.posterior["posterior"]["accuracy"].to_numpy().reshape(-1, len(n))[:, n > 0]
+    return found | {"annotators": predictive_coverage(draws, n[n > 0], n_right[n > 0])}
 
 
-def on_intervals(labels: Annotations, truth: pd.Series, seed: int | None) -> dict[str, Any]:
-    if seed is None:
-        return interval_scores(fit(labels, draws=_DRAWS), truth, True)
+def on_crowd(labels: Annotations, known: Annotations, truth: pd.Series, seed: int) -> dict[str, Any]:
+    """Labels are scored on a fit to all the `labels`. Intervals need true shares, so only `known` is fitted."""
     gold = draw(truth, seed)
-    fitted = fit(labels, gold, draws=_DRAWS)
-    found = interval_scores(fitted, truth, with_annotators=seed < 5)
-    counts = gold.value_counts().reindex(fitted.classes_, fill_value=0)
+    told = fit(labels, gold)
+    found = interval_scores(
+        told if known is labels else fit(known, gold), truth, seed < _SAMPLES_FOR_ANNOTATORS
+    )
+    counts = gold.value_counts().reindex(told.classes_, fill_value=0)
     own = np.mean([np.ptp(stats.binomtest(k, len(gold)).proportion_ci(0.9, "wilson")) for k in counts])
-    return found | {"narrower": 1 - found["width"] / (own * np.sqrt(1 - len(gold) / len(truth)))}
+    found["narrower"] = 1 - found["width"] / (own * np.sqrt(1 - len(gold) / len(truth)))
+    return label_scores(labels, truth, gold, told) | found
 
 
-def intervals(args: Any) -> None:
-    blind, told = Store(args.out, "gold_intervals_without"), Store(args.out, "gold_intervals")
+def crowds(args: Any) -> None:
+    blind, told = Store(args.out, "gold_none"), Store(args.out, "gold_random")
     for name in args.sets:
-        given, truth = crowd(args, name, only_known=True)
-        blind.run({"set": name, "seed": None}, on_intervals, given, truth, None)
-        for seed in range(1 if args.quick else 20):
-            told.run({"set": name, "seed": seed}, on_intervals, given, truth, seed)
+        labels, truth = datasets.labels_and_truth(args, name)
+        known = with_truth(labels, truth)
+        blind.run({"set": name, "seed": None}, interval_scores, without_gold(known, "auto"), truth, True)
+        for seed in range(1 if args.quick else N_SAMPLES):
+            told.run({"set": name, "seed": seed}, on_crowd, labels, known, truth, seed)
+        without_gold.cache_clear()
+    table = _with_mean(_by_set(told)).loc[:, :"log loss with"]
+    table = table.assign(**table.filter(like="log loss").map("{:.2f}".format))
+    publish(args, PAGE, "labels", markdown(table, digits=1))
     titles = {
         "shares": "class shares: coverage",
         "width": "class shares: width",
-        "narrower": "class shares: narrower than the gold's own by",
+        "narrower": "class shares: narrower than the gold's own interval by",
         "label accuracy": "accuracy of the labels: coverage",
         "annotators": "annotators' accuracy: coverage",
         "bias": "annotators' accuracy: absolute error of the crowd's mean",
     }
-    means = {"no gold": _by_set(blind).loc["mean"], f"{N_GOLD} random gold": _by_set(told).loc["mean"]}
-    table = 100 * pd.DataFrame(means).reindex(list(titles)).rename(index=titles)
-    publish(args, PAGE, "intervals", markdown(table, digits=1))
+    columns = {
+        title: (100 * _by_set(store)).apply(lambda x: f"{x.mean():.1f} ({x.min():.0f} to {x.max():.0f})")
+        for title, store in (("no gold", blind), (f"{N_GOLD} random gold", told))
+    }
+    publish(
+        args, PAGE, "intervals", markdown(pd.DataFrame(columns).reindex(list(titles)).rename(index=titles))
+    )
 
 
 def on_targeted(labels: Annotations, truth: pd.Series) -> dict[str, Any]:
@@ -204,20 +190,23 @@ def on_targeted(labels: Annotations, truth: pd.Series) -> dict[str, Any]:
         "marked": fit(labels, sheet.assign(selection="targeted")),
         "unmarked": fit(labels, sheet),
     }
-    found = {
-        name: classification_scores(each.result_.probabilities, others)["log_loss"]
-        for name, each in fits.items()
-    }
+    found = {name: log_loss(each, others) for name, each in fits.items()}
     return found | {"warned": float(any("random draw" in each for each in fits["unmarked"].result_.warnings))}
 
 
 def targeted(args: Any) -> None:
     store = Store(args.out, "gold_targeted")
     for name in args.sets:
-        store.run({"set": name, "seed": None}, on_targeted, *crowd(args, name, only_known=True))
+        labels, truth = datasets.labels_and_truth(args, name)
+        store.run({"set": name, "seed": None}, on_targeted, with_truth(labels, truth), truth)
     table = _by_set(store)
-    table = table.loc[table.index.isin(["sentiment", "mean"])]
-    publish(args, PAGE, "targeted", markdown(table.assign(warned=table["warned"].map("{:.0%}".format))))
+    losses = table.drop(columns="warned")
+    rows = {
+        "mean log loss on the other items": losses.mean().map("{:.3f}".format),
+        "largest rise on one set": losses.sub(losses["no gold"], axis=0).max()[1:].map("{:.3f}".format),
+        "sets with a warning": {"unmarked": f"{table['warned'].sum():.0f} of {len(table)}"},
+    }
+    publish(args, PAGE, "targeted", markdown(pd.DataFrame(rows, losses.columns).T))
 
 
 def on_ratings(labels: Annotations, truth: pd.Series, seed: int) -> dict[str, Any]:
@@ -229,23 +218,25 @@ def on_ratings(labels: Annotations, truth: pd.Series, seed: int) -> dict[str, An
     own = 2 * stats.t.ppf(0.95, len(gold) - 1) * gold.sem() * np.sqrt(1 - len(gold) / len(truth))
     return {
         "mean: coverage": 100.0 * (low <= truth.mean() <= high),
-        "narrower than the gold's own by": 100 * (1 - (high - low) / own),
-        "error of the values: coverage": 100.0 * holds(quality, error),
+        "mean: narrower than the gold's own interval by": 100 * (1 - (high - low) / own),
+        "mean absolute error: coverage": 100.0 * holds(quality, error),
     }
 
 
 def ratings(args: Any) -> None:
     store = Store(args.out, "gold_ratings")
     for name in datasets.RATINGS[: 1 if args.quick else None]:
-        given, truth = crowd(args, name, only_known=True)
-        for seed in range(1 if args.quick else 20):
-            store.run({"set": name, "seed": seed}, on_ratings, given, truth, seed)
-    publish(args, PAGE, "ratings", markdown(_by_set(store).drop("mean"), digits=0))
+        labels, truth = datasets.labels_and_truth(args, name)
+        for seed in range(1 if args.quick else N_SAMPLES):
+            store.run({"set": name, "seed": seed}, on_ratings, with_truth(labels, truth), truth, seed)
+    publish(args, PAGE, "ratings", markdown(_by_set(store), digits=0))
 
 
 def _by_set(store: Store) -> pd.DataFrame:
-    """Means over the draws, and a last row with the mean over the sets."""
-    table = store.frame().drop(columns=["seed", "cpu_seconds"]).groupby("set").mean()
+    return store.frame().drop(columns=["seed", "cpu_seconds"]).groupby("set").mean()
+
+
+def _with_mean(table: pd.DataFrame) -> pd.DataFrame:
     return pd.concat([table, table.mean().to_frame("mean").T]).rename_axis("set")
 
 
@@ -257,7 +248,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     args.sets = ["rte"] if args.quick else args.sets
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", CrowdWarning)
-        for part in (panel, labels, intervals, targeted, ratings):
+        for part in (panel, crowds, targeted, ratings):
             if part.__name__ in args.parts:
                 part(args)
 
