@@ -75,6 +75,8 @@ def refit_command(
     origin, stated, flags = result.annotations.origin, result.arguments, list[object]()
     for flag in _FEATURE_FLAGS:
         flags += [f"--{flag}", origin.beside[flag].path] if flag in origin.beside else []
+    if isinstance(encoder := stated.get("encoder"), str) and os.path.isdir(encoder):
+        stated = stated | {"encoder": os.path.abspath(encoder)}
     if not _is_incomplete(result):
         for name in _REPEATED if keeps_method else ("encoder",):
             flags += [] if stated.get(name) in (None, "auto") else [f"--{name}", stated[name]]

@@ -70,10 +70,12 @@ class Inputs:
         """X (or None), the labels and the gold (or None). Says what was read and what was left out."""
         from pplcrowd.data.notes import notes_of  # not at the top: --help must not import pandas
         from pplcrowd.data.origin import annotations_of, changed
+        from pplcrowd.results.folder import load_run
+        from pplcrowd.tasks.later_labels import LaterLabels
 
         task = find_task(self.task)
         if self.encoder and not (self.texts or self.images or task.has_own_features):
-            raise InputError("--encoder embeds --texts or --images, and neither was given.")
+            raise InputError("--encoder is for --texts or --images, and neither was given. Add one of them.")
         labels = self.read_labels()
         if not quiet:
             say(f"Read {labels.describe()}.")
@@ -86,6 +88,9 @@ class Inputs:
         if not quiet:
             for note in (*labels.notes, *notes_of(gold), *notes_of(X)):
                 say(note)
+        if (self.texts or self.images) and (run := self.run) is not None:
+            # A run that grew by batches keeps the texts and images that its last batch did not have.
+            X = LaterLabels(task.labels, load_run(run)[0]).with_earlier_features(X)
         origin = annotations_of(labels).origin.with_beside(
             gold=self.gold, features=self.features, texts=self.texts, images=self.images
         )

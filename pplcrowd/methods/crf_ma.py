@@ -109,7 +109,7 @@ def _fit(problem: Problem) -> Fitted:
 METHODS = [
     Method(
         "crf-ma",
-        "a random field; in each sentence one annotator is right",
+        "a conditional random field, with one annotator right in each sentence",
         _fit,
         partial(token_classifier, kind=RandomField),
         ("em",),

@@ -3,4 +3,8 @@
 from pplcrowd.methods.shared.likelihood import Likelihood
 from pplcrowd.models.annotators.glad import GLAD
 
-METHODS = [Likelihood(GLAD).method("glad", "annotators' expertise times items' easiness", default="svi")]
+METHODS = [
+    Likelihood(GLAD).method(
+        "glad", "a label is right by the annotator's expertise times the item's easiness", default="svi"
+    )
+]

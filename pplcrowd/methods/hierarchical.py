@@ -4,5 +4,7 @@ from pplcrowd.methods.shared.likelihood import Likelihood
 from pplcrowd.models.annotators.hierarchical import Hierarchical
 
 METHODS = [
-    Likelihood(Hierarchical).method("hierarchical", "confusion matrices, partially pooled", default="svi")
+    Likelihood(Hierarchical).method(
+        "hierarchical", "a confusion matrix for each annotator, drawn towards the crowd's", default="svi"
+    )
 ]

@@ -68,6 +68,6 @@ METHODS = [
         "lfcx-restart", "LFC-x as published: stage 2 trains the network anew"
     ),
     OneStage(ConfusionMatrix).method("lfc0", "LFC-x's first stage: a confusion matrix each"),
-    OneStage(LFCX).method("lfcx-one-stage", "LFC-x with π and V trained together"),
+    OneStage(LFCX).method("lfcx-one-stage", "LFC-x with the confusions and their shifts trained together"),
     TwoStages(LFCXDot).method("lfcx-dot", "LFC-x with a matrix product in place of the sum"),
 ]

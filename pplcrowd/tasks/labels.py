@@ -150,7 +150,8 @@ class LabelKind:
         given = None if gold is None else with_leading_zeros(as_gold(gold, self.name), labels.item_ids)
         if given is not None and len(given) and (match_ids(given.index, labels.item_ids) < 0).all():
             raise InputError(
-                f"None of the gold items ({some(given.index)}) is among the labelled items ({some(labels.item_ids)})."
+                f"None of the gold items ({some(given.index)}) is among the labelled items ({some(labels.item_ids)}). "
+                "Check that their ids are spelt alike."
             )
         notes += notes_of(given)
         if given is not None and given.empty:

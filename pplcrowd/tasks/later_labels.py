@@ -79,7 +79,7 @@ def read_as_before(
             raise refusal from None
         warn(
             notes,
-            f"The run's labels were read with {_flags(unfit)}. These do not fit that, and were "
+            f"The run's labels were read with {_flags(unfit)}. That does not suit the new labels, so they were "
             "read by their own headers.",
         )
     if carried:
@@ -160,8 +160,8 @@ class LaterLabels:
             overlap.reuses_ids or (is_numbered(annotations_of(labels)) and not overlap.answered.any())
         ):
             self.notes.append(
-                "Some items have the ids of the run's but other answers. They were taken for new items, so the "
-                "run's gold does not apply to them."
+                "Some items have the same ids as items of the run, but other answers. They were taken for new "
+                "items, so the run's gold does not apply to them."
             )
         else:
             labels = self._with_gold(old, labels)
@@ -176,7 +176,7 @@ class LaterLabels:
             else:
                 warn(
                     self.notes,
-                    f"{message} None of its own ({some(then.annotator_ids)}) gave any of these labels.",
+                    f"{message} None of its own annotators ({some(then.annotator_ids)}) gave any of these labels.",
                 )
         return changed(
             labels,
@@ -234,7 +234,7 @@ class LaterLabels:
         )
         if overlap.reuses_ids:
             self.warnings.append(
-                f"The batch changes {count(overlap.n_changed, 'earlier answer')}. If its items are other ones "
+                f"The batch changes {count(overlap.n_changed, 'earlier answer')}. If it has different items "
                 "under the same ids, give them ids of their own and append the batch to the earlier run again."
             )
         return changed(joined, origin=replace(now.origin, files=(*then.origin.files, *now.origin.files)))
@@ -291,7 +291,7 @@ class LaterLabels:
         n_people = int((match_ids(now.annotator_ids, then.annotator_ids) < 0).sum())
         self.notes.append(
             f"Started from a run with {count(then.n_labels, 'label')}. This fit has {n_again:,} of them, and "
-            f"{max(0, now.n_labels - n_again):,} others. New since then: {count((places < 0).sum(), 'item')} and "
+            f"{max(0, now.n_labels - n_again):,} others. It adds {count((places < 0).sum(), 'item')} and "
             f"{count(n_people, 'annotator')}."
         )
         if (places < 0).all() and n_people == now.n_annotators:

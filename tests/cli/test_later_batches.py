@@ -173,3 +173,14 @@ def test_a_run_stands_for_its_own_labels_and_gold(command, tmp_path):
     assert "--start-from one --append" in command("fit one second.csv --out no", status=2)
     assert "--label-column cannot apply" in command("fit one --label-column label --out no", status=2)
     assert "Pass --task classification" in command("fit one --task ordinal --out no", status=2)
+
+
+def test_a_run_that_grew_by_batches_is_fitted_again_with_the_last_texts(command):
+    for name, items in {"old": range(60), "new": range(60, 90)}.items():
+        texts = {"item": [f"i{n}" for n in items], "text": [f"word{n % 3} common" for n in items]}
+        pd.DataFrame(texts).to_csv(f"{name}.csv", index=False)
+    quick = "--method majority-vote --epochs 1"
+    command(f"fit one --texts old.csv {quick} --out two")
+    command(f"fit second.csv --texts new.csv --start-from two --append {quick} --out three")
+    command(f"fit three --texts new.csv {quick} --out four")
+    assert len(fitted("four").content) == 90

@@ -167,7 +167,7 @@ def label_new(new: NewItems) -> pd.DataFrame:
 METHODS = [
     Method(
         "auto",
-        "pooled rates of missing and of inventing tags, and a learned number of tags",
+        "each annotator has their own rates of missing tags and of inventing them",
         fit,
         build,
         INFERENCE,

@@ -141,7 +141,7 @@ def label_new(new: NewItems) -> pd.DataFrame:
 METHODS = [
     Method(
         "auto",
-        "pooled thresholds and noise, on distinct levels and on a continuous scale",
+        "each annotator has their own thresholds between the levels, and their own noise",
         fit,
         build,
         INFERENCE,

@@ -50,8 +50,8 @@ def conclude(result: Result, corrects: bool) -> tuple[Result, Figures]:
     changed = np.sum((chosen(fitted) != chosen(better)).any(1) & ~gold.known)
     note = (
         f"The {len(drawn):,} random gold items corrected the probabilities, and changed the tags of {changed:,} of "
-        f"the other items. On the gold, the fit alone has an F1 of {before:.2f}. Corrected by the rest of the gold, "
-        f"it has {after:.2f}."
+        f"the other items. In cross-validation, the fit's F1 on these gold items is {before:.2f} before the "
+        f"correction and {after:.2f} after it."
     )
     result = replace(
         result,
