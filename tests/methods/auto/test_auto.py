@@ -2,13 +2,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from scipy import sparse
+from scipy import sparse, stats
 
 import pplcrowd
 from pplcrowd import Aggregator, CrowdClassifier
 from pplcrowd.analysis import classification_scores
 from pplcrowd.data import Annotations, CrowdData, simulate_clustering, simulate_uniform
 from pplcrowd.methods.auto.classification.blending import blend
+from pplcrowd.methods.auto.classification.confidence import PLAIN_CORRELATION, Overlap
 from pplcrowd.methods.auto.classification.stacked import StackedFolds
 from pplcrowd.models import Classifier, mlp
 
@@ -48,6 +49,20 @@ def test_votes_are_discounted_only_where_errors_overlap():
     ours, theirs = (classification_scores(fit.result_.probabilities, truth) for fit in (ours, theirs))
     assert ours["calibration_error"] < theirs["calibration_error"] - 0.03
     assert ours["log_loss"] < theirs["log_loss"]
+
+
+@pytest.mark.parametrize("correlation", [-0.02, 0.01, 0.03])
+def test_the_strength_of_overlap_is_its_posterior_mean(correlation):
+    grid = np.linspace(-3, 5, 8001)
+    prior = 0.85 * stats.norm.pdf(grid, 1, 0.5) / 1000 + 0.15 * (np.abs(grid) < 1e-9)
+    posterior = prior * stats.norm.pdf(correlation, 0.25 * PLAIN_CORRELATION * grid, 0.017)
+    expected = grid @ posterior / posterior.sum()
+    assert Overlap(correlation, 0.017, 0.25, 1, 1).strength() == pytest.approx(expected, abs=1e-3)
+
+
+def test_an_overlap_that_the_labels_cannot_show_is_called_an_assumption():
+    summary = auto().fit(shared_mistakes(0, n_items=200)[0][:, :3]).details_["summary"]
+    assert any("cannot show whether" in sentence for sentence in summary)
 
 
 def test_the_point_estimate_has_the_same_labels_and_no_intervals():

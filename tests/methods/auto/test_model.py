@@ -39,7 +39,9 @@ CROWDS = {
 @pytest.mark.parametrize("mix_ups", [True, False])
 @pytest.mark.parametrize("crowd", CROWDS)
 def test_the_pyro_model_gives_the_fits_confusions_and_probabilities(crowd, mix_ups, monkeypatch):
-    monkeypatch.setitem(METHODS["classification"], "auto", Auto(temper=False).method())
+    monkeypatch.setitem(
+        METHODS["classification"], "auto", replace(Auto(temper=False).method(), corrected=False)
+    )
     monkeypatch.setattr(pooled, "_MIX_UP_CELLS", 10**6 * mix_ups)
     labels = CROWDS[crowd]()
     fitted, data = Aggregator(inference="map", prior_accuracy={0: 0.9}).fit(labels), CrowdData(labels)

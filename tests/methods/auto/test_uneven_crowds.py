@@ -5,6 +5,7 @@ import pytest
 
 from experiments.uneven_crowds import KINDS, uneven_crowd
 from pplcrowd import Aggregator, CrowdClassifier
+from pplcrowd.data import Annotations
 
 pytestmark = pytest.mark.filterwarnings("ignore::pplcrowd.CrowdWarning")
 SHAPES = [
@@ -67,6 +68,23 @@ def test_rules_are_recognised_and_constant_answers_to_given_items_are_not():
     assert fitted.details_["rules"] == list(range(15))
     assert any("15 rules" in sentence for sentence in fitted.details_["summary"])
     assert Aggregator().fit(uneven_crowd("8 of 20 always give the first class", 0)[0]).details_["rules"] == []
+
+
+@pytest.mark.parametrize("n_classes", [3, 6])
+def test_rules_that_give_two_of_the_classes_are_rules(n_classes):
+    labels, truth = uneven_crowd(RULES, 0, 2000, n_classes)
+    paired = labels.to_long().assign(annotator=lambda rows: rows["annotator"] // 2)
+    paired = Annotations.from_long(paired.drop_duplicates(["item", "annotator"], keep=False))
+    assert len(Aggregator().fit(paired).details_["rules"]) == paired.n_annotators
+    assert gain(paired, truth[paired.item_ids]) > -2
+
+
+def test_a_judge_who_labels_everything_and_never_gives_one_class_is_no_rule():
+    rng = np.random.default_rng(0)
+    given = np.where(
+        rng.random((500, 3)) < 0.7, rng.integers(3, size=(500, 1)), rng.integers(3, size=(500, 3))
+    )
+    assert Aggregator().fit(given.clip(max=[1, 1, 2])).details_["rules"] == []
 
 
 def test_a_narrow_rule_outvotes_one_that_fires_on_most_items():

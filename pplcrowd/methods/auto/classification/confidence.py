@@ -5,18 +5,20 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from scipy.special import expit, logit
 from torch import Tensor
 
 from pplcrowd.data.batch import CrowdData, to_device
 from pplcrowd.methods.auto.classification.tally import Tally
 from pplcrowd.methods.auto.classification.voices import Voices
 
-USUAL_DEPENDENCE = 0.45
+USUAL_DEPENDENCE = 0.5
 """ρ of equally good annotators whose errors plainly overlap, each of whom sees few of the items."""
-PLAIN_CORRELATION = 0.1
+PLAIN_CORRELATION = 0.13
 """The residual correlation from which errors count as plainly overlapping. Real crowds have about this much."""
 CLASSIFIER_TEMPERATURE = 1.15
 """Divides the classifier's logits for new items, as it predicts the crowd's verdict and not quite the truth."""
+_INDEPENDENT = 0.15  # the prior probability that a crowd's errors do not overlap at all
 _REFUTING_ODDS = 3.0
 
 
@@ -59,11 +61,20 @@ class Overlap:
     def strength(self) -> float:
         """From 0 for independent errors to 1 for errors that plainly overlap.
 
-        The correlation in full, over `PLAIN_CORRELATION`, has the prior N(1, 0.5²), which decides where few labels
-        overlap.
+        It is the posterior mean of the correlation in full, over `PLAIN_CORRELATION`, under a prior that mixes
+        a spike at 0 with N(1, 0.5²). The prior decides where few labels overlap.
         """
-        gain = self.visible / (self.visible**2 + (2 * self.error / PLAIN_CORRELATION) ** 2)
-        return float(np.clip(1 + gain * (self.correlation / PLAIN_CORRELATION - self.visible), 0, 1))
+        if math.isinf(self.error):
+            return 1.0
+        seen, noise = self.correlation / PLAIN_CORRELATION, (self.error / PLAIN_CORRELATION) ** 2
+        spread = noise + self.visible**2 / 4
+        log_odds = (seen**2 / noise - (seen - self.visible) ** 2 / spread + math.log(noise / spread)) / 2
+        mean = np.clip(1 + self.visible / 4 / spread * (seen - self.visible), 0, 1)
+        return float(mean * expit(log_odds - logit(_INDEPENDENT)))
+
+    def is_measured(self) -> bool:
+        """Whether the labels say more about the strength than its prior does."""
+        return self.visible / 2 > self.error / PLAIN_CORRELATION
 
     def dependence(self) -> float:
         """ρ: an item's log odds are divided by 1 + ρ n, for n voices."""

@@ -14,7 +14,7 @@ from pplcrowd.data.batch import Sizes
 from pplcrowd.models.annotators.pooled import Pooled, freedom
 
 _TYPICAL = (1.0, 0.3, 0.3)  # the spreads of ability, habit and mix-ups before any label is seen
-_TYPICAL_WORTH = 2.0  # well-measured departures
+_TYPICAL_WORTH = 0.5  # well-measured departures
 _CELL_PRIOR = 1.0  # labels that pull each cell of the crowd's matrix towards even errors
 _MIX_UP_STEPS = 8
 _TINY = 1e-20

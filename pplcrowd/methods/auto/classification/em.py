@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from pplcrowd.data.batch import CrowdData, to_device
-from pplcrowd.inference.relabel import order_by_gold, with_gold
+from pplcrowd.inference.relabel import order_by_gold, random_gold, with_gold
 from pplcrowd.methods.auto.classification.confidence import Overlap
 from pplcrowd.methods.auto.classification.departures import Departures, Expected
 from pplcrowd.methods.auto.classification.local_skill import LocalSkills
@@ -21,9 +21,8 @@ from pplcrowd.models.crowd import clamp
 from pplcrowd.models.priors import DEFAULT_ACCURACY, accuracy_prior
 
 ANCHOR = 0.8
-"""The votes' greatest weight, against the posterior's, in the counts behind the crowd's matrix and the class shares."""
-SHARPNESS = 3.0
-"""The anchor is the vote shares to this power, normalised."""
+"""The majority vote's greatest weight, against the posterior's, in the counts behind the crowd's matrix."""
+_TIE = 1e-4  # votes this close, relative to the leader's, are level
 _ITERATIONS, _TOLERANCE = 45, 2e-4  # it stops when the beliefs move less than this on average
 _LOOSENED_AT, _LOOSEST = 4, 0.25  # where errors prove independent, the anchor falls to this share of itself
 _EVEN_WORK = 10.0  # labels that pull the class shares in an annotator's work towards everyone's
@@ -69,18 +68,20 @@ class AnchoredEM:
         self.by_rule = self.rule[data.labels.annotator]
         self.tally, self.people = Tally(data, self.weight), Tally(data, self.weight * ~self.by_rule)
         self.n_voices = self.tally.of_annotators(torch.ones_like(self.prior[:, :1]))
+        # It takes three voices to tell errors from class shares, so items with fewer are anchored there too.
+        self.thin = (self.n_voices.squeeze(1) < 2.5).to(self.weight.dtype)
         self.alone = to_device(voices.alone, device)
-        self.votes = self._votes().pow_(SHARPNESS)
-        self.votes /= self.votes.sum(1, keepdim=True)
+        self.votes = self._majority()
 
-    def _votes(self) -> Tensor:
-        """(N, C) vote shares, in which a stated accuracy or a rule's coverage weighs the vote."""
+    def _majority(self) -> Tensor:
+        """(N, C) the majority vote, with ties split. A stated accuracy or a rule's coverage weighs a vote."""
         chance = -math.log(self.data.sizes.n_classes - 1)
         usual = math.log(DEFAULT_ACCURACY / (1 - DEFAULT_ACCURACY))
         say = ((self.prior[:, 0] - chance) / (usual - chance)).clamp(min=0.01)
         votes = self.prior.new_zeros(len(self.data), self.data.sizes.n_classes)
         self.tally.add_votes(votes, say[self.data.labels.annotator])
-        return votes.div_(votes.sum(1, keepdim=True))
+        leaders = votes.ge_(votes.amax(1, keepdim=True) * (1 - _TIE))
+        return leaders.div_(leaders.sum(1, keepdim=True))
 
     def rename(self, order: list[int]) -> None:
         """Take the votes for class `order[c]` as votes for c, where gold shows that the crowd swaps classes."""
@@ -90,7 +91,7 @@ class AnchoredEM:
         """The fit without features. An earlier run's beliefs and the gold only say which class is which."""
         if start is not None:
             self.rename(order_by_gold(self.votes, start.argmax(1)))
-        crowd, gold = self.fit("annotators", start), self.data.labels.gold
+        crowd, gold = self.fit("annotators", start), random_gold(self.data)
         if gold is None or self.voices.rule.any():
             return crowd
         beliefs = crowd.log_joint.softmax(1)
@@ -117,10 +118,10 @@ class AnchoredEM:
         lessons = self.lessons(known, classifier is not None, items)
         anchor = with_gold(self.votes, known)
         beliefs = anchor if start is None else with_gold(start, known)
-        anchored, anchored_shares = lessons.expected(anchor), anchor.sum(0)
+        anchored, anchored_shares = lessons.expected(anchor), self.thin @ anchor
         departures = Departures(data.sizes, self.prior, self.rule, lessons.answers)
         local = None if hidden is None else LocalSkills(data, hidden, lessons.weight)
-        stated, losses = self.problem.settings.epochs, []
+        stated, losses = self.problem.blueprint.stated("epochs"), []
         for iteration in range(1, (stated or _ITERATIONS) + 1):
             counts = anchored if beliefs is anchor else lessons.expected(beliefs)
             met, pooled = (
@@ -131,7 +132,7 @@ class AnchoredEM:
                 departures.fit_skills(counts)
                 departures.fit_matrix(replace(counts, met=met, pooled=pooled))
                 departures.fit_habits(counts)
-            shares = 1 + beliefs.sum(0).lerp(anchored_shares, self.anchor)
+            shares = 1 + (1 - self.anchor * self.thin) @ beliefs + self.anchor * anchored_shares
             if self.voices.rule.any():  # how often rules fire says nothing about how common their classes are
                 shares = shares.mean().expand_as(shares)
             lean, choice = _assignment(counts.met * ~departures.rule, departures.readiness())

@@ -77,7 +77,7 @@ def conclude(em: AnchoredEM, crowd: Crowd, details: dict[str, Any], temper: bool
     details["overlap"] = {
         name: value if np.isfinite(value) else None for name, value in asdict(overlap).items()
     }
-    details = {"summary": explain(details, float(em.voices.n_people.mean()))} | details
+    details = {"summary": explain(details, float(em.voices.n_people.mean()), overlap.is_measured())} | details
     # Discounting pulls the probabilities' mean towards equal shares, so the shares come from before it.
     extras = {"shares": shares.cpu().numpy()}
     if crowd.log_shares is not None:

@@ -30,12 +30,13 @@ def voice_details(labels: Annotations, voices: Voices, stated: np.ndarray) -> di
     }
 
 
-def explain(details: dict[str, Any], n_people: float) -> list[str]:
+def explain(details: dict[str, Any], n_people: float, overlap_measured: bool) -> list[str]:
     """`n_people` is the mean number of voices on an item, without the rules."""
     sentences = [_differences(details["spreads"])] if n_people > 0 else []
     if rules := details["rules"]:
         sentences.append(
-            f"There are {count(len(rules), 'rule')} among the annotators: each gives one class or stays silent. "
+            f"There are {count(len(rules), 'rule')} among the annotators: each gives only some of the classes, "
+            "and else stays silent. "
             "Rules cannot check each other, so each has a vote, which counts for less the more items it fires on. "
             "Only gold labels can show how precise they are."
         )
@@ -56,7 +57,8 @@ def explain(details: dict[str, Any], n_people: float) -> list[str]:
         sentences.append(
             f"The classifier is the blend that best predicted the crowd's labels of held-out items ({parts})."
             if len(ranked) > 1
-            else f"The classifier is a {ranked[0]['name']}, weighted by how well it predicted held-out items' labels."
+            else f"The classifier is a {ranked[0]['name']}, trusted as far as it predicted the crowd's labels of "
+            "items that it had not seen."
         )
     if details.get("features_ignored"):
         sentences.append(
@@ -64,20 +66,24 @@ def explain(details: dict[str, Any], n_people: float) -> list[str]:
             "Do not rely on its predictions for new items."
         )
     if local := details.get("local_skill"):
-        measured = _measured(local)
         sentences.append(
-            f"Annotators are better on some kinds of item than on others ({measured}), so that is modelled."
+            "Annotators are better on some kinds of item than on others, so that is modelled."
             if local["used"]
-            else f"Letting skill depend on the item did not clearly help ({measured}), so it is left out."
+            else "Annotators' skill did not clearly depend on the kind of item, so that is left out."
         )
     typical, rho = round(n_people), details["dependence"]
-    if typical > 1:
-        sentences.append(
-            f"Annotators' errors overlap, so {typical} votes count as {typical / (1 + rho * typical):.1f} "
-            "independent ones in the confidences."
-            if rho > 0.1
-            else "The annotators seem to err independently, so their votes count in full."
+    if typical > 1 and rho > 0.1:
+        reason = (
+            "Annotators' errors overlap"
+            if overlap_measured
+            else "These labels cannot show whether annotators tend to err on the same items. In real crowds they do"
         )
+        worth = typical / (1 + rho * typical)
+        sentences.append(
+            f"{reason}, so {typical} votes count as {worth:.1f} independent ones in the confidences."
+        )
+    elif typical > 1:
+        sentences.append("The annotators seem to err independently, so their votes count almost in full.")
     return sentences
 
 
@@ -86,7 +92,3 @@ def _differences(spreads: dict[str, float]) -> str:
     if not ways:
         return "The annotators are much alike, so each one's estimate leans on the crowd's."
     return f"The annotators differ mainly in {ways}; in other ways each is taken to be like the crowd."
-
-
-def _measured(verdict: dict[str, Any]) -> str:
-    return f"{verdict['gain']:+.3f} ± {verdict['standard_error']:.3f} nats a held-out label"

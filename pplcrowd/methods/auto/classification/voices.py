@@ -13,6 +13,12 @@ _ITEM_SHARE, _FULL_VOTERS = 0.05, 20  # an item may always count for this share 
 _RULE_PRECISION = 0.85
 _ONE_SIDED = 0.5  # of the variety (Gini impurity) of the whole crowd's answers
 _BEYOND_CHANCE = 5.0  # nats
+_DUE, _WITHHELD = (
+    5.0,
+    0.1,
+)  # answers due by the crowd's shares; the share of the classes that were due and never came
+_FIXED_DESIGN = 0.8  # of the items have the same number of labels
+_AGREEING = 0.1  # kappa
 
 
 @dataclass(frozen=True)
@@ -59,7 +65,7 @@ def answer_counts(labels: Annotations) -> np.ndarray:
 
 
 def find_rules(labels: Annotations) -> np.ndarray:
-    """(R,) which annotators give one class or stay silent, so that all their evidence is in when they speak.
+    """(R,) which annotators give only some of the classes and else stay silent, so that speaking is their evidence.
 
     Someone who gives one answer to whatever they are shown looks the same, and deserves no vote. So such annotators
     are rules only if they give two thirds of the labels, or a third and the others tend to agree with them.
@@ -70,13 +76,17 @@ def find_rules(labels: Annotations) -> np.ndarray:
     one_sided = 1 - (own**2).sum(1) < _ONE_SIDED * (1 - (overall**2).sum())
     plainly = one_sided & (given * rel_entr(own, overall).sum(1) > _BEYOND_CHANCE)
     by_side = np.bincount(own.argmax(1), given * plainly) / labels.n_labels
+    # Rules fire where they please, so their items do not all have the same number of labels.
+    per_item = np.bincount(np.bincount(labels.item))
+    withheld = ((answers == 0) & (np.outer(given, overall) >= _DUE)) @ overall > _WITHHELD
+    withheld &= per_item.max() < _FIXED_DESIGN * labels.n_items
     # People who were given batches of a common class are one-sided too, but all on the same side.
     if by_side.sum() > 2 / 3 and by_side.max() < 0.9 * by_side.sum():
-        return one_sided
+        return one_sided | withheld
     always = own.max(1) == 1
-    share = given[plainly & always].sum() / labels.n_labels
-    if share > 2 / 3 or (share > 1 / 3 and _agreement_with_others(labels, always) > 0.2):
-        return always
+    share = given[(plainly & always) | withheld].sum() / labels.n_labels
+    if share > 2 / 3 or (share > 1 / 3 and _agreement_with_others(labels, always | withheld) > _AGREEING):
+        return always | withheld
     return np.zeros(labels.n_annotators, dtype=bool)
 
 
@@ -93,10 +103,11 @@ def rule_skill(labels: Annotations, rule: np.ndarray) -> np.ndarray:
     """The logit of the precision that each of the annotators marked in `rule` (R,) is taken to have.
 
     The weight of its vote falls with its coverage, since a rule that fires on everything says nothing. The rules of
-    a common class rightly fire more, so each is measured against the others of its class.
+    a common class rightly fire more, so each is measured against the others of its class. A rule that gives several
+    classes is measured by its commonest.
     """
     answers = answer_counts(labels)[rule]
-    coverage, own = answers.sum(1) / labels.n_items, answers.argmax(1)
+    coverage, own = answers.max(1) / labels.n_items, answers.argmax(1)
     of_class = np.bincount(own, coverage)[own] / np.bincount(own)[own]
     coverage = np.clip(coverage - of_class + coverage.mean(), 0, 0.99)
     chance = -math.log(labels.n_classes - 1)
