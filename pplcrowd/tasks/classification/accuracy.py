@@ -5,6 +5,8 @@ as right by the final probability of its class, and the count is given an error 
 the annotator's own. Random gold measures both errors. docs/gold.md has the formulas.
 """
 
+from typing import Any
+
 import numpy as np
 from scipy.special import expit, logit
 
@@ -22,6 +24,7 @@ def accuracy_posterior(
     gold: Gold,
     least_variance: np.ndarray,
     stated: tuple[np.ndarray, np.ndarray],
+    crowd_sd: float = 0.0,
 ) -> np.ndarray:
     """(2, R) the parameters of a beta distribution for each annotator's accuracy.
 
@@ -32,6 +35,7 @@ def accuracy_posterior(
         least_variance: (R,) that of the model's own posterior. It is the larger where few labels overlap, as a
             label that nothing checks agrees with the probabilities that it gave rise to.
         stated: the user's prior accuracy and its strength, each (R,) and NaN where there is none.
+        crowd_sd: of a further error in the whole crowd's accuracy, which random gold removes.
     """
     who, size = labels.annotator, labels.n_annotators
     chance, known = probabilities[labels.item, labels.label].astype(float), gold.known[labels.item]
@@ -49,13 +53,16 @@ def accuracy_posterior(
     # An error in the items' log odds moves an accuracy only as far as the items are in doubt.
     prior = (MODEL_DOUBT * np.mean(chance * (1 - chance)) / np.average(slope, weights=n)) ** 2 + 1e-12
     own = prior + (least_variance - variance).clip(min=0) / slope**2
-    shift, spread = np.zeros(size), prior + own
+    errors = [(0.0, prior + (crowd_sd / np.average(slope, weights=n)) ** 2), (0.0, own)]
     if gold.is_sample:
         checked = gold.random[labels.item]
-        shift, spread = _measured(labels.item[checked], who[checked], (right - chance)[checked], slope, own)
+        errors = _measured(labels.item[checked], who[checked], (right - chance)[checked], slope, own)
+    # Both errors reach an annotator's labels of items without gold. The shared one also moves the crowd's mean.
     in_doubt = np.bincount(who, ~known, size) / total
-    mean = expit(logit(mean) + in_doubt * shift)
-    variance += (in_doubt * slope) ** 2 * spread
+    pooled = np.isnan(stated[0]) * strength * np.mean(~known) / total
+    for reach, (shift, spread) in zip((in_doubt + pooled, in_doubt), errors, strict=True):
+        mean = expit(logit(mean) + reach * shift)
+        variance += (reach * slope) ** 2 * spread
     worth = np.maximum(mean * (1 - mean) / variance - 1, 1)
     return np.stack([mean * worth, (1 - mean) * worth])
 
@@ -70,11 +77,11 @@ def _crowd_prior(n_right: np.ndarray, n: np.ndarray) -> tuple[float, float]:
 
 def _measured(
     item: np.ndarray, who: np.ndarray, errors: np.ndarray, slope: np.ndarray, own: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The posterior mean and variance (R,) of the errors in the log odds, from the labels of the random gold items.
+) -> list[tuple[Any, Any]]:
+    """The posterior mean and variance of the shared error in the log odds, and of each annotator's own (R,).
 
-    `errors` is whether each of those labels is right, less its probability of being so. `slope` (R,) turns log odds
-    into accuracy, and `own` (R,) is the prior variance of an annotator's own error.
+    `errors` is whether each label of a random gold item is right, less its probability of being so. `slope` (R,)
+    turns log odds into accuracy, and `own` (R,) is the prior variance of an annotator's own error.
     """
     scale = slope[who].sum()
     found = errors.sum() / scale
@@ -89,4 +96,4 @@ def _measured(
     scatter = squares / (n + _TYPICAL_LABELS)
     variance = 1 / (1 / own + n * slope**2 / scatter)
     left = np.bincount(who, errors, len(slope)) - shared * n * slope
-    return shared + variance * left * slope / scatter, trust * noise + variance
+    return [(shared, trust * noise), (variance * left * slope / scatter, variance)]

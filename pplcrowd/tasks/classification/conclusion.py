@@ -32,9 +32,12 @@ ItemTable = Callable[[Annotations, np.ndarray], pd.DataFrame]
 def conclude(result: Result, corrects: bool, item_table: ItemTable) -> tuple[Result, Figures]:
     """With `corrects`, the gold may change the labels and the annotators. Otherwise it only measures them."""
     labels, gold = result.annotations, Gold.of(result.annotations)
+    extras = dict(result.extras)
+    hedged, result = extras.pop("hedged", None), replace(result, extras=extras)  # too large to store
     if not gold.is_sample:
         if corrects:
-            result = _recount_accuracy(_recount_confusions(result), result.probabilities.to_numpy(), gold)
+            final = result.probabilities.to_numpy() if hedged is None else hedged
+            result = _recount_accuracy(_recount_confusions(result, final), final, gold)
         return result, figures_by_model(result, gold)
 
     fitted, leeway = _without_own_gold(result, gold)
@@ -58,7 +61,7 @@ def conclude(result: Result, corrects: bool, item_table: ItemTable) -> tuple[Res
         extras=result.extras | stored | {"without_gold": corrected[gold.known]},
         notes=(*result.notes, _what_changed(fitted, corrected, gold)),
     )
-    result = _recount_accuracy(_recount_confusions(result), corrected, gold)
+    result = _recount_accuracy(_recount_confusions(result, final), corrected, gold)
     return result, class_figures(result, gold, corrected, most_likely(corrected), GOLD)
 
 
@@ -79,13 +82,13 @@ def _without_own_gold(result: Result, gold: Gold) -> tuple[np.ndarray, float]:
     return stand_ins[int(np.argmin(changed))], min(changed) / max(others.sum(), 1)
 
 
-def _recount_confusions(result: Result) -> Result:
-    """Count the answers against the final probabilities, so that the recalls agree with the accuracies."""
+def _recount_confusions(result: Result, final: np.ndarray) -> Result:
+    """Count the answers against the `final` probabilities (N, C), so that recalls agree with accuracies."""
     assert result.confusions is not None
     labels, fitted = result.annotations, result.confusions.to_numpy()
     stated = stated_prior(None, from_json(result.settings).get("prior_strength"), Sizes.of(labels))[1]
     strength = np.fmax(stated / labels.n_classes, _ROW_STRENGTH).astype(fitted.dtype)
-    probabilities = torch.tensor(result.probabilities.to_numpy(), dtype=torch.get_default_dtype())
+    probabilities = torch.tensor(final, dtype=torch.get_default_dtype())
     counts = strength[:, None, None] * fitted
     counts += Counts(CrowdData(labels)).counts(probabilities).numpy()
     counts /= counts.sum(2, keepdims=True)
@@ -98,7 +101,9 @@ def _recount_accuracy(result: Result, probabilities: np.ndarray, gold: Gold) -> 
     labels, table, settings = result.annotations, result.annotators, from_json(result.settings)
     own_sd = (table["accuracy_high"] - table["accuracy_low"]).fillna(0).to_numpy() / _SDS_IN_INTERVAL
     stated = stated_prior(settings.get("prior_accuracy"), settings.get("prior_strength"), Sizes.of(labels))
-    beta = accuracy_posterior(labels, probabilities, gold, own_sd**2, stated)
+    beta = accuracy_posterior(
+        labels, probabilities, gold, own_sd**2, stated, result.extras.get("discount_sd", (0, 0))[1]
+    )
     table = table.assign(accuracy=beta[0] / beta.sum(0))
     if result.posterior is None:
         return replace(result, annotators=table)

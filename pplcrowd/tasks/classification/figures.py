@@ -1,5 +1,7 @@
 """Class shares, and the accuracy of the inferred labels and of the model on new items."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
@@ -37,6 +39,8 @@ def class_figures(
     mended = np.sum(labels[gold.known] != truth) / n_items
     found, leeway = accuracy(labels), leeway * np.mean(~gold.known)
     found = Mean(found.value + mended, found.low + mended - leeway, found.high + mended + leeway)
+    if basis == MODEL and "discount_sd" in result.extras:  # the votes may be worth more than the fit assumes
+        found = replace(found, high=found.widened(result.extras["discount_sd"][0]).high)
     model_quality = None
     if "held_out" in result.extras:
         new = accuracy(result.extras["held_out"])

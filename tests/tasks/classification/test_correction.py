@@ -14,6 +14,7 @@ from pplcrowd import Aggregator, Annotations, CrowdClassifier, CrowdWarning
 from pplcrowd.analysis import classification_scores, review_annotators, review_items
 from pplcrowd.analysis.overview import Overview
 from pplcrowd.data import simulate_uniform
+from pplcrowd.data.simulate import simulate_confusions
 from pplcrowd.inference import correction
 from pplcrowd.tasks import find_task
 
@@ -177,7 +178,7 @@ def test_targeted_gold_fixes_its_own_labels_and_changes_no_other(sound):
     assert (told.items_["label"][gold.index] == gold).all() and told.shares_.attrs["basis"] == "model"
 
 
-@pytest.mark.parametrize("method", ["dawid-skene", "majority-vote"])
+@pytest.mark.parametrize("method", ["auto", "dawid-skene", "majority-vote"])
 def test_gold_that_was_targeted_at_mistakes_does_not_swap_the_classes(panel, method):
     labels, truth, _ = panel
     blind = Aggregator(method, random_state=0).fit(labels).items_["label"]
@@ -228,6 +229,16 @@ def test_without_gold_the_figures_rest_on_the_model_and_an_older_run_gets_them_t
     assert quality.low < (fitted.items_["label"] == truth).mean() < quality.high
     assert "rest on the model" in Overview.of(fitted).estimates()[-1]
     pd.testing.assert_frame_equal(figures(replace(fitted.result_, details={})).shares, shares)
+
+
+def test_the_intervals_allow_for_a_discount_that_three_labels_an_item_cannot_check():
+    truth, rates = np.arange(500) % 4, np.linspace(0.6, 0.9, 8)
+    confusions = np.where(np.eye(4), rates[:, None, None], (1 - rates[:, None, None]) / 3)
+    fitted = auto().fit(simulate_confusions(truth, confusions, 3, random_state=0))
+    table, quality = fitted.annotators_, figures(fitted.result_).label_quality
+    assert fitted.details_["dependence"] > 0.3
+    assert ((table["accuracy_low"] < rates) & (rates < table["accuracy_high"])).sum() >= 7
+    assert quality.low < (fitted.items_["label"] == truth).mean() < quality.high
 
 
 def test_gold_for_every_item_leaves_no_doubt(sound):

@@ -66,11 +66,21 @@ class Overlap:
         """
         if math.isinf(self.error):
             return 1.0
+        chance, mean, _ = self._posterior()
+        return chance * mean
+
+    def relative_sd(self) -> float:
+        """The posterior sd of the strength, over its mean."""
+        chance, mean, variance = (1 - _INDEPENDENT, 1, 0.25) if math.isinf(self.error) else self._posterior()
+        return math.sqrt((1 + variance / max(mean, 0.01) ** 2) / max(chance, 0.01) - 1)
+
+    def _posterior(self) -> tuple[float, float, float]:
+        """The probability that errors overlap at all, and the strength's mean and variance if they do."""
         seen, noise = self.correlation / PLAIN_CORRELATION, (self.error / PLAIN_CORRELATION) ** 2
         spread = noise + self.visible**2 / 4
         log_odds = (seen**2 / noise - (seen - self.visible) ** 2 / spread + math.log(noise / spread)) / 2
         mean = np.clip(1 + self.visible / 4 / spread * (seen - self.visible), 0, 1)
-        return float(mean * expit(log_odds - logit(_INDEPENDENT)))
+        return float(expit(log_odds - logit(_INDEPENDENT))), float(mean), noise / spread / 4
 
     def is_measured(self) -> bool:
         """Whether the labels say more about the strength than its prior does."""

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from scipy import special, stats
+from torch import Tensor
 
 from pplcrowd.data.batch import to_device
 from pplcrowd.inference.relabel import with_gold
@@ -80,11 +81,27 @@ def conclude(em: AnchoredEM, crowd: Crowd, details: dict[str, Any], temper: bool
     details = {"summary": explain(details, float(em.voices.n_people.mean()), overlap.is_measured())} | details
     # Discounting pulls the probabilities' mean towards equal shares, so the shares come from before it.
     extras = {"shares": shares.cpu().numpy()}
+    extras |= _doubt_about_discount(em, with_gold(beliefs, gold), probabilities, overlap.relative_sd())
     if crowd.log_shares is not None:
         extras["classifier_shares"] = crowd.log_shares.exp().cpu().numpy()
     if gold is not None:
         extras["without_gold"] = unclamped[gold >= 0].cpu().numpy()
     return Conclusion(replace(estimates, details=details, extras=extras), model, guide.median())
+
+
+def _doubt_about_discount(
+    em: AnchoredEM, full: Tensor, discounted: Tensor, doubt: float
+) -> dict[str, np.ndarray]:
+    """From the probabilities (N, C) before and after the discount, and the relative sd of its size.
+
+    Where the labels cannot measure the discount, annotators are judged against the probabilities `hedged` half way
+    between the two. `discount_sd` has the sds that the doubt adds to the mean confidence and the crowd's accuracy.
+    """
+    item, label, hedge = em.data.labels.item, em.data.labels.label, min(doubt, 0.5)
+    of_confidence = min(doubt, 1) * (full.amax(1) - discounted.amax(1)).mean()
+    of_accuracy = hedge * (full[item, label] - discounted[item, label]).mean()
+    sds = np.abs([float(of_confidence), float(of_accuracy)])
+    return {"hedged": discounted.lerp(full, hedge).cpu().numpy(), "discount_sd": sds}
 
 
 def _interval(accuracy: np.ndarray, variance: np.ndarray) -> np.ndarray:
