@@ -134,8 +134,9 @@ def fit(
     """Infer true labels and annotator reliability; with features, also a model for new items."""
     from pplcrowd.cli.fit import run_fit
 
-    arguments = {"method": method, "inference": inference, "epochs": epochs, "random_state": seed}
-    arguments |= {"device": device, "mixed_precision": mixed_precision, "annotator_groups": annotator_groups}
+    arguments: dict[str, object] = {"method": method, "inference": inference, "epochs": epochs}
+    arguments |= {"random_state": seed, "device": device, "mixed_precision": mixed_precision}
+    arguments["annotator_groups"] = annotator_groups
     task_is_stated = getattr(context.get_parameter_source("task"), "name", "") != "DEFAULT"
     inputs = Inputs.among(locals())
     run_fit(

@@ -1,8 +1,9 @@
-"""Warnings that hold for every method: labels that nothing checks, and chains that did not converge."""
+"""Warnings for every method: ignored options, labels that nothing checks, and chains that did not converge."""
 
 import torch
 from pyro.ops.stats import split_gelman_rubin
 
+from pplcrowd.methods.shared.ignored import warn_of_ignored
 from pplcrowd.methods.shared.problem import Problem
 from pplcrowd.results.recipe import note_on
 from pplcrowd.results.result import Estimates
@@ -15,6 +16,7 @@ _UNCHECKED = (
 
 
 def warn_about_fit(problem: Problem, estimates: Estimates) -> None:
+    warn_of_ignored(problem, estimates)
     labels = problem.data.annotations
     if labels.n_annotators == 1:
         problem.warn(
