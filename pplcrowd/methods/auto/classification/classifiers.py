@@ -27,8 +27,8 @@ Spec = dict[str, Any]
 _PENALTIES = (0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0)
 _MOST_LANDMARKS, _FEWEST_LANDMARKS = 2000, 300
 _KERNEL_CELLS, _KERNEL_WORK = 40_000_000, 8_000_000_000  # items × landmarks, and that × features
-_FOLD_EPOCHS, _FEW_STEPS, _FOLD_STEPS = 40, 600, 4000  # that many epochs, within these numbers of steps
-_MIXUP_SCHEDULE = {"learning_rate": 3e-3, "weight_decay": 0.1}
+_FOLD_EPOCHS, _FEW_STEPS, _FOLD_STEPS = 40, 300, 4000  # that many epochs, within these numbers of steps
+_MIXUP_SCHEDULE = {"learning_rate": 5e-3, "weight_decay": 0.1}
 _LINEAR_SCHEDULE = {"learning_rate": 0.01, "weight_decay": 0.5}
 
 
@@ -154,6 +154,7 @@ class Candidates:
     def fit(self, probabilities: Tensor, evidence: Tensor, which: Sequence[Kernel | Network] = ()) -> Blend:
         """Refit `which` (default: the quickest kind) to the beliefs, and weigh all the held-out verdicts."""
         for candidate in which or self.kernels or self.networks:
+            self.problem.trainer.announce("model for new items")
             self.scores[candidate] = candidate.fit(probabilities, evidence)
         return self.blend(list(self.scores.values()), evidence)
 

@@ -110,10 +110,10 @@ class AnchoredEM:
     ) -> Crowd:
         """From the beliefs `start` (N, C), or the votes.
 
-        `classifier` (N, C) is log p(t | x) in place of the class shares, and only with it does gold fix
-        its items. With `hidden` (N, H), skill depends on the
-        item. Only the `items` (N,) teach the annotators, but all are weighed.
+        `classifier` (N, C) is log p(t | x) in place of the class shares, and only with it does gold fix its items.
+        With `hidden` (N, H), skill depends on the item. Only the `items` (N,) teach the annotators.
         """
+        self.problem.trainer.announce(name)
         data, known = self.data, None if classifier is None else self.data.labels.gold
         lessons = self.lessons(known, classifier is not None, items)
         anchor = with_gold(self.votes, known)
