@@ -13,7 +13,7 @@ from pplcrowd.inference.relabel import order_by_gold, random_gold, with_gold
 from pplcrowd.methods.auto.classification.confidence import Overlap
 from pplcrowd.methods.auto.classification.departures import Departures, Expected
 from pplcrowd.methods.auto.classification.local_skill import LocalSkills
-from pplcrowd.methods.auto.classification.tally import Grouping, Tally, normalise
+from pplcrowd.methods.auto.classification.tally import Grouping, Lookups, Tally, normalise
 from pplcrowd.methods.auto.classification.voices import Voices, rule_skill
 from pplcrowd.methods.shared.problem import Problem
 from pplcrowd.models.annotators.pooled import has_mix_ups
@@ -66,8 +66,14 @@ class AnchoredEM:
             data, voices.rule, accuracy_prior(settings.prior_accuracy, settings.prior_strength, data.sizes)
         ).to(device)
         self.by_rule = self.rule[data.labels.annotator]
-        self.tally, self.people = Tally(data, self.weight), Tally(data, self.weight * ~self.by_rule)
-        self.n_voices = self.tally.of_annotators(torch.ones_like(self.prior[:, :1]))
+        self.tally = tally = Tally(data, self.weight)
+        self.n_voices = tally.of_annotators(torch.ones_like(self.prior[:, :1]))
+        self.lookups = Lookups(
+            tally,
+            (data.sizes.n_annotators, tally.annotator, self.weight / self.n_voices[data.labels.item, 0]),
+            (data.sizes.n_annotators, tally.annotator, self.weight),
+            (data.sizes.n_classes, tally.answer, self.weight * ~self.by_rule),
+        )
         # It takes three voices to tell errors from class shares, so items with fewer are anchored there too.
         self.thin = (self.n_voices.squeeze(1) < 2.5).to(self.weight.dtype)
         self.alone = to_device(voices.alone, device)
@@ -136,42 +142,43 @@ class AnchoredEM:
             if self.voices.rule.any():  # how often rules fire says nothing about how common their classes are
                 shares = shares.mean().expand_as(shares)
             lean, choice = _assignment(counts.met * ~departures.rule, departures.readiness())
-            log_prior = self.tally.of_annotators(lean).div_(self.n_voices)
-            if choice.any():
-                log_prior += self.tally.of_annotators(choice)
-            log_prior += shares.log().log_softmax(0) if classifier is None else classifier
-            evidence = self._evidence(departures)
+            base = shares.log().log_softmax(0) if classifier is None else classifier
+            log_joint = self._log_joint(departures, lean, choice).add_(base)
             if local is not None:
                 local.fit(beliefs, departures.recall)
-                evidence += local.evidence(departures.recall)
-            before, (beliefs, total) = beliefs, normalise(clamp(log_prior + evidence, known))
+                log_joint += local.evidence(departures.recall)
+            before, (beliefs, total) = beliefs, normalise(clamp(log_joint, known))
             losses.append(-total.mean())
             if iteration == _LOOSENED_AT and classifier is None:
                 overlap = Overlap.of(data, self.voices, departures.recall, beliefs)
                 self.anchor = self.firmest * (_LOOSEST + (1 - _LOOSEST) * overlap.strength())
             elif iteration > _LOOSENED_AT and iteration % 3 == 0 and not stated and _settled(before, beliefs):
                 break
-        log_prior = log_prior.log_softmax(1)
+        log_prior = self.tally.of_annotators(lean).div_(self.n_voices).add_(self.tally.of_annotators(choice))
+        log_prior = log_prior.add_(base).log_softmax(1)
         for loss in torch.stack(losses).tolist():
             self.problem.trainer.record(name, loss)
+        recall = departures.recall
         if has_mix_ups(data.sizes):
             # Fitted once and not fed back: free matrices would let annotators who err alike redefine a class.
             departures.fit_mix_ups(lessons.cells(beliefs))
             confusions = departures.confusions()
             evidence = self.tally.of_cells(confusions.clamp(min=1e-30).log())
-            if local is not None:
-                evidence += local.evidence(confusions.diagonal(dim1=1, dim2=2))
+            recall = confusions.diagonal(dim1=1, dim2=2)
+        else:
+            evidence = self._log_joint(departures, 0 * lean, 0 * choice)
+        if local is not None:
+            evidence += local.evidence(recall)
         doubt = lessons.by_annotator.right(beliefs * (1 - beliefs))
         log_shares = None if classifier is None else classifier.logsumexp(0).log_softmax(0)
         return Crowd(
             departures, local, shares, (lean, choice), log_prior, evidence, lessons.weight, doubt, log_shares
         )
 
-    def _evidence(self, departures: Departures) -> Tensor:
-        """(N, C) Σ_r log π_r[t, y_r], without the mix-ups."""
+    def _log_joint(self, departures: Departures, lean: Tensor, choice: Tensor) -> Tensor:
+        """(N, C) Σ_r log π_r[t, y_r] without the mix-ups, plus the evidence of who was given the item."""
         labels, n_classes = self.data.labels, self.data.sizes.n_classes
-        evidence = self.people.of_answers(departures.log_matrix().T)
-        evidence -= self.tally.of_annotators(departures.total.log())
+        evidence = self.lookups(lean, choice - departures.total.log(), departures.log_matrix().T)
         right = departures.skill + math.log(n_classes - 1)
         return self.tally.add_votes(evidence, right.index_select(0, labels.annotator))
 

@@ -22,7 +22,9 @@ from pplcrowd.models.predictors.ensemble import KernelComponents
 _CLEARLY = 3  # standard errors
 _LEAST_GAIN = 0.35  # of the way from guessing the commonest class to certainty
 _LOCAL_SKILL_GAIN = 0.02  # nats a label; real but smaller gains do not repay the extra parameters
-_OVERTURNED = 0.05  # the share of labels that gold must change before the classifier learns from its correction
+_OVERTURNED = (
+    0.05  # the share of labels that gold must change before the classifier learns from its correction
+)
 _FEWEST_ITEMS = 128  # to hold out a quarter and still measure a gain
 _OVERVIEW = (256, 32)  # landmarks, components
 _LOCAL_SKILL_CELLS = 20_000_000  # labels × classes²

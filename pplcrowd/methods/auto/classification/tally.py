@@ -1,5 +1,7 @@
 """Sums over the labels, each one sparse product. Nothing here makes annotators × classes² numbers unasked."""
 
+from itertools import accumulate
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -23,10 +25,6 @@ class Tally:
         """(N, K) the sum of each label's annotator's row of `table` (R, K)."""
         return self._sum(self.annotator, table)
 
-    def of_answers(self, table: Tensor) -> Tensor:
-        """(N, K) the sum of each label's answer's row of `table` (C, K)."""
-        return self._sum(self.answer, table)
-
     def of_cells(self, matrices: Tensor) -> Tensor:
         """(N, C) the sum of `matrices[annotator, :, answer]`."""
         cell = self.annotator * self.sizes.n_classes + self.answer
@@ -40,6 +38,27 @@ class Tally:
     def _sum(self, picks: Tensor, table: Tensor) -> Tensor:
         return embedding_bag(
             picks, table.contiguous(), self.starts, mode="sum", per_sample_weights=self.weight
+        )
+
+
+class Lookups:
+    """Several sums by item in one pass, as writing items × classes numbers takes longer than adding to them.
+
+    Each term is the number of rows of a table, the row (L,) that each label picks, and that row's weight (L,).
+    """
+
+    def __init__(self, tally: Tally, *terms: tuple[int, Tensor, Tensor]) -> None:
+        n_rows, picks, weights = zip(*terms, strict=True)
+        offsets = accumulate(n_rows[:-1], initial=0)
+        self.picks = torch.stack(
+            [each + offset for each, offset in zip(picks, offsets, strict=True)], 1
+        ).flatten()
+        self.weights, self.starts = torch.stack(weights, 1).flatten(), tally.starts * len(terms)
+
+    def __call__(self, *tables: Tensor) -> Tensor:
+        """(N, K) from a table with K columns for each term."""
+        return embedding_bag(
+            self.picks, torch.cat(tables), self.starts, mode="sum", per_sample_weights=self.weights
         )
 
 
