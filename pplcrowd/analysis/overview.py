@@ -1,6 +1,6 @@
 """A run in plain words: the first screen of the report, and what `fit` prints."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -88,7 +88,9 @@ class Overview:
 
     def about_model(self) -> Answer:
         if (quality := self.figures.model_quality) is not None:
-            return self.review.about_model(quality)
+            answer = self.review.about_model(quality)
+            useless = "That is not clearly better than chance, so do not rely on its predictions."
+            return replace(answer, remark=useless) if self.result.details.get("features_ignored") else answer
         if self.result.has_features:
             remark = (
                 "The run has a model for new items, but it was not tested on any that it had not seen. "

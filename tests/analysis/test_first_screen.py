@@ -139,6 +139,13 @@ def test_the_wrong_labels_are_counted_from_the_chances(stated_result):
     assert (wrong.value, wrong.basis) == ("30", "model") and low < 30 < high and "(15.0%)" in wrong.meaning
     assert [(row.name, row.value) for row in overview.about_shares().rows] == [("0", "55.0%"), ("1", "45.0%")]
 
+    guesses = replace(overview.result, extras={"held_out": np.zeros(200, dtype=int)})
+    assert Overview.of(guesses).about_model().value == "55.0%"
+    assert (
+        "do not rely"
+        in Overview.of(replace(guesses, details={"features_ignored": True})).about_model().remark
+    )
+
     alone = Overview.of(stated_result(rows[::2], np.eye(2)[np.arange(200) % 2], [np.eye(2)]))
     assert not alone.about_labels().value and "not known" in alone.about_labels().remark
 
