@@ -12,7 +12,6 @@ import numpy as np
 import pyro
 import pyro.distributions as dist
 import torch
-from scipy.special import ndtri
 from torch import Tensor
 from torch.nn.functional import pad
 
@@ -203,18 +202,17 @@ class CutScale(LevelModel):
         "slope": log_normal(2.2, 1),
         "slope_spread": log_normal(0.4, 0.5),
         "own_slope": deviates("annotator"),
-        "cuts": Prior(0, 0.2, ("lower_level",)),
+        "liking": Prior(0, 0.3, ("given_class",)),
         "shift_spread": log_normal(0.2, 0.7),
         "own_shift": deviates("annotator"),
         "stretch_spread": log_normal(0.15, 0.7),
         "own_stretch": deviates("annotator"),
-        "cuts_spread": log_normal(0.1, 0.7),
-        "own_cuts": deviates("annotator", "lower_level"),
+        "liking_spread": log_normal(0.25, 0.7),
+        "own_liking": deviates("annotator", "given_class"),
         "true_cuts": Prior(0, 0.1, ("lower_level",)),
         "shared_sd": log_normal(0.1, 0.5),
     }
     grid: Tensor
-    quantiles: Tensor
     n_labels: Tensor
 
     def __init__(self, labels: Annotations, scores: Tensor | None = None) -> None:
@@ -222,7 +220,6 @@ class CutScale(LevelModel):
         self.cost = min(8 * max(self.n_levels, 5) + 3, 123)
         self.keep(
             grid=np.linspace(-3.5, 3.5, self.cost),
-            quantiles=ndtri(self.given_shares.double().cumsum(0)[:-1].clamp(max=1 - 1e-7).numpy()),
             n_labels=np.bincount(labels.annotator).astype(float),
         )
 
@@ -259,7 +256,8 @@ class CutScale(LevelModel):
         stretch, shift = (
             latents[f"{name}_spread"] * latents[f"own_{name}"][:, None] for name in ("stretch", "shift")
         )
-        thresholds = (self.quantiles + latents["cuts"]) * stretch.exp() + shift
-        thresholds = thresholds + latents["cuts_spread"] * latents["own_cuts"]
-        slope = latents["slope"] * (latents["slope_spread"] * latents["own_slope"]).exp()
-        return slope, thresholds.sort(1).values
+        # Thresholds that come from shares of the answers never meet. Where two meet, the gradient's spike stalls Adam.
+        liking = latents["liking"] + latents["liking_spread"] * latents["own_liking"]
+        below = (self.given_shares.log() + liking).softmax(1).cumsum(1)[:, :-1]
+        thresholds = torch.special.ndtri(below.clamp(1e-6, 1 - 1e-6)) * stretch.exp() + shift
+        return latents["slope"] * (latents["slope_spread"] * latents["own_slope"]).exp(), thresholds

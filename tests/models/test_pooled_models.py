@@ -95,10 +95,9 @@ def test_the_cut_scale_has_the_likelihood_of_the_graded_response_model(n_items):
     latents, v = drawn(model)
     shares = (np.bincount(labels.label, minlength=5) + 0.5) / (labels.n_labels + 2.5)
     slope, z = v["slope"] * np.exp(v["slope_spread"] * v["own_slope"]), np.linspace(-8, 8, 2001)
-    cuts = (norm.ppf(shares.cumsum()[:-1]) + v["cuts"]) * np.exp(v["stretch_spread"] * v["own_stretch"])[
-        :, None
-    ]
-    cuts = np.sort(cuts + v["shift_spread"] * v["own_shift"][:, None] + v["cuts_spread"] * v["own_cuts"])
+    own = softmax(np.log(shares) + v["liking"] + v["liking_spread"] * v["own_liking"], 1)
+    cuts = norm.ppf(own.cumsum(1)[:, :-1]) * np.exp(v["stretch_spread"] * v["own_stretch"])[:, None]
+    cuts += v["shift_spread"] * v["own_shift"][:, None]
     rho = v["gain"] / np.hypot(1, v["gain"])
     joint = norm.pdf(z, rho * scores.numpy()[:, None], np.sqrt(1 - rho**2)) * (z[1] - z[0])
     for item, who, given in zip(labels.item, labels.annotator, labels.label, strict=True):
