@@ -18,6 +18,9 @@ Ranges = dict[str, list[float]]
 """By the type of an image's values, those that become black and white."""
 CACHE_BYTES = 2**28
 _STRAY_PIXELS = 0.001
+_PILLOWS_GREYS = (np.uint16, np.int16, np.int32, np.float32)
+_ORIENTATION = 274  # the number of the EXIF tag
+_FLIPS = ((), (1,), (0, 1), (0,))
 
 
 def open_picture(picture: Picture, ranges: Ranges | None = None) -> Image.Image:
@@ -28,8 +31,8 @@ def open_picture(picture: Picture, ranges: Ranges | None = None) -> Image.Image:
     image = _decode(picture)
     if isinstance(image, np.ndarray):
         black, white = (ranges or {}).get(image.dtype.name) or _range([_extent(image)], image.dtype.name)
-        levels = np.nan_to_num((image.astype(np.float64) - black) * (256 / (white - black)))
-        image = Image.fromarray(levels.clip(0, 255).astype(np.uint8))
+        levels = (np.ma.filled(image.astype(np.float64), white) - black) * (256 / (white - black))
+        image = Image.fromarray(np.nan_to_num(levels).clip(0, 255).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")
@@ -49,8 +52,8 @@ def _decode(picture: Picture) -> Image.Image | np.ndarray:
     try:
         if isinstance(picture, Image.Image):
             image = picture
-        elif (colours := _deep_colours(Path(picture))) is not None:
-            return colours
+        elif (values := _deep_values(Path(picture))) is not None:
+            return values
         else:
             with Image.open(picture) as file:
                 image = ImageOps.exif_transpose(file)
@@ -59,24 +62,50 @@ def _decode(picture: Picture) -> Image.Image | np.ndarray:
     return np.asarray(image) if image.mode[0] in "IF" else image
 
 
-def _deep_colours(path: Path) -> np.ndarray | None:
-    """(H, W, 3) from a colour PNG or TIFF file with more than 8 bits a channel. Pillow keeps only the top 8."""
+def _deep_values(path: Path) -> np.ndarray | None:
+    """The values of a PNG or TIFF file of which Pillow would keep only the top 8 bits, or misread the type."""
     with path.open("rb") as file:
         head = file.read(26)
-    if head.startswith(b"\x89PNG") and head[24:] in (b"\x10\x02", b"\x10\x06"):  # 16 bits; RGB or RGBA
-        width, height, rows, _ = png.Reader(bytes=path.read_bytes()).read()
-        return np.array(list(rows), np.uint16).reshape(height, width, -1)[..., :3]
-    if head[:4] in (b"II*\0", b"MM\0*"):
+    # A PNG's header ends with the bits of a channel and a code for the channels: RGB, grey and alpha, or RGBA.
+    if head.startswith(b"\x89PNG") and head[24:] in (b"\x10\x02", b"\x10\x04", b"\x10\x06"):
+        width, height, rows, about = png.Reader(bytes=path.read_bytes()).read()
+        values = np.array(list(rows), np.uint16).reshape(height, width, -1)
+        with Image.open(path) as image:
+            return _as_shown(values, about["alpha"], image.getexif().get(_ORIENTATION, 1))
+    if head[:2] in (b"II", b"MM"):
         with tifffile.TiffFile(path) as tiff:
-            page = tiff.pages.first
-            if page.samplesperpixel >= 3 and page.bitspersample > 8:
-                return np.moveaxis(page.asarray(), page.axes.index("S"), -1)[..., :3]
+            return _deep_tiff(tiff.pages.first, path)
     return None
+
+
+def _deep_tiff(page: tifffile.TiffPage, path: Path) -> np.ndarray | None:
+    is_plain = page.photometric in (tifffile.PHOTOMETRIC.MINISBLACK, tifffile.PHOTOMETRIC.RGB)
+    if (
+        page.bitspersample <= 8
+        or not is_plain
+        or (page.samplesperpixel == 1 and page.dtype in _PILLOWS_GREYS)
+    ):
+        return None
+    if page.compression not in tifffile.TIFF.DECOMPRESSORS:  # LZW, unless imagecodecs is installed
+        with Image.open(path) as image:
+            return np.asarray(ImageOps.exif_transpose(image).convert("RGB"), np.uint16) << 8
+    values = page.asarray()
+    values = np.moveaxis(values, page.axes.index("S"), -1) if "S" in page.axes else values[..., None]
+    has_alpha = bool(page.extrasamples) and page.extrasamples[-1] != tifffile.EXTRASAMPLE.UNSPECIFIED
+    return _as_shown(values, has_alpha, page.tags.valueof(_ORIENTATION, 1))
+
+
+def _as_shown(values: np.ndarray, has_alpha: bool, orientation: int) -> np.ndarray:
+    """(H, W) or (H, W, 3) from (H, W, channels): upright by the EXIF `orientation`, and masked where it is clear."""
+    if 1 < orientation <= 8:
+        values = np.flip(values.swapaxes(0, 1) if orientation > 4 else values, _FLIPS[(orientation - 1) % 4])
+    clear = np.broadcast_to(has_alpha & (values[..., -1:] == 0), values.shape)
+    return np.ma.masked_array(values, clear)[..., slice(3) if values.shape[-1] >= 3 else 0]
 
 
 def _extent(values: np.ndarray) -> tuple[float, float]:
     """The least and greatest value, but for a few dead or hot pixels."""
-    finite = values[np.isfinite(values)]
+    finite = np.ma.masked_invalid(values).compressed()
     if not finite.size:
         return 0.0, 0.0
     low, high = np.quantile(finite.astype(np.float64), [_STRAY_PIXELS, 1 - _STRAY_PIXELS])

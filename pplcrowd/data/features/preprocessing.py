@@ -34,7 +34,9 @@ BACKBONE_SIDE = 224
 # What torchvision's pretrained backbones expect.
 IMAGENET = Scaler(255 * np.array([0.485, 0.456, 0.406]), 255 * np.array([0.229, 0.224, 0.225]))
 # How a run that stores no ranges read deep images when it was fitted.
-_FORMAT_1_RANGES = {"uint16": [0.0, 65536.0], "int32": [0.0, 256.0], "float32": [0.0, 256.0]}
+_FORMAT_1_RANGES = {"uint16": [0.0, 65536.0]} | {
+    name: [0.0, 256.0] for name in ("int32", "uint32", "float32")
+}
 
 _MEDIA = {"texts": "texts (--texts FILE)", "images": "image files (--images DIR)"}
 _OTHER = "a table or an array of features (--features FILE)"
