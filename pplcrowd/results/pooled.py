@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,6 +19,7 @@ from pplcrowd.models.pooled import PooledModel
 from pplcrowd.results.export import ENOUGH_DRAWS, at_most
 from pplcrowd.results.posterior import (
     GROUP_VALUES,
+    Variables,
     design_group,
     fewer_draws,
     group,
@@ -63,7 +65,8 @@ def item_probabilities(forms: Sequence[Form], data: CrowdData) -> Tensor:
 
 def centre_latents(forms: Sequence[Form]) -> xr.Dataset:
     """The latents' centres, with the form's name in front where the method has several."""
-    variables, coords = {}, {}
+    variables = {}
+    coords: dict[str, Any] = {}
     for form in forms:
         model, prefix = form.model, f"{form.model.name}_" if form.model.name else ""
         coords |= model.coords
@@ -153,7 +156,7 @@ class PooledExport:
 
         likelihoods = [model.log_likelihood(values, batch) for model, values in draws]
         again = [model.simulate(values, replace(batch, gold=None)).to(torch.int8) for model, values in draws]
-        variables = (
+        variables: tuple[Variables, ...] = (
             {"labels": ((*_SAMPLE, "item"), _in_chains(likelihoods, chains))},
             {
                 "label": (_SAMPLE + dims, _in_chains(again, chains)),

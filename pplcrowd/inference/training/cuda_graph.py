@@ -65,7 +65,7 @@ class CudaGraphs:
 
 def in_autograd_graph(parameter: Tensor) -> bool:
     """Whether an earlier step's graph is alive. If none is, the parameter's node is made anew at each request."""
-    get_gradient_edge(parameter).node.metadata["seen"] = True
+    get_gradient_edge(parameter).node.metadata["seen"] = True  # type: ignore[index]
     return bool(get_gradient_edge(parameter).node.metadata)
 
 

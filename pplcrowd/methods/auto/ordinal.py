@@ -99,7 +99,7 @@ def _towards_votes(labels: Annotations, modelled: Tensor, weights: np.ndarray, r
         return modelled
     cells = labels.item.astype(np.int64) * labels.n_classes + labels.label
     votes = np.bincount(cells, weights[labels.annotator], modelled.numel()).reshape(modelled.shape)
-    votes /= votes.sum(1, keepdims=True)
+    votes = votes / votes.sum(1, keepdims=True)
     return modelled.new_tensor(towards_votes(labels, modelled.cpu().numpy(), votes, min(1, _ABSORBED * rho)))
 
 

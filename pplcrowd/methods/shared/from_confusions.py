@@ -5,7 +5,6 @@ p(t | x, votes) ∝ p(t | x) Π_r π_r[t, y_r]
 
 import math
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -47,8 +46,7 @@ def log_prior(new: NewItems) -> Tensor:
     """(N, C) log p(t | x) from the classifier where there are features, and else the fit's class shares."""
     if new.data.x is None:
         return _log_shares(new)
-    predictor: Any = getattr(new.model, "predictor", None)
-    return new.over_features(lambda x: predictor.classify(x)[0])
+    return new.over_features(lambda x: new.predictor.classify(x)[0])
 
 
 def _log_shares(new: NewItems) -> Tensor:

@@ -1,7 +1,5 @@
 """New items' true values from their ratings, with the annotators as they were fitted."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
@@ -55,7 +53,7 @@ def _modelled(new: NewItems, units: RatingUnits) -> tuple[np.ndarray, np.ndarray
             fitted.var() + np.mean(doubt**2),
         )
     else:
-        predictor: Any = getattr(new.model, "predictor", None)
+        predictor = new.predictor
         prior = (
             predictor.offset - units.centre + predictor.gain * new.over_features(predictor.network)
         ) / units.unit

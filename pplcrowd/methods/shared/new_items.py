@@ -30,6 +30,12 @@ class NewItems:
         """The number of the first newcomer."""
         return self.result.annotations.n_annotators
 
+    @property
+    def predictor(self) -> Any:
+        """The model for new items, of a fit that had features."""
+        assert self.model is not None
+        return self.model.predictor
+
     def by_annotator(self, fitted: np.ndarray, newcomer: Any = None) -> np.ndarray:
         """`fitted`, a row for each of the fit's annotators, and then one for each newcomer: by default the mean."""
         row = fitted.mean(0) if newcomer is None else newcomer

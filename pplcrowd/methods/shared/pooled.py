@@ -148,4 +148,4 @@ def new_scores(new: NewItems) -> Tensor | None:
     """f(x) of later items, if they have features and the fit used features."""
     if new.data.x is None or not any(name.endswith("/gain") for name in new.latents):
         return None
-    return new.over_features(new.model.predictor.scores)  # type: ignore[union-attr]
+    return new.over_features(new.predictor.scores)

@@ -129,7 +129,7 @@ class TaggingFit:
 def label_new_tags(new: NewItems) -> pd.DataFrame:
     """The tagger's scores and the annotators' evidence, joined in the chain of valid tags."""
     classes = np.asarray(new.data.annotations.classes)
-    steps = step_rules(classes.tolist()).to(new.data.device) + getattr(new.model.predictor, "steps", 0)  # type: ignore[union-attr]
+    steps = step_rules(classes.tolist()).to(new.data.device) + getattr(new.predictor, "steps", 0)
     return tag_table(new, *decode(log_prior(new) + evidence(new), new.data, steps))
 
 

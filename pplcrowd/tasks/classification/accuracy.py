@@ -42,9 +42,9 @@ def accuracy_posterior(
     right = np.where(known, labels.label == gold.value[labels.item], chance)
     n, n_right = np.bincount(who, minlength=size), np.bincount(who, right, size)
 
-    centre, strength = _crowd_prior(n_right, n)
-    centre = np.where(np.isnan(stated[0]), centre, stated[0])
-    strength = np.where(np.isnan(stated[1]), strength, np.maximum(stated[1], 1e-3))
+    crowd_centre, crowd_strength = _crowd_prior(n_right, n)
+    centre = np.where(np.isnan(stated[0]), crowd_centre, stated[0])
+    strength = np.where(np.isnan(stated[1]), crowd_strength, np.maximum(stated[1], 1e-3))
     total = n + strength
     mean = ((n_right + strength * centre) / total).clip(1e-6, 1 - 1e-6)
     slope = mean * (1 - mean)

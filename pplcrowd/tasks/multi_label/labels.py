@@ -70,7 +70,7 @@ class Sets(LabelKind):
 
     def join(self, old: Any, new: Any, kept: np.ndarray) -> Any:
         first, second = (new, old) if "classes" in new.origin.reading else (old, new)
-        classes = with_sets(first, second.classes).classes
+        classes = np.asarray(with_sets(first, second.classes).classes)
         tags = tags_of(classes).tolist()
         # The mask is by row, so the earlier labels must keep their order.
         old = replace(old, label=set_codes(old.classes, classes)[old.label], classes=classes)

@@ -91,7 +91,7 @@ def _implied_kappa(a: list[int], b: list[int], kappa: np.ndarray, weight: np.nda
         return 1.0
     bound = 1 / (1 - _SURE / np.sqrt(support))
     for side in (a, b):
-        cells = np.ix_(side, outside)
+        cells = np.ix_(np.asarray(side), outside)
         precision = weight[cells].mean(0) @ theta**2 + 1e-9
         bound *= abs((weight[cells] * kappa[cells]).mean(0) @ theta) / precision + _SURE / np.sqrt(
             2 * precision
