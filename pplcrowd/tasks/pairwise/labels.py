@@ -129,6 +129,12 @@ class Comparisons(Ratings):
         left, ties, right = np.bincount(labels.label, minlength=3)
         return f" ({left:,} for the left item, {right:,} for the right one, {count(ties, 'tie')})"
 
+    def admit_gold(
+        self, labels: Annotations, given: pd.Series | None, sources: list[pd.Series]
+    ) -> Annotations:
+        """True scores have a scale of their own, which the outcomes say nothing about."""
+        return labels
+
     def with_gold(
         self, labels: Annotations, gold: Any, notes: list[str]
     ) -> tuple[Annotations, np.ndarray | None]:

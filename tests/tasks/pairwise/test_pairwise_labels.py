@@ -155,3 +155,10 @@ def test_records_and_groups_are_those_counted_by_hand(drawn):
     if rows[0][0] in set(table["annotator"]) and table["annotator"].nunique() > 1:
         rest = Annotations.from_long(table[table["annotator"] != rows[0][0]], task="pairwise")
         pd.testing.assert_frame_equal(labels.without_annotators(rows[0][0]).to_long(), rest.to_long())
+
+
+@pytest.mark.filterwarnings("ignore:The items fall into")
+def test_gold_scores_may_be_on_any_scale(read):
+    fit = Aggregator("win-rate", task="pairwise").fit(read(CLEAN), gold={"p": 1200, "q": 1650})
+    assert fit.items_.loc[["p", "q"], "score"].tolist() == [1200, 1650]
+    assert not [note for note in fit.result_.notes if "far outside" in note]
