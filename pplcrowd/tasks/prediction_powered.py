@@ -68,12 +68,15 @@ def mean_by_gold(predicted: np.ndarray, true: np.ndarray, gold: Gold, unseen: fl
     return Mean(*(_with_known(true, end, n_unknown) for end in (others, others - step, others + step)))
 
 
-def share_by_gold(predicted: np.ndarray, true: np.ndarray, gold: Gold) -> Mean:
-    """`mean_by_gold` of events, whose true values are 0 or 1."""
+def share_by_gold(predicted: np.ndarray, true: np.ndarray, gold: Gold, exclusive: bool = True) -> Mean:
+    """`mean_by_gold` of events, whose true values are 0 or 1.
+
+    Several events are `exclusive` if exactly one holds for each item, as with classes. Their shares then sum to 1.
+    """
     mean, n_unknown = mean_by_gold(predicted, true, gold, _UNSEEN_ERRORS), int((~gold.known).sum())
     least, most = _with_known(true, 0, n_unknown), _with_known(true, 1, n_unknown)
     value = mean.value.clip(least, most)
-    if len(value) > 1:  # they are the classes, whose shares must still sum to 1
+    if exclusive and len(value) > 1:
         value = least + (value - least) * (1 - least.sum()) / max((value - least).sum(), 1e-300)
     moved = value - mean.value
     return Mean(value, (mean.low + moved).clip(least, most), (mean.high + moved).clip(least, most))

@@ -146,3 +146,11 @@ def test_it_beats_the_majority_where_people_tick_too_many(name, gain, shared_dat
         multi_label.real(shared_data / "multi_label" / name, method, 0) for method in multi_label.METHODS
     )
     assert auto["micro_f1"] > vote["micro_f1"] + gain
+
+
+def test_shares_of_tags_by_gold_need_not_sum_to_one():
+    sets = ["a|b", "a|b|c", "a", "a|b"] * 10
+    votes = pd.DataFrame({"ann": sets, "ben": sets, "cy": sets})
+    fit = Aggregator("majority-vote", task="multi-label").fit(votes, gold=dict(enumerate(sets[:20])))
+    assert fit.shares_.attrs["basis"] == "gold"
+    assert fit.shares_["share"].to_dict() == pytest.approx({"a": 1, "b": 0.75, "c": 0.25}, abs=0.01)

@@ -66,8 +66,10 @@ def _figures(
     result: Result, gold: Gold, truth: np.ndarray, chance: np.ndarray, inferred: np.ndarray, basis: str
 ) -> Figures:
     """`chance` and `inferred` are (N, K), and `truth` has the tags of the gold items."""
-    shares = (share_by_gold if basis == GOLD else share_by_model)(chance, truth, gold)
-    quality = _f1_by_gold if basis == GOLD else _f1_by_model
+    if basis == GOLD:
+        shares, quality = share_by_gold(chance, truth, gold, exclusive=False), _f1_by_gold
+    else:
+        shares, quality = share_by_model(chance, truth, gold), _f1_by_model
     model_quality = None
     if "held_out" in result.extras:
         predicted = np.unpackbits(result.extras["held_out"], axis=1, count=chance.shape[1]) > 0
