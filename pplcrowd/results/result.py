@@ -65,7 +65,8 @@ class Result(Estimates):
     @property
     def label_codes(self) -> np.ndarray:
         """(N,) each item's inferred label as a position in the classes."""
-        return pd.Index(self.annotations.classes).get_indexer(self.items["label"])
+        codes, distinct = pd.factorize(self.items["label"], use_na_sentinel=False)  # Looking up text is slow.
+        return pd.Index(self.annotations.classes).get_indexer(distinct)[codes]
 
     @property
     def has_gold(self) -> np.ndarray:
