@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
-from sklearn.utils import Tags
 from torch import nn
 
 from pplcrowd.data.annotations import as_annotations
-from pplcrowd.data.features.matching import align, as_features, item_ids, n_rows, take
+from pplcrowd.data.features.matching import as_features, features_of, item_ids, n_rows
 from pplcrowd.data.ids import match_classes, match_ids
 from pplcrowd.data.limits import check_parameters
 from pplcrowd.errors import InputError, some
@@ -91,7 +90,7 @@ class CrowdClassifier(CrowdPredictor):
         Returns:
             (N, C) probabilities, in the order of `classes_`.
         """
-        probabilities = self._apply(X, lambda model, x: model.predictor.classify(x)[0].exp())
+        probabilities = self._apply(X, lambda predictor, x: predictor.classify(x)[0].exp())
         return probabilities / probabilities.sum(1, keepdims=True)
 
     def predict(self, X: Any) -> np.ndarray:
@@ -141,7 +140,7 @@ class CrowdClassifier(CrowdPredictor):
         X = as_features(X)
         n_cells = n_rows(X) * len(who) * labels.n_classes**2
         check_parameters(n_cells, "these transitions", "Ask for fewer items or annotators.")
-        matrices = self._apply(X, lambda model, x: new_transitions(model, x, who, self._latents))
+        matrices = self._apply(X, lambda _, x: new_transitions(model, x, who, self._latents))
         ids = item_ids(X)
         coords = {
             "item": np.arange(len(matrices)) if ids is None else ids.to_numpy(),
@@ -161,15 +160,9 @@ class CrowdClassifier(CrowdPredictor):
         Returns:
             The share of the labels that equal their item's prediction. For true labels, that is the accuracy.
         """
-        labels, X = as_annotations(y), as_features(X)
-        predicted = most_likely(self.predict_proba(take(X, align(X, labels)[0])))
+        labels = as_annotations(y)
+        predicted = most_likely(self.predict_proba(features_of(labels, X)))
         assert labels.classes is not None
         return float(
             np.mean(predicted[labels.item] == match_classes(labels.classes, self.classes_)[labels.label])
         )
-
-    def __sklearn_tags__(self) -> Tags:
-        # Not tagged as a classifier: scikit-learn would stratify its folds, which fails on a wide y.
-        tags = super().__sklearn_tags__()
-        tags.target_tags.required = tags.input_tags.sparse = tags.input_tags.allow_nan = True
-        return tags

@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.utils import Tags
 from torch import nn
 
-from pplcrowd.data.features.matching import align, as_features, take
+from pplcrowd.data.features.matching import features_of
 from pplcrowd.estimators.predictor import CrowdPredictor
 from pplcrowd.models.predictors.scored import TagProbabilities
 from pplcrowd.results.tag_sets import chosen, prediction_table
@@ -48,7 +47,7 @@ class CrowdMultiLabelClassifier(CrowdPredictor):
         Returns:
             (n, K) in the order of `classes_`. A row need not sum to 1.
         """
-        return self._apply(X, lambda model, x: model.predictor.probabilities(x))
+        return self._apply(X, lambda predictor, x: predictor.probabilities(x))
 
     def predict(self, X: Any) -> np.ndarray:
         """Which tags each item more likely has than not.
@@ -71,8 +70,8 @@ class CrowdMultiLabelClassifier(CrowdPredictor):
         Returns:
             The micro-averaged F1 over every set in `y`.
         """
-        labels, X = self._task.labels.convert(y), as_features(X)
-        predicted = self.predict(take(X, align(X, labels)[0]))[labels.item] > 0
+        labels = self._task.labels.convert(y)
+        predicted = self.predict(features_of(labels, X))[labels.item] > 0
         given = indicators(np.asarray(labels.classes), self.classes_)[labels.label]
         return float(f1(np.pad(predicted, ((0, 0), (0, given.shape[1] - predicted.shape[1]))), given))
 
@@ -82,8 +81,3 @@ class CrowdMultiLabelClassifier(CrowdPredictor):
 
     def _output(self, predictor: Any) -> tuple[nn.Module, str]:
         return TagProbabilities(predictor), "probabilities"
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.required = tags.input_tags.sparse = tags.input_tags.allow_nan = True
-        return tags

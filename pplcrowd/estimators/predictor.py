@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 import torch
+from sklearn.utils import Tags
 from torch import Tensor, nn
 
 from pplcrowd.data.batch import take_features
@@ -110,8 +111,7 @@ class CrowdPredictor(CrowdEstimator):
             to what `predict_proba` gives, or to what `predict` gives where there are no probabilities.
             `module[0].description` says what the input must be.
         """
-        self._fitted()
-        output = self._output(copy.deepcopy(getattr(self.model_, "predictor", None)))[0]
+        output = self._output(copy.deepcopy(self._predictor))[0]
         return nn.Sequential(self._preprocessor.raw_input()[0], output).cpu().eval().requires_grad_(False)
 
     def to_onnx(self, path: str | Path) -> None:
@@ -122,15 +122,20 @@ class CrowdPredictor(CrowdEstimator):
                 holds JSON values: `input` describes the input, and `classes` names the output's columns.
         """
         module = self.to_module()
-        (raw, metadata), name = (
-            self._preprocessor.raw_input(),
-            self._output(getattr(self.model_, "predictor", None))[1],
-        )
+        raw, metadata = self._preprocessor.raw_input()
+        name = self._output(self._predictor)[1]
         metadata |= {"input": raw.description}
         if hasattr(self, "classes_"):
             metadata["classes"] = pd.Index(self.classes_).tolist()
         example = torch.zeros(3, *raw.shape, dtype=torch.int64 if raw.token_ids else torch.float32)
         write_onnx(module, example, Path(path), name, metadata)
+
+    @property
+    def _predictor(self) -> Any:
+        """The model for new items. An estimator that a callback gets has one before it has a result."""
+        if "model_" not in vars(self):
+            self._fitted()
+        return getattr(self.model_, "predictor", None)
 
     def _table(self, X: Any, ids: pd.Index) -> pd.DataFrame:
         raise NotImplementedError
@@ -140,14 +145,27 @@ class CrowdPredictor(CrowdEstimator):
         raise InputError(f"A {self._task.name} model cannot be exported. Predict with pplcrowd itself.")
 
     def _apply(self, X: Any, function: Callable[[Any, Tensor], Tensor]) -> np.ndarray:
-        """`function(model, x)` over new items, which are prepared as in `fit`, in batches."""
-        if "model_" not in vars(self):
-            self._fitted()
+        """`function(predictor, x)` over new items, which are prepared as in `fit`, in batches."""
+        predictor = self._predictor
         self._preprocessor.progress = self.verbose
         source: FeatureSource = self._preprocessor.transform(X)
-        size, parts = int(np.clip(_BATCH_VALUES // max(1, int(np.prod(source.shape))), 8, 8192)), []
+        size = int(np.clip(_BATCH_VALUES // max(1, int(np.prod(source.shape))), 8, 8192))
+        parts = []
         for start in range(0, len(source), size):
             x = take_features(source, np.arange(start, min(start + size, len(source))), self._device)
             with isolated(self._device), torch.no_grad():
-                parts.append(function(self.model_, x).cpu())
+                parts.append(function(predictor, x).cpu())
         return torch.cat(parts).double().numpy()
+
+    def _values(self, X: Any, return_std: bool) -> Any:
+        """What a model whose predictor is a `Regressor` says of new items, in the user's units."""
+        standard = self._apply(X, lambda predictor, x: predictor.network(x))
+        values = self._predictor.offset + self._predictor.gain * standard
+        return (values, np.full_like(values, self._predictor.sd)) if return_std else values
+
+    def __sklearn_tags__(self) -> Tags:
+        # None is tagged as a classifier: scikit-learn would stratify its folds, which fails on a wide y.
+        tags = super().__sklearn_tags__()
+        if not self._task.has_own_features:
+            tags.target_tags.required = tags.input_tags.sparse = tags.input_tags.allow_nan = True
+        return tags

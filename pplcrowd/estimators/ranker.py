@@ -5,11 +5,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.utils import Tags
 from torch import nn
 
 from pplcrowd.data.comparisons import TIE
-from pplcrowd.data.features.matching import align, as_features, take
+from pplcrowd.data.features.matching import features_of
 from pplcrowd.errors import InputError
 from pplcrowd.estimators.predictor import CrowdPredictor
 from pplcrowd.models.serving import UserUnits
@@ -46,10 +45,7 @@ class CrowdRanker(CrowdPredictor):
         Returns:
             (N,) scores on the scale of `items_["score"]`; with `return_std`, those and (N,) standard deviations.
         """
-        standard = self._apply(X, lambda model, x: model.predictor.network(x))
-        predictor: Any = getattr(self.model_, "predictor", None)
-        scores = predictor.offset + predictor.gain * standard
-        return (scores, np.full_like(scores, predictor.sd)) if return_std else scores
+        return self._values(X, return_std)
 
     def score(self, X: Any, y: Any) -> float:
         """How well the predictions order compared items.
@@ -61,8 +57,8 @@ class CrowdRanker(CrowdPredictor):
         Returns:
             The share of those with a winner in which it has the higher prediction. Equal predictions count half.
         """
-        labels, X = self._task.labels.convert(y), as_features(X)
-        scores, sign = self.predict(take(X, align(X, labels)[0])), TIE - labels.label
+        labels = self._task.labels.convert(y)
+        scores, sign = self.predict(features_of(labels, X)), TIE - labels.label
         if not sign.any():
             raise InputError("Every one of these comparisons is a tie, so there is no winner to predict.")
         agreement = sign * np.sign(scores[labels.item] - scores[labels.further["right"]])
@@ -73,8 +69,3 @@ class CrowdRanker(CrowdPredictor):
 
     def _table(self, X: Any, ids: pd.Index) -> pd.DataFrame:
         return score_table(ids, *self.predict(X, return_std=True))
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = tags.input_tags.allow_nan = True
-        return tags

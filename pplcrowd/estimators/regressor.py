@@ -3,14 +3,13 @@
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 from torch import nn
 
-from pplcrowd.data.features.matching import align, as_features, take
+from pplcrowd.data.features.matching import features_of
 from pplcrowd.estimators.predictor import CrowdPredictor
 from pplcrowd.models.serving import UserUnits
 from pplcrowd.tasks import find_task
@@ -53,10 +52,7 @@ class CrowdRegressor(RegressorMixin, CrowdPredictor):
         Returns:
             (N,) values; with `return_std`, those and (N,) standard deviations.
         """
-        standard = self._apply(X, lambda model, x: model.predictor.network(x))
-        predictor: Any = getattr(self.model_, "predictor", None)
-        values = predictor.offset + predictor.gain * standard
-        return (values, np.full_like(values, predictor.sd)) if return_std else values
+        return self._values(X, return_std)
 
     def _output(self, predictor: Any) -> tuple[nn.Module, str]:
         return UserUnits(predictor), "values"
@@ -75,10 +71,10 @@ class CrowdRegressor(RegressorMixin, CrowdPredictor):
         Returns:
             R² over every rating in `y`.
         """
-        labels, X = self._task.labels.convert(y), as_features(X)
-        return float(r2_score(labels.label, self.predict(take(X, align(X, labels)[0]))[labels.item]))
+        labels = self._task.labels.convert(y)
+        return float(r2_score(labels.label, self.predict(features_of(labels, X))[labels.item]))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = tags.input_tags.allow_nan = tags.target_tags.multi_output = True
+        tags.target_tags.multi_output = True
         return tags

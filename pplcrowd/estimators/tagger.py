@@ -194,16 +194,14 @@ class CrowdTagger(CrowdPredictor):
         return scores.get("f1", scores["accuracy"])
 
     def _chains(self, X: Any) -> Iterator[tuple[Chain, np.ndarray]]:
-        if "model_" not in vars(self):
-            self._fitted()
-        sentences, predictor = as_sentences(X), getattr(self.model_, "predictor", None)
+        predictor, sentences = self._predictor, as_sentences(X)
         rules = step_rules(self.classes_.tolist()).double()
         if hasattr(predictor, "steps"):
-            rules = rules + predictor.steps.detach().cpu()  # type: ignore[union-attr]
+            rules = rules + predictor.steps.detach().cpu()
         for start in range(0, len(sentences), _SENTENCES_AT_ONCE):
             part = sentences[start : start + _SENTENCES_AT_ONCE]
             scores, lengths = (
-                self._apply(part, lambda model, x: model.predictor.classify(x)[0]),
+                self._apply(part, lambda predictor, x: predictor.classify(x)[0]),
                 lengths_of(part),
             )
             yield tag_chain(torch.from_numpy(scores), Layout(lengths), rules), lengths

@@ -10,7 +10,7 @@ from pplcrowd.data.annotations import Annotations
 from pplcrowd.data.features.columns import feature_columns
 from pplcrowd.data.features.containers import Images, Keyed, Texts
 from pplcrowd.data.features.encoders import embed_images, embed_texts
-from pplcrowd.data.features.matching import align, as_features, take
+from pplcrowd.data.features.matching import features_of
 from pplcrowd.data.ids import match_ids
 from pplcrowd.errors import InputError
 from pplcrowd.inference.scope import resolve_device
@@ -112,8 +112,7 @@ class CrossValidation:
 
 def _by_item(X: Any, labels: Annotations, encoder: str | None, device: Any, verbose: bool) -> Any:
     """One row per labelled item, numbered; texts and images embedded once for all the fits."""
-    X = as_features(X)
-    X = take(X, align(X, labels)[0])
+    X = features_of(labels, X)
     if encoder is not None:
         if not isinstance(X, Texts | Images):
             raise InputError(f"The encoder {encoder!r} embeds texts or images, and X is neither.")

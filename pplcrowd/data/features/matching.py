@@ -133,6 +133,12 @@ def align(X: Any, annotations: Annotations) -> tuple[np.ndarray, list[str]]:
     return rows, notes
 
 
+def features_of(labels: Annotations, X: Any) -> Any:
+    """The rows of X that belong to the labelled items, in their order."""
+    X = as_features(X)
+    return take(X, align(X, labels)[0])
+
+
 def _numbered(ids: pd.Index) -> bool:
     return isinstance(ids, pd.RangeIndex) and ids.start == 0 and ids.step == 1
 
