@@ -15,7 +15,7 @@ from pplcrowd.data.batch import Batch, CrowdData
 from pplcrowd.inference.em import Counts
 from pplcrowd.inference.folds import over_items
 from pplcrowd.inference.objectives import Supervised
-from pplcrowd.inference.rating_objectives import Squared
+from pplcrowd.inference.rating_objectives import Squared, gold_or
 from pplcrowd.inference.ratings import plain_form
 from pplcrowd.inference.ratings_em import fit_em
 from pplcrowd.inference.tagging import tagged_rows
@@ -139,8 +139,7 @@ def _precisions(data: CrowdData, value: Tensor) -> Tensor:
     """(R,) with one rating's worth of the crowd's mean error, so that none is infinite."""
     labels = data.labels
     assert labels.label is not None
-    value = value if labels.gold is None else torch.where(labels.gold.isnan(), value, labels.gold)
-    squares = (labels.label - value[labels.item]).square()
+    squares = (labels.label - gold_or(value, labels)[labels.item]).square()
     totals = value.new_zeros(data.sizes.n_annotators).index_add_(0, labels.annotator, squares)
     return (torch.bincount(labels.annotator) + 1) / (totals + squares.mean() + 1e-6)
 

@@ -9,13 +9,13 @@ from torch import Tensor, nn
 from pplcrowd.data.batch import CrowdData
 from pplcrowd.data.notes import count
 from pplcrowd.data.rating_units import RatingUnits
-from pplcrowd.errors import InputError
 from pplcrowd.inference.objectives import Elbo
 from pplcrowd.inference.ratings import choose_form, describe, item_targets, started_guide
 from pplcrowd.inference.ratings_em import RatingFit, batch_size, fit_em
 from pplcrowd.inference.training.loop import Stage
-from pplcrowd.methods.shared.blend import FittedBlend, build_blend, fit_blend, takes_ridge
-from pplcrowd.methods.shared.problem import Blueprint, Fitted, Method, Problem
+from pplcrowd.methods.shared.blend import FittedBlend, build_regressor, fit_blend, takes_ridge
+from pplcrowd.methods.shared.likelihood import check_nuts_size
+from pplcrowd.methods.shared.problem import Fitted, Method, Problem
 from pplcrowd.methods.shared.ratings import posterior_estimates, set_output
 from pplcrowd.models.predictors.regressors import Regressor
 from pplcrowd.models.ratings import FixedValues, RatingModel
@@ -23,21 +23,10 @@ from pplcrowd.results.ratings import RatingSummary, true_values
 from pplcrowd.results.result import Estimates
 
 _SVI_STEPS = 150
-_NUTS_LABELS = 50_000
-
-
-def build(blueprint: Blueprint) -> nn.Module | None:
-    if blueprint.example is None:
-        return None
-    return nn.ModuleDict({"predictor": Regressor(build_blend(blueprint))})
 
 
 def fit(problem: Problem) -> Fitted:
-    if problem.inference == "nuts" and problem.data.annotations.n_labels > _NUTS_LABELS:
-        raise InputError(
-            f"NUTS takes at most {_NUTS_LABELS:,} ratings, and there are {problem.data.annotations.n_labels:,}. "
-            "Use the inference svi, which also gives intervals."
-        )
+    check_nuts_size(problem, "ratings")
     units = RatingUnits.of(problem.data.annotations.label)
     data = units.standardise(problem.data, discount_repeats=True)
     predicted = torch.zeros(len(data), device=data.device)
@@ -96,10 +85,7 @@ def _explain(problem: Problem, em: RatingFit, estimates: Estimates) -> None:
             "The ratings' errors do not follow a bell curve, so the items' sd is only rough. To be safe, no "
             "annotator's noise is taken to be less than the crowd's typical disagreement."
         )
-    if problem.earlier is not None:
-        problem.notes.append(
-            "The method auto finds its own starting point, so it took none from the earlier run."
-        )
+    problem.note_own_start()
 
 
 def _blend(
@@ -129,7 +115,7 @@ METHODS = [
         "auto",
         "each annotator has a bias, a noise and a scale; typing errors are set aside",
         fit,
-        build,
+        build_regressor,
         _INFERENCE,
         _INFERENCE,
         task="regression",

@@ -19,7 +19,7 @@ from pplcrowd.inference.folds import Folds, over_items
 from pplcrowd.inference.rating_objectives import Squared
 from pplcrowd.inference.ridge import Candidate, curved, explained, straight
 from pplcrowd.methods.shared.problem import Blueprint, Problem
-from pplcrowd.models.predictors.regressors import Blend, Heads, Outputs, Ridge
+from pplcrowd.models.predictors.regressors import Blend, Heads, Outputs, Regressor, Ridge
 
 _FEWEST_ITEMS = 8  # below this nothing can be held out, and f(x) is a constant
 BEYOND_LUCK = 10  # an F statistic that the best of many useless fits seldom reaches
@@ -45,9 +45,7 @@ class FittedBlend:
 
     @property
     def choices(self) -> dict[str, Any]:
-        """What `build_blend` needs."""
-        parts = self.network.parts
-        return {"landmarks": [len(part.landmarks) if isinstance(part, Ridge) else None for part in parts]}
+        return blend_choices(self.network)
 
     @property
     def summary(self) -> str:
@@ -56,8 +54,21 @@ class FittedBlend:
         return "No model predicted held-out items from their features, so new items get the mean."
 
 
+def blend_of(used: Sequence[tuple[Candidate, float]], outputs: Sequence[int] = ()) -> Blend:
+    """The candidates' sum, each times its share, which its networks split evenly."""
+    blend = Blend([network for candidate, _ in used for network in candidate.networks], outputs)
+    weights = [share / len(each.networks) for each, share in used for _ in each.networks]
+    blend.weights.copy_(torch.tensor(weights))
+    return blend
+
+
+def blend_choices(blend: Blend) -> dict[str, Any]:
+    """What `build_blend` needs to make it again."""
+    return {"landmarks": [len(part.landmarks) if isinstance(part, Ridge) else None for part in blend.parts]}
+
+
 def build_blend(blueprint: Blueprint, outputs: Sequence[int] = ()) -> Blend:
-    """The untrained blend that `FittedBlend.choices` describes. `outputs` is the shape of one item's target."""
+    """The untrained blend that `blend_choices` describes. `outputs` is the shape of one item's target."""
     assert blueprint.example is not None
     n_inputs = blueprint.example[0].numel()
     networks = [
@@ -65,6 +76,13 @@ def build_blend(blueprint: Blueprint, outputs: Sequence[int] = ()) -> Blend:
         for size in blueprint.choices["landmarks"]
     ]
     return Blend(networks, outputs)
+
+
+def build_regressor(blueprint: Blueprint) -> nn.Module | None:
+    """`Method.build` for a model whose predictor is a blend with one output."""
+    if blueprint.example is None:
+        return None
+    return nn.ModuleDict({"predictor": Regressor(build_blend(blueprint))})
 
 
 def takes_ridge(problem: Problem) -> bool:
@@ -106,10 +124,7 @@ def fit_blend(
     real = r2 * worth > BEYOND_LUCK * (1 - r2)
     shares = nnls(np.stack([weighed(each) for each in held_out], 1) * real, weighed(target))[0]
     used = [(candidate, share) for candidate, share in zip(candidates, shares, strict=True) if share > 0]
-    blend = Blend([network for candidate, _ in used for network in candidate.networks], target.shape[1:])
-    blend.weights.copy_(
-        torch.tensor([share / len(each.networks) for each, share in used for _ in each.networks])
-    )
+    blend = blend_of(used, target.shape[1:])
     scores = {
         candidate.name: {"held_out_r2": float(score), "weight": float(share)}
         for candidate, score, share in zip(candidates, r2, shares, strict=True)

@@ -5,12 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import torch
 from torch import nn
 
 from pplcrowd.data.batch import CrowdData, to_device
 from pplcrowd.data.comparisons import Pairs, gold_scores
-from pplcrowd.errors import InputError
 from pplcrowd.inference.comparisons import Posterior, host
 from pplcrowd.inference.folds import over_items
 from pplcrowd.inference.guide import Guide, GuideDraws
@@ -19,32 +17,34 @@ from pplcrowd.inference.rewards import N_FOLDS, Differences, PairSource, Squared
 from pplcrowd.inference.ridge import Candidate
 from pplcrowd.inference.training.loop import Stage
 from pplcrowd.inference.training.optimizer import Group
-from pplcrowd.methods.shared.blend import BEYOND_LUCK, CHECKS, build_blend, new_network, takes_ridge
-from pplcrowd.methods.shared.likelihood import posterior_draws
-from pplcrowd.methods.shared.problem import Blueprint, Fitted, Method, Problem
+from pplcrowd.methods.shared.blend import (
+    BEYOND_LUCK,
+    CHECKS,
+    blend_choices,
+    blend_of,
+    build_regressor,
+    new_network,
+    takes_ridge,
+)
+from pplcrowd.methods.shared.likelihood import FEWER_DRAWS, check_nuts_size, posterior_draws
+from pplcrowd.methods.shared.problem import Fitted, Method, Problem
 from pplcrowd.models.comparisons import ComparisonModel, Rewards
 from pplcrowd.models.predictors.regressors import Blend, Regressor, Ridge
 from pplcrowd.results.comparisons import GoldUnits, posterior_estimates
 
 _STEPS, _RATE = 300, 0.15
-_N_DRAWS = 400
 _BATCH_LABELS = 250_000
-_NUTS_LABELS = 50_000
 _FEWEST_ITEMS = 2 * N_FOLDS  # below this nothing can be held out, and f(x) is a constant
 
 
 def comparison_method(name: str, summary: str, pooled: bool) -> Method:
     """A row of the table. `pooled` is `ComparisonModel`'s."""
     kinds = ("svi", "nuts")
-    return Method(
-        name, summary, lambda problem: _Fit.of(problem, pooled).run(), _build, kinds, kinds, task="pairwise"
-    )
 
+    def fit(problem: Problem) -> Fitted:
+        return _Fit.of(problem, pooled).run()
 
-def _build(blueprint: Blueprint) -> nn.Module | None:
-    return (
-        None if blueprint.example is None else nn.ModuleDict({"predictor": Regressor(build_blend(blueprint))})
-    )
+    return Method(name, summary, fit, build_regressor, kinds, kinds, task="pairwise")
 
 
 @dataclass(frozen=True)
@@ -59,15 +59,8 @@ class _Fit:
     @classmethod
     def of(cls, problem: Problem, pooled: bool) -> "_Fit":
         labels = problem.data.annotations
-        if problem.inference == "nuts" and labels.n_labels > _NUTS_LABELS:
-            raise InputError(
-                f"NUTS takes at most {_NUTS_LABELS:,} comparisons, and there are {labels.n_labels:,}. "
-                "Use the inference svi, which also gives intervals."
-            )
-        if problem.earlier is not None:
-            problem.notes.append(
-                f"The method {problem.method.name} finds its own starting point, so it took none from the earlier run."
-            )
+        check_nuts_size(problem, "comparisons")
+        problem.note_own_start()
         pairs = Pairs.of(labels)
         data = CrowdData(pairs.labels, device=problem.data.device)
         return cls(problem, pooled, pairs, data, GoldUnits.of(gold_scores(labels)))
@@ -82,11 +75,7 @@ class _Fit:
                 fit = self.scores(self.rewards(fit, straight_only=True)[0])
             used, details = self.rewards(fit)
             fit = self.scores(used)
-        if problem.inference == "nuts":
-            draws = posterior_draws(problem, fit.model, fit.guide, self.data)  # type: ignore[arg-type]
-        else:
-            n_draws = max(2, problem.blueprint.setting("draws", _N_DRAWS))
-            draws = GuideDraws(fit.guide, n_draws, problem.trainer.next_seed())
+        draws = posterior_draws(problem, fit.model, fit.guide, self.data, FEWER_DRAWS)
         labels, seed = problem.data.annotations, problem.trainer.next_seed()
         estimates = posterior_estimates(labels, fit, draws, problem.inference, seed)
         estimates = replace(
@@ -100,10 +89,10 @@ class _Fit:
                 "Check that they belong to the right items, or try other features."
             )
         estimates.extras["held_out"] = host(fit.latents().predicted)
-        predictor = self.predictor(fit, used)
-        sizes = [len(part.landmarks) if isinstance(part, Ridge) else None for part in predictor.network.parts]  # type: ignore[union-attr]
-        model = nn.ModuleDict({"predictor": predictor}).to(self.data.device)
-        return Fitted(estimates, model, choices={"landmarks": sizes})
+        shares = host(fit.guide.median()["blend"]) if used else np.zeros(0)
+        blend = blend_of(list(zip(used, shares, strict=True)))
+        model = nn.ModuleDict({"predictor": self.predictor(fit, blend)}).to(self.data.device)
+        return Fitted(estimates, model, choices=blend_choices(blend))
 
     def scores(self, rewards: list[Candidate]) -> Posterior:
         """Fit the scores and the annotators, with a blend of the `rewards`' held-out values for the scores' mean."""
@@ -193,15 +182,7 @@ class _Fit:
             networks.append(best)
         return Candidate("network", networks, held_out)
 
-    def predictor(self, fit: Posterior, used: list[Candidate]) -> Regressor:
-        shares = host(fit.guide.median()["blend"]) if used else np.zeros(0)
-        blend = Blend([network for each in used for network in each.networks])
-        weights = [
-            share / len(each.networks)
-            for each, share in zip(used, shares, strict=True)
-            for _ in each.networks
-        ]
-        blend.weights.copy_(torch.tensor(weights))
+    def predictor(self, fit: Posterior, blend: Blend) -> Regressor:
         predictor, centre = Regressor(blend), fit.latents()
         predictor.offset, predictor.gain, shared = self.units.line(centre)
         predictor.sd = float(np.hypot(predictor.gain * float(centre.spread), shared))

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from torch import Tensor
 
@@ -20,6 +21,9 @@ from pplcrowd.models.predictors.base import Prevalence
 from pplcrowd.results.classification import model_estimates
 
 N_DRAWS = 1000
+FEWER_DRAWS = 400
+"""For the models that are not a `CrowdModel`, whose draws cost more to sum up."""
+_NUTS_LABELS = 50_000
 
 
 def guide_inference(problem: Problem, model: CrowdModel) -> str:
@@ -34,14 +38,27 @@ def guide_inference(problem: Problem, model: CrowdModel) -> str:
     return "svi"
 
 
+def check_nuts_size(problem: Problem, noun: str) -> None:
+    """Refuse NUTS on too many labels, which the message calls `noun`, for a model that is not a `CrowdModel`."""
+    n_labels = problem.data.annotations.n_labels
+    if problem.inference == "nuts" and n_labels > _NUTS_LABELS:
+        raise InputError(
+            f"NUTS takes at most {_NUTS_LABELS:,} {noun}, and there are {n_labels:,}. "
+            "Use the inference svi, which also gives intervals."
+        )
+
+
 def posterior_draws(
-    problem: Problem, model: CrowdModel, guide: Guide, data: CrowdData | None = None
+    problem: Problem, model: Any, guide: Guide, data: CrowdData | None = None, n_draws: int = N_DRAWS
 ) -> Draws:
-    """The draws that the problem's inference asks for, once `guide` is fitted to `data` (the problem's own)."""
+    """The draws that the problem's inference asks for, once `guide` is fitted to `data`.
+
+    By default `data` is the problem's own. `n_draws` is how many a guide gives where the user has not said.
+    """
     setting = problem.blueprint.setting
     problem.trainer.announce("summing up")
     if problem.inference != "nuts":
-        return GuideDraws(guide, max(2, setting("draws", N_DRAWS)), problem.trainer.next_seed())
+        return GuideDraws(guide, max(2, setting("draws", n_draws)), problem.trainer.next_seed())
     draws = setting("draws", 500)
     return sample_nuts(
         model,

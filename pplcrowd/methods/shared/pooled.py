@@ -13,14 +13,13 @@ from torch.distributions import Normal, kl_divergence
 from torch.nn.functional import pad
 
 from pplcrowd.data.batch import CrowdData
-from pplcrowd.errors import InputError
-from pplcrowd.inference.guide import Draws, Guide, GuideDraws
+from pplcrowd.inference.guide import Guide, GuideDraws
 from pplcrowd.inference.objectives import Elbo
 from pplcrowd.inference.scope import Values
 from pplcrowd.inference.training.loop import Stage
 from pplcrowd.inference.training.optimizer import Group
 from pplcrowd.methods.shared.blend import FittedBlend, fit_blend
-from pplcrowd.methods.shared.likelihood import posterior_draws
+from pplcrowd.methods.shared.likelihood import FEWER_DRAWS, check_nuts_size, posterior_draws
 from pplcrowd.methods.shared.new_items import NewItems
 from pplcrowd.methods.shared.problem import Problem
 from pplcrowd.models.pooled import PooledModel
@@ -34,8 +33,7 @@ EVIDENCE_ITEMS = 20
 _LEAST_WEIGHT = 0.02
 _STEPS, _FEWEST_EPOCHS, _RATE = 200, 6, 0.1
 _BATCH_CELLS = 2_000_000
-_NUTS_LABELS = 50_000
-_N_DRAWS = 400
+
 
 Predictor = TypeVar("Predictor", bound=Scored)
 
@@ -45,35 +43,22 @@ def fit_forms(
 ) -> list[Form]:
     """Each kind of model that the labels support, with its weight. NUTS samples only the best."""
     data = problem.data.replace(features=False)
-    if problem.inference == "nuts" and data.annotations.n_labels > _NUTS_LABELS:
-        raise InputError(
-            f"NUTS takes at most {_NUTS_LABELS:,} labels here, and there are {data.annotations.n_labels:,}. "
-            "Use the inference svi, which also gives intervals."
-        )
+    check_nuts_size(problem, "labels here")
     models = [kind(data.annotations, scores).to(data.device) for kind in kinds]
     guides = [_train(problem, model, data, steps) for model in models]
     weights = np.ones(1)
     if len(models) > 1:
         evidence = [_elbo(problem, model, guide, data) for model, guide in zip(models, guides, strict=True)]
         weights = softmax(np.array(evidence) * min(1, EVIDENCE_ITEMS / len(data)))
-        weights *= (
-            np.arange(len(models)) == weights.argmax()
-            if problem.inference == "nuts"
-            else weights > _LEAST_WEIGHT
-        )
+        if problem.inference == "nuts":
+            weights *= np.arange(len(models)) == weights.argmax()
+        else:
+            weights *= weights > _LEAST_WEIGHT
     return [
-        Form(model, guide.median(), _draws(problem, model, guide, data), float(weight))
+        Form(model, guide.median(), posterior_draws(problem, model, guide, data, FEWER_DRAWS), float(weight))
         for model, guide, weight in zip(models, guides, weights / weights.sum(), strict=True)
         if weight
     ]
-
-
-def _draws(problem: Problem, model: PooledModel, guide: Guide, data: CrowdData) -> Draws:
-    if problem.inference == "nuts":
-        return posterior_draws(problem, model, guide, data)  # type: ignore[arg-type]
-    return GuideDraws(
-        guide, max(2, problem.blueprint.setting("draws", _N_DRAWS)), problem.trainer.next_seed()
-    )
 
 
 def _train(problem: Problem, model: PooledModel, data: CrowdData, steps: int) -> Guide:
@@ -97,9 +82,8 @@ def _train(problem: Problem, model: PooledModel, data: CrowdData, steps: int) ->
 def _elbo(problem: Problem, model: PooledModel, guide: Guide, data: CrowdData) -> float:
     """A lower bound on log p(labels). The guide and the priors are normal in one space, so their part is exact."""
     draws = GuideDraws(guide, 2 if data.annotations.n_labels > 100_000 else 8, problem.trainer.next_seed())
-    total = sum(by_item(model, data, partial(model.log_likelihood, values)).sum() for values in draws) / len(
-        draws
-    )
+    totals = [by_item(model, data, partial(model.log_likelihood, values)).sum() for values in draws]
+    total = sum(totals) / len(draws)
     for name, loc, log_scale in zip(guide.names, guide.locs, guide.log_scales, strict=True):
         prior = Normal(model.zero + model.priors[name].centre, model.zero + model.priors[name].sd)
         total = total - kl_divergence(Normal(loc, log_scale.exp()), prior).sum()

@@ -89,7 +89,7 @@ class Method:
     without_features: tuple[str, ...] = ()
     """The same without features. Empty if it needs them."""
     options: tuple[str, ...] = ()
-    """Which of "likelihood", "loss" and "prior" mean something to it. Setting another is an error."""
+    """Which of "likelihood", "loss", "prior" and "groups" mean something to it. Setting another is an error."""
     counts: bool = False
     """Whether it reads word counts, which must then not be scaled."""
     task: str = "classification"
@@ -180,6 +180,13 @@ class Problem:
             and settings.network is None
             and settings.optimizer == "adam"
         )
+
+    def note_own_start(self) -> None:
+        """For a method that takes nothing from an earlier run's fit."""
+        if self.earlier is not None:
+            self.notes.append(
+                f"The method {self.method.name} finds its own starting point, so it took none from the earlier run."
+            )
 
     def warn(self, message: str) -> None:
         self.warnings.append(message)

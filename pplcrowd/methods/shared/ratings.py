@@ -11,14 +11,14 @@ from torch import Tensor, nn
 from pplcrowd.data.batch import CrowdData
 from pplcrowd.data.rating_units import RatingUnits
 from pplcrowd.inference.folds import over_items
-from pplcrowd.inference.guide import Guide, GuideDraws
-from pplcrowd.inference.rating_objectives import mean_loss
+from pplcrowd.inference.guide import Guide
+from pplcrowd.inference.rating_objectives import gold_or, mean_loss
 from pplcrowd.inference.ratings_em import RatingFit
 from pplcrowd.inference.scope import Given
 from pplcrowd.inference.training.loop import Stage
 from pplcrowd.inference.training.optimizer import Group
 from pplcrowd.inference.two_stage import Schedule
-from pplcrowd.methods.shared.likelihood import posterior_draws
+from pplcrowd.methods.shared.likelihood import FEWER_DRAWS, posterior_draws
 from pplcrowd.methods.shared.problem import Blueprint, Fitted, Problem
 from pplcrowd.models.predictors.regressors import Heads, Regressor
 from pplcrowd.models.ratings import FixedValues, RatingModel
@@ -26,7 +26,6 @@ from pplcrowd.results.ratings import RatingSummary, averaged_estimates
 from pplcrowd.results.result import Estimates
 
 _ROUNDS = 6
-_N_DRAWS = 400
 
 
 class RatingTraining:
@@ -54,7 +53,7 @@ class RatingTraining:
         assert labels.label is not None
         weights = weight[labels.annotator]
         mean = labels.per_item(weights * labels.label) / labels.per_item(weights)
-        return mean if labels.gold is None else torch.where(labels.gold.isnan(), mean, labels.gold)
+        return gold_or(mean, labels)
 
     def train(
         self,
@@ -125,11 +124,9 @@ class RatingTraining:
 
 
 def one_head(blueprint: Blueprint) -> nn.Module | None:
-    return (
-        None
-        if blueprint.example is None
-        else nn.ModuleDict({"predictor": Regressor(Heads(*blueprint.extractor()))})
-    )
+    if blueprint.example is None:
+        return None
+    return nn.ModuleDict({"predictor": Regressor(Heads(*blueprint.extractor()))})
 
 
 def posterior_estimates(
@@ -140,12 +137,7 @@ def posterior_estimates(
     with Given(guide.median()):
         em = replace(em, raters=model.raters(data.labels.gold is not None))
     summary = RatingSummary(problem.data.annotations, units, data, em, predicted)
-    if problem.inference == "nuts":
-        draws = posterior_draws(problem, model, guide, data.replace(features=False))
-    else:
-        draws = GuideDraws(
-            guide, max(2, problem.blueprint.setting("draws", _N_DRAWS)), problem.trainer.next_seed()
-        )
+    draws = posterior_draws(problem, model, guide, data.replace(features=False), FEWER_DRAWS)
     return em, summary.posterior(draws, problem.inference, problem.trainer.next_seed())
 
 
