@@ -12,7 +12,8 @@ from pplcrowd.methods.shared.problem import Blueprint, Fitted, Method, Problem
 from pplcrowd.models.predictors.regressors import Outputs
 from pplcrowd.models.predictors.scored import TagPredictor
 from pplcrowd.results.result import Estimates
-from pplcrowd.results.tag_sets import annotator_table, counted_rates, item_table, tick_shares, with_gold_sets
+from pplcrowd.results.tables import annotators_from_draws
+from pplcrowd.results.tag_sets import counted_rates, item_table, tick_shares, with_gold_sets
 
 
 class _EachTag(nn.Module):
@@ -44,7 +45,7 @@ def _fit(problem: Problem) -> Fitted:
     shares = with_gold_sets(labels, votes, gold)
     rates = {name: rate[None] for name, rate in counted_rates(labels, shares).items()}
     extras = {} if gold is None else {"without_gold": votes[gold >= 0]}
-    estimates = Estimates(item_table(labels, shares), annotator_table(labels, rates), extras=extras)
+    estimates = Estimates(item_table(labels, shares), annotators_from_draws(labels, rates), extras=extras)
     choices = {"n_tags": len(tags_of(labels.classes))}
     if (model := problem.build(**choices)) is None:
         return Fitted(estimates)

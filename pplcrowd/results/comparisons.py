@@ -21,11 +21,12 @@ from pplcrowd.results.posterior import (
     design_group,
     fewer_draws,
     group,
+    sampler_group,
     size_note,
     without_groups,
 )
 from pplcrowd.results.result import Estimates
-from pplcrowd.results.tables import with_interval
+from pplcrowd.results.tables import annotators_from_draws
 
 _TYPICAL = (
     np.arange(16) + 0.5
@@ -74,14 +75,6 @@ def item_table(labels: Annotations, pairs: Pairs, score: np.ndarray, sd: np.ndar
     return score_table(labels.item_ids, score, sd).assign(n_labels=pairs.n_labels)
 
 
-def annotator_table(labels: Annotations, draws: dict[str, np.ndarray]) -> pd.DataFrame:
-    """From draws (S, R) by name. One draw is a point estimate."""
-    columns = {"n_labels": np.bincount(labels.annotator)}
-    for name, values in draws.items():
-        columns |= with_interval(name, values)
-    return pd.DataFrame(columns, index=labels.annotator_ids.rename("annotator"))
-
-
 def counted_annotators(labels: Annotations, score: np.ndarray) -> pd.DataFrame:
     """For methods with no model of annotators: how often each chose the higher score, the left side, and a tie."""
     sign, who = TIE - labels.label, labels.annotator
@@ -92,7 +85,7 @@ def counted_annotators(labels: Annotations, score: np.ndarray) -> pd.DataFrame:
         "left_bias": np.log((n_decided + lean + 2) / (n_decided - lean + 2)),
         "tie_rate": 1 - n_decided / np.bincount(who),
     }
-    return annotator_table(labels, {name: values[None] for name, values in counted.items()})
+    return annotators_from_draws(labels, {name: values[None] for name, values in counted.items()})
 
 
 def posterior_estimates(
@@ -132,14 +125,15 @@ def posterior_estimates(
     habits = [_habits(each.judges, distances) for each, distances in zip(drawn, typical, strict=True)]
     people = {name: np.stack([each[name] for each in habits]) for name in habits[0]}
     variables = {"score": ("item", true), "spread": ("", gain[:, 0] * [float(each.spread) for each in drawn])}
+    export = _Export(labels, fit, draws, inference)
     if fit.model.pooled:
         variables |= {name: ("annotator", values) for name, values in people.items()}
-    export = _Export(labels, fit, draws, inference)
+        annotators = annotators_from_draws(labels, people)
+    else:
+        annotators = counted_annotators(labels, middle)
     return Estimates(
         items=items,
-        annotators=annotator_table(labels, people)
-        if fit.model.pooled
-        else counted_annotators(labels, middle),
+        annotators=annotators,
         details={"log_odds_unit": float(gain.mean())},
         posterior=export.groups(variables, scores, drawn, rng),
     )
@@ -176,11 +170,7 @@ class _Export:
         labels, draws = self.labels, self.draws
         groups = {"posterior": self._group(variables)}
         if isinstance(draws, ChainDraws):
-            stats = {name: (("chain", "draw"), values[:, draws.kept]) for name, values in draws.stats.items()}
-            divergences = int(draws.stats["diverging"].sum())
-            groups["sample_stats"] = group(
-                stats, {"draw": draws.kept}, self.inference, divergences=divergences
-            )
+            groups["sample_stats"] = sampler_group(draws.stats, draws.kept, self.inference)
         room = min(_REPLICATED // labels.n_labels, len(draws)) // draws.n_chains
         if room * draws.n_chains < len(draws):
             room = (

@@ -21,6 +21,7 @@ from pplcrowd.results.posterior import (
     design_group,
     fewer_draws,
     group,
+    sampler_group,
     size_note,
     without_groups,
     without_variables,
@@ -117,11 +118,7 @@ class Export:
         labels = self.data.annotations
         kept = self._plan_latents("posterior", self.draws)
         if stats := getattr(self.draws, "stats", None):
-            shown = {name: (_SAMPLE, values[:, kept.numbers()]) for name, values in stats.items()}
-            divergences, coords = int(stats["diverging"].sum()), {"draw": kept.numbers()}
-            self.makers["sample_stats"] = lambda: group(
-                shown, coords, self.inference, divergences=divergences
-            )
+            self.makers["sample_stats"] = lambda: sampler_group(stats, kept.numbers(), self.inference)
         wanted = self._plan_checks()
         if labels.n_labels <= GROUP_VALUES // 10:
             self.makers["observed_data"] = self._observed

@@ -23,6 +23,7 @@ from pplcrowd.results.posterior import (
     design_group,
     fewer_draws,
     group,
+    sampler_group,
     size_note,
     without_groups,
     without_variables,
@@ -102,10 +103,8 @@ class PooledExport:
         groups = {"posterior": posterior, "constant_data": design_group(labels, self.inference)}
         if isinstance(chains := self.first.draws, ChainDraws):
             kept = at_most(chains, len(draws)).numbers()
-            stats = {name: (_SAMPLE, values[:, kept]) for name, values in chains.stats.items()}
-            groups["sample_stats"] = group(
-                stats, {}, self.inference, divergences=int(chains.stats["diverging"].sum())
-            )
+            stats = sampler_group(chains.stats, kept, self.inference)
+            groups["sample_stats"] = stats.assign_coords(draw=np.arange(len(kept)))  # as in `posterior`
         n_checks = min(ENOUGH_DRAWS, drawn)
         if room >= ENOUGH_DRAWS:
             groups["prior"] = self._summaries(

@@ -34,6 +34,12 @@ def group(variables: Variables, coords: Mapping[str, Any], inference: str, **att
     return dataset.assign_coords(named).assign_attrs(about | attrs)
 
 
+def sampler_group(stats: Mapping[str, np.ndarray], kept: np.ndarray, inference: str) -> xr.Dataset:
+    """`sample_stats` of the iterations `kept`. Its attribute `divergences` counts those of all the iterations."""
+    shown = {name: (("chain", "draw"), values[:, kept]) for name, values in stats.items()}
+    return group(shown, {"draw": kept}, inference, divergences=int(stats["diverging"].sum()))
+
+
 def design_group(labels: Annotations, inference: str) -> xr.Dataset:
     """`constant_data`: whose label on which item each `given` is, as positions in the coordinates."""
     columns = {"item": labels.item, **labels.further, "annotator": labels.annotator}

@@ -18,11 +18,18 @@ from pplcrowd.inference.ratings_em import RatingFit, beliefs, soundness
 from pplcrowd.inference.scope import Given, Values, isolated, seed_torch
 from pplcrowd.models.ratings import FixedValues, RatingModel
 from pplcrowd.models.true_value import N_NODES, Raters
-from pplcrowd.results.posterior import GROUP_VALUES, fewer_draws, group, size_note, without_groups
+from pplcrowd.results.posterior import (
+    GROUP_VALUES,
+    fewer_draws,
+    group,
+    sampler_group,
+    size_note,
+    without_groups,
+)
 from pplcrowd.results.rating_checks import CHECKS, rating_recipe
 from pplcrowd.results.recipe import Posterior
 from pplcrowd.results.result import Estimates
-from pplcrowd.results.tables import coordinates, with_interval
+from pplcrowd.results.tables import annotators_from_draws, coordinates
 
 _WORK = 30_000_000  # ratings × nodes, over all the draws that the items are worked out for
 _PRIOR_DRAWS = 100
@@ -42,12 +49,10 @@ def annotator_table(
     labels: Annotations, draws: dict[str, np.ndarray], slips: np.ndarray | None = None
 ) -> pd.DataFrame:
     """From draws (S, R) of bias, noise_sd and scale. One draw is a point estimate."""
-    columns = {"n_labels": np.bincount(labels.annotator, minlength=labels.n_annotators)}
-    for name in ("bias", "noise_sd", "scale"):
-        columns |= with_interval(name, draws[name])
+    table = annotators_from_draws(labels, {name: draws[name] for name in ("bias", "noise_sd", "scale")})
     if slips is not None:
-        columns["n_slips"] = np.bincount(labels.annotator[slips], minlength=labels.n_annotators)
-    return pd.DataFrame(columns, index=labels.annotator_ids.rename("annotator"))
+        table["n_slips"] = np.bincount(labels.annotator[slips], minlength=labels.n_annotators)
+    return table
 
 
 def weighted_values(
@@ -215,9 +220,7 @@ class RatingSummary:
 
         groups = {"posterior": drawn(variables, "annotator", draws), "prior": drawn(prior, "annotator", None)}
         if isinstance(draws, ChainDraws):
-            stats = {name: (("chain", "draw"), values[:, draws.kept]) for name, values in draws.stats.items()}
-            divergences = int(draws.stats["diverging"].sum())
-            groups["sample_stats"] = group(stats, {"draw": draws.kept}, inference, divergences=divergences)
+            groups["sample_stats"] = sampler_group(draws.stats, draws.kept, inference)
         return groups
 
 

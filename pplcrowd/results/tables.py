@@ -53,6 +53,14 @@ def annotator_table(annotations: Annotations, confusions: np.ndarray, accuracy: 
     )
 
 
+def annotators_from_draws(annotations: Annotations, draws: Mapping[str, np.ndarray]) -> pd.DataFrame:
+    """n_labels, and `with_interval` of each of the draws (S, R), by name."""
+    columns = {"n_labels": np.bincount(annotations.annotator, minlength=annotations.n_annotators)}
+    for name, values in draws.items():
+        columns |= with_interval(name, values)
+    return pd.DataFrame(columns, index=annotations.annotator_ids.rename("annotator"))
+
+
 def with_interval(name: str, draws: np.ndarray) -> dict[str, np.ndarray]:
     """Columns for the mean of draws (S, R) and their 90% interval, which is empty when S is 1."""
     draws = draws.astype(float)

@@ -1,13 +1,10 @@
 """The tables of a fit to sets of tags."""
 
-from collections.abc import Mapping
-
 import numpy as np
 import pandas as pd
 
 from pplcrowd.data.annotations import Annotations
 from pplcrowd.data.tag_sets import TagSets, set_names, summed, tags_of, ticks_of
-from pplcrowd.results.tables import with_interval
 
 RATES = ("f1", "miss_rate", "invent_rate")
 _CROWD_TAGS = 2.0  # tags at the crowd's rate that are counted in with each annotator's own
@@ -38,14 +35,6 @@ def with_gold_sets(labels: Annotations, probabilities: np.ndarray, gold: np.ndar
     fixed = probabilities.copy()
     fixed[gold >= 0] = TagSets.of(labels.classes).members()[gold[gold >= 0]].toarray()
     return fixed
-
-
-def annotator_table(labels: Annotations, draws: Mapping[str, np.ndarray]) -> pd.DataFrame:
-    """From draws (S, R) of each of the `RATES`. One draw is a point estimate."""
-    columns = {"n_labels": np.bincount(labels.annotator, minlength=labels.n_annotators)}
-    for name in RATES:
-        columns |= with_interval(name, draws[name])
-    return pd.DataFrame(columns, index=labels.annotator_ids.rename("annotator"))
 
 
 def tick_shares(labels: Annotations, weight: np.ndarray | None = None) -> np.ndarray:

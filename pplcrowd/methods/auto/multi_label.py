@@ -30,7 +30,8 @@ from pplcrowd.models.predictors.scored import TagPredictor
 from pplcrowd.models.tag_sets import LARGEST_SIZE, TagSetModel
 from pplcrowd.results.pooled import Form, PooledExport, centre_latents, item_probabilities
 from pplcrowd.results.result import Estimates
-from pplcrowd.results.tag_sets import RATES, annotator_table, chosen, item_table, tick_shares, with_gold_sets
+from pplcrowd.results.tables import annotators_from_draws
+from pplcrowd.results.tag_sets import RATES, chosen, item_table, tick_shares, with_gold_sets
 
 _STEPS = (
     320  # the number of true tags trades off against the rate of missing them, and SVI is slow on that ridge
@@ -65,7 +66,7 @@ def fit(problem: Problem) -> Fitted:
         if predictor is not None:
             _fill(predictor, forms[0])
     draws = {name: groups["posterior"][name].to_numpy().reshape(-1, labels.n_annotators) for name in RATES}
-    annotators = annotator_table(labels, draws)
+    annotators = annotators_from_draws(labels, draws)
     without_gold = _towards_votes(labels, modelled.cpu().numpy(), _weights(annotators), rho)
     probabilities = fixed(without_gold)
 
