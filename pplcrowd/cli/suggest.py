@@ -9,7 +9,7 @@ from pplcrowd.analysis.steps import quoted
 from pplcrowd.cli.inputs import comma_list
 from pplcrowd.cli.output import say
 from pplcrowd.cli.predict import check_output
-from pplcrowd.data.io.tables import write_csv
+from pplcrowd.data.io.writing import write_csv
 from pplcrowd.data.notes import count
 from pplcrowd.results.folder import load_run
 

@@ -10,7 +10,8 @@ if TYPE_CHECKING:
     from pplcrowd.data.agreement import krippendorff_alpha
     from pplcrowd.data.annotations import Annotations
     from pplcrowd.data.batch import Batch, CrowdData
-    from pplcrowd.data.features.matching import Images, Texts, read_features, read_texts
+    from pplcrowd.data.features.containers import Images, Texts
+    from pplcrowd.data.features.files import read_features, read_texts
     from pplcrowd.data.gold import read_gold
     from pplcrowd.data.io.conll import read_conll
     from pplcrowd.data.io.label_files import read_annotations
@@ -26,15 +27,15 @@ _HOMES = {
     "Annotations": "annotations",
     "Batch": "batch",
     "CrowdData": "batch",
-    "Images": "features.matching",
+    "Images": "features.containers",
     "TaggedSentences": "sequences",
-    "Texts": "features.matching",
+    "Texts": "features.containers",
     "krippendorff_alpha": "agreement",
     "read_annotations": "io.label_files",
     "read_conll": "io.conll",
-    "read_features": "features.matching",
+    "read_features": "features.files",
     "read_gold": "gold",
-    "read_texts": "features.matching",
+    "read_texts": "features.files",
     "simulate_clustering": "simulate",
     "simulate_confusions": "simulate",
     "simulate_pair_flips": "simulate",

@@ -92,6 +92,11 @@ def to_device(array: np.ndarray, device: torch.device) -> Tensor:
     return tensor.to(device, dtype, non_blocking=True)
 
 
+def to_host(tensor: Tensor) -> np.ndarray:
+    """A tensor's values as a host array of float64. It waits for the device."""
+    return tensor.detach().cpu().double().numpy()
+
+
 def widest(values: Tensor) -> Tensor:
     """In float64, for long sums. Apple's GPUs have only float32."""
     return values.float() if values.is_mps else values.double()

@@ -37,7 +37,7 @@ from pplcrowd.data.notes import Where, warn
 from pplcrowd.errors import InputError, some
 from pplcrowd.registry import label_kind
 
-_NEVER_A_CLASS = frozenset({"nan", "#n/a", "<na>", "\\n"})  # only programs write these, for no value
+NEVER_A_CLASS = frozenset({"nan", "#n/a", "<na>", "\\n"})  # only programs write these, for no value
 _OFTEN_A_CLASS = frozenset({"none", "-1", "-", "?", "."})
 
 
@@ -165,7 +165,7 @@ def _settle_missing(found: Distinct, keys: list[str], rules: LabelRules) -> None
     others = [parse_number(key, ".") for key, use in zip(keys, found.kept & ~doubtful, strict=True) if use]
     numbers = {number for number in others if number is not None}
     minus_one = np.array([key == "-1" for key in keys])
-    found.leave_out(np.isin(keys, list(_NEVER_A_CLASS)), "because programs write it for an empty cell")
+    found.leave_out(np.isin(keys, list(NEVER_A_CLASS)), "because programs write it for an empty cell")
     if others and None not in others:
         found.leave_out(doubtful & ~minus_one, "because the other labels are numbers")
         if min(numbers) < 0 or numbers == {1}:  # a scale such as -2..2, or -1 and +1

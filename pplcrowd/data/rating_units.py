@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pplcrowd.data.batch import CrowdData
+from pplcrowd.data.batch import CrowdData, to_host
 from pplcrowd.errors import InputError
 
 _FARTHEST = 1e6  # standard units; squares of wilder typos would overflow
@@ -68,5 +68,5 @@ def gold_values(data: CrowdData) -> np.ndarray | None:
     if data.labels.gold is None:
         return None
     if labels.gold is None:
-        return data.labels.gold.cpu().double().numpy()
+        return to_host(data.labels.gold)
     return labels.gold.reindex(labels.item_ids).to_numpy(float)

@@ -9,7 +9,7 @@ from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, cg
 from torch import Tensor
 
-from pplcrowd.data.batch import CrowdData, to_device
+from pplcrowd.data.batch import CrowdData, to_device, to_host
 from pplcrowd.data.comparisons import Pairs, centred, runs_against
 from pplcrowd.inference.guide import Guide
 from pplcrowd.inference.scope import Given, Values, isolated
@@ -17,10 +17,6 @@ from pplcrowd.models.comparisons import LEAST_CHANCE, LOG_NORMAL_PRIORS, Compari
 
 _NEWTON_STEPS = 6
 _SOLVED_VALUES = 4_000_000  # noise values in one block of draws
-
-
-def host(tensor: Tensor) -> np.ndarray:
-    return tensor.detach().cpu().double().numpy()
 
 
 @dataclass(frozen=True)
@@ -49,14 +45,14 @@ class Posterior:
             both = torch.stack(
                 [relative.gather(1, batch.label[:, None])[:, 0], (relative * slopes).sum(1)], 1
             )
-            found.append(host(batch.per_item(both)))
+            found.append(to_host(batch.per_item(both)))
         slope, information = np.mean(found, 0).T
         return slope, information
 
     def start(self, gold: np.ndarray | None) -> None:
         """Move the guide to Bradley-Terry's scores, turned round if `gold` shows the crowd to have them backwards."""
         pairs, latents, device = self.pairs, self.latents(), self.data.device
-        predicted, prior = host(latents.predicted), LOG_NORMAL_PRIORS["spread"][0] ** -2
+        predicted, prior = to_host(latents.predicted), LOG_NORMAL_PRIORS["spread"][0] ** -2
         plain = Judges.alike(0 * self.model.share, latents.judges.margin)
         score = np.zeros(pairs.n_items)
         for _ in range(_NEWTON_STEPS):

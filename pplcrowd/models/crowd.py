@@ -99,8 +99,7 @@ class CrowdModel(PyroModule):
 
     def create_plates(self, batch: Batch) -> Any:
         """The item plate. Pass this to an autoguide when the annotator model has item-level latents."""
-        size = round(batch.scale * len(batch))
-        return pyro.plate("items", size, subsample=batch.index, dim=-1)
+        return item_plate(batch)
 
     @pyro_method
     def before_labels(self, batch: Batch, items: Any = None) -> tuple[Tensor, Context]:
@@ -149,6 +148,11 @@ class CrowdModel(PyroModule):
             return pyro.sample(
                 "label", dist.Categorical(logits=transition[label_rows, context.per_label(truth)])
             )
+
+
+def item_plate(batch: Batch) -> Any:
+    """The plate of all the items, of which the batch is a subsample."""
+    return pyro.plate("items", round(batch.scale * len(batch)), subsample=batch.index, dim=-1)
 
 
 def draw_priors(model: nn.Module) -> None:

@@ -18,8 +18,8 @@ from torch.nn.functional import pad
 from pplcrowd.data.annotations import Annotations
 from pplcrowd.data.batch import Batch
 from pplcrowd.data.sparse import sum_rows
-from pplcrowd.models.crowd import clamp
-from pplcrowd.models.pooled import Latents, PooledModel, Prior, deviates, item_plate, log_normal
+from pplcrowd.models.crowd import clamp, item_plate
+from pplcrowd.models.pooled import Latents, PooledModel, Prior, deviates, log_normal
 
 SLIP = 0.01
 """The chance that an answer has nothing to do with the item."""

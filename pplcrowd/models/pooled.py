@@ -17,6 +17,7 @@ from torch import Tensor
 
 from pplcrowd.data.annotations import Annotations
 from pplcrowd.data.batch import Batch
+from pplcrowd.models.crowd import item_plate
 
 Latents = Mapping[str, Tensor]
 
@@ -134,7 +135,3 @@ class PooledModel(PyroModule):
     def summarise(self, latents: Latents, shares: Tensor) -> dict[str, tuple[tuple[str, ...], Tensor]]:
         """What a user wants to know of one draw, each with its axes. `shares`, (C,), are of the true values."""
         raise NotImplementedError
-
-
-def item_plate(batch: Batch) -> Any:
-    return pyro.plate("items", round(batch.scale * len(batch)), subsample=batch.index, dim=-1)

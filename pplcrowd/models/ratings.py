@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import pyro
 import pyro.distributions as dist
@@ -11,6 +10,7 @@ from pyro.nn import PyroModule
 from torch import Tensor, nn
 
 from pplcrowd.data.batch import Batch
+from pplcrowd.models.crowd import item_plate
 from pplcrowd.models.true_value import SLIP_CHANCE, SLIP_WIDTH, TAIL, Raters, integrate
 
 PEOPLE_TAIL = 4.0
@@ -97,7 +97,7 @@ class RatingModel(PyroModule):
         if batch.label is None:
             return self.simulate(raters, predicted, batch)
         log_likelihood = integrate(raters, predicted, batch, self.form.robust).log_likelihood()
-        with _items(batch):
+        with item_plate(batch):
             pyro.factor("labels", log_likelihood)
         return None
 
@@ -140,7 +140,7 @@ class RatingModel(PyroModule):
 
 def simulate_ratings(raters: Raters, predicted: Tensor, batch: Batch, robust: bool) -> Tensor:
     mean = raters.centre + predicted
-    with _items(batch):
+    with item_plate(batch):
         prior = dist.StudentT(TAIL, mean, raters.spread) if robust else dist.Normal(mean, raters.spread)
         value = pyro.sample("true_value", prior)
     who = batch.annotator
@@ -151,7 +151,3 @@ def simulate_ratings(raters: Raters, predicted: Tensor, batch: Batch, robust: bo
             slip = pyro.sample("slip", dist.Bernoulli(expected.new_tensor(SLIP_CHANCE))).bool()
             rating = dist.MaskedMixture(slip, rating, dist.Cauchy(expected, SLIP_WIDTH))
         return pyro.sample("label", rating)
-
-
-def _items(batch: Batch) -> Any:
-    return pyro.plate("items", round(batch.scale * len(batch)), subsample=batch.index, dim=-1)

@@ -15,7 +15,8 @@ from pplcrowd.data import limits
 from pplcrowd.data.annotations import Annotations
 from pplcrowd.data.batch import Batch
 from pplcrowd.data.tag_sets import TagSets
-from pplcrowd.models.pooled import Latents, PooledModel, Prior, deviates, item_plate, log_normal
+from pplcrowd.models.crowd import item_plate
+from pplcrowd.models.pooled import Latents, PooledModel, Prior, deviates, log_normal
 from pplcrowd.models.set_sizes import log_normaliser, marginals, sample_sets
 
 LARGEST_SIZE = 8

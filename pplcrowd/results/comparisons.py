@@ -9,9 +9,9 @@ from scipy.stats import rankdata
 from torch import Tensor
 
 from pplcrowd.data.annotations import Annotations
-from pplcrowd.data.batch import to_device
+from pplcrowd.data.batch import to_device, to_host
 from pplcrowd.data.comparisons import TIE, Pairs, centred, gold_scores
-from pplcrowd.inference.comparisons import Posterior, host
+from pplcrowd.inference.comparisons import Posterior
 from pplcrowd.inference.guide import Draws
 from pplcrowd.inference.nuts import ChainDraws
 from pplcrowd.models.comparisons import Judges, Latents
@@ -98,16 +98,16 @@ def posterior_estimates(
     drawn, units = [fit.latents(values) for values in draws], GoldUnits.of(gold_scores(labels))
     groups = pairs.group if labels.gold is None else 0 * pairs.group  # gold gives all groups one scale
     if isinstance(draws, ChainDraws):
-        scores = np.stack([host(each.score) for each in drawn], 1)
+        scores = np.stack([to_host(each.score) for each in drawn], 1)
         middle = scores.mean(1)
         errors = centred(scores - middle[:, None], groups)
     else:
-        middle = host(fit.latents().score)
+        middle = to_host(fit.latents().score)
         errors = fit.score_errors(
             [each.score for each in drawn[:_INFORMATION_DRAWS]], groups, len(drawn), rng
         )
     if labels.gold is None:  # no comparison moves a group as a whole, so its level is exactly that of f(x)
-        predicted = host(fit.latents().predicted)
+        predicted = to_host(fit.latents().predicted)
         middle = predicted + centred(middle - predicted, groups)
     scores = middle + errors.T
 
@@ -196,9 +196,9 @@ class _Export:
         for at, (score, latents) in enumerate(zip(scores, drawn, strict=True)):
             difference = self.fit.model.difference(to_device(score, self.fit.data.device), batch)
             judges = latents.judges.of(batch.annotator)
-            log_likelihood[at] = host(judges.log_prob(difference, batch.label))
+            log_likelihood[at] = to_host(judges.log_prob(difference, batch.label))
             luck = rng.random(labels.n_labels)
-            left, right = (host(judges.chance(difference, sign)) for sign in (1, -1))
+            left, right = (to_host(judges.chance(difference, sign)) for sign in (1, -1))
             replicates[at] = TIE - (luck < left) + (luck >= 1 - right)
         return {
             "log_likelihood": self._group({"labels": ("given", log_likelihood)}),

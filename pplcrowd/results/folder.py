@@ -20,7 +20,7 @@ from safetensors.numpy import load_file, save_file
 
 from pplcrowd import __version__
 from pplcrowd.data.ids import class_array
-from pplcrowd.data.io.tables import write_csv
+from pplcrowd.data.io.writing import write_csv
 from pplcrowd.data.origin import Origin
 from pplcrowd.errors import InputError
 from pplcrowd.results.atomic import recover, replacing

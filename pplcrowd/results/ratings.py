@@ -10,7 +10,7 @@ import xarray as xr
 from torch import Tensor
 
 from pplcrowd.data.annotations import Annotations
-from pplcrowd.data.batch import CrowdData
+from pplcrowd.data.batch import CrowdData, to_host
 from pplcrowd.data.rating_units import RatingUnits
 from pplcrowd.inference.guide import Draws
 from pplcrowd.inference.nuts import ChainDraws
@@ -75,7 +75,7 @@ def averaged_estimates(
     `weight`, `bias` and `scale` are the method's own, (R,), and `data` is in standard units.
     """
     item, who, rating = labels.item, labels.annotator, data.annotations.label
-    weights, biases, scales = (part.detach().cpu().double().numpy() for part in (weight, bias, scale))
+    weights, biases, scales = (to_host(part) for part in (weight, bias, scale))
     (value, share), slope = weighted_values(labels, rating, weights, biases, scales), scales[who]
     freedom, extras = 1 - share * slope, {}
     if data.labels.gold is not None:
@@ -104,7 +104,7 @@ def averaged_estimates(
 
 def true_values(units: RatingUnits, fit: RatingFit, seen: Tensor) -> np.ndarray:
     """The true values in the user's units, from the values that the crowd sees in standard units."""
-    return units.restore((fit.raters.shift + fit.raters.gain * seen).detach().cpu().double().numpy())
+    return units.restore(to_host((fit.raters.shift + fit.raters.gain * seen)))
 
 
 class RatingSummary:
@@ -192,7 +192,7 @@ class RatingSummary:
     def _estimates(self, mean: Tensor, variance: Tensor, variables: dict[str, np.ndarray]) -> Estimates:
         labels, units = self.labels, self.units
         slips = soundness(self.data, self.fit.raters, self.predicted, self.form.robust).cpu().numpy() < 0.5
-        sd = units.unit * variance.clamp(min=0).sqrt().cpu().double().numpy()
+        sd = units.unit * to_host(variance.clamp(min=0).sqrt())
         common = self.fit.raters.shared**2 + self._common_doubt().mean()
         extras = {"slips": np.flatnonzero(slips), "common_variance": common.detach().cpu().numpy()}
         if (gold := self.data.labels.gold) is not None:

@@ -7,6 +7,9 @@ from pplcrowd.data.ids import match_ids
 from pplcrowd.data.io.numerals import to_numbers
 from pplcrowd.errors import InputError, some
 
+LEAST_PROBABILITY = 1e-12
+"""In a log loss, so that one certain mistake is not infinite."""
+
 
 def shared_items(ids: pd.Index, gold: pd.Series) -> tuple[np.ndarray, pd.Series]:
     """The rows of `ids` that have gold, and that gold."""
@@ -22,3 +25,9 @@ def shared_items(ids: pd.Index, gold: pd.Series) -> tuple[np.ndarray, pd.Series]
 def number_column(table: pd.DataFrame, name: str, items: pd.Index) -> pd.Series:
     """A column of a result that `read_table` gave, for these items."""
     return pd.Series(to_numbers(name, table)[match_ids(items, pd.Index(table["item"]))], items)
+
+
+def probability_columns(table: pd.DataFrame, items: pd.Index) -> pd.DataFrame:
+    """Each column p_<name> of such a result, under that name."""
+    names = [name for name in table.columns if name.startswith("p_")]
+    return pd.DataFrame({name.removeprefix("p_"): number_column(table, name, items) for name in names})

@@ -12,12 +12,9 @@ import pandas as pd
 from pplcrowd.data.annotations import Annotations
 from pplcrowd.data.features.columns import id_column
 from pplcrowd.data.features.containers import Images, Keyed, RowView, Texts
-from pplcrowd.data.features.files import read_features, read_texts
 from pplcrowd.data.ids import match_ids
 from pplcrowd.data.notes import count
 from pplcrowd.errors import InputError, some
-
-__all__ = ["Images", "Texts", "align", "item_ids", "n_rows", "read_features", "read_texts", "take"]
 
 
 def as_features(X: Any) -> Any:

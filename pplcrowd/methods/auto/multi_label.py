@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.autograd.functional import hessian
 
 from pplcrowd.data.annotations import Annotations
-from pplcrowd.data.batch import CrowdData
+from pplcrowd.data.batch import CrowdData, to_host
 from pplcrowd.data.tag_sets import tags_of, ticks_of
 from pplcrowd.inference.guide import Guide, GuideDraws
 from pplcrowd.methods.shared.blend import build_blend
@@ -126,7 +126,7 @@ def _widen(form: Form, guide: Guide, data: CrowdData) -> None:
 
     n_sizes = len(centre["log_size_weight"])
     with torch.enable_grad():
-        curvature = -hessian(log_likelihood, model.zero.new_zeros(3 + n_sizes)).cpu().double().numpy()
+        curvature = -to_host(hessian(log_likelihood, model.zero.new_zeros(3 + n_sizes)))
     values, axes = np.linalg.eigh(curvature)
     prior = np.array([model.priors[name].sd for name in names]) ** -2.0 * [1, 1, len(centre["prevalence"]), 1]
     covariance = np.linalg.inv(

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pplcrowd.data.batch import CrowdData
+from pplcrowd.data.batch import CrowdData, to_host
 from pplcrowd.data.notes import count
 from pplcrowd.data.rating_units import RatingUnits
 from pplcrowd.inference.objectives import Elbo
@@ -98,8 +98,8 @@ def _blend(
 ) -> FittedBlend:
     """f(x), fitted to what the ratings alone say of each item. Its level is left to `centre`."""
     value, variance = item_targets(data, em, before)
-    target = value.cpu().double().numpy()
-    weight = 1 / (variance + 0.5 * em.raters.spread**2).cpu().double().numpy()
+    target = to_host(value)
+    weight = 1 / to_host((variance + 0.5 * em.raters.spread**2))
 
     def in_units(network: nn.Module) -> Regressor:
         predictor = Regressor(network)

@@ -14,7 +14,7 @@ import torch
 from scipy.optimize import nnls
 from torch import Tensor, nn
 
-from pplcrowd.data.batch import CrowdData, to_device
+from pplcrowd.data.batch import CrowdData, to_device, to_host
 from pplcrowd.inference.folds import Folds, over_items
 from pplcrowd.inference.rating_objectives import Squared
 from pplcrowd.inference.ridge import Candidate, curved, explained, straight
@@ -166,7 +166,7 @@ def _cross_fit(
         least, best = np.inf, predictor.network
         for epochs in map(len, np.array_split(np.arange(schedule.epochs), checks)):
             folds.train("network", fold, objective, replace(schedule, epochs=epochs), anneal=True, most=most)
-            guess = over_items(predictor.network.eval(), data, held).cpu().double().numpy()
+            guess = to_host(over_items(predictor.network.eval(), data, held))
             error = np.average((guess - target[held]) ** 2, 0, weight[held]).mean()
             if error < least:
                 least, best, held_out[held] = error, copy.deepcopy(predictor.network), guess

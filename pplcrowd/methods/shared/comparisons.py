@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from pplcrowd.data.batch import CrowdData, to_device
+from pplcrowd.data.batch import CrowdData, to_device, to_host
 from pplcrowd.data.comparisons import Pairs, gold_scores
-from pplcrowd.inference.comparisons import Posterior, host
+from pplcrowd.inference.comparisons import Posterior
 from pplcrowd.inference.folds import over_items
 from pplcrowd.inference.guide import Guide, GuideDraws
 from pplcrowd.inference.objectives import Elbo
@@ -88,8 +88,8 @@ class _Fit:
                 "The features do not predict the comparisons, so every prediction is the same. "
                 "Check that they belong to the right items, or try other features."
             )
-        estimates.extras["held_out"] = host(fit.latents().predicted)
-        shares = host(fit.guide.median()["blend"]) if used else np.zeros(0)
+        estimates.extras["held_out"] = to_host(fit.latents().predicted)
+        shares = to_host(fit.guide.median()["blend"]) if used else np.zeros(0)
         blend = blend_of(list(zip(used, shares, strict=True)))
         model = nn.ModuleDict({"predictor": self.predictor(fit, blend)}).to(self.data.device)
         return Fitted(estimates, model, choices=blend_choices(blend))
@@ -138,7 +138,7 @@ class _Fit:
         around = [values["score"] for values in GuideDraws(fit.guide, 8, self.problem.trainer.next_seed())]
         slope, information = fit.evidence(around, centre.judges)
         information = np.maximum(information, 1e-6)
-        target = pairs.difference @ host(centre.score) + slope / information
+        target = pairs.difference @ to_host(centre.score) + slope / information
         # What f(x) cannot explain of an item is the same in all its pairs, so each of k pairs counts it k times.
         n_pairs = pairs.per_item(np.ones(len(pairs)))
         weight = 1 / (
@@ -169,7 +169,7 @@ class _Fit:
                     np.flatnonzero(~touched),
                 )
                 problem.trainer.run(objective, data, stage)
-                values = host(over_items(predictor.network, problem.data))
+                values = to_host(over_items(predictor.network, problem.data))
                 if (score := differences.explained(values, touched)) > most:
                     most, best, held_out[own] = (
                         score,

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from pplcrowd.data.annotations import Annotations
-from pplcrowd.data.batch import Batch, CrowdData
+from pplcrowd.data.batch import Batch, CrowdData, to_host
 from pplcrowd.models.pooled import PooledModel
 from pplcrowd.results.pooled import Form
 
@@ -27,7 +27,7 @@ def dependence(forms: Sequence[Form], data: CrowdData) -> float:
     total = 0.0
     for form in forms:
         moments = form.model.error_moments(form.centre, sample_of(form.model, data))
-        products, squares = moments.cpu().double().numpy().T
+        products, squares = to_host(moments).T
         if squares.any():
             rho = products.sum() / squares.sum()
             total += form.weight * (rho - np.linalg.norm(products - rho * squares) / squares.sum())

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from pplcrowd.data.batch import to_device
+from pplcrowd.data.batch import to_device, to_host
 from pplcrowd.data.rating_units import RatingUnits
 from pplcrowd.inference.ratings_em import beliefs
 from pplcrowd.methods.shared.new_items import NewItems
@@ -69,4 +69,4 @@ def _modelled(new: NewItems, units: RatingUnits) -> tuple[np.ndarray, np.ndarray
     )
     ratings = units.standardise(new.data.replace(gold=None), discount_repeats=True)
     believed = beliefs(ratings, raters, prior, form.robust)
-    return believed.mean.cpu().numpy(), (believed.variance + common).sqrt().cpu().double().numpy()
+    return believed.mean.cpu().numpy(), to_host((believed.variance + common).sqrt())

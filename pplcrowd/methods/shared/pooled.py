@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.distributions import Normal, kl_divergence
 from torch.nn.functional import pad
 
-from pplcrowd.data.batch import CrowdData
+from pplcrowd.data.batch import CrowdData, to_host
 from pplcrowd.inference.guide import Guide, GuideDraws
 from pplcrowd.inference.objectives import Elbo
 from pplcrowd.inference.scope import Values
@@ -105,7 +105,7 @@ def fit_scores(
         replace(problem, inference="svi", blueprint=replace(problem.blueprint, resolved={})), [kind]
     )
     with torch.no_grad():
-        target = target_of(item_probabilities(forms, data.replace(features=False)).cpu().double().numpy())
+        target = target_of(to_host(item_probabilities(forms, data.replace(features=False))))
     target = (target - target.mean(0)) / np.maximum(target.std(0), 1e-3)
     blend = fit_blend(problem, data, target, np.ones(len(data)), wrap)
     predictor = wrap(blend.network).to(data.device)

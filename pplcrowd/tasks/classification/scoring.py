@@ -9,9 +9,7 @@ from scipy.stats import rankdata
 from pplcrowd.data.gold import check_gold_classes, read_gold
 from pplcrowd.data.ids import match_classes
 from pplcrowd.data.io.tables import read_table
-from pplcrowd.tasks.scoring import number_column, shared_items
-
-_FLOOR = 1e-12  # on probabilities in the log loss, so that one certain mistake is not infinite
+from pplcrowd.tasks.scoring import LEAST_PROBABILITY, probability_columns, shared_items
 
 
 def classification_scores(probabilities: pd.DataFrame, gold: pd.Series) -> dict[str, float]:
@@ -38,7 +36,7 @@ def classification_scores(probabilities: pd.DataFrame, gold: pd.Series) -> dict[
         "n_items": len(rows),
         "accuracy": float(right.mean()),
         "calibration_error": float(np.abs(gaps).sum() / len(rows)),
-        "log_loss": float(-np.log(np.maximum(of_truth, _FLOOR)).mean()),
+        "log_loss": float(-np.log(np.maximum(of_truth, LEAST_PROBABILITY)).mean()),
         "auroc": float(ranks_above / (n_right * n_wrong)) if n_right and n_wrong else float("nan"),
     }
 
@@ -53,8 +51,6 @@ def score_file(path: Path, gold: Path, encoding: str | None = None) -> dict[str,
     right = match_classes(known, given) == match_classes(labels, given, exact=True)[rows]
     scores = {"n_items": len(rows), "accuracy": float(right.mean())}
     if classes and "item" in table.columns:
-        probabilities = pd.DataFrame(
-            {name: number_column(table, f"p_{name}", labels.index) for name in classes}
-        )
+        probabilities = probability_columns(table, labels.index)
         scores = classification_scores(probabilities, truth) | scores  # the label column may have been edited
     return scores

@@ -19,13 +19,12 @@ from pplcrowd.data.ids import (
 )
 from pplcrowd.data.io.numerals import NULL_WORDS
 from pplcrowd.data.label_column import Distinct, LabelColumn
-from pplcrowd.data.label_values import LabelRules
+from pplcrowd.data.label_values import NEVER_A_CLASS, LabelRules
 from pplcrowd.data.levels import as_numbers
 from pplcrowd.data.notes import warn
 from pplcrowd.data.tag_sets import as_classes, split_tags
 from pplcrowd.errors import InputError, some
 
-_WRITTEN_FOR_NOTHING = ("nan", "#n/a", "<na>", "\\n")
 _FORM = 'Write tags as a|b or as ["a", "b"], and [] for none of them.'
 
 Sets = dict[int, list[str]]
@@ -41,7 +40,7 @@ def read_sets(column: LabelColumn, rules: LabelRules) -> tuple[Distinct, Sets]:
     found.kept &= np.array([text != "" for text in texts], dtype=bool)
     if rules.missing_values:
         found.leave_out(match_classes(found.names, rules.missing_values, rules.exact) >= 0, "as asked")
-    empty = np.array([text.lower() in _WRITTEN_FOR_NOTHING for text in texts], dtype=bool)
+    empty = np.array([text.lower() in NEVER_A_CLASS for text in texts], dtype=bool)
     found.leave_out(empty, "because programs write it for an empty cell")
     sets, failed = {}, re.compile(SPREADSHEET_ERROR)
     for at in np.flatnonzero(found.kept).tolist():

@@ -8,9 +8,7 @@ import pandas as pd
 from pplcrowd.data.gold import read_gold
 from pplcrowd.data.io.tables import read_table
 from pplcrowd.tasks.multi_label.labels import check_gold_tags, indicators
-from pplcrowd.tasks.scoring import number_column, shared_items
-
-_FLOOR = 1e-12  # on probabilities in the log loss, so that one certain mistake is not infinite
+from pplcrowd.tasks.scoring import LEAST_PROBABILITY, probability_columns, shared_items
 
 
 def f1(found: np.ndarray, true: np.ndarray, axis: int | None = None) -> np.ndarray:
@@ -38,14 +36,11 @@ def set_scores(label: pd.Series, probabilities: pd.DataFrame, gold: pd.Series) -
         "precision": float(both / found.sum()) if found.any() else float("nan"),
         "recall": float(both / true.sum()) if true.any() else float("nan"),
         "exact_match": float((found == true).all(1).mean()),
-        "log_loss": float(-np.log(np.maximum(np.where(true, chance, 1 - chance), _FLOOR)).mean()),
+        "log_loss": float(-np.log(np.maximum(np.where(true, chance, 1 - chance), LEAST_PROBABILITY)).mean()),
     }
 
 
 def score_file(path: Path, gold: Path, encoding: str | None = None) -> dict[str, float]:
     table = read_table(path, encoding)
     label, truth = (read_gold(each, "multi-label", encoding=encoding) for each in (path, gold))
-    columns = {
-        name[2:]: number_column(table, name, label.index) for name in table.columns if name.startswith("p_")
-    }
-    return set_scores(label, pd.DataFrame(columns), truth)
+    return set_scores(label, probability_columns(table, label.index), truth)

@@ -11,7 +11,7 @@ from pplcrowd.data.io.tables import read_table
 from pplcrowd.data.levels import are_numbers, as_numbers, level_values
 from pplcrowd.tasks.classification.scoring import classification_scores
 from pplcrowd.tasks.ordinal.labels import level_codes
-from pplcrowd.tasks.scoring import number_column, shared_items
+from pplcrowd.tasks.scoring import number_column, probability_columns, shared_items
 
 
 def level_scores(
@@ -44,7 +44,5 @@ def level_scores(
 def score_file(path: Path, gold: Path, encoding: str | None = None) -> dict[str, float]:
     table = read_table(path, encoding)
     label, truth = (read_gold(each, "ordinal", encoding=encoding) for each in (path, gold))
-    columns = {
-        name[2:]: number_column(table, name, label.index) for name in table.columns if name.startswith("p_")
-    }
-    return level_scores(label, number_column(table, "mean", label.index), pd.DataFrame(columns), truth)
+    mean = number_column(table, "mean", label.index)
+    return level_scores(label, mean, probability_columns(table, label.index), truth)

@@ -4,10 +4,11 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from scipy.stats import norm
+from scipy.special import ndtri
 
 from pplcrowd.data.gold import read_gold
 from pplcrowd.data.io.tables import read_table
+from pplcrowd.results.tables import INTERVAL
 from pplcrowd.tasks.scoring import number_column, shared_items
 
 
@@ -32,7 +33,8 @@ def regression_scores(values: pd.Series, gold: pd.Series, sd: pd.Series | None =
         "r2": float(1 - np.mean(errors**2) / truth.var()) if truth.var() > 0 else float("nan"),
     }
     if sd is not None and sd.notna().all():
-        scores["coverage_90"] = float(np.mean(np.abs(errors) <= norm.ppf(0.95) * sd.to_numpy(float)[rows]))
+        reach = ndtri(INTERVAL[1]) * sd.to_numpy(float)[rows]
+        scores["coverage_90"] = float(np.mean(np.abs(errors) <= reach))
     return scores
 
 
