@@ -141,9 +141,6 @@ class PairSource(FeatureSource):
     def take(self, rows: Rows) -> Tensor:
         return torch.stack([self.x.take(side[np.asarray(rows)]) for side in (self.left, self.right)], 1)
 
-    def subset(self, rows: Rows) -> "PairSource":
-        return PairSource(self.x, self.left[np.asarray(rows)], self.right[np.asarray(rows)])
-
 
 class SquaredDifference(nn.Module):
     """f(x_left) − f(x_right) against `targets`, (P,), each with its weight, on batches of a `PairSource`."""

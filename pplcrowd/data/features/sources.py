@@ -28,10 +28,6 @@ class FeatureSource(ABC):
     def take(self, rows: Rows) -> torch.Tensor:
         """(len(rows), *shape) on the CPU: float32, or int64 token ids for a network of the user's."""
 
-    @abstractmethod
-    def subset(self, rows: Rows) -> "FeatureSource":
-        """These rows, in this order, as a source of their own. Nothing is read from disk."""
-
 
 class TensorSource(FeatureSource):
     """Dense features in memory."""
@@ -48,9 +44,6 @@ class TensorSource(FeatureSource):
     def take(self, rows: Rows) -> torch.Tensor:
         return self.tensor.index_select(0, torch.tensor(_positions(rows), device=self.tensor.device))
 
-    def subset(self, rows: Rows) -> "TensorSource":
-        return TensorSource(self.take(rows))
-
 
 class SparseSource(FeatureSource):
     """A sparse matrix, of which only a batch is ever dense."""
@@ -66,9 +59,6 @@ class SparseSource(FeatureSource):
 
     def take(self, rows: Rows) -> torch.Tensor:
         return torch.from_numpy(self.sparse[_positions(rows)].toarray())
-
-    def subset(self, rows: Rows) -> "SparseSource":
-        return SparseSource(self.sparse[_positions(rows)])
 
 
 class StreamSource(FeatureSource):
@@ -87,9 +77,6 @@ class StreamSource(FeatureSource):
         if len(positions) == 0:
             return torch.empty(0, *self.shape)
         return torch.from_numpy(np.ascontiguousarray(self._read(positions)))
-
-    def subset(self, rows: Rows) -> "StreamSource":
-        return StreamSource(self._read, self._rows[_positions(rows)], self.shape)
 
 
 def _positions(rows: Rows) -> np.ndarray:
