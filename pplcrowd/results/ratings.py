@@ -104,7 +104,7 @@ def averaged_estimates(
 
 def true_values(units: RatingUnits, fit: RatingFit, seen: Tensor) -> np.ndarray:
     """The true values in the user's units, from the values that the crowd sees in standard units."""
-    return units.restore(to_host((fit.raters.shift + fit.raters.gain * seen)))
+    return units.restore(to_host(fit.raters.shift + fit.raters.gain * seen))
 
 
 class RatingSummary:

@@ -166,9 +166,7 @@ class Preprocessor:
             self._side = square_side(sample, BACKBONE_SIDE if self.raw else CNN_SIDE)
             self.notes.append(f"The images are resized to {self._side} × {self._side} pixels.")
         pixels = Pixels(paths, self._side, self._ranges)
-        return StreamSource(
-            lambda rows: IMAGENET(pixels(rows)), np.arange(len(X)), (3, self._side, self._side)
-        )
+        return StreamSource(lambda rows: IMAGENET(pixels(rows)), len(X), (3, self._side, self._side))
 
     def _check_encoder(self, fingerprint: np.ndarray, fit: bool) -> None:
         if fit:
@@ -241,7 +239,7 @@ class Preprocessor:
         shape = read(np.arange(1)).shape[1:]
         # In float32 and all at once, pixels would take four times the memory.
         if not block.in_memory or (len(shape) > 1 and self._scaler is not None):
-            return StreamSource(read, np.arange(len(block)), shape)
+            return StreamSource(read, len(block), shape)
         values = np.empty((len(block), *shape), dtype=np.int64 if self._token_ids else np.float32)
         block.n_missing = 0
         for rows in chunks(len(block), block.row_size):

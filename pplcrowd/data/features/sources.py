@@ -64,16 +64,16 @@ class SparseSource(FeatureSource):
 class StreamSource(FeatureSource):
     """Features that `read(positions)` fetches and scales on demand: a memory map, a Dataset, image files."""
 
-    def __init__(self, read: Callable[[np.ndarray], np.ndarray], rows: np.ndarray, shape: tuple[int, ...]):
+    def __init__(self, read: Callable[[np.ndarray], np.ndarray], n_items: int, shape: tuple[int, ...]):
         self._read = read
-        self._rows = rows
+        self._n_items = n_items
         self.shape = shape
 
     def __len__(self) -> int:
-        return len(self._rows)
+        return self._n_items
 
     def take(self, rows: Rows) -> torch.Tensor:
-        positions = self._rows[_positions(rows)]
+        positions = _positions(rows)
         if len(positions) == 0:
             return torch.empty(0, *self.shape)
         return torch.from_numpy(np.ascontiguousarray(self._read(positions)))

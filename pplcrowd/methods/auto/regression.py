@@ -99,7 +99,7 @@ def _blend(
     """f(x), fitted to what the ratings alone say of each item. Its level is left to `centre`."""
     value, variance = item_targets(data, em, before)
     target = to_host(value)
-    weight = 1 / to_host((variance + 0.5 * em.raters.spread**2))
+    weight = 1 / to_host(variance + 0.5 * em.raters.spread**2)
 
     def in_units(network: nn.Module) -> Regressor:
         predictor = Regressor(network)

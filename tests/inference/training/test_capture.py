@@ -199,9 +199,7 @@ def test_steps_are_replayed_but_for_a_batch_with_too_many_labels(monkeypatch):
 
 def test_streamed_features_are_copied_in(caplog):
     x = np.random.default_rng(0).normal(size=(30, 4)).astype(np.float32)
-    assert_trains_as_eagerly(
-        Objective(), small_data([2, 3] * 15, StreamSource(x.__getitem__, np.arange(30), (4,)))
-    )
+    assert_trains_as_eagerly(Objective(), small_data([2, 3] * 15, StreamSource(x.__getitem__, 30, (4,))))
     assert "is captured" in caplog.messages[0]
 
 
