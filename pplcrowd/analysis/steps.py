@@ -56,9 +56,8 @@ def next_steps(overview: Overview, run: Path) -> list[Step]:
 def without_flagged(overview: Overview, run: Path) -> Step | None:
     """None if nobody is surely flagged, or if the ids would not make a command that can be read and pasted."""
     names = [] if overview.is_disputed else [str(name) for name in overview.flagged.index]
-    if not 0 < len(names) <= min(_MOST_EXCLUDED, len(overview.annotators) - 1) or not all(
-        name.isprintable() for name in names
-    ):
+    most = min(_MOST_EXCLUDED, len(overview.annotators) - 1)
+    if not 0 < len(names) <= most or not all(name.isprintable() for name in names):
         return None
     flags = [f"--exclude-annotator={name}" for name in names]
     return Step(

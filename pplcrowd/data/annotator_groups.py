@@ -47,10 +47,8 @@ def as_groups(groups: Any) -> dict[Any, int]:
 
 
 def _from_table(table: pd.DataFrame) -> list[tuple[Any, Any]]:
-    annotator, group = (
-        find_column(table, "annotator", advice="Keep one of them."),
-        pick("group", table.columns),
-    )
+    annotator = find_column(table, "annotator", advice="Keep one of them.")
+    group = pick("group", table.columns)
     if annotator is None or group is None:
         raise InputError(
             f"{source_of(table)} needs the columns annotator and group. Its columns are {some(table.columns, 20)}."

@@ -100,9 +100,8 @@ def gold_scores(labels: Annotations) -> np.ndarray | None:
 
 def runs_against(score: np.ndarray, gold: np.ndarray | None) -> bool:
     """Whether the higher gold scores go to the items that the crowd puts lower, beyond luck."""
-    from scipy.stats import (
-        pearsonr,
-    )  # not at the top: it takes a second, and reading labels has no use for it
+    # Imported here because it takes a second, and reading labels has no use for it.
+    from scipy.stats import pearsonr
 
     if gold is None or (known := ~np.isnan(gold)).sum() < 4 or not np.ptp(gold[known]) * np.ptp(score[known]):
         return False

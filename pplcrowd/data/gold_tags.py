@@ -22,9 +22,8 @@ def with_gold_tags(
 ) -> tuple[TaggedSentences, np.ndarray | None]:
     """The sentences with any tags that only `gold` has, and each token's gold tag: -1 where unknown."""
     rows = [] if gold is None else gold_rows(tagged.tokens, gold, notes)
-    if (
-        own := tagged.annotations.gold
-    ) is not None:  # from an earlier run; a sentence that is given anew wins
+    # The sentences may bring an earlier run's gold. A sentence that is given anew wins.
+    if (own := tagged.annotations.gold) is not None:
         tags = own.reindex(tagged.annotations.item_ids).to_numpy(object, na_value=None)
         earlier = by_sentence(tags, tagged.lengths)
         rows = [row or (old if any(old) else None) for old, row in zip_longest(earlier, rows)]

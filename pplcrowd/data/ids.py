@@ -164,9 +164,8 @@ def spell_class(value: Any) -> str:
 def class_key(value: Any) -> str:
     """What two spellings of one class have in common."""
     key = spell_class(unicodedata.normalize("NFKC", as_text(value))).casefold()
-    return re.sub(
-        r"^\+(?=[0-9]+$)|^'(?=[=@+-].)", "", key
-    )  # the apostrophe keeps a spreadsheet from running it
+    # A leading apostrophe only keeps a spreadsheet from running the cell.
+    return re.sub(r"^\+(?=[0-9]+$)|^'(?=[=@+-].)", "", key)
 
 
 def match_classes(values: Iterable[Any], classes: Iterable[Any], exact: bool = False) -> np.ndarray:

@@ -121,9 +121,8 @@ def _note_repeats(answers: Answers, n_repeats: int, n_labels: int) -> None:
         note = (
             f"Kept {count(n_repeats, 'repeat')}: labels by an annotator who had labelled that item already."
         )
-        if (
-            2 * n_repeats >= n_labels and not answers.label.further
-        ):  # two items may be compared on many prompts
+        # Two items may be compared on many prompts, so there the repeats are no sign of a fault.
+        if 2 * n_repeats >= n_labels and not answers.label.further:
             warn(
                 answers.notes,
                 f"{note} With so many, check the item column, and that there is only one question.",
@@ -138,9 +137,8 @@ def _copies(
     """Which rows repeat an earlier row's annotation id, as when two exports overlap."""
     assert answers.answer_id is not None
     answer_id, _ = encode_ids(answers.answer_id, "annotation", answers.label.where)
-    rows = pd.DataFrame({"id": answer_id, "item": item, "annotator": annotator, "label": label})[
-        keep & (answer_id >= 0)
-    ]
+    rows = pd.DataFrame({"id": answer_id, "item": item, "annotator": annotator, "label": label})
+    rows = rows[keep & (answer_id >= 0)]
     again = rows.duplicated(["id", "item", "annotator"])
     changed = again & ~rows.duplicated()
     if changed.any():

@@ -31,10 +31,8 @@ class Overlap:
         further = {role: places[items] for role, items in new.further.items()}
         moved = replace(new, item=places[new.item], further=further, item_ids=old.item_ids)
         both = np.min([who, moved.item, *further.values()], axis=0) >= 0
-        then, now = (
-            old.subject * old.n_annotators + old.annotator,
-            (moved.subject * old.n_annotators + who)[both],
-        )
+        then = old.subject * old.n_annotators + old.annotator
+        now = (moved.subject * old.n_annotators + who)[both]
         label = new.label[both]
         if old.classes is not None and new.classes is not None:
             label = match_classes(new.classes, old.classes)[label]

@@ -153,9 +153,8 @@ class SparseRows(Tensor):
             with torch._C.DisableTorchFunctionSubclass():
                 return func(*args, **kwargs or {})
         rows = args[0] if args else None
-        if (
-            isinstance(rows, cls) and rows._dense is None and not kwargs
-        ):  # the dense one may have been changed
+        # Once there is a dense copy it may have been changed, so it is used from then on.
+        if isinstance(rows, cls) and rows._dense is None and not kwargs:
             if func is Tensor.flatten and args[1:] in ((1,), (1, -1)):
                 return rows
             if func is torch.nn.functional.linear and args[1].dim() == 2:

@@ -197,11 +197,9 @@ class CrowdEstimator(BaseEstimator):
             if not any(isinstance(result.settings[name], dict) for name in ("method", "network")):
                 model = rebuild_model(result, stored, torch.device("cpu"))
         elif isinstance(start_from, CrowdEstimator):
-            result, model, state = (
-                start_from._fitted(),
-                start_from.model_,
-                feature_state(start_from._preprocessor),
-            )
+            result = start_from._fitted()
+            model = start_from.model_
+            state = feature_state(start_from._preprocessor)
         else:
             raise InputError(
                 f"start_from takes a fitted estimator or a run folder, not {type(start_from).__name__}."

@@ -95,12 +95,12 @@ def compare(
                 held_out = fold == number
                 score[held_out], beliefs = trial.held_out(estimator, held_out)
                 if truth is not None:
-                    predicted[labels.item[held_out]] = trial.against_gold(
-                        beliefs, truth[labels.item[held_out]]
-                    )
+                    items = labels.item[held_out]
+                    predicted[items] = trial.against_gold(beliefs, truth[items])
                 advance()
             scores[name] = score[scored]
-            rows[name] = _mean("score", scores[name], units) | _mean(
+            rows[name] = _mean("score", scores[name], units)
+            rows[name] |= _mean("gain", scores[name] - scores[reference], units) | _mean(
                 "gain", scores[name] - scores[reference], units
             )
             if truth is not None:

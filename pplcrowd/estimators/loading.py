@@ -60,6 +60,5 @@ def load(
             arguments[name] = given
         elif given is not None and given != own:
             raise InputError(f"{path} was not fitted with a {name} of your own. Leave out {name}=.")
-    return new_estimator(result.task, stored.meta["preprocessing"] is not None, **arguments)._restore(
-        result, stored
-    )
+    has_features = stored.meta["preprocessing"] is not None
+    return new_estimator(result.task, has_features, **arguments)._restore(result, stored)

@@ -26,9 +26,8 @@ class Fold:
     def around(cls, labels: Annotations) -> "Fold | None":
         """The fold that these labels are, read from scikit-learn's frame on the call stack; None outside one."""
         for frame, _ in traceback.walk_stack(None):
-            if frame.f_code.co_name == "_fit_and_score" and frame.f_globals["__name__"].startswith(
-                "sklearn."
-            ):
+            module, function = frame.f_globals.get("__name__"), frame.f_code.co_name
+            if function == "_fit_and_score" and str(module).startswith("sklearn."):
                 y, rows, scorer = (frame.f_locals.get(name) for name in ("y", "train", "scorer"))
                 if rows is not None and len(rows) == labels.n_rows:
                     return cls(y, np.asarray(rows), list(getattr(scorer, "_scorers", {"": scorer}).values()))
@@ -51,9 +50,7 @@ class Fold:
         assert labels.row_ids is not None
         if not pd.DataFrame(gold if np.ndim(gold) == 1 else [0]).notna().any(axis=None):
             return None
-        if np.ndim(gold) == 1 and not isinstance(
-            gold, pd.Series | Mapping
-        ):  # scikit-learn has cut it to the fold
+        if _is_vector(gold):  # scikit-learn has cut it to the fold
             return gold
         given, is_named = as_gold(gold, labels.task), isinstance(self.y, pd.DataFrame | pd.Series)
         place = match_ids(given.index, labels.row_ids if is_named else pd.Index(self.rows))
@@ -70,7 +67,12 @@ def gold_for(labels: Annotations, gold: Any) -> Any:
     if (fold := Fold.around(labels)) is not None:
         fold.check_scoring()
         gold = None if gold is None else fold.own_gold(gold, labels)
-    if np.ndim(gold) == 1 and not isinstance(gold, pd.Series | Mapping) and len(gold) == labels.n_rows:
+    if _is_vector(gold) and len(gold) == labels.n_rows:
         values = gold.detach().cpu().numpy() if hasattr(gold, "detach") else gold
         return pd.Series(values if isinstance(values, np.ndarray) else list(values), labels.row_ids)
     return gold
+
+
+def _is_vector(gold: Any) -> bool:
+    """Whether the gold has an entry for each row, and no ids."""
+    return np.ndim(gold) == 1 and not isinstance(gold, pd.Series | Mapping)

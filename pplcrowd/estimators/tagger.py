@@ -110,10 +110,8 @@ class CrowdTagger(CrowdPredictor):
             A row for each token, with the columns of `items_`.
         """
         sentences = as_sentences(X)
-        probabilities, tags = (
-            np.concatenate(self.predict_proba(sentences)),
-            np.concatenate(self.predict(sentences)),
-        )
+        probabilities = np.concatenate(self.predict_proba(sentences))
+        tags = np.concatenate(self.predict(sentences))
         table = prediction_table(pd.RangeIndex(len(tags)), self.classes_, probabilities)
         confidence = probabilities[np.arange(len(tags)), pd.Index(self.classes_).get_indexer(tags)]
         return with_tokens(table.assign(label=tags, confidence=confidence), sentences)
@@ -200,10 +198,8 @@ class CrowdTagger(CrowdPredictor):
             rules = rules + predictor.steps.detach().cpu()
         for start in range(0, len(sentences), _SENTENCES_AT_ONCE):
             part = sentences[start : start + _SENTENCES_AT_ONCE]
-            scores, lengths = (
-                self._apply(part, lambda predictor, x: predictor.classify(x)[0]),
-                lengths_of(part),
-            )
+            scores = self._apply(part, lambda predictor, x: predictor.classify(x)[0])
+            lengths = lengths_of(part)
             yield tag_chain(torch.from_numpy(scores), Layout(lengths), rules), lengths
 
     def _restore_preprocessor(

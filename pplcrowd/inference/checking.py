@@ -176,9 +176,8 @@ class _Trial:
             if crowd.accuracy.mean() > 1 / self.n_classes + 0.35 * (1 - 1 / self.n_classes):
                 break
         data = CrowdData(crowd.labels)
-        schedule = replace(
-            Schedule.default(data, network=False), learning_rate=0.0
-        )  # weights are the true ones
+        # The weights are the true ones already, so only the latents learn.
+        schedule = replace(Schedule.default(data, network=False), learning_rate=0.0)
         guide = fit_model(model, data, "svi", schedule=schedule, trainer=Trainer(self.seed), two_stage=False)
         with torch.no_grad():
             reliability = Reliability(model, data, torch.eye(self.n_classes)[crowd.truth.tolist()])

@@ -113,9 +113,8 @@ class OwnOptimizer:
         if not isinstance(self._optim, PyroOptim):
             self._optim.step()
             return
-        with pyro.get_param_store().scope(
-            self._store
-        ):  # it looks a parameter's name up there, for its settings
+        # A PyroOptim looks a parameter's name up in the store, to find its settings.
+        with pyro.get_param_store().scope(self._store):
             self._optim([each for each in self.parameters if each.grad is not None])
 
 

@@ -15,11 +15,8 @@ _READS = {"item", "tolist", "__bool__", "__int__", "__float__", "__index__", "eq
 _SIZED_BY_VALUES = {"nonzero", "argwhere", "unique", "unique_consecutive", "masked_select", "bincount"}
 _CHECKED = {"linalg_cholesky", "linalg_solve", "linalg_inv", "linalg_eigh", "linalg_svd", "inverse"}
 _WAITS = _READS | _SIZED_BY_VALUES | _CHECKED | {"new_tensor"}
-_GRADIENT_WAITS = {
-    "prod",
-    "cumprod",
-    "masked_scatter",
-}  # Their backward passes count zeros or a mask's entries.
+# The backward passes of these count zeros or a mask's entries.
+_GRADIENT_WAITS = {"prod", "cumprod", "masked_scatter"}
 _TAKES_A_NUMBER = {"masked_fill", "masked_fill_", "index_fill", "index_fill_"}
 _MIXES = {"_has_compatible_shallow_copy_type", "__set__", "_parse_to", "expand_as", "view_as", "backward"}
 _LIBRARIES = ("torch", "pyro", "contextlib", "functools", __name__)

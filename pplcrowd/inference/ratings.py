@@ -103,10 +103,8 @@ def item_targets(data: CrowdData, fit: RatingFit, predicted: Tensor) -> tuple[Te
     total, precision = labels.per_item(pull * (labels.label - bias)), labels.per_item(pull * scale) + 1e-6
     if labels.gold is not None:
         pull = labels.gold.isfinite() * raters.gain / raters.shared**2
-        total, precision = (
-            total + pull * (labels.gold.nan_to_num() - raters.shift),
-            precision + pull * raters.gain,
-        )
+        total = total + pull * (labels.gold.nan_to_num() - raters.shift)
+        precision = precision + pull * raters.gain
     return total / precision, 1 / precision
 
 

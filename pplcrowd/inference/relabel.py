@@ -9,10 +9,9 @@ from pplcrowd.data.batch import CrowdData, to_device
 from pplcrowd.data.gold_marks import TARGETED
 from pplcrowd.data.ids import match_ids
 
-_HEAD_START = 1.5  # gold labels per class that the present naming is credited with
-_LOYALTY = (
-    0.5  # and what it gets on top for each gold label that it has right, so that luck renames no poor fit
-)
+# So that luck renames no poor fit, the present naming is credited with some gold labels for each class, and
+# with a part of one more for each gold label that it has right.
+_HEAD_START, _LOYALTY = 1.5, 0.5
 
 
 def random_gold(data: CrowdData) -> Tensor | None:

@@ -118,10 +118,8 @@ def _path(basis: Any, differences: Differences, kept: np.ndarray) -> Iterator[np
     else:
         gram = aslinearoperator(basis.T @ pulled)
     pull = basis.T @ (pairs.difference.T @ (weight * differences.target)).astype(np.float32)
-    coefficients, identity = (
-        np.zeros_like(pull),
-        aslinearoperator(sparse.eye_array(len(pull), dtype=np.float32)),
-    )
+    coefficients = np.zeros_like(pull)
+    identity = aslinearoperator(sparse.eye_array(len(pull), dtype=np.float32))
     for penalty in _PENALTIES:
         coefficients = cg(
             gram + identity * np.float32(size * penalty), pull, coefficients, rtol=1e-3, maxiter=100

@@ -132,10 +132,8 @@ class Reliability:
         self.prevalence = probabilities.mean(0)
         cells = data.sizes.n_classes**2
         most = max(1, _AVERAGED_CELLS // (cells * data.sizes.n_annotators)) if self.averaged else 1
-        picks = _some_of_each(
-            data.annotations.annotator,
-            most if len(data.labels.item) * cells > _AVERAGED_CELLS or not self.averaged else None,
-        )
+        takes_all = self.averaged and len(data.labels.item) * cells <= _AVERAGED_CELLS
+        picks = _some_of_each(data.annotations.annotator, None if takes_all else most)
         parts = np.array_split(picks, -(-len(picks) * cells // _CELLS))
         self.batches = [
             pairs(data, data.annotations.item[p], data.annotations.annotator[p]) for p in parts if len(p)
@@ -190,7 +188,5 @@ def _some_of_each(annotator: np.ndarray, most: int | None) -> np.ndarray:
     counts = np.bincount(annotator)
     taken = np.minimum(counts, most)
     rank = np.arange(taken.sum()) - np.repeat(np.cumsum(taken) - taken, taken)
-    return order[
-        np.repeat(np.cumsum(counts) - counts, taken)
-        + rank * np.repeat(counts, taken) // np.repeat(taken, taken)
-    ]
+    first = np.repeat(np.cumsum(counts) - counts, taken)
+    return order[first + rank * np.repeat(counts, taken) // np.repeat(taken, taken)]

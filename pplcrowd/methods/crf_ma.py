@@ -97,9 +97,8 @@ def _fit(problem: Problem) -> Fitted:
         if marks_spans(fit.tags):
             skill = span_agreement(labels, data.lengths, labels.classes[best])["f1"].to_numpy()
         else:
-            skill = np.bincount(labels.annotator, labels.label == best[labels.item]) / np.bincount(
-                labels.annotator
-            )
+            right = np.bincount(labels.annotator, labels.label == best[labels.item])
+            skill = right / np.bincount(labels.annotator)
         mixture.log_trust.copy_(torch.tensor(skill + 1e-3).log().log_softmax(0))
         fit.run("EM", mixture, len(part))
         probabilities, path = fit.decode(torch.cat([mixture.beliefs(batch) for batch in in_order(data)]))

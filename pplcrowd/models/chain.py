@@ -31,11 +31,9 @@ class Layout:
 
         put = partial(to_device, device=torch.device(device))
         self.lengths, self.first, self.last = put(lengths), put(first), put(last)
-        self.sentence, self.position, self.mirror = (
-            put(sentence),
-            put(position),
-            put(last[sentence] - position),
-        )
+        self.sentence = put(sentence)
+        self.position = put(position)
+        self.mirror = put(last[sentence] - position)
         self.order, self.restore = put(order), put(order.argsort())
 
     def steps(self) -> Iterator[tuple[slice, slice]]:

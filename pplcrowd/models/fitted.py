@@ -34,9 +34,8 @@ def hold_latents(model: nn.Module, values: Mapping[str, Tensor]) -> None:
             continue
         priors = module.__dict__["_pyro_samples"]
         for name, declared in getmembers_static(type(module), lambda member: isinstance(member, PyroSample)):
-            priors.setdefault(
-                name, declared.prior
-            )  # one that is written as a decorator joins on its first use
+            # A latent that is written as a decorator would join only on its first use.
+            priors.setdefault(name, declared.prior)
         for name, prior in priors.items():
             if (value := values.get(f"{path}.{name}".lstrip("."))) is not None:
                 priors[name] = _Fitted(prior.prior if isinstance(prior, _Fitted) else prior, value.detach())

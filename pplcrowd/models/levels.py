@@ -105,9 +105,8 @@ class LevelModel(PooledModel):
     def _table(self, latents: Latents) -> Tensor:
         """(R, C, G) `answers` for everyone."""
         cells = torch.arange(len(latents["own_slope"]) * self.n_levels, device=self.levels.device)
-        return self.answers(latents, cells // self.n_levels, cells % self.n_levels).unflatten(
-            0, (-1, self.n_levels)
-        )
+        answers = self.answers(latents, cells // self.n_levels, cells % self.n_levels)
+        return answers.unflatten(0, (-1, self.n_levels))
 
     def _log_joint(self, latents: Latents, batch: Batch) -> Tensor:
         """(B, G) log p(value, labels | x)."""
@@ -115,10 +114,8 @@ class LevelModel(PooledModel):
         if len(batch.label) < len(latents["own_slope"]) * self.n_levels:
             evidence = batch.per_item(self.answers(latents, batch.annotator, batch.label).log())
         else:
-            table, cell = (
-                self._table(latents).flatten(0, 1).log(),
-                batch.annotator * self.n_levels + batch.label,
-            )
+            table = self._table(latents).flatten(0, 1).log()
+            cell = batch.annotator * self.n_levels + batch.label
             evidence = sum_rows(table, cell, batch.item, len(batch), batch.weight)
         return evidence + self.log_prior(latents, self.scores_of(batch))
 
@@ -247,9 +244,8 @@ class CutScale(LevelModel):
             torch.sigmoid(pad(cuts, side, value=end).flatten().index_select(0, cell)[:, None] - seen)
             for side, end in (((1, 0), -1e4), ((0, 1), 1e4))
         )
-        return (1 - SLIP) * (high - low).clamp(min=0) + SLIP * self.given_shares.index_select(0, given)[
-            :, None
-        ]
+        by_slip = self.given_shares.index_select(0, given)[:, None]
+        return (1 - SLIP) * (high - low).clamp(min=0) + SLIP * by_slip
 
     def _annotators(self, latents: Latents) -> tuple[Tensor, Tensor]:
         """The slopes (R,) and the thresholds (R, C − 1)."""

@@ -31,11 +31,9 @@ def marginals(logits: Tensor, weight: Tensor) -> Tensor:
 def sample_sets(logits: Tensor, weight: Tensor) -> Tensor:
     """(B, K) one set for each row, as 0 and 1."""
     chances = logits.sigmoid()
-    worth, count, drawn = (
-        _completions(chances, weight),
-        torch.zeros_like(chances[:, :1], dtype=torch.int64),
-        [],
-    )
+    worth = _completions(chances, weight)
+    count = torch.zeros_like(chances[:, :1], dtype=torch.int64)
+    drawn = []
     for tag, chance in enumerate(chances.unbind(1)):
         with_tag = chance[:, None] * worth[tag + 1].gather(1, (count + 1).clamp(max=len(weight) - 1))
         drawn.append(torch.rand_like(with_tag) * worth[tag].gather(1, count) < with_tag)

@@ -78,9 +78,8 @@ class TagSetModel(PooledModel):
             "A probability for each item and tag",
             "Fit the items in parts, or leave out the rarest tags.",
         )
-        ticked = (np.bincount(labels.label, minlength=labels.n_classes) @ members + 0.5) / (
-            labels.n_labels + 1
-        )
+        n_ticks = np.bincount(labels.label, minlength=labels.n_classes) @ members
+        ticked = (n_ticks + 0.5) / (labels.n_labels + 1)
         members = members if sets is None else TagSets.of(sets).members()
         self.coords |= {"tag": fitted.tags, "size": np.arange(min(n_tags, LARGEST_SIZE) + 1)}
         self.cost = 4 * n_tags
@@ -102,9 +101,8 @@ class TagSetModel(PooledModel):
         total, base = log_normaliser(torch.cat([logits, prior]), weight).split([len(logits), len(prior)])
         if batch.gold is not None:
             gold = self.members.index_select(0, batch.gold.clamp(min=0))
-            of_gold = (logits * gold).sum(1) + weight.index_select(
-                0, gold.sum(1).clamp(max=len(weight) - 1)
-            ).log()
+            size = gold.sum(1).clamp(max=len(weight) - 1)
+            of_gold = (logits * gold).sum(1) + weight.index_select(0, size).log()
             total = torch.where(batch.gold >= 0, of_gold, total)
         return absent + total - base
 
@@ -145,9 +143,9 @@ class TagSetModel(PooledModel):
     def prior(self, latents: Latents, scores: Tensor | None) -> tuple[Tensor, Tensor]:
         """The arguments of `set_sizes` for p(t | x): logits (B, K), or (1, K) without features, and the weights."""
         logits = (self.ticked + latents["prevalence"])[None]
-        return logits if scores is None else logits + latents["gain"] * scores, latents[
-            "log_size_weight"
-        ].exp()
+        if scores is not None:
+            logits = logits + latents["gain"] * scores
+        return logits, latents["log_size_weight"].exp()
 
     def tick_logits(self, latents: Latents, who: Tensor) -> tuple[Tensor, Tensor]:
         """The log odds (L, K) that these annotators tick a tag that is absent, and one that is present."""

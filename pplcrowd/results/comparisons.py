@@ -28,9 +28,8 @@ from pplcrowd.results.posterior import (
 from pplcrowd.results.result import Estimates
 from pplcrowd.results.tables import annotators_from_draws
 
-_TYPICAL = (
-    np.arange(16) + 0.5
-) / 16  # the quantiles of the compared items' distances that stand for them all
+# These quantiles of the compared items' distances stand for them all.
+_TYPICAL = (np.arange(16) + 0.5) / 16
 _TYPICAL_LABELS = 2000
 _INFORMATION_DRAWS = 4
 _FEWEST_DRAWS = 20
@@ -141,15 +140,15 @@ def posterior_estimates(
 
 def _habits(judges: Judges, distance: Tensor) -> dict[str, np.ndarray]:
     """Over pairs whose scores lie `distance`, (K, 1), apart, with the better item as often left as right."""
-    right, tie, wrong = (judges.probabilities(distance) + judges.probabilities(-distance).flip(-1)).mean(
-        0
-    ).T / 2
+    both_sides = judges.probabilities(distance) + judges.probabilities(-distance).flip(-1)
+    right, tie, wrong = both_sides.mean(0).T / 2
     found = {
         "accuracy": right / (right + wrong),
         "reliability": judges.reliability,
         "left_bias": judges.left_bias,
+        "tie_rate": tie,
     }
-    return {name: values.cpu().numpy() for name, values in (found | {"tie_rate": tie}).items()}
+    return {name: values.cpu().numpy() for name, values in found.items()}
 
 
 @dataclass(frozen=True)

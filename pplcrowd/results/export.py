@@ -81,7 +81,8 @@ class Export:
         self.cost = max(self.reliability.cost, sum(self.sizes.values()))
         self.makers: dict[str, Callable[[], xr.Dataset]] = {}
         """By group. Making one may use torch's generator."""
-        self.n_values, self._cuts = 0, []  # type: ignore[var-annotated]
+        self.n_values = 0
+        self._cuts: list[str] = []
         self._plan()
 
     @property
@@ -105,9 +106,8 @@ class Export:
         if found is None and self.cost * len(walked) > _MOST_WORK:
             return self._group({}, walked)
         kept = at_most(walked, max(ENOUGH_DRAWS, _SUMMARY_VALUES // n_annotators))
-        accuracy = (
-            (found or self.annotators()).accuracy.cpu().numpy().reshape(walked.n_chains, -1, n_annotators)
-        )
+        found = found or self.annotators()
+        accuracy = found.accuracy.cpu().numpy().reshape(walked.n_chains, -1, n_annotators)
         accuracy = accuracy[:, np.isin(walked.numbers(), kept.numbers())]
         return self._group({"accuracy": ((*_SAMPLE, "annotator"), accuracy)}, kept)
 
@@ -129,10 +129,8 @@ class Export:
     def _plan_checks(self) -> tuple[str, ...]:
         """Add the groups by which a model is checked, where there is room. Gives the names of all of them."""
         model, data, labels = self.model, self.data, self.data.annotations
-        if (
-            min(_WORK // self.cost, GROUP_VALUES // (labels.n_annotators * labels.n_classes**2))
-            >= ENOUGH_DRAWS
-        ):
+        cells = labels.n_annotators * labels.n_classes**2
+        if min(_WORK // self.cost, GROUP_VALUES // cells) >= ENOUGH_DRAWS:
             self._plan_latents("prior", PriorDraws(model, data, _CHECK_DRAWS))
         likelihood, replicator = ItemLikelihood(model, data, self.per_item), Replicator(model, data)
         rooms = {
@@ -145,9 +143,8 @@ class Export:
         }
         draws = {name: at_most(self.draws, room) for name, (room, least) in rooms.items() if room >= least}
         if len(draws) == 2 and (room := min(room for room, _ in rooms.values())) >= ENOUGH_DRAWS:
-            draws = dict.fromkeys(
-                draws, at_most(self.draws, room)
-            )  # `az.loo_pit` needs the same draws in both
+            # `az.loo_pit` needs the same draws in both.
+            draws = dict.fromkeys(draws, at_most(self.draws, room))
         if (scored := draws.get("log_likelihood")) is not None:
             self.makers["log_likelihood"] = lambda: self._likelihoods(likelihood, scored)
             self.n_values += len(scored) * labels.n_items
@@ -167,9 +164,8 @@ class Export:
         totals = np.cumsum([self.sizes[site] for site in by_size])
         sites = by_size[: int((totals <= GROUP_VALUES // 2 // len(kept)).sum())]
         self.makers[name] = lambda: self._latents(kept, sites, with_confusion)
-        self.n_values += len(kept) * (
-            sizes.n_annotators + with_confusion * cells + sum(map(self.sizes.__getitem__, sites))
-        )
+        per_draw = sizes.n_annotators + with_confusion * cells + sum(self.sizes[site] for site in sites)
+        self.n_values += len(kept) * per_draw
         if name == "posterior":
             self._note_thinning(name, kept)
             left_out = [self.naming.names[site] for site in self.sizes if site not in sites]
@@ -187,9 +183,8 @@ class Export:
             found |= {names[site]: values[site] for site in sites}
             stored.add({name: value.cpu().numpy() for name, value in found.items()})
             del values, confusion, found  # or two draws of a large crowd would be held at once
-        dims = {"accuracy": ("annotator",), "confusion": MATRIX} | {
-            names[s]: self.naming.dims[s] for s in sites
-        }
+        dims = {"accuracy": ("annotator",), "confusion": MATRIX}
+        dims |= {names[site]: self.naming.dims[site] for site in sites}
         return self._group(
             {name: (_SAMPLE + dims[name], array) for name, array in stored.arrays.items()}, draws
         )

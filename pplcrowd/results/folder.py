@@ -234,10 +234,8 @@ def load_run(path: Path) -> tuple[Result, StoredModel]:
     with _reading(path / "run.json"):
         if manifest["format_version"] == 1:
             manifest = from_format_1(manifest, arrays)
-        item_ids, annotator_ids = (
-            id_index(manifest["items"], "item"),
-            id_index(manifest["annotators"], "annotator"),
-        )
+        item_ids = id_index(manifest["items"], "item")
+        annotator_ids = id_index(manifest["annotators"], "annotator")
         classes = None if manifest["classes"] is None else class_array(id_index(manifest["classes"], "class"))
         names = ("task", "method", "inference", "settings", "arguments", "details")
         described = {name: manifest[name] for name in names}

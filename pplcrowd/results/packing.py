@@ -121,11 +121,9 @@ def _describe(annotators: AnnotatorModel) -> dict[str, Any] | None:
         inspect.signature(kind).bind(**arguments)
     except TypeError:
         return None
-    return (
-        None
-        if any(value is ... for value in arguments.values())
-        else {"class": kind.__name__, "arguments": arguments}
-    )
+    if any(value is ... for value in arguments.values()):
+        return None
+    return {"class": kind.__name__, "arguments": arguments}
 
 
 def _plain(value: Any) -> Any:

@@ -107,9 +107,8 @@ class PooledExport:
             groups["sample_stats"] = stats.assign_coords(draw=np.arange(len(kept)))  # as in `posterior`
         n_checks = min(ENOUGH_DRAWS, drawn)
         if room >= ENOUGH_DRAWS:
-            groups["prior"] = self._summaries(
-                [(model, model.draw()) for model, _ in self._mixed(n_checks)], 1
-            )[0]
+            from_prior = [(model, model.draw()) for model, _ in self._mixed(n_checks)]
+            groups["prior"] = self._summaries(from_prior, 1)[0]
         if ENOUGH_DRAWS * labels.n_labels * self.cost <= _WORK:
             groups |= self._checks(list(self._mixed(n_checks)))
         if absent := [name for name in ("prior", *_CHECKS) if name not in groups]:

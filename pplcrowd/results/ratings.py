@@ -139,9 +139,8 @@ class RatingSummary:
             walked = everyone if len(few) == len(draws) else [self._raters(values) for values in few]
             for raters in walked:
                 believed = beliefs(self.data, raters, self.predicted, self.form.robust)
-                if (
-                    self.data.labels.gold is None
-                ):  # shift and gain keep their priors, whose part is known exactly
+                # Without gold the shift and the gain keep their priors, whose part is known exactly.
+                if self.data.labels.gold is None:
                     value, variance = believed.mean, believed.variance + self._common_doubt()
                 else:
                     value, variance = raters.to_true(believed.mean, believed.variance)

@@ -55,9 +55,8 @@ def counted_rates(labels: Annotations, probabilities: np.ndarray) -> dict[str, n
     absent = total(slice(None), None) * probabilities.shape[1] - present
 
     def rate(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
-        return ((part + _CROWD_TAGS * (part.sum() + 0.5) / (whole.sum() + 1)) / (whole + _CROWD_TAGS)).clip(
-            0, 1
-        )
+        crowd = (part.sum() + 0.5) / (whole.sum() + 1)
+        return ((part + _CROWD_TAGS * crowd) / (whole + _CROWD_TAGS)).clip(0, 1)
 
     rates = rate(found, (present + ticked) / 2), rate(present - found, present), rate(ticked - found, absent)
     return dict(zip(RATES, rates, strict=True))

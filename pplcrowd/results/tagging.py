@@ -81,11 +81,9 @@ def sequence_estimates(
         else:
             export = _SentenceExport(model, data, draws, inference, probabilities)
             found = export.annotators()
-            confusions, accuracy, groups = (
-                found.confusions,
-                found.accuracy,
-                posterior_of(export, "tags", found),
-            )
+            confusions = found.confusions
+            accuracy = found.accuracy
+            groups = posterior_of(export, "tags", found)
     matrices = np.ascontiguousarray(confusions.cpu().numpy())
     return Estimates(
         items=item_table(labels, probabilities.cpu().numpy()),

@@ -24,10 +24,8 @@ def flag_annotators(review: Review) -> pd.DataFrame:
         everything, drawn = records
         # On doubtful items a guesser does as well as anyone, so a tie counts only on random gold.
         cleared = (flags != "") & everything.no_worse(_CLEARLY) | (flags == POOR) & drawn.no_worse()
-        flags[cleared], reasons[cleared] = (
-            "",
-            "The fit doubts them, but on the gold they did as well as the others.",
-        )
+        flags[cleared] = ""
+        reasons[cleared] = "The fit doubts them, but on the gold they did as well as the others."
         for annotator, reason in review.poor_on_gold(drawn).items():
             if not flags[annotator]:
                 flags[annotator], reasons[annotator] = POOR, reason

@@ -151,14 +151,12 @@ class LaterLabels:
         old, labels = self.kind.of_run(self.earlier), self._exclude(self._read(y))
         then, labels = annotations_of(old), self.kind.in_terms_of(old, labels)
         places = self.kind.same_items(old, labels)
-        overlap = (
-            Overlap.of(then, annotations_of(labels), places)
-            if then.gold is not None and (places >= 0).any()
-            else None
-        )
-        if overlap and (
-            overlap.reuses_ids or (is_numbered(annotations_of(labels)) and not overlap.answered.any())
-        ):
+        other_items = False
+        if then.gold is not None and (places >= 0).any():
+            overlap = Overlap.of(then, annotations_of(labels), places)
+            numbered_anew = is_numbered(annotations_of(labels)) and not overlap.answered.any()
+            other_items = overlap.reuses_ids or numbered_anew
+        if other_items:
             self.notes.append(
                 "Some items have the same ids as items of the run, but other answers. They were taken for new "
                 "items, so the run's gold does not apply to them."
@@ -178,13 +176,8 @@ class LaterLabels:
                     self.notes,
                     f"{message} None of its own annotators ({some(then.annotator_ids)}) gave any of these labels.",
                 )
-        return changed(
-            labels,
-            **{
-                name: getattr(now, name)
-                for name in ("item", "annotator", "label", "further", "annotator_ids")
-            },
-        )
+        renumbered = ("item", "annotator", "label", "further", "annotator_ids")
+        return changed(labels, **{name: getattr(now, name) for name in renumbered})
 
     def annotator_groups(self, stated: dict[Any, int], labels: Any) -> dict[Any, int] | None:
         """The groups that the user stated for the run, among the annotators of `labels`."""
@@ -272,9 +265,8 @@ class LaterLabels:
         if not self.kind.has_item_ids:
             place = self.kind.same_items(labels, old)[match_ids(gold.index, then.item_ids)]
         found = place >= 0
-        labels = (
-            changed(labels, origin=now.origin.keeping(gold[~found])) if self.kind.has_item_ids else labels
-        )
+        if self.kind.has_item_ids:
+            labels = changed(labels, origin=now.origin.keeping(gold[~found]))
         if not found.any():
             return labels
         self.notes.append(f"The run's gold still holds, for {count(found.sum(), 'item')}.")
@@ -284,9 +276,8 @@ class LaterLabels:
 
     def _compare(self, then: Annotations, now: Annotations, overlap: Overlap, places: np.ndarray) -> None:
         """Say how much of the earlier run is in this fit, which learns from nothing else."""
-        wanted = (match_ids(then.annotator_ids, pd.Index(now.origin.excluded, dtype=object)) < 0)[
-            then.annotator
-        ]
+        is_kept = match_ids(then.annotator_ids, pd.Index(now.origin.excluded, dtype=object)) < 0
+        wanted = is_kept[then.annotator]
         n_wanted, n_again = int(wanted.sum()), int(overlap.answered[wanted].sum())
         n_people = int((match_ids(now.annotator_ids, then.annotator_ids) < 0).sum())
         self.notes.append(

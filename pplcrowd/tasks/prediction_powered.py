@@ -30,10 +30,8 @@ class Mean:
     def widened(self, sd: np.ndarray) -> "Mean":
         """With a further, independent error."""
         step = ndtri(INTERVAL[1]) * sd
-        low, high = (
-            self.value - np.hypot(self.value - self.low, step),
-            self.value + np.hypot(self.high - self.value, step),
-        )
+        low = self.value - np.hypot(self.value - self.low, step)
+        high = self.value + np.hypot(self.high - self.value, step)
         return Mean(self.value, low, high)
 
     def figure(self, name: str, basis: str, most: float = np.inf) -> Figure:

@@ -223,9 +223,8 @@ class Review:
         """The annotators' records on all the gold, and on its random part. None if there are none."""
         if self.labels.gold is None or (losses := self.label_losses()) is None:
             return None
-        return GoldRecord.of(self.labels, losses, self.gold.known), GoldRecord.of(
-            self.labels, losses, self.gold.random
-        )
+        everything = GoldRecord.of(self.labels, losses, self.gold.known)
+        return everything, GoldRecord.of(self.labels, losses, self.gold.random)
 
     def gold_scores(self, loss: np.ndarray) -> dict[str, np.ndarray]:
         """The annotators' mean losses on gold, as a column of their table by its name."""
@@ -282,9 +281,8 @@ class Review:
         raise NotImplementedError
 
     def answers(self, place: int) -> Counter[Any]:
-        return Counter(
-            self.labels.label[slice(*np.searchsorted(self.labels.item, [place, place + 1]))].tolist()
-        )
+        first, end = np.searchsorted(self.labels.item, [place, place + 1])
+        return Counter(self.labels.label[first:end].tolist())
 
     def certainty(self) -> Histogram:
         raise NotImplementedError

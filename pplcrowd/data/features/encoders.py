@@ -127,9 +127,8 @@ def _text_model(encoder: str, device: str, last_change: int) -> Any:
     library = _require("sentence_transformers")
     with _loading(encoder, "text"):
         model = library.SentenceTransformer(encoder, device=device).float().eval()
-        if (
-            getattr(model.tokenizer, "pad_token", "") is None
-        ):  # as in GPT-2; padding is masked, so any token does
+        # GPT-2 has no token for padding. Padding is masked, so any token will do.
+        if getattr(model.tokenizer, "pad_token", "") is None:
             model.tokenizer.pad_token = model.tokenizer.eos_token
         model.encode(["a trial"], show_progress_bar=False)
     return model
@@ -146,13 +145,11 @@ def _image_model(encoder: str, device: str, last_change: int) -> Callable[[list]
         has_pooler = not any("pooler" in key for key in report["missing_keys"])
         forward = getattr(model, "get_image_features", model.forward)  # CLIP and its kin have two towers
         takes, fixed = inspect.signature(forward).parameters, {}
-        if (
-            hasattr(model.config, "mask_ratio") and "noise" in takes
-        ):  # ViT-MAE hides and shuffles patches at random
+        # ViT-MAE hides and shuffles patches at random.
+        if hasattr(model.config, "mask_ratio") and "noise" in takes:
             model.config.mask_ratio = 0.0
-            fixed["noise"] = torch.arange(
-                (model.config.image_size // model.config.patch_size) ** 2, device=device
-            )
+            n_patches = (model.config.image_size // model.config.patch_size) ** 2
+            fixed["noise"] = torch.arange(n_patches, device=device)
 
         def embed(images: list) -> np.ndarray:
             prepared = processor(images=images, return_tensors="pt")

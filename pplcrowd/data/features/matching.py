@@ -162,7 +162,7 @@ def _row_numbers(items: pd.Index, length: int) -> np.ndarray:
 
 
 def _rows_by_id(X: Any, ids: pd.Index, items: pd.Index) -> np.ndarray:
-    if ids.hasnans if ids.nlevels == 1 else False:
+    if ids.nlevels == 1 and ids.hasnans:
         raise InputError(f"Row {ids.isna().argmax()} of X has no item id.")
     if ids.has_duplicates:
         raise InputError(

@@ -33,9 +33,8 @@ from pplcrowd.results.result import Estimates
 from pplcrowd.results.tables import annotators_from_draws
 from pplcrowd.results.tag_sets import RATES, chosen, item_table, tick_shares, with_gold_sets
 
-_STEPS = (
-    320  # the number of true tags trades off against the rate of missing them, and SVI is slow on that ridge
-)
+# The number of true tags trades off against the rate of missing them, and SVI is slow on that ridge.
+_STEPS = 320
 _LEAST_WEIGHT = 0.01  # so that an item whose annotators all guess still has a share of ticks
 
 
@@ -157,10 +156,8 @@ def _summary(size: float) -> str:
 def label_new(new: NewItems) -> pd.DataFrame:
     labels, result = new.data.annotations, new.result
     model = TagSetModel(result.annotations, new_scores(new), labels.classes)
-    modelled, weights = (
-        new_probabilities(new, model).cpu().numpy(),
-        new.by_annotator(_weights(result.annotators)),
-    )
+    modelled = new_probabilities(new, model).cpu().numpy()
+    weights = new.by_annotator(_weights(result.annotators))
     probabilities = _towards_votes(labels, modelled, weights, result.details["dependence"])
     return item_table(labels, _with_gold(new.data, probabilities))
 

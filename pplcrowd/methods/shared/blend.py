@@ -154,10 +154,8 @@ def _cross_fit(
     schedule = problem.schedule(learning_rate=3e-3, weight_decay=0.1) if rivals else problem.schedule()
     held_out, networks = np.empty(target.shape), []
     checks = min(CHECKS, schedule.epochs)
-    folds, most = (
-        Folds(data, problem.trainer, order, np.arange(len(order)) % _FOLDS),
-        _NETWORK_ITEMS if rivals else None,
-    )
+    folds = Folds(data, problem.trainer, order, np.arange(len(order)) % _FOLDS)
+    most = _NETWORK_ITEMS if rivals else None
     by_item = to_device(weight.reshape(-1, *[1] * (target.ndim - 1)), data.device)
     for fold in range(_FOLDS):
         held = folds.held_out(fold)

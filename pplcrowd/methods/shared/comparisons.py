@@ -171,11 +171,9 @@ class _Fit:
                 problem.trainer.run(objective, data, stage)
                 values = to_host(over_items(predictor.network, problem.data))
                 if (score := differences.explained(values, touched)) > most:
-                    most, best, held_out[own] = (
-                        score,
-                        copy.deepcopy(predictor.network),
-                        values[own] - values.mean(),
-                    )
+                    most = score
+                    best = copy.deepcopy(predictor.network)
+                    held_out[own] = values[own] - values.mean()
                     best.heads.bias.data -= values.mean()  # type: ignore[union-attr]
                 elif score < 0.98 * most:
                     break

@@ -41,27 +41,21 @@ def _modelled(new: NewItems, units: RatingUnits) -> tuple[np.ndarray, np.ndarray
     """The posterior under y_r ~ N(bias_r + scale_r · t, noise_r²), with the table's values for each annotator."""
     result, device = new.result, new.data.device
     table, form = result.annotators, Form(robust="n_slips" in result.annotators)
-    fitted, doubt = (
-        units.standard(result.items["label"].to_numpy()),
-        result.items["sd"].to_numpy() / units.unit,
-    )
+    fitted = units.standard(result.items["label"].to_numpy())
+    doubt = result.items["sd"].to_numpy() / units.unit
     fitted = fitted.clip(np.median(fitted) - 10, np.median(fitted) + 10)
     common = float(result.extras.get("common_variance", 0.0))  # no number of ratings removes this part
     if new.data.x is None:
-        prior, variance = (
-            to_device(np.full(len(new.data), fitted.mean()), device),
-            fitted.var() + np.mean(doubt**2),
-        )
+        prior = to_device(np.full(len(new.data), fitted.mean()), device)
+        variance = fitted.var() + np.mean(doubt**2)
     else:
         predictor = new.predictor
-        prior = (
-            predictor.offset - units.centre + predictor.gain * new.over_features(predictor.network)
-        ) / units.unit
+        predicted = predictor.gain * new.over_features(predictor.network)
+        prior = (predictor.offset - units.centre + predicted) / units.unit
         variance = (predictor.sd / units.unit) ** 2
     scale = table["scale"].to_numpy()
-    bias = (
-        table["bias"].to_numpy() / units.unit + (1 - scale) * fitted.mean()
-    )  # the table's is at the mean item
+    # The table has the bias at the mean item, and the model needs it at 0.
+    bias = table["bias"].to_numpy() / units.unit + (1 - scale) * fitted.mean()
     spread = max(variance - common, _LEAST_SPREAD**2) ** 0.5 / form.spread_to_sd
     parts = (new.by_annotator(bias), new.by_annotator(scale), _noise(new, units), 0.0, spread, 0.0, 1.0, 0.0)
     raters = Raters(

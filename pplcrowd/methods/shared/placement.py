@@ -69,10 +69,8 @@ def gpu_memory_explained() -> Iterator[None]:
 
 def gains_from_gpu(settings: Settings, data: CrowdData) -> bool:
     cells, n_items = data.annotations.n_labels * max(1, data.sizes.n_classes), data.sizes.n_items
-    if cells >= _LABEL_CELLS and settings.method not in (
-        "majority-vote",
-        "mean",
-    ):  # These take a single pass.
+    takes_one_pass = settings.method in ("majority-vote", "mean")
+    if cells >= _LABEL_CELLS and not takes_one_pass:
         return True
     if data.x is None:
         return False

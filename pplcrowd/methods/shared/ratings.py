@@ -145,8 +145,6 @@ def set_output(predictor: Regressor, units: RatingUnits, em: RatingFit, sd: floa
     """Make it predict the true value in the user's units, given how far u lies from its prediction."""
     raters, errors = em.raters, em.errors
     offset, variance = raters.to_true(raters.centre, sd**2 + errors.centre**2)
-    predictor.offset, predictor.gain = (
-        units.centre + units.unit * float(offset),
-        units.unit * float(raters.gain),
-    )
+    predictor.offset = units.centre + units.unit * float(offset)
+    predictor.gain = units.unit * float(raters.gain)
     predictor.sd = units.unit * float(variance + errors.shift**2 + errors.gain**2) ** 0.5

@@ -66,7 +66,7 @@ class KernelComponents(nn.Module):
 
 
 class Ensemble(Predictor):
-    """log p(t | x) ∝ offsets + Σ_k weights[k] log p_k(t | x). Its h(x), if it has one, is an `KernelComponents`."""
+    """log p(t | x) ∝ offsets + Σ_k weights[k] log p_k(t | x). Its h(x), if it has one, is a `KernelComponents`."""
 
     weights: Tensor
     offsets: Tensor

@@ -20,9 +20,8 @@ from pplcrowd.wording import percent, short
 
 _BEHIND = 0.15  # accuracy below the median annotator's
 _NEAR_GUESSING = 0.05  # accuracy above a guess's
-_TOO_ALIKE = (
-    0.03  # agreement above accuracy; annotators who err independently agree less often than they are right
-)
+# Annotators who err independently agree less often than they are right.
+_TOO_ALIKE = 0.03  # agreement above accuracy
 
 
 class ClassReview(Review):
@@ -83,11 +82,9 @@ class ClassReview(Review):
     def habits(self) -> dict[Any, str]:
         """Each annotator's commonest mistake among those made 4 times and on a fifth of a class."""
         labels = self.labels
-        classes, n_classes, inferred = (
-            np.asarray(labels.classes),
-            labels.n_classes,
-            self.result.label_codes[labels.item],
-        )
+        classes = np.asarray(labels.classes)
+        n_classes = labels.n_classes
+        inferred = self.result.label_codes[labels.item]
         row, wrong = labels.annotator * n_classes + inferred, labels.label != inferred
         cells, times = np.unique(row[wrong] * n_classes + labels.label[wrong], return_counts=True)
         out_of = np.bincount(row)[cells // n_classes]
@@ -112,10 +109,10 @@ class ClassReview(Review):
         right, bar = (record.n * (1 - record.loss)).round(), (1 - record.others - _BEHIND).clip(0, 1)
         poor = bdtr(right, record.n, bar) < min(0.01, 0.1 / len(right))
         return {
-            int(
-                at
-            ): f"Right on {right[at]:,.0f} of {record.n[at]:,} random gold {self.item_noun}s, where the others "
-            f"got {1 - record.others[at]:.0%} right."
+            int(at): (
+                f"Right on {right[at]:,.0f} of {record.n[at]:,} random gold {self.item_noun}s, where the others "
+                f"got {1 - record.others[at]:.0%} right."
+            )
             for at in np.flatnonzero(poor)
         }
 
@@ -124,11 +121,9 @@ class ClassReview(Review):
             return 0, 0
         places = np.flatnonzero(self.gold.known)
         votes, truth = self._vote_counts()[places].toarray(), self.gold.value[places]
-        leads, rows, inferred = (
-            votes == votes.max(1, keepdims=True),
-            np.arange(len(places)),
-            most_likely(probabilities),
-        )
+        leads = votes == votes.max(1, keepdims=True)
+        rows = np.arange(len(places))
+        inferred = most_likely(probabilities)
         overruled = ~leads[rows, inferred]
         return int((overruled & (inferred == truth)).sum()), int((overruled & leads[rows, truth]).sum())
 

@@ -35,11 +35,9 @@ def chance_warnings(labels: Annotations) -> list[str]:
 
 def departure_warnings(votes: sparse.csr_array, result: Result, rows: np.ndarray, noun: str) -> list[str]:
     """For a fit that overrules many unanimous items, or moves the class shares far. `votes` are those of the `rows`."""
-    inferred, n_votes, classes = (
-        result.label_codes[rows],
-        votes.sum(axis=1),
-        np.asarray(result.annotations.classes),
-    )
+    inferred = result.label_codes[rows]
+    n_votes = votes.sum(axis=1)
+    classes = np.asarray(result.annotations.classes)
     most = votes.max(axis=1).toarray().ravel()
     leading = (votes.data == np.repeat(most, np.diff(votes.indptr))).astype(float)
     leaders = sparse.csr_array((leading, votes.indices, votes.indptr), votes.shape)

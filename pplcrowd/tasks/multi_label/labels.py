@@ -89,10 +89,8 @@ class Sets(LabelKind):
     def admit_gold(
         self, labels: Annotations, given: pd.Series | None, sources: list[pd.Series]
     ) -> Annotations:
-        names, tags = (
-            np.concatenate([series.unique().astype(object) for series in sources]),
-            tags_of(labels.classes),
-        )
+        names = np.concatenate([series.unique().astype(object) for series in sources])
+        tags = tags_of(labels.classes)
         check_gold_tags(names, tags)
         wider = with_sets(labels, names)
         if not (new := [tag for tag in tags_of(wider.classes) if tag not in tags]):

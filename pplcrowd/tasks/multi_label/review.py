@@ -94,10 +94,8 @@ class SetReview(Review):
     def label_losses(self) -> np.ndarray:
         """1 less the F1 of each answer against its item's gold."""
         losses, rows = np.zeros(self.labels.n_labels), np.flatnonzero(self.gold.known[self.labels.item])
-        given, true = (
-            self.members[self.labels.label[rows]],
-            self.members[self.gold.value[self.labels.item[rows]]],
-        )
+        given = self.members[self.labels.label[rows]]
+        true = self.members[self.gold.value[self.labels.item[rows]]]
         losses[rows] = abs(given - true).sum(axis=1) / (given + true).sum(axis=1).clip(min=1)
         return losses
 
@@ -105,15 +103,14 @@ class SetReview(Review):
         return {"gold_f1": 1 - loss}
 
     def poor_on_gold(self, record: GoldRecord) -> dict[int, str]:
-        error = np.maximum(
-            record.error, 0.25 / np.sqrt(record.n.clip(min=1))
-        )  # a few equal losses have no spread
+        # A few equal losses have no spread, so the error has a floor.
+        error = np.maximum(record.error, 0.25 / np.sqrt(record.n.clip(min=1)))
         poor = (record.n >= FEWEST_GOLD) & (record.loss - _FAR_ON_GOLD * error > record.others + _BEHIND)
         return {
-            int(
-                at
-            ): f"An F1 of {1 - record.loss[at]:.0%} on {record.n[at]:,} random gold items, where the others "
-            f"had {1 - record.others[at]:.0%}."
+            int(at): (
+                f"An F1 of {1 - record.loss[at]:.0%} on {record.n[at]:,} random gold items, where the others "
+                f"had {1 - record.others[at]:.0%}."
+            )
             for at in np.flatnonzero(poor)
         }
 

@@ -27,10 +27,8 @@ class LevelReview(ClassReview):
 
     def about_shares(self, figures: Figures) -> Answer:
         """In the order of the scale."""
-        answer, levels = (
-            super().about_shares(figures),
-            [str(level) for level in np.asarray(self.labels.classes)],
-        )
+        answer = super().about_shares(figures)
+        levels = [str(level) for level in np.asarray(self.labels.classes)]
         return replace(answer, rows=sorted(answer.rows, key=lambda row: levels.index(row.name)))
 
     @property

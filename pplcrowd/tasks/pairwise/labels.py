@@ -92,9 +92,8 @@ class Comparisons(Ratings):
         )
         left, right = np.divmod(by_pair.item_ids.to_numpy()[by_pair.item], len(ids))
         labels = replace(by_pair, item=left, further={"right": right}, item_ids=ids, content=None)
-        return labels.select(
-            np.ones(labels.n_labels, dtype=bool)
-        )  # drops the items that are left with no label
+        # Selecting every label drops the items that are left with none.
+        return labels.select(np.ones(labels.n_labels, dtype=bool))
 
     def encode(self, column: LabelColumn, rules: LabelRules) -> tuple[np.ndarray, np.ndarray]:  # type: ignore[override]
         return column.values.to_numpy(), np.array(OUTCOMES, dtype=object)
@@ -120,7 +119,9 @@ class Comparisons(Ratings):
         are_sides = given <= _WORDS.keys() and any(
             {a, b} <= given for a, b in (("left", "right"), ("modela", "modelb"))
         )
-        return are_sides * (
+        if not are_sides:
+            return ""
+        return (
             "The labels name sides, and were fitted as classes. If they say which of two items is better, give those "
             "items in the columns left and right, and pass --task pairwise to get a score for each."
         )

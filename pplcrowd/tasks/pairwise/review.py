@@ -49,9 +49,8 @@ class ComparisonReview(Review):
     def outcomes(self) -> np.ndarray:
         """(R, 3) how often each annotator gave each outcome."""
         labels = self.labels
-        return np.bincount(3 * labels.annotator + labels.label, minlength=3 * labels.n_annotators).reshape(
-            -1, 3
-        )
+        cell = 3 * labels.annotator + labels.label
+        return np.bincount(cell, minlength=3 * labels.n_annotators).reshape(-1, 3)
 
     def about_labels(self, figures: Figures) -> Answer:
         assert figures.label_quality is not None
@@ -125,11 +124,9 @@ class ComparisonReview(Review):
         table = self.result.items.assign(group=pairs.group + 1, win_rate=pairs.win_rate)
         by_group = table.groupby("group")
         # Items with equal win rates could stand anywhere among themselves.
-        place, low, high = (
-            by_group["score"].rank(),
-            by_group["win_rate"].rank("min"),
-            by_group["win_rate"].rank("max"),
-        )
+        place = by_group["score"].rank()
+        low = by_group["win_rate"].rank("min")
+        high = by_group["win_rate"].rank("max")
         moved = place - place.clip(low, high)
         return table.assign(
             places_moved=moved,

@@ -98,10 +98,8 @@ class RatingReview(Review):
         if (inferred := self.result.extras.get("without_gold")) is None:
             return 0, 0
         labels, known = self.labels, self.gold.known
-        mean, truth = (
-            (np.bincount(labels.item, labels.label) / np.bincount(labels.item))[known],
-            self.gold.value[known],
-        )
+        mean = (np.bincount(labels.item, labels.label) / np.bincount(labels.item))[known]
+        truth = self.gold.value[known]
         overruled = np.abs(inferred - mean) > 2 * self.result.items["sd"][~known].median()
         closer = np.abs(inferred - truth) < np.abs(mean - truth)
         return int((overruled & closer).sum()), int((overruled & ~closer).sum())
