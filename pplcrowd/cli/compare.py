@@ -21,8 +21,8 @@ def run_compare(inputs: Inputs, methods: str | None, arguments: dict[str, Any], 
         if not name.endswith("_se")
     }
     print(pd.DataFrame(shown, index=table.index).reset_index().to_string(index=False))
-    trial = find_task(inputs.task).cross_validation
-    score, reference, measure = trial.score_meaning, trial.reference_name, trial.gold_meaning
+    validation = find_task(inputs.task).cross_validation
+    score, reference, measure = validation.score_meaning, validation.reference_name, validation.gold_meaning
     print(f"\nThe score is the mean {score}, ± its standard error. Higher is better.")
     print(f"The gain is the score minus that of {reference}. One under two standard errors may be luck.")
     if "gold_inferred" in table:

@@ -65,9 +65,9 @@ def compare(
     """
     if folds < 2:
         raise InputError(f"compare needs at least 2 folds, not {folds}.")
-    trial = find_task(task).cross_validation(find_task(task).labels, y, X, gold)
-    has_features = trial.X is not None
-    reference, *usual = trial.methods_with_features if has_features else trial.methods
+    validation = find_task(task).cross_validation(find_task(task).labels, y, X, gold)
+    has_features = validation.X is not None
+    reference, *usual = validation.methods_with_features if has_features else validation.methods
     encoder = arguments.pop("encoder", None)
     estimators = _estimators(
         task,
@@ -78,11 +78,15 @@ def compare(
     )
     if encoder is not None and any(getattr(each, "encoder", None) for each in estimators.values()):
         raise InputError("Give encoder= either to compare or to the estimators, not to both.")
-    shared = trial.prepare(encoder, arguments.get("device", "auto"), verbose)
+    shared = validation.prepare(encoder, arguments.get("device", "auto"), verbose)
     shared = {name: value for name, value in shared.items() if value is not None}
-    labels, truth, fold = trial.labels, trial.truth, trial.folds(folds, np.random.default_rng(random_state))
+    labels, truth, fold = (
+        validation.labels,
+        validation.truth,
+        validation.folds(folds, np.random.default_rng(random_state)),
+    )
     scored = fold >= 0
-    units = trial.unit[labels.item[scored]]
+    units = validation.unit[labels.item[scored]]
 
     scores, rows = {}, {}
     n_fits = len(estimators) * (folds + (truth is not None))
@@ -93,10 +97,10 @@ def compare(
             score, predicted = np.zeros(labels.n_labels), np.full(labels.n_items, np.nan)
             for number in np.unique(fold[scored]):
                 held_out = fold == number
-                score[held_out], beliefs = trial.held_out(estimator, held_out)
+                score[held_out], beliefs = validation.held_out(estimator, held_out)
                 if truth is not None:
                     items = labels.item[held_out]
-                    predicted[items] = trial.against_gold(beliefs, truth[items])
+                    predicted[items] = validation.against_gold(beliefs, truth[items])
                 advance()
             scores[name] = score[scored]
             rows[name] = _mean("score", scores[name], units)
@@ -104,9 +108,11 @@ def compare(
                 "gain", scores[name] - scores[reference], units
             )
             if truth is not None:
-                inferred = trial.fit(estimator, np.ones(labels.n_labels, dtype=bool))[1]
-                rows[name] |= _mean("gold_inferred", trial.against_gold(inferred, truth), trial.unit)
-                rows[name] |= _mean("gold_predicted", predicted, trial.unit) if has_features else {}
+                inferred = validation.fit(estimator, np.ones(labels.n_labels, dtype=bool))[1]
+                rows[name] |= _mean(
+                    "gold_inferred", validation.against_gold(inferred, truth), validation.unit
+                )
+                rows[name] |= _mean("gold_predicted", predicted, validation.unit) if has_features else {}
                 advance()
     return pd.DataFrame(rows).T.rename_axis("method").sort_values("score", ascending=False, kind="stable")
 

@@ -20,7 +20,7 @@ _SOLVED_VALUES = 4_000_000  # noise values in one block of draws
 
 
 @dataclass(frozen=True)
-class Posterior:
+class ComparisonFit:
     """A model of comparisons with its fitted guide. `data` holds `pairs.labels`."""
 
     model: ComparisonModel

@@ -54,7 +54,7 @@ def sentence_log_likelihoods(model: SequenceModel, data: CrowdData, values: Valu
         return torch.cat([model.log_likelihood(batch) for batch in in_order(data)])
 
 
-class Cases:
+class TagContexts:
     """The pairs of annotator and previous tag that occur, as a batch with one row each, and each label's pair."""
 
     def __init__(self, data: CrowdData) -> None:
@@ -79,7 +79,7 @@ class MarkovEM(Elbo):
 
     def __init__(self, model: SequenceModel, guide: Guide, data: CrowdData, start: Tensor) -> None:
         super().__init__(model, guide)
-        self.data, self.cases, self.taken = discounted(data, EM_CORRELATION), Cases(data), 0
+        self.data, self.contexts, self.taken = discounted(data, EM_CORRELATION), TagContexts(data), 0
         self.checked = to_device(data.counts > 1, data.device)
         if data.labels.gold is not None:
             self.checked = self.checked | (data.labels.gold >= 0)
@@ -90,15 +90,15 @@ class MarkovEM(Elbo):
         if self.taken > M_STEPS and self.taken % M_STEPS == 0:
             self._renew()
         self.taken += 1
-        return super().forward(self.cases.batch) * len(self.cases.batch) / self.data.sizes.n_items
+        return super().forward(self.contexts.batch) * len(self.contexts.batch) / self.data.sizes.n_items
 
     def run_model(self, batch: Batch) -> Tensor:
         return (self.counts * self.model.annotators.log_transition(self.model.before_labels(batch)[1])).sum()
 
     def _count(self, probabilities: Tensor) -> Tensor:
         labels, n_tags = self.data.labels, self.data.sizes.n_classes
-        by_answer = probabilities.new_zeros(len(self.cases.batch) * n_tags, n_tags)
-        by_answer.index_add_(0, self.cases.of_label * n_tags + labels.label, probabilities[labels.item])
+        by_answer = probabilities.new_zeros(len(self.contexts.batch) * n_tags, n_tags)
+        by_answer.index_add_(0, self.contexts.of_label * n_tags + labels.label, probabilities[labels.item])
         return by_answer.view(-1, n_tags, n_tags).transpose(1, 2)
 
     @torch.no_grad()
@@ -202,11 +202,11 @@ class TagReliability:
     """
 
     def __init__(self, model: SequenceModel, data: CrowdData, probabilities: Tensor) -> None:
-        cases, n_tags = Cases(data), data.sizes.n_classes
-        self.model, self.batch, self.prevalence = model, cases.batch, probabilities.mean(0)
+        contexts, n_tags = TagContexts(data), data.sizes.n_classes
+        self.model, self.batch, self.prevalence = model, contexts.batch, probabilities.mean(0)
         self.shape = (data.sizes.n_annotators, n_tags, n_tags)
         floor = probabilities.new_full((len(self.batch), n_tags), 1e-6)  # gives a row to tags never met
-        self.weight = floor.index_add_(0, cases.of_label, probabilities[data.labels.item])
+        self.weight = floor.index_add_(0, contexts.of_label, probabilities[data.labels.item])
         self.cost = len(self.batch) * n_tags**2
 
     def __call__(self, values: Values) -> tuple[Tensor, Tensor]:

@@ -11,7 +11,7 @@ from torch import Tensor
 from pplcrowd.data.annotations import Annotations
 from pplcrowd.data.batch import to_device, to_host
 from pplcrowd.data.comparisons import TIE, Pairs, centred, gold_scores
-from pplcrowd.inference.comparisons import Posterior
+from pplcrowd.inference.comparisons import ComparisonFit
 from pplcrowd.inference.guide import Draws
 from pplcrowd.inference.nuts import ChainDraws
 from pplcrowd.models.comparisons import Judges, Latents
@@ -88,7 +88,7 @@ def counted_annotators(labels: Annotations, score: np.ndarray) -> pd.DataFrame:
 
 
 def posterior_estimates(
-    labels: Annotations, fit: Posterior, draws: Draws, inference: str, seed: int
+    labels: Annotations, fit: ComparisonFit, draws: Draws, inference: str, seed: int
 ) -> Estimates:
     """What the draws say. Without gold, a score's sd is that of its distance from the mean of its group."""
     pairs, rng = fit.pairs, np.random.default_rng(seed)
@@ -154,7 +154,7 @@ def _habits(judges: Judges, distance: Tensor) -> dict[str, np.ndarray]:
 @dataclass(frozen=True)
 class _Export:
     labels: Annotations
-    fit: Posterior
+    fit: ComparisonFit
     draws: Draws
     inference: str
 

@@ -37,7 +37,7 @@ _CHECKS = ("log_likelihood", "posterior_predictive", "observed_data")
 
 
 @dataclass(frozen=True)
-class Form:
+class FittedForm:
     """A fitted model, and its part in an average over models."""
 
     model: PooledModel
@@ -50,7 +50,7 @@ def by_item(model: PooledModel, data: CrowdData, function: Callable[[Batch], Ten
     return torch.cat([function(batch) for batch in evaluation_batches(data, model.cost)])
 
 
-def item_probabilities(forms: Sequence[Form], data: CrowdData) -> Tensor:
+def item_probabilities(forms: Sequence[FittedForm], data: CrowdData) -> Tensor:
     """(N, C), averaged over the forms and their draws. An item's own gold is not read."""
     parts = []
     for form in forms:
@@ -64,7 +64,7 @@ def item_probabilities(forms: Sequence[Form], data: CrowdData) -> Tensor:
     return sum(parts[1:], parts[0])
 
 
-def centre_latents(forms: Sequence[Form]) -> xr.Dataset:
+def centre_latents(forms: Sequence[FittedForm]) -> xr.Dataset:
     """The latents' centres, with the form's name in front where the method has several."""
     variables = {}
     coords: dict[str, Any] = {}
@@ -82,7 +82,7 @@ class PooledExport:
     `shares`, (C,), are those of the inferred labels.
     """
 
-    def __init__(self, forms: Sequence[Form], data: CrowdData, shares: Tensor, inference: str) -> None:
+    def __init__(self, forms: Sequence[FittedForm], data: CrowdData, shares: Tensor, inference: str) -> None:
         self.forms, self.data, self.shares, self.inference = forms, data, shares, inference
         self.first, labels = forms[0], data.annotations
         self.coords = self.first.model.coords | {"item": labels.item_ids}

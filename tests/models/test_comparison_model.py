@@ -11,7 +11,7 @@ from experiments.pairwise import crowd
 from pplcrowd import Annotations
 from pplcrowd.data.batch import CrowdData
 from pplcrowd.data.comparisons import Pairs
-from pplcrowd.inference.comparisons import Posterior
+from pplcrowd.inference.comparisons import ComparisonFit
 from pplcrowd.inference.guide import Guide
 from pplcrowd.inference.scope import isolated
 from pplcrowd.models.comparisons import ComparisonModel, Judges, Rewards
@@ -78,7 +78,7 @@ def test_it_works_with_stock_svi_and_predictive():
 def test_the_scores_errors_have_the_inverse_of_the_hessian_for_their_covariance():
     labels, pairs, model, data = model_of("neighbours", 40, 3, 2000, pooled=False)
     with isolated():
-        fit = Posterior(model, Guide(model, data.labels), pairs, data)
+        fit = ComparisonFit(model, Guide(model, data.labels), pairs, data)
         fit.start(None)
     score, spread = fit.latents().score, fit.latents().spread
     sign = torch.tensor(1.0 - labels.label)

@@ -25,7 +25,7 @@ _BYTES_PER_SECOND = 2e8  # assumed of the disk
 _STEPS_PER_VOTE = 10  # several processes must agree on when to write, which takes a message
 
 
-class Shelf(Protocol):
+class SnapshotStore(Protocol):
     """Where snapshots are kept, one for each stage."""
 
     def read(self, number: int) -> bytes:
@@ -50,10 +50,10 @@ class Position:
 
 
 class Checkpoints:
-    """Decides when a fit's state is worth keeping, and turns it into bytes and back. Rank 0 has the shelf."""
+    """Decides when a fit's state is worth keeping, and turns it into bytes and back. Rank 0 has the store."""
 
-    def __init__(self, shelf: Shelf, world: Processes) -> None:
-        self.shelf, self.world = shelf, world
+    def __init__(self, store: SnapshotStore, world: Processes) -> None:
+        self.store, self.world = store, world
         self._number = 0
         self._began = self._kept = self._stage_began = time.monotonic()
         self._write_time = 0.0
@@ -65,8 +65,8 @@ class Checkpoints:
         self._number += 1
         self._signature = [*signature, [[name, list(tensor.shape)] for name, tensor in weights.items()]]
         self._weights, self._moments = weights, moments
-        self._stage_began, self._on_shelf = time.monotonic(), False
-        snapshot = self.world.from_first(self.shelf.read(self._number) if self.world.rank == 0 else b"")
+        self._stage_began, self._is_stored = time.monotonic(), False
+        snapshot = self.world.from_first(self.store.read(self._number) if self.world.rank == 0 else b"")
         tensors = load(snapshot) if snapshot else {}
         meta = json.loads(tensors.pop("json").numpy().tobytes()) if tensors else {}
         if meta.get("signature") != json.loads(json.dumps(self._signature)):
@@ -75,7 +75,7 @@ class Checkpoints:
             for name, tensor in {**weights, **moments}.items():
                 if name in tensors:
                     tensor.copy_(tensors.pop(name))
-        self._on_shelf = True
+        self._is_stored = True
         return Position(**meta["position"]), {
             name: states[self.world.rank % len(states)].clone() for name, states in tensors.items()
         }
@@ -87,7 +87,7 @@ class Checkpoints:
         if finished:
             cost = 0.005 + sum(tensor.nbytes for tensor in self._weights.values()) / _BYTES_PER_SECOND
             worth_it = now - self._stage_began >= WORK_PER_WRITE * cost
-            due = self._on_shelf or (now - self._began >= INTERVAL and worth_it)
+            due = self._is_stored or (now - self._began >= INTERVAL and worth_it)
         else:
             due = now - self._kept >= max(INTERVAL, WORK_PER_WRITE * self._write_time)
         return bool(self.world.from_first(b"due" * due))
@@ -107,6 +107,6 @@ class Checkpoints:
             copies = {
                 name: t.detach().to("cpu", copy=True, memory_format=layout) for name, t in tensors.items()
             }
-            self.shelf.write(self._number, save(copies))
-        self._kept, self._on_shelf = time.monotonic(), True
+            self.store.write(self._number, save(copies))
+        self._kept, self._is_stored = time.monotonic(), True
         self._write_time = self._kept - began

@@ -28,7 +28,7 @@ from pplcrowd.methods.shared.pooled import (
 from pplcrowd.methods.shared.problem import Blueprint, Fitted, Method, Problem
 from pplcrowd.models.predictors.scored import TagPredictor
 from pplcrowd.models.tag_sets import LARGEST_SIZE, TagSetModel
-from pplcrowd.results.pooled import Form, PooledExport, centre_latents, item_probabilities
+from pplcrowd.results.pooled import FittedForm, PooledExport, centre_latents, item_probabilities
 from pplcrowd.results.result import Estimates
 from pplcrowd.results.tables import annotators_from_draws
 from pplcrowd.results.tag_sets import RATES, chosen, item_table, tick_shares, with_gold_sets
@@ -101,13 +101,13 @@ def _with_gold(data: CrowdData, probabilities: np.ndarray) -> np.ndarray:
     return with_gold_sets(data.annotations, probabilities, None if gold is None else gold.cpu().numpy())
 
 
-def _fill(predictor: TagPredictor, form: Form) -> None:
+def _fill(predictor: TagPredictor, form: FittedForm) -> None:
     assert isinstance(form.model, TagSetModel)
     offset, predictor.size_weight = form.model.prior(form.centre, None)
     predictor.offset, predictor.gain = offset[0], form.centre.get("gain", 0 * offset[0])
 
 
-def _widen(form: Form, guide: Guide, data: CrowdData) -> None:
+def _widen(form: FittedForm, guide: Guide, data: CrowdData) -> None:
     """Give the crowd's two rates the doubt that a mean-field guide hides.
 
     More true tags that are missed more often explain the ticks almost as well, and a guide that holds the other

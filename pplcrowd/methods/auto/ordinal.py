@@ -26,7 +26,7 @@ from pplcrowd.models.levels import CutScale, DistinctLevels, LevelModel
 from pplcrowd.models.predictors.scored import LevelPredictor
 from pplcrowd.results.export import at_most
 from pplcrowd.results.levels import level_table, signal_to_noise, with_habits
-from pplcrowd.results.pooled import Form, PooledExport, centre_latents, item_probabilities
+from pplcrowd.results.pooled import FittedForm, PooledExport, centre_latents, item_probabilities
 from pplcrowd.results.result import Estimates
 from pplcrowd.results.tables import annotator_table, confusion_array
 
@@ -109,7 +109,7 @@ def _mean_step(problem: Problem, probabilities: np.ndarray) -> np.ndarray:
     return mean if gold is None else np.where(gold.cpu().numpy() < 0, mean, gold.cpu().numpy())
 
 
-def _predictions(forms: list[Form], scores: Tensor) -> Tensor:
+def _predictions(forms: list[FittedForm], scores: Tensor) -> Tensor:
     parts = []
     for form in forms:
         assert isinstance(form.model, LevelModel)

@@ -9,7 +9,7 @@ from torch import nn
 
 from pplcrowd.data.batch import CrowdData, to_device, to_host
 from pplcrowd.data.comparisons import Pairs, gold_scores
-from pplcrowd.inference.comparisons import Posterior
+from pplcrowd.inference.comparisons import ComparisonFit
 from pplcrowd.inference.folds import over_items
 from pplcrowd.inference.guide import Guide, GuideDraws
 from pplcrowd.inference.objectives import Elbo
@@ -94,13 +94,13 @@ class _Fit:
         model = nn.ModuleDict({"predictor": self.predictor(fit, blend)}).to(self.data.device)
         return Fitted(estimates, model, choices=blend_choices(blend))
 
-    def scores(self, rewards: list[Candidate]) -> Posterior:
+    def scores(self, rewards: list[Candidate]) -> ComparisonFit:
         """Fit the scores and the annotators, with a blend of the `rewards`' held-out values for the scores' mean."""
         problem, pairs, data = self.problem, self.pairs, self.data
         gold = self.units.standard(gold_scores(problem.data.annotations))
         values = np.array([each.held_out for each in rewards]).reshape(-1, pairs.n_items).T
         model = ComparisonModel(Rewards(to_device(values, data.device)), pairs, gold, self.pooled)
-        fit = Posterior(model, Guide(model, data.labels), pairs, data)
+        fit = ComparisonFit(model, Guide(model, data.labels), pairs, data)
         fit.start(gold)
         size = max(1, len(pairs) * _BATCH_LABELS // pairs.labels.n_labels)
         epochs, rate = -(-_STEPS // len(data.split(size))), _RATE
@@ -114,7 +114,9 @@ class _Fit:
         )
         return fit
 
-    def rewards(self, fit: Posterior, straight_only: bool = False) -> tuple[list[Candidate], dict[str, Any]]:
+    def rewards(
+        self, fit: ComparisonFit, straight_only: bool = False
+    ) -> tuple[list[Candidate], dict[str, Any]]:
         """The reward models that predict held-out comparisons, in the scores' units, and how each one did."""
         pairs, x = self.pairs, self.problem.data.x
         assert x is not None
@@ -132,7 +134,7 @@ class _Fit:
         real = [each for each in tried if r2[each.name] * freedom > BEYOND_LUCK * (1 - r2[each.name])]
         return [_rescaled(each, differences.scale(each.held_out)) for each in real], {"held_out_r2": r2}
 
-    def differences(self, fit: Posterior, rng: np.random.Generator) -> Differences:
+    def differences(self, fit: ComparisonFit, rng: np.random.Generator) -> Differences:
         """Each pair's labels as one noisy measurement of its difference: the likelihood's Newton step from the fit."""
         pairs, centre = self.pairs, fit.latents()
         around = [values["score"] for values in GuideDraws(fit.guide, 8, self.problem.trainer.next_seed())]
@@ -180,13 +182,13 @@ class _Fit:
             networks.append(best)
         return Candidate("network", networks, held_out)
 
-    def predictor(self, fit: Posterior, blend: Blend) -> Regressor:
+    def predictor(self, fit: ComparisonFit, blend: Blend) -> Regressor:
         predictor, centre = Regressor(blend), fit.latents()
         predictor.offset, predictor.gain, shared = self.units.line(centre)
         predictor.sd = float(np.hypot(predictor.gain * float(centre.spread), shared))
         return predictor
 
-    def summary(self, fit: Posterior, used: list[Candidate]) -> list[str]:
+    def summary(self, fit: ComparisonFit, used: list[Candidate]) -> list[str]:
         sentences = [
             "Scores are on the scale of the gold."
             if self.problem.data.annotations.gold is not None

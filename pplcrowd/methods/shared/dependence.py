@@ -11,7 +11,7 @@ import numpy as np
 from pplcrowd.data.annotations import Annotations
 from pplcrowd.data.batch import Batch, CrowdData, to_host
 from pplcrowd.models.pooled import PooledModel
-from pplcrowd.results.pooled import Form
+from pplcrowd.results.pooled import FittedForm
 
 _SAMPLE_CELLS = 2_000_000
 
@@ -22,7 +22,7 @@ def sample_of(model: PooledModel, data: CrowdData) -> Batch:
     return data.batch(np.arange(0, len(data), step))
 
 
-def dependence(forms: Sequence[Form], data: CrowdData) -> float:
+def dependence(forms: Sequence[FittedForm], data: CrowdData) -> float:
     """ρ, the correlation between two annotators' errors on one item, less its standard error."""
     total = 0.0
     for form in forms:

@@ -25,7 +25,7 @@ from pplcrowd.methods.shared.problem import Problem
 from pplcrowd.models.pooled import PooledModel
 from pplcrowd.models.predictors.scored import Scored
 from pplcrowd.results.folder import under
-from pplcrowd.results.pooled import Form, by_item, item_probabilities
+from pplcrowd.results.pooled import FittedForm, by_item, item_probabilities
 
 INFERENCE = ("svi", "nuts")
 EVIDENCE_ITEMS = 20
@@ -40,7 +40,7 @@ Predictor = TypeVar("Predictor", bound=Scored)
 
 def fit_forms(
     problem: Problem, kinds: Sequence[type[PooledModel]], scores: Tensor | None = None, steps: int = _STEPS
-) -> list[Form]:
+) -> list[FittedForm]:
     """Each kind of model that the labels support, with its weight. NUTS samples only the best."""
     data = problem.data.replace(features=False)
     check_nuts_size(problem, "labels here")
@@ -55,7 +55,9 @@ def fit_forms(
         else:
             weights *= weights > _LEAST_WEIGHT
     return [
-        Form(model, guide.median(), posterior_draws(problem, model, guide, data, FEWER_DRAWS), float(weight))
+        FittedForm(
+            model, guide.median(), posterior_draws(problem, model, guide, data, FEWER_DRAWS), float(weight)
+        )
         for model, guide, weight in zip(models, guides, weights / weights.sum(), strict=True)
         if weight
     ]
@@ -112,7 +114,7 @@ def fit_scores(
     return predictor, predictor.standardise(blend.held_out) if blend.used else None, blend
 
 
-def stored_latents(forms: Sequence[Form]) -> Values:
+def stored_latents(forms: Sequence[FittedForm]) -> Values:
     """For `Fitted.latents`."""
     return {f"{form.model.name}/{site}": value for form in forms for site, value in form.centre.items()}
 
