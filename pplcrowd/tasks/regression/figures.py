@@ -44,8 +44,9 @@ def _figures_by_gold(result: Result, gold: Gold, values: np.ndarray) -> Figures:
     found = Mean(found.value - mended, found.low - mended, found.high - mended)
     model_quality = None
     if (predicted := result.extras.get("held_out")) is not None:
-        # The fitted items are themselves a sample of those to come.
-        luck = np.abs(predicted - gold.value)[gold.random].std() / np.sqrt(len(values))
+        luck = np.abs(predicted - gold.value)[gold.random].std() / np.sqrt(
+            len(values)
+        )  # the items are a sample too
         model_quality = error(predicted).widened(luck).figure(_ERROR, GOLD)
     shares = mean_by_gold(values[:, None], truth[:, None], gold).shares(MEAN)
     return Figures(shares, GOLD, found.figure(_ERROR, GOLD), model_quality)
