@@ -45,7 +45,7 @@ def test_auto_is_at_most_two_points_under_the_vote(kind, n_items, n_classes, une
         ("4 of 10 are adversaries", 30),
         ("7 of 20 collude on a random answer", 12),
         ("3 copies of a weak annotator beside 4 good ones", 12),
-        ("8 of 20 always give the first class", 8),
+        ("8 of 20 always give the first class", 14),
     ],
 )
 def test_auto_wins_where_annotators_can_be_told_apart(kind, points, n_classes):

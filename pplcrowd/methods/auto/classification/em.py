@@ -14,7 +14,7 @@ from pplcrowd.methods.auto.classification.confidence import Overlap
 from pplcrowd.methods.auto.classification.departures import Departures, Expected
 from pplcrowd.methods.auto.classification.local_skill import LocalSkills
 from pplcrowd.methods.auto.classification.tally import Grouping, Lookups, Tally, normalise
-from pplcrowd.methods.auto.classification.voices import Voices, rule_skill
+from pplcrowd.methods.auto.classification.voices import Voices, answer_counts, find_one_sided, rule_skill
 from pplcrowd.methods.shared.problem import Problem
 from pplcrowd.models.annotators.pooled import has_mix_ups
 from pplcrowd.models.crowd import clamp
@@ -25,6 +25,7 @@ ANCHOR = 0.8
 _TIE = 1e-4  # votes this close, relative to the leader's, are level
 _ITERATIONS, _TOLERANCE = 45, 2e-4  # it stops when the beliefs move less than this on average
 _LOOSENED_AT, _LOOSEST = 4, 0.25  # where errors prove independent, the anchor falls to this share of itself
+_IDLE = 0.3  # of the crowd's lead over chance, under which an annotator's answers say next to nothing
 _EVEN_WORK = 10.0  # labels that pull the class shares in an annotator's work towards everyone's
 
 
@@ -77,21 +78,28 @@ class AnchoredEM:
         # It takes three voices to tell errors from class shares, so items with fewer are anchored there too.
         self.thin = (self.n_voices.squeeze(1) < 2.5).to(self.weight.dtype)
         self.alone = to_device(voices.alone, device)
-        self.votes = self._majority()
+        self.order = list(range(data.sizes.n_classes))
+        self.votes = self._majority(torch.ones_like(self.rule))
 
-    def _majority(self) -> Tensor:
-        """(N, C) the majority vote, with ties split. A stated accuracy or a rule's coverage weighs a vote."""
+    def _majority(self, heard: Tensor) -> Tensor:
+        """(N, C) the majority of the `heard` (R,), ties split. A stated accuracy or a rule's coverage weighs a vote."""
         chance = -math.log(self.data.sizes.n_classes - 1)
         usual = math.log(DEFAULT_ACCURACY / (1 - DEFAULT_ACCURACY))
-        say = ((self.prior[:, 0] - chance) / (usual - chance)).clamp(min=0.01)
+        say = (heard * (self.prior[:, 0] - chance) / (usual - chance)).clamp(min=0.01)
         votes = self.prior.new_zeros(len(self.data), self.data.sizes.n_classes)
         self.tally.add_votes(votes, say[self.data.labels.annotator])
         leaders = votes.ge_(votes.amax(1, keepdim=True) * (1 - _TIE))
         return leaders.div_(leaders.sum(1, keepdim=True))
 
+    def _spammers(self, departures: Departures) -> Tensor:
+        """(R,) who keeps to one answer whatever the item. Their votes would tilt the anchor towards that answer."""
+        one_sided = find_one_sided(answer_counts(self.data.annotations))[1] & ~self.voices.rule
+        lead = (departures.recall.mean(1) - 1 / self.data.sizes.n_classes).abs()
+        return to_device(one_sided, self.data.device) & (lead < _IDLE * lead @ departures.work)
+
     def rename(self, order: list[int]) -> None:
         """Take the votes for class `order[c]` as votes for c, where gold shows that the crowd swaps classes."""
-        self.votes = self.votes[:, order]
+        self.votes, self.order = self.votes[:, order], [self.order[each] for each in order]
 
     def from_labels(self, start: Tensor | None) -> Crowd:
         """The fit without features. An earlier run's beliefs and the gold only say which class is which."""
@@ -152,6 +160,9 @@ class AnchoredEM:
             if iteration == _LOOSENED_AT and classifier is None:
                 overlap = Overlap.of(data, self.voices, departures.recall, beliefs)
                 self.anchor = self.firmest * (_LOOSEST + (1 - _LOOSEST) * overlap.strength())
+                if (spammers := self._spammers(departures)).any():
+                    self.votes = anchor = self._majority(~spammers)[:, self.order]
+                    anchored, anchored_shares = lessons.expected(anchor), self.thin @ anchor
             elif iteration > _LOOSENED_AT and iteration % 3 == 0 and not stated and _settled(before, beliefs):
                 break
         log_prior = self.tally.of_annotators(lean).div_(self.n_voices).add_(self.tally.of_annotators(choice))

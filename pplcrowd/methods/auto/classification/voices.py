@@ -64,6 +64,14 @@ def answer_counts(labels: Annotations) -> np.ndarray:
     return np.bincount(cell, minlength=labels.n_annotators * labels.n_classes).reshape(-1, labels.n_classes)
 
 
+def find_one_sided(answers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """(R,) who keeps to one answer far more than the crowd does; and (R,) who does so beyond chance."""
+    given, overall = answers.sum(1), answers.sum(0) / answers.sum()
+    own = answers / given[:, None]
+    one_sided = 1 - (own**2).sum(1) < _ONE_SIDED * (1 - (overall**2).sum())
+    return one_sided, one_sided & (given * rel_entr(own, overall).sum(1) > _BEYOND_CHANCE)
+
+
 def find_rules(labels: Annotations) -> np.ndarray:
     """(R,) which annotators give only some of the classes and else stay silent, so that speaking is their evidence.
 
@@ -73,8 +81,7 @@ def find_rules(labels: Annotations) -> np.ndarray:
     answers = answer_counts(labels)
     given, overall = answers.sum(1), answers.sum(0) / labels.n_labels
     own = answers / given[:, None]
-    one_sided = 1 - (own**2).sum(1) < _ONE_SIDED * (1 - (overall**2).sum())
-    plainly = one_sided & (given * rel_entr(own, overall).sum(1) > _BEYOND_CHANCE)
+    one_sided, plainly = find_one_sided(answers)
     by_side = np.bincount(own.argmax(1), given * plainly) / labels.n_labels
     # Rules fire where they please, so their items do not all have the same number of labels.
     per_item = np.bincount(np.bincount(labels.item))
