@@ -1,4 +1,4 @@
-"""Further checks of `auto`: simulated crowds that break its assumptions, texts, small crowds, and its constants.
+"""Further checks of `auto`: simulated crowds that break its assumptions, other real crowds, and its constants.
 
 python -m experiments.auto_checks --data DIR [--only CHECK ...]
 """
@@ -13,16 +13,17 @@ import numpy as np
 import pandas as pd
 
 from experiments import datasets, ours, overlapping_crowds, uneven_crowds
+from experiments.benchmark import scores_of
 from experiments.datasets import Dataset
 from experiments.records import Store, arguments, markdown, parse, publish, summary
 from pplcrowd.data import Annotations, simulate_clustering
 from pplcrowd.methods.auto.classification import confidence
 from pplcrowd.methods.auto.classification.fit import Auto
-from pplcrowd.tasks.classification.scoring import classification_scores
 
 METHODS = ("majority-vote", "dawid-skene", "auto")
 WITH_TEXTS = (*datasets.RULES, "medical_cause")
 SMALL = ("quiz_chinese", "quiz_itmanage", "quiz_pokemon", "mtbench")
+THINNINGS = ("at most 2 labels an item", "half of the annotators", "200 items")
 # name: (a module's constant or a field of `Auto`, its values, the score that chose it, the sets)
 CONSTANTS: dict[str, tuple[Any, tuple[float, ...], str, Sequence[str]]] = {
     "anchor α": ("anchor", (0.4, 0.6, 0.8, 1.0), "accuracy", datasets.LABELS_ONLY),
@@ -33,7 +34,12 @@ CONSTANTS: dict[str, tuple[Any, tuple[float, ...], str, Sequence[str]]] = {
         "calibration_error",
         datasets.LABELS_ONLY,
     ),
-    "bias of class shares": ("crowd_bias", (0, 0.4, 0.8), "accuracy", ("labelme", "music", *WITH_TEXTS)),
+    "bias of class shares": (
+        "crowd_bias",
+        (0, 0.4, 0.8),
+        "accuracy",
+        ("labelme", "music", "rules_youtube", "medical_cause"),
+    ),
 }
 
 
@@ -43,18 +49,18 @@ def _alone(labels: Annotations, truth: pd.Series) -> Dataset:
 
 def _scores(data: Dataset, method: str, seed: int) -> dict[str, float]:
     inferred, predicted = ours.fit(data, seed, method)
-    scores = classification_scores(inferred, data.gold_train)
+    scores = scores_of(inferred, data.gold_train)
     if predicted is not None and len(data.gold_test):
-        scores["test_accuracy"] = classification_scores(predicted, data.gold_test)["accuracy"]
+        scores["test_accuracy"] = scores_of(predicted, data.gold_test)["accuracy"]
     return scores
 
 
 def _real(args: argparse.Namespace, name: str) -> Dataset:
-    """A set with texts and no test items predicts a few of its training items, which are not scored."""
+    """A set with texts and no test items predicts its training items, and those predictions are not scored."""
     data = datasets.get(args, name)
     if name in WITH_TEXTS and not args.quick:
         texts = datasets.read_texts(args.data / "labels_only" / name / "texts.csv")
-        return replace(data, X_train=texts, X_test=texts.to_series()[:2])
+        return replace(data, X_train=texts, X_test=texts)
     return data
 
 
@@ -77,21 +83,18 @@ def overlapping(args: argparse.Namespace) -> None:
 
 
 def clustering(args: argparse.Namespace) -> None:
-    def scores(name: str, method: str, seed: int) -> dict[str, float]:
+    def scores(name: str, seed: int) -> dict[str, float]:
         data = datasets.get(args, name, seed)
         labels = simulate_clustering(data.gold_train, data.X_train, random_state=seed)
-        return _scores(replace(data, labels=labels), method, seed)
+        return _scores(replace(data, labels=labels), "auto", seed)
 
     store = Store(args.out, "auto_clustering")
     for seed in range(1 if args.quick else 3):
         for name in ("statlog",) if args.quick else ("statlog", "waveform"):
-            for method in ("lfcx", "auto"):
-                store.run({"set": name, "method": method, "seed": seed}, scores, name, method, seed)
+            store.run({"set": name, "seed": seed}, scores, name, seed)
     names = {"test_accuracy": "test", "accuracy": "training labels"}
-    long = store.frame().rename(columns=names).melt(["set", "method"], list(names.values()))
-    table = summary(long, ["set", "method"], "variable", "value", 100)
-    errors = summary(store.frame().assign(all=0), ["set", "method"], "all", "calibration_error", 1, 3)
-    publish(args, "benchmark.md", "clustering", markdown(table.assign(**{"calibration error": errors[0]})))
+    long = store.frame().rename(columns=names).melt("set", list(names.values()))
+    publish(args, "benchmark.md", "clustering", markdown(summary(long, "set", "variable", "value", 100)))
 
 
 def texts(args: argparse.Namespace) -> None:
@@ -101,18 +104,42 @@ def texts(args: argparse.Namespace) -> None:
         alone = _alone(data.labels, data.gold_train)
         store.run({"set": name, "row": "majority vote"}, _scores, alone, "majority-vote", 0)
         store.run({"set": name, "row": "auto"}, _scores, alone, "auto", 0)
-        for seed in range(1 if args.quick else 3):
-            store.run({"set": name, "row": "auto with the texts", "seed": seed}, _scores, data, "auto", seed)
+        store.run({"set": name, "row": "auto with the texts"}, _scores, data, "auto", 0)
     publish(args, "benchmark.md", "texts", markdown(summary(store.frame(), "set", "row", "accuracy", 100)))
 
 
 def small(args: argparse.Namespace) -> None:
     store = Store(args.out, "auto_small")
     for name in SMALL[:1] if args.quick else SMALL:
-        data = datasets.get(args, f"{name}:labels")
+        data = _alone(*datasets.labels_and_truth(args, name))
         for method in METHODS:
             store.run({"set": name, "method": method}, _scores, data, method, 0)
     publish(args, "benchmark.md", "small", markdown(summary(store.frame(), "set", "method", "accuracy", 100)))
+
+
+def _thin(data: Dataset, how: str) -> Dataset:
+    assert data.labels is not None
+    rows = data.labels.to_long().sample(frac=1, random_state=0)
+    annotators = rows["annotator"].drop_duplicates().sort_values().sample(frac=0.5, random_state=0)
+    items = data.gold_train.sample(frac=1, random_state=0).index[:200]
+    kept = (rows.groupby("item").cumcount() < 2, rows["annotator"].isin(annotators), rows["item"].isin(items))
+    return _alone(Annotations.from_long(rows[kept[THINNINGS.index(how)]]), data.gold_train)
+
+
+def thinned(args: argparse.Namespace) -> None:
+    store = Store(args.out, "auto_thinned")
+    for name in datasets.LABELS_ONLY[:1] if args.quick else datasets.LABELS_ONLY:
+        whole = datasets.get(args, name)
+        for how in THINNINGS:
+            data = _thin(whole, how)
+            for method in METHODS:
+                store.run({"set": name, "kept": how, "method": method}, _scores, data, method, 0)
+    accuracy = 100 * store.frame().pivot_table("accuracy", ["kept", "set"], "method", sort=False)
+    gains = (
+        accuracy.sub(accuracy.pop("majority-vote"), axis=0).groupby("kept", sort=False).agg(["mean", "min"])
+    )
+    gains.columns = [f"{method}, {'mean' if score == 'mean' else 'worst set'}" for method, score in gains]
+    publish(args, "benchmark.md", "thinned", markdown(gains, digits=1))
 
 
 def constants(args: argparse.Namespace) -> None:
@@ -123,7 +150,7 @@ def constants(args: argparse.Namespace) -> None:
         else:
             with patch.object(*where, value):
                 inferred, _ = ours.fit(data, 0)
-        found = classification_scores(inferred, data.gold_train)
+        found = scores_of(inferred, data.gold_train)
         return {score: found[score] for score in ("accuracy", "calibration_error")}
 
     store, rows = Store(args.out, "auto_constants"), {}
@@ -158,7 +185,9 @@ def left_out(scores: pd.DataFrame, higher_is_better: bool) -> float:
     return float(table[np.arange(len(table)), others.argmax(1)].mean())
 
 
-CHECKS = {check.__name__: check for check in (uneven, overlapping, small, texts, clustering, constants)}
+CHECKS = {
+    check.__name__: check for check in (uneven, overlapping, small, thinned, texts, clustering, constants)
+}
 
 
 def main(argv: Sequence[str] | None = None) -> None:

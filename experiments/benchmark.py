@@ -21,13 +21,12 @@ from pplcrowd.tasks.classification.scoring import classification_scores
 
 Row = Callable[[Dataset, int], tuple[pd.DataFrame, pd.DataFrame | None]]
 
-FEATURE_SETS = ("labelme", "music", "labelme:dinov2", "sentiment:mpnet")
+FEATURE_SETS = ("labelme", "music")
+ENCODED_SETS = ("labelme:dinov2", "sentiment:mpnet")
+"""These need a pretrained encoder, so they are run and printed only when --sets names them."""
 QUICK_SETS = ("music", "rte")
-ABLATED_SETS = ("labelme", "music", *datasets.LABELS_ONLY)
 VOTE = "majority vote"
-# These rows use no random number, or make many starts of their own, so one seed is run.
-ONE_SEED = ("crowd-kit Dawid-Skene", "crowd-kit GLAD", "crowd-kit MACE", "cleanlab CROWDLAB")
-ONE_SEED += tuple(f"pplcrowd {name}" for name in ("dawid-skene", "mace", "ibcc", "ebcc", "bwa"))
+AUTO = "pplcrowd auto"
 # name: (heading, scale, digits)
 SCORES = {
     "test_accuracy": ("test", 100, 1),
@@ -57,9 +56,26 @@ def measure(row: Row, data: Dataset, seed: int) -> dict[str, float]:
         f"{part}_{name}": value
         for part, (probabilities, gold) in parts.items()
         if probabilities is not None
-        for name, value in classification_scores(probabilities, gold).items()
-        if name != "n_items"
+        for name, value in scores_of(probabilities, gold).items()
     }
+
+
+def scores_of(probabilities: pd.DataFrame, gold: pd.Series) -> dict[str, float]:
+    """The usual scores, but a tie counts as a guess among its classes, so that no method is lucky in breaking it."""
+    gold = gold[gold.index.isin(probabilities.index)]
+    scored = probabilities.loc[gold.index].to_numpy()
+    leaders = scored >= scored.max(1, keepdims=True) - 1e-6
+    right = leaders & (probabilities.columns.to_numpy() == gold.to_numpy()[:, None])
+    scores = classification_scores(probabilities, gold)
+    del scores["n_items"]
+    return scores | {"accuracy": float((right.sum(1) / leaders.sum(1)).mean())}
+
+
+def n_seeds(name: str, row: str) -> int:
+    """Without features only Snorkel's result depends much on the seed."""
+    return (
+        1 if row.startswith(ours.ABLATION) or (name in datasets.LABELS_ONLY and "Snorkel" not in row) else 3
+    )
 
 
 def tables(results: pd.DataFrame) -> dict[str, str]:
@@ -99,11 +115,28 @@ def _labels_only(results: pd.DataFrame) -> dict[str, str]:
         "labels_only_mean": markdown(pd.DataFrame(overall)[complete].rename_axis("method"), digits=1),
         "labels_only_sets": markdown(by_set, digits=1),
     }
+    if not complete.all() and {VOTE, AUTO} <= set(accuracy):
+        made["labels_only_partial"] = _partial(accuracy, accuracy.columns[~complete])
     if checks:
         beside = pd.DataFrame({" ".join(key): found for key, found in checks.items()})
         shared = beside.filter(like="published").notna().any(axis=1)
         made["published"] = markdown(beside[shared].rename_axis("set"), digits=1)
     return made
+
+
+def _partial(accuracy: pd.DataFrame, rows: Sequence[str]) -> str:
+    """Rows that lack some sets, beside the vote and `auto` on the sets that they have."""
+    table = {}
+    for row in rows:
+        covered = accuracy[accuracy[row].notna()]
+        table[row] = {
+            "sets": str(len(covered)),
+            "mean accuracy": covered[row].mean(),
+            "worst set, against the vote": (covered[row] - covered[VOTE]).min(),
+            "the vote on these sets": covered[VOTE].mean(),
+            "`auto` on these sets": covered[AUTO].mean(),
+        }
+    return markdown(pd.DataFrame(table).T.rename_axis("method"), digits=1)
 
 
 def _scores(part: pd.DataFrame) -> str:
@@ -119,8 +152,10 @@ def _scores(part: pd.DataFrame) -> str:
 def main(argv: Sequence[str] | None = None) -> None:
     parser = arguments(__doc__)
     parser.add_argument("--only", nargs="+", metavar="ROW", help="the rows whose name contains one of these")
-    parser.add_argument("--sets", nargs="+", choices=[*FEATURE_SETS, *datasets.LABELS_ONLY], metavar="SET")
-    parser.add_argument("--seeds", type=int, metavar="N", help="default: 3, or 1 with --quick")
+    parser.add_argument(
+        "--sets", nargs="+", choices=[*FEATURE_SETS, *ENCODED_SETS, *datasets.LABELS_ONLY], metavar="SET"
+    )
+    parser.add_argument("--seeds", type=int, metavar="N", help="default: up to 3, or 1 with --quick")
     args = parse(parser, argv)
     with_features, labels_only = rows()
     names = [*with_features, *labels_only]
@@ -130,20 +165,23 @@ def main(argv: Sequence[str] | None = None) -> None:
 
     store = Store(args.out, "benchmark")
     for name in args.sets or (QUICK_SETS if args.quick else (*FEATURE_SETS, *datasets.LABELS_ONLY)):
-        table, data = with_features if name in FEATURE_SETS else labels_only, None
+        table, data = labels_only if name in datasets.LABELS_ONLY else with_features, None
         for row in filter(chosen.__contains__, table):
-            if row.startswith(ours.ABLATION) and name not in ABLATED_SETS:
+            if row.startswith(ours.ABLATION) and name in ENCODED_SETS:
                 continue
             if row.startswith("Snorkel") and name not in datasets.RULES:
                 continue
-            for seed in range(args.seeds or (1 if args.quick or row in ONE_SEED else 3)):
+            for seed in range(args.seeds or (1 if args.quick else n_seeds(name, row))):
                 cell = {"set": name, "row": row, "seed": seed}
                 if store.get(cell) is None:
                     data = data or datasets.get(args, name)  # encoding is slow: only for unfinished cells
                     store.run(cell, measure, table[row], data, seed)
     if len(results := store.frame()):
         for name, text in tables(results).items():
-            publish(args, "benchmark.md", name, text)
+            if name not in ENCODED_SETS:
+                publish(args, "label-only.md" if name == "published" else "benchmark.md", name, text)
+            elif name in (args.sets or ()):
+                print(f"\n{name}\n{text}")
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ import pandas as pd
 
 import pplcrowd
 from experiments.datasets import Dataset
+from pplcrowd.data.features.matching import item_ids
 from pplcrowd.methods.auto.classification.fit import Auto
 from pplcrowd.methods.table import METHODS
 
@@ -24,7 +25,7 @@ def fit(
     fitted = pplcrowd.CrowdClassifier(method, random_state=seed, **arguments).fit(
         data.X_train, data.labels, gold
     )
-    test = pd.DataFrame(fitted.predict_proba(data.X_test), data.X_test.index, fitted.classes_)
+    test = pd.DataFrame(fitted.predict_proba(data.X_test), item_ids(data.X_test), fitted.classes_)
     return fitted.result_.probabilities, test
 
 
@@ -49,6 +50,8 @@ LABELS_ONLY = {
     },
     "pplcrowd auto": fit,
     ABLATION + "no anchor": partial(ablated, Auto(anchor=0)),
+    ABLATION + "copies not merged": partial(ablated, Auto(copies=False)),
+    ABLATION + "rules taken for people": partial(ablated, Auto(rules=False)),
     ABLATION + "votes not discounted": partial(ablated, Auto(temper=False)),
 }
 ORDER = sorted(
