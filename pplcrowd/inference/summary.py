@@ -8,12 +8,13 @@ from itertools import islice
 
 import numpy as np
 import torch
+from pyro import poutine
 from torch import Tensor
 
 from pplcrowd.data.batch import Batch, CrowdData, to_device
 from pplcrowd.inference.scope import Given, Values, isolated
 from pplcrowd.models.crowd import CrowdModel
-from pplcrowd.models.predictors.base import Classifier, FixedPredictor
+from pplcrowd.models.predictors.base import FixedPredictor, Predictor, Prevalence
 
 _CELLS = 4_000_000  # numbers in the largest temporary of one evaluation batch
 _STACKED_CELLS = 1_500_000  # the same over draws that are evaluated together
@@ -30,19 +31,39 @@ def evaluation_batches(data: CrowdData, per_label: int) -> Iterator[Batch]:
 
 @contextmanager
 def fixed_classifier(model: CrowdModel, data: CrowdData) -> Iterator[CrowdData]:
-    """Run the classifier once and let its outputs stand in for it. Gives the data, less the features."""
-    if not isinstance(model.predictor, Classifier):
-        yield data.replace(features=False)
+    """Run the classifier once and let its outputs stand in for it. Gives the data, less the features.
+
+    A classifier with latents has other outputs for each draw, so it stays, and is handed each batch's features.
+    """
+    labels = data.replace(features=False)
+    if data.x is None or isinstance(model.predictor, Prevalence | FixedPredictor):
+        yield labels
         return
+    if (fixed := _outputs(model.eval(), data)) is not None:
+        with model.predicting_with(fixed):
+            yield labels
+        return
+
+    def with_features(_: Predictor, given: tuple[Batch]) -> Batch:
+        return replace(given[0], x=data.features(given[0].index.cpu().numpy()))
+
+    with model.predictor.register_forward_pre_hook(with_features):
+        yield labels
+
+
+def _outputs(model: CrowdModel, data: CrowdData) -> FixedPredictor | None:
+    """The predictor's outputs for all the items; None if it has latents."""
     log_probs, hidden = [], []
     with isolated(data.device), torch.no_grad():
         for batch in evaluation_batches(data, 1):
-            outputs = model.eval().predictor(batch)
+            with poutine.trace() as run:
+                outputs = model.predictor(batch)
+            if run.trace.stochastic_nodes:
+                return None
             log_probs.append(outputs[0])
             if model.annotators.needs_features:
                 hidden.append(outputs[1])
-    with model.predicting_with(FixedPredictor(torch.cat(log_probs), torch.cat(hidden) if hidden else None)):
-        yield data.replace(features=False)
+    return FixedPredictor(torch.cat(log_probs), torch.cat(hidden) if hidden else None)
 
 
 def label_cost(model: CrowdModel, data: CrowdData) -> int:

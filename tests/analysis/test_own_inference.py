@@ -11,13 +11,14 @@ import torch
 from pyro import poutine
 from pyro.infer import MCMC, NUTS, Predictive
 from pyro.infer.autoguide import AutoDelta, AutoNormal, init_to_mean
+from pyro.nn import PyroModule, PyroSample
 from scipy import special, stats
 
 from pplcrowd import Aggregator, Annotations, CrowdWarning, InputError
 from pplcrowd.analysis import to_arviz
 from pplcrowd.data import CrowdData
 from pplcrowd.inference import simulate_crowd
-from pplcrowd.models import GLAD, CrowdModel, OneCoin, Prevalence
+from pplcrowd.models import GLAD, Classifier, CrowdModel, OneCoin, Predictor, Prevalence
 from pplcrowd.results import export
 
 pytestmark = pytest.mark.filterwarnings("ignore:Estimated shape parameter", r"ignore:\s*ArviZ is undergoing")
@@ -103,6 +104,37 @@ def test_an_items_own_latents_get_the_items_ids(data):
     difficulty = to_arviz(model, data, samples)["posterior"]["difficulty"]
     assert difficulty.dims == ("chain", "draw", "item")
     np.testing.assert_array_equal(difficulty[0], samples["difficulty"].detach().reshape(4, 30))
+
+
+class Logistic(Predictor):
+    def __init__(self, weight):
+        super().__init__()
+        self.weight = weight
+
+    def forward(self, batch):
+        return (batch.x @ self.weight).log_softmax(-1), None
+
+
+@pytest.mark.parametrize("kind", ["weights", "latents", "a Classifier with latents"])
+def test_your_own_classifier_reads_the_features_with_the_weights_of_each_draw(kind, data):
+    X, weights = torch.randn(30, 2), torch.randn(6, 2, 3)
+    prior = PyroSample(dist.Normal(0.0, 1.0).expand([2, 3]).to_event(2))
+    samples = {"annotators.crowd": torch.zeros(6), "annotators.ability": torch.zeros(6, 4)}
+    if kind == "weights":
+        predictor = Logistic(torch.nn.Parameter(weights[-1]))
+    elif kind == "latents":
+        predictor, samples["predictor.weight"] = Logistic(prior), weights
+    else:
+        predictor = Classifier(torch.nn.Identity(), 2, 3)
+        predictor.head = PyroModule[torch.nn.Linear](2, 3, bias=False)
+        predictor.head.weight = PyroSample(dist.Normal(0.0, 1.0).expand([3, 2]).to_event(2))
+        samples["predictor.head.weight"] = weights.mT
+    labels = data.annotations
+    data = CrowdData(labels, X)
+    found = to_arviz(CrowdModel(predictor, OneCoin(), collapsed=True).build(data.sizes), data, samples)
+    joint = (X @ weights[-1]).softmax(1).numpy()
+    np.multiply.at(joint, labels.item, np.where(labels.label[:, None] == np.arange(3), 0.7, 0.15))
+    np.testing.assert_allclose(found["log_likelihood"]["labels"][0, -1], np.log(joint.sum(1)), atol=1e-4)
 
 
 def test_a_point_says_that_it_is_one(data):
