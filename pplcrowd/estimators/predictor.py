@@ -95,7 +95,12 @@ class CrowdPredictor(CrowdEstimator):
         """
         self._fitted()
         trained = [] if self.model_ is None else backbones(self.model_)
-        if self.network is None or not trained:
+        if self.network is not None and not trained:
+            raise AttributeError(
+                "The fit did not keep your network, because it did not predict the labels of held-out items. "
+                "Train it for more epochs, or try other features."
+            )
+        if self.network is None:
             raise AttributeError(
                 "This fit trained no network= of yours. For its whole model, use to_module()."
             )

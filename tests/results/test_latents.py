@@ -1,5 +1,6 @@
 """The fitted latents, by name and by id, after every kind of inference."""
 
+import pickle
 import re
 from pathlib import Path
 
@@ -31,6 +32,13 @@ def test_after_map_a_latent_reads_as_fitted_and_keeps_its_prior_under_pyro(tmp_p
         np.testing.assert_array_equal(each.model_.predictor.prevalence, latents["prevalence"])
         site = poutine.trace(each.model_).get_trace(CrowdData(LABELS).full()).nodes["annotators.ability"]
         assert not torch.equal(site["value"], annotators.ability) and (site["fn"].stddev == 1).all()
+
+
+@pytest.mark.parametrize("method", ["auto", "one-coin"])
+def test_a_fit_can_be_pickled_and_its_latents_stay_as_fitted(method):
+    fitted = Aggregator(method, epochs=2, draws=2, random_state=0).fit(LABELS)
+    again = pickle.loads(pickle.dumps(fitted))
+    np.testing.assert_array_equal(again.model_.predictor.prevalence, fitted.latents_["prevalence"])
 
 
 def test_a_method_of_the_fitted_model_uses_the_fitted_latents():

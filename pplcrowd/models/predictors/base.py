@@ -62,6 +62,8 @@ class Prevalence(Predictor):
     def prevalence(self) -> Any:
         return dist.Dirichlet(self.concentration)
 
+    _pyro_prior_prevalence = prevalence.prior  # pickle looks for it under the name that Pyro gives it
+
     def forward(self, batch: Batch) -> tuple[Tensor, None]:
         return self.prevalence.log().expand(len(batch), -1), None
 
