@@ -92,8 +92,11 @@ def _recount_confusions(result: Result, final: np.ndarray) -> Result:
     counts = strength[:, None, None] * fitted
     counts += Counts(CrowdData(labels)).counts(probabilities).numpy()
     counts /= counts.sum(2, keepdims=True)
-    table = result.annotators.copy()
-    table[table.filter(regex="^recall_").columns] = counts.diagonal(axis1=1, axis2=2)
+    old = result.annotators.filter(regex="^recall_")
+    recalls = pd.DataFrame(counts.diagonal(axis1=1, axis2=2), old.index, old.columns, dtype=float)
+    table = pd.concat([result.annotators.drop(columns=old.columns), recalls], axis=1)[
+        result.annotators.columns
+    ]
     return replace(result, annotators=table, confusions=result.confusions.copy(data=counts))
 
 

@@ -44,9 +44,8 @@ def _figures_by_gold(result: Result, gold: Gold, values: np.ndarray) -> Figures:
     found = Mean(found.value - mended, found.low - mended, found.high - mended)
     model_quality = None
     if (predicted := result.extras.get("held_out")) is not None:
-        luck = np.abs(predicted - gold.value)[gold.random].std() / np.sqrt(
-            len(values)
-        )  # the items are a sample too
+        # The fitted items are themselves a sample of those to come.
+        luck = np.abs(predicted - gold.value)[gold.random].std() / np.sqrt(len(values))
         model_quality = error(predicted).widened(luck).figure(_ERROR, GOLD)
     shares = mean_by_gold(values[:, None], truth[:, None], gold).shares(MEAN)
     return Figures(shares, GOLD, found.figure(_ERROR, GOLD), model_quality)
@@ -58,6 +57,11 @@ def figures_by_model(result: Result) -> Figures:
     table = result.annotators
     weight = table["n_labels"].to_numpy() / table["n_labels"].sum()
     level = np.mean(sd > 0) ** 2 * table["bias"].var(ddof=int(len(table) > 1)) * (weight @ weight)
+    if (unknown := ~result.has_gold).any() and not unknown.all():
+        # Gold that is too few or not random may have moved the level wrongly, by as much as it moved it.
+        labels = result.annotations
+        crowd = np.bincount(labels.item, labels.label) / np.bincount(labels.item)
+        level += np.mean((values - crowd) * unknown) ** 2
     mean = Mean(*[np.array([values.mean()])] * 3).widened(np.sqrt(level + np.mean(sd**2) / len(sd)))
 
     def error(sds: np.ndarray) -> Mean:

@@ -36,6 +36,13 @@ def test_without_gold_the_mean_is_the_crowds_and_says_so():
     assert shares.loc["mean", "share_low"] < SEEN.mean() < shares.loc["mean", "share_high"]
 
 
+def test_the_interval_allows_for_targeted_gold_that_moved_the_level_wrongly():
+    truth = SEEN + np.where(SEEN.index < 20, 3, 0)  # the crowd is right but for the items that were checked
+    gold = truth[:20].to_frame("label").assign(selection="targeted").rename_axis("item")
+    value, low, high = Aggregator(task="regression", inference="em").fit(LABELS, gold).shares_.loc["mean"]
+    assert value > truth.mean() + 1 and low < truth.mean() < high
+
+
 def test_each_annotators_error_on_gold():
     table = Aggregator("mean", task="regression").fit(LABELS, TRUTH[:7]).annotators_
     assert (table["n_gold"] == 7).all()
