@@ -44,6 +44,9 @@ FOLDS = 10
 _FLOOR = 1e-3  # spread over the classes, so that a fit's certainty is not infinite on the log scale
 _CONFUSED_CLASSES = 20  # with more, gold is too thin to fit a weight for each pair of classes
 _MOST_CELLS, _ENOUGH_ITEMS = 20_000, 300  # of gold items × classes that are learned from
+_MOST_GAPS = (
+    12  # n random items leave about 2 / n of the others outside their range, and 12 / n once in 10,000
+)
 _CELLS_AT_ONCE = 500_000
 
 
@@ -97,6 +100,8 @@ class Correction:
     """(P, H) of each regression, for the columns of `Votes.terms`."""
     mix: np.ndarray
     """(H,) each regression's part in the average."""
+    support: np.ndarray
+    """The lowest and the highest confidence of the fit that are corrected."""
 
     def __call__(self, votes: Votes, n_annotators: int) -> np.ndarray:
         """(n, C) the corrected probabilities."""
@@ -104,6 +109,8 @@ class Correction:
         for rows in np.array_split(np.arange(len(corrected)), -(-corrected.size // _CELLS_AT_ONCE)):
             scores = sparse.hstack(votes.take(rows).terms(n_annotators), "csr") @ self.weights
             corrected[rows] = softmax(scores.reshape(len(rows), -1, len(self.mix)), 1) @ self.mix
+        outside = _outside(votes.probabilities.max(1), self.support)
+        corrected[outside] = votes.probabilities[outside]
         return corrected
 
 
@@ -124,10 +131,20 @@ def correct(
 
     scores = EVIDENCE_POWER * held_out[np.arange(len(rows)), truth]
     evidence = scores.sum(0)
-    correction = Correction(weights, softmax(evidence))
+    correction = Correction(weights, softmax(evidence), _support(probabilities.max(1), rows))
     corrected = correction(votes, labels.n_annotators)
     corrected[rows] = np.einsum("nch,nh->nc", np.exp(held_out), softmax(evidence - scores, 1))
     return corrected, correction
+
+
+def _support(confidence: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """The range of confidence that the gold `rows` speak for: all of it, unless they miss more than luck explains."""
+    seen = np.array([confidence[rows].min(), confidence[rows].max()])
+    return seen if _outside(confidence, seen).mean() > _MOST_GAPS / len(rows) else np.array([0.0, 1.0])
+
+
+def _outside(confidence: np.ndarray, support: np.ndarray) -> np.ndarray:
+    return (confidence < support[0] - 1e-5) | (confidence > support[1] + 1e-5)
 
 
 def _priors(widths: list[int], votes_each: float) -> tuple[np.ndarray, np.ndarray]:

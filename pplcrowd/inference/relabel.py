@@ -30,7 +30,8 @@ def order_by_gold(probabilities: Tensor, gold: Tensor | None) -> list[int]:
     items outvote the few gold ones, and a network learns those by heart.
 
     A gold item counts for less if the fit is less sure of it than of most items. Unmarked gold may have been chosen
-    for being doubtful, and is then often against the fit, whichever way the classes are named.
+    for being doubtful, and is then often against the fit, whichever way the classes are named. So gold that
+    has none of the surer half of the items renames nothing.
     """
     n_classes = probabilities.shape[1]
     if gold is None:
@@ -38,6 +39,8 @@ def order_by_gold(probabilities: Tensor, gold: Tensor | None) -> list[int]:
     known = gold >= 0
     top, best = probabilities.topk(2, 1)
     margin = top[:, 0] - top[:, 1]
+    if not (margin[known] >= margin.median()).any():
+        return list(range(n_classes))
     weight = (margin[known] / margin.mean().clamp(min=1e-12)).clamp(max=1)
     picked = torch.nn.functional.one_hot(best[known, 0], n_classes) * weight.unsqueeze(1)
     agreement = picked.new_zeros(n_classes, n_classes).index_add(0, gold[known], picked).cpu().numpy()

@@ -63,5 +63,12 @@ def test_a_few_gold_labels_a_class_undo_any_renaming(order):
     assert (relabel(renamed, gold) is None) == (order == sorted(order))
 
 
+def test_gold_renames_nothing_unless_it_has_some_of_the_surer_items():
+    sure = torch.linspace(0.9, 0.99, 100)
+    probabilities, gold = torch.stack([sure, 1 - sure], 1), torch.where(torch.arange(100) < 30, 1, -1)
+    assert order_by_gold(probabilities, gold) == [0, 1]
+    assert order_by_gold(probabilities, gold.flip(0)) == [1, 0]
+
+
 def test_one_odd_gold_label_renames_nothing():
     assert order_by_gold(torch.eye(2)[[0, 1, 0, 1]], torch.tensor([1, -1, -1, -1])) == [0, 1]

@@ -54,7 +54,11 @@ def conclude(result: Result, corrects: bool, item_table: ItemTable) -> tuple[Res
 
     final = corrected.copy()
     final[gold.known] = gold.value[gold.known, None] == np.arange(labels.n_classes)
-    stored = {"correction": correction.weights, "correction_mix": correction.mix}
+    stored = {
+        "correction": correction.weights,
+        "correction_mix": correction.mix,
+        "correction_support": correction.support,
+    }
     result = replace(
         result,
         items=item_table(labels, final),

@@ -54,7 +54,8 @@ class Classification(Task):
             return table
         found, who = table.filter(regex="^p_").to_numpy(), labels.annotator
         votes = Votes(found, labels.item, np.where(who < new.n_known, who, -1), labels.label)
-        corrected = Correction(extras["correction"], extras["correction_mix"])(votes, new.n_known)
+        correction = Correction(extras["correction"], extras["correction_mix"], extras["correction_support"])
+        corrected = correction(votes, new.n_known)
         return self.item_table(labels, np.where(Gold.of(labels).known[:, None], found, corrected))
 
     def usual_label_new(self, new: "NewItems") -> pd.DataFrame:

@@ -147,6 +147,17 @@ def test_targeted_gold_fixes_its_own_labels_and_changes_no_other(sound):
     assert (told.items_["label"][gold.index] == gold).all() and told.shares_.attrs["basis"] == "model"
 
 
+def test_unmarked_gold_of_doubtful_items_is_not_extrapolated_to_the_sure_ones(sound):
+    labels, truth = sound
+    blind = auto().fit(labels)
+    gold = truth[review_items(blind).index[:200]]
+    with pytest.warns(CrowdWarning, match="random"):
+        told = auto().fit(labels, gold)
+    sure = blind.items_["confidence"] > blind.items_["confidence"][gold.index].max() + 0.001
+    assert sure.mean() > 0.8
+    pd.testing.assert_frame_equal(told.items_[sure], blind.items_[sure])
+
+
 @pytest.mark.parametrize("method", ["auto", "dawid-skene", "majority-vote"])
 def test_gold_that_was_targeted_at_mistakes_does_not_swap_the_classes(panel, method):
     labels, truth, _ = panel
