@@ -26,20 +26,22 @@ from pplcrowd.models import ConfusionMatrix
 PAGE = "posteriors.md"
 PARTS = ("simulated", "anaesthetists", "real")
 CROWDS = ("prior", "uniform", "spammers")
-FITS = ("dawid-skene svi", "dawid-skene nuts", "auto svi")
+FITS = {"dawid-skene svi": 5, "dawid-skene nuts": 5, "auto svi": 5, "auto svi (3 labels an item)": 3}
+"""Each with the labels an item of its crowds."""
 REAL_FITS = ("dawid-skene", "auto", "lfc0 + features", "auto + features")
-LABELS_PER_ITEM = 5
 
 
-def crowd(kind: str, n_annotators: int, labels_each: int, seed: int) -> tuple[Annotations, np.ndarray]:
+def crowd(
+    kind: str, n_annotators: int, labels_each: int, seed: int, per_item: int = 5
+) -> tuple[Annotations, np.ndarray]:
     """Simulated labels, and each annotator's true accuracy."""
-    n_items, rng = n_annotators * labels_each // LABELS_PER_ITEM, np.random.default_rng(seed)
+    n_items, rng = n_annotators * labels_each // per_item, np.random.default_rng(seed)
     if kind == "prior":
         made = simulate_crowd(
             ConfusionMatrix(),
             n_items=n_items,
             n_annotators=n_annotators,
-            labels_per_item=LABELS_PER_ITEM,
+            labels_per_item=per_item,
             latents={"crowd": 0.0},
             random_state=seed,
         )
@@ -57,7 +59,7 @@ def crowd(kind: str, n_annotators: int, labels_each: int, seed: int) -> tuple[An
         recall = np.where(rng.random((n_annotators, 1)) < 0.2, np.hstack([coin, 1 - coin]), recall)
         confusions = np.where(np.eye(2), recall[..., None], 1 - recall[..., None])
     truth = rng.choice(len(shares), n_items, p=shares)
-    labels = simulate_confusions(truth, confusions, LABELS_PER_ITEM, random_state=rng)
+    labels = simulate_confusions(truth, confusions, per_item, random_state=rng)
     return labels, (recall @ shares)[labels.annotator_ids]
 
 
@@ -79,8 +81,8 @@ def predictive_coverage(draws: np.ndarray, n: np.ndarray, n_right: np.ndarray) -
 
 
 def on_simulated(kind: str, fit: str, labels_each: int, seed: int, quick: bool) -> dict[str, Any]:
-    labels, truth = crowd(kind, 10 if quick else 300, labels_each, seed)
-    method, inference = fit.split()
+    labels, truth = crowd(kind, 10 if quick else 300, labels_each, seed, FITS[fit])
+    method, inference = fit.split()[:2]
     options = {"chains": 1, "draws": 200} if inference == "nuts" else {}
     options |= {"epochs": 20, "draws": 6} if quick else {}
     return covered(
