@@ -1,6 +1,9 @@
 import json
+import re
 import subprocess
 import sys
+import unicodedata
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -13,6 +16,7 @@ from experiments.datasets import generated
 from pplcrowd import CrowdClassifier, InputError
 from pplcrowd.cli import main
 from pplcrowd.data import Images
+from pplcrowd.estimators import predictor
 from tests.every_method import CASES, abridge, crowd, fit
 
 pytestmark = pytest.mark.filterwarnings("ignore::pplcrowd.CrowdWarning", "ignore:.*torch.jit")
@@ -74,6 +78,24 @@ def test_autos_blend_runs_in_onnxruntime_without_pplcrowd(tmp_path, monkeypatch)
     np.testing.assert_allclose([*one, *every], estimator.predict_proba(X)[[0, *range(len(X))]], atol=1e-4)
     assert json.loads(metadata["classes"]) == ["c0", "c1", "c2"]
     assert json.loads(metadata["columns"]) == list(raw.columns)
+
+
+def test_a_caller_can_make_the_terms_of_a_text_from_the_metadata(monkeypatch):
+    written = {}
+    monkeypatch.setattr(
+        predictor, "write_onnx", lambda *given: written.update(json.loads(json.dumps(given[-1])))
+    )
+    texts = ["Don't miss it!", "so-so_at best", "好看 Straße ﬁlm", "it is 3.5, so it is"]
+    estimator = CrowdClassifier("majority-vote", epochs=2, random_state=0).fit(
+        texts, np.arange(4)[:, None] % 2
+    )
+    estimator.to_onnx("unused.onnx")
+    for text, expected in zip(texts, estimator.predict_proba(texts), strict=True):
+        words = re.findall(written["word_pattern"], unicodedata.normalize("NFKC", text).casefold())
+        terms = words + [" ".join(pair) for pair in pairwise(words)]
+        counts = torch.tensor([[terms.count(term) for term in written["terms"]]])
+        row = torch.where(counts > 0, 1 + counts.log(), 0) * torch.tensor(written["idf"])
+        np.testing.assert_allclose(estimator.to_module()(row / row.norm())[0], expected, atol=1e-6)
 
 
 def test_a_tagger_is_refused(monkeypatch):

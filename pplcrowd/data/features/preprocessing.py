@@ -26,7 +26,7 @@ from pplcrowd.data.features.pictures import Pixels, Ranges, sampled_ranges, squa
 from pplcrowd.data.features.raw_input import RawInput
 from pplcrowd.data.features.scaling import LIMIT, Scaler, chunks, sample_rows
 from pplcrowd.data.features.sources import FeatureSource, SparseSource, StreamSource, TensorSource
-from pplcrowd.data.features.vocabulary import Vocabulary
+from pplcrowd.data.features.vocabulary import WORD, Vocabulary
 from pplcrowd.errors import InputError, some
 
 CNN_SIDE = 64
@@ -272,11 +272,14 @@ class Preprocessor:
                 if idf is None
                 else "(1 + log count) × idf of the terms, scaled to length 1"
             )
-            more = {"terms": terms} | ({} if idf is None else {"idf": idf.tolist()})
+            more = {"terms": terms, "word_pattern": WORD.pattern} | (
+                {} if idf is None else {"idf": idf.tolist()}
+            )
             return RawInput((len(terms),), None, f"A row of {what}, for each text."), more
+        ranges = {"ranges": self._ranges} if self._ranges and self.kind == "images" else {}
         if self._side is not None:
             what = f"RGB pixels from 0 to 255, channels first, resized bilinearly to {self._side} × {self._side}."
-            return RawInput((3, self._side, self._side), IMAGENET, what), {}
+            return RawInput((3, self._side, self._side), IMAGENET, what), ranges
         if self._table is not None:
             indicators = [
                 f"{name}={value}" for name, values in self._table.categories.items() for value in values
@@ -290,13 +293,14 @@ class Preprocessor:
             return RawInput(self._shape, self._scaler, what), {
                 "encoder": self.encoder,
                 "prompt": self._prompt,
+                **ranges,
             }
         what = (
             "The output of the images' transform."
             if self.kind == "images"
             else "The features as fit was given them."
         )
-        return RawInput(self._shape, self._scaler, what, self._token_ids), {}
+        return RawInput(self._shape, self._scaler, what, self._token_ids), ranges
 
     def get_state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """What was learned, as JSON values and numeric arrays."""

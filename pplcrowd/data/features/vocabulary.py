@@ -23,11 +23,11 @@ _ALONE = (
 )
 # Words are told by what ends them, because \w would cut Indic words at their vowel signs.
 _BREAKS = r"\s\x00-/:-@\[-`{-¿" + "\u060c\u0964\u2000-\u206f\u3000-\u3003\u3008-\u301f\ufe0f"
-_TOKEN = re.compile(f"[{_ALONE}]|[^{_BREAKS}{_ALONE}]+")
+WORD = re.compile(f"[{_ALONE}]|[^{_BREAKS}{_ALONE}]+")
 
 
 def words_of(text: str) -> list[str]:
-    return _TOKEN.findall(unicodedata.normalize("NFKC", text).casefold())
+    return WORD.findall(unicodedata.normalize("NFKC", text).casefold())
 
 
 def terms_of(text: str) -> list[str]:
