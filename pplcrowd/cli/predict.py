@@ -56,6 +56,7 @@ def check_output(out: Path, run: Path, *inputs: Path) -> None:
     parts = (
         "annotators.csv",
         "shares.csv",
+        "groups.csv",
         "annotations.parquet",
         "posterior.nc",
         "model.safetensors",
