@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from pplcrowd.data.features.containers import IMAGE_SUFFIXES
 from pplcrowd.errors import InputError
 
 _INK, _FAINT = "#1f2937", "#9ca3af"
@@ -20,7 +21,6 @@ _STYLE = {
     **dict.fromkeys(("text.color", "axes.labelcolor", "xtick.labelcolor", "ytick.labelcolor"), _INK),
     **dict.fromkeys(("xtick.color", "ytick.color"), _FAINT),
 }
-_PICTURES = {".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
 _THUMBNAIL = (176, 176)  # twice the size shown
 
 
@@ -51,7 +51,7 @@ def thumbnail_uri(content: str) -> str | None:
     """A small copy of the image that `content` is the absolute path of, if it is one. Nothing is fetched."""
     path = Path(content)
     is_share = content.startswith(("//", "\\\\"))
-    if is_share or not path.is_absolute() or path.suffix.lower() not in _PICTURES:
+    if is_share or not path.is_absolute() or path.suffix.lower() not in IMAGE_SUFFIXES:
         return None
     from pplcrowd.data.features.pictures import open_picture
 
