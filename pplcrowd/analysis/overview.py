@@ -19,7 +19,7 @@ from pplcrowd.tasks.review import Review, share_interval
 from pplcrowd.wording import named, percent
 
 _ALL_SURE = 0.9  # the least accuracy that goes with having few items in doubt
-_CHANCE_ALPHA = 0.1
+_NEAR_CHANCE_ALPHA = 0.1
 _N_TRUSTED, _N_GROUPS = 3, 3
 _FEWEST_TO_RANK = 10  # gold labels of one annotator
 
@@ -67,7 +67,7 @@ class Overview:
 
     @property
     def is_near_chance(self) -> bool:
-        return bool(self.alpha < _CHANCE_ALPHA)
+        return bool(self.alpha < _NEAR_CHANCE_ALPHA)
 
     @cached_property
     def is_disputed(self) -> bool:

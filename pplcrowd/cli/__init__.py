@@ -5,7 +5,7 @@ import sys
 import warnings
 from typing import Any
 
-from pplcrowd.cli.output import say_once
+from pplcrowd.cli.output import say, say_once
 from pplcrowd.errors import CrowdError, CrowdWarning
 
 
@@ -15,7 +15,7 @@ def main(arguments: list[str] | None = None) -> None:
 
     if isinstance(sys.stdout, io.TextIOWrapper):  # an id or a formula may be outside the terminal's code page
         sys.stdout.reconfigure(errors="replace")
-    with warnings.catch_warnings(), say_once() as say:
+    with warnings.catch_warnings(), say_once():
         show_other = warnings.showwarning
 
         def show(message: Warning | str, category: type[Warning], *rest: Any, **named: Any) -> None:

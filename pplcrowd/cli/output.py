@@ -1,7 +1,7 @@
 """Messages to the person at the terminal. They go to stderr; results go to stdout."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 _said: set[str] = set()
@@ -20,9 +20,9 @@ def printable(text: str) -> str:
 
 
 @contextmanager
-def say_once() -> Iterator[Callable[[str, str], None]]:
-    """The scope of one command."""
+def say_once() -> Iterator[None]:
+    """The scope of one command, in which `say` repeats nothing."""
     try:
-        yield say
+        yield
     finally:
         _said.clear()

@@ -10,7 +10,7 @@ from pplcrowd.data.annotations import Annotations
 from pplcrowd.data.features.columns import feature_columns
 from pplcrowd.data.features.containers import Images, Keyed, Texts
 from pplcrowd.data.features.encoders import embed_images, embed_texts
-from pplcrowd.data.features.matching import features_of
+from pplcrowd.data.features.matching import features_of, take
 from pplcrowd.data.ids import match_ids
 from pplcrowd.errors import InputError
 from pplcrowd.inference.scope import resolve_device
@@ -90,11 +90,12 @@ class CrossValidation:
         return self.score(seen, inferred, beliefs[place], who, labels.label[held_out]), beliefs[place]
 
     def inferred(self, result: Result) -> np.ndarray:
-        raise NotImplementedError
+        """The beliefs on a fit's own items. By default they are probabilities."""
+        return result.probabilities.to_numpy(float)
 
     def predict(self, estimator: Any, items: np.ndarray) -> np.ndarray:
         """The beliefs on these items from their features alone."""
-        raise NotImplementedError
+        return estimator.predict_proba(take(self.X, items))
 
     def score(
         self, seen: Annotations, inferred: np.ndarray, beliefs: np.ndarray, who: np.ndarray, given: np.ndarray

@@ -1,15 +1,11 @@
 """How `compare` scores held-out classes."""
 
-from typing import Any
-
 import numpy as np
 import torch
 
 from pplcrowd.data.annotations import Annotations
 from pplcrowd.data.batch import CrowdData
-from pplcrowd.data.features.matching import take
 from pplcrowd.inference.em import Counts
-from pplcrowd.results.result import Result
 from pplcrowd.results.tables import most_likely
 from pplcrowd.tasks.validation import CrossValidation
 
@@ -19,12 +15,6 @@ class HeldOutClasses(CrossValidation):
     methods_with_features: tuple[str, ...] = ("majority-vote", "auto", "dawid-skene", "lfcx", "crowd-layer")
     score_meaning = "log probability of each held-out crowd label"
     reference_name, gold_meaning = "majority vote", "accuracy"
-
-    def inferred(self, result: Result) -> np.ndarray:
-        return result.probabilities.to_numpy(float)
-
-    def predict(self, estimator: Any, items: np.ndarray) -> np.ndarray:
-        return estimator.predict_proba(take(self.X, items))
 
     def score(
         self, seen: Annotations, inferred: np.ndarray, beliefs: np.ndarray, who: np.ndarray, given: np.ndarray

@@ -8,7 +8,7 @@ from pplcrowd.data.annotations import Annotations
 from pplcrowd.results.result import Result
 from pplcrowd.wording import short
 
-_CHANCE_ALPHA = 0.04  # that of two classes and annotators who are right 60% of the time; 65% gives 0.09
+CHANCE_ALPHA = 0.04  # that of two classes and annotators who are right 60% of the time; 65% gives 0.09
 _SETTLING_GOLD = 10
 _FEWEST_OVERRULED = 5
 _UNANIMOUS_SHARE, _LONE_SHARE = 0.05, 0.3  # of such items, overruled
@@ -23,7 +23,7 @@ def chance_warnings(labels: Annotations) -> list[str]:
         return []
     alpha = krippendorff_alpha(labels)
     # Agreement by chance varies less with more classes.
-    if not alpha < _CHANCE_ALPHA / np.sqrt(labels.n_classes - 1):
+    if not alpha < CHANCE_ALPHA / np.sqrt(labels.n_classes - 1):
         return []
     return [
         f"The crowd looks no better than chance (Krippendorff's alpha is {alpha:.3f}), so the labels cannot "

@@ -12,6 +12,7 @@ from pplcrowd.data.io.tables import read_table
 from pplcrowd.results.figures import Figures
 from pplcrowd.results.result import Result
 from pplcrowd.results.tag_sets import item_table, tick_shares
+from pplcrowd.tasks.classification.warnings import CHANCE_ALPHA
 from pplcrowd.tasks.gold import Gold
 from pplcrowd.tasks.multi_label.conclusion import conclude, tag_index
 from pplcrowd.tasks.multi_label.correction import corrected
@@ -21,8 +22,6 @@ from pplcrowd.tasks.task import FIGURES, Task
 if TYPE_CHECKING:
     from pplcrowd.methods.shared.new_items import NewItems
     from pplcrowd.methods.shared.problem import Method
-
-_CHANCE_ALPHA = 0.04
 
 
 class MultiLabel(Task):
@@ -45,7 +44,7 @@ class MultiLabel(Task):
 
     def warnings(self, result: Result) -> list[str]:
         alpha = krippendorff_alpha(result.annotations)
-        if not alpha < _CHANCE_ALPHA:
+        if not alpha < CHANCE_ALPHA:  # each tag is a choice between two classes
             return []
         return [
             f"The annotators agree no more than chance would have them (Krippendorff's alpha is {alpha:.3f}), so the "

@@ -1,15 +1,12 @@
 """How `compare` scores held-out sets of tags."""
 
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from pplcrowd.data.annotations import Annotations
-from pplcrowd.data.features.matching import take
 from pplcrowd.data.tag_sets import TagSets
-from pplcrowd.results.result import Result
 from pplcrowd.results.tag_sets import chosen, counted_rates
 from pplcrowd.tasks.multi_label.scoring import f1
 from pplcrowd.tasks.validation import CrossValidation
@@ -23,12 +20,6 @@ class HeldOutSets(CrossValidation):
     @cached_property
     def members(self) -> sparse.csr_array:
         return TagSets.of(self.labels.classes).members()
-
-    def inferred(self, result: Result) -> np.ndarray:
-        return result.probabilities.to_numpy(float)
-
-    def predict(self, estimator: Any, items: np.ndarray) -> np.ndarray:
-        return estimator.predict_proba(take(self.X, items))
 
     def score(
         self, seen: Annotations, inferred: np.ndarray, beliefs: np.ndarray, who: np.ndarray, given: np.ndarray
