@@ -27,7 +27,7 @@ _TINY = 1e-30
 
 def label_new(new: NewItems) -> pd.DataFrame:
     prior, votes, details = log_prior(new), evidence(new), new.result.details
-    # Where the fit found that errors overlap by ρ, n votes count as n / (1 + ρ (n − 1)), as they did there.
+    # Only a format-1 run of `auto` has these details. Its n votes counted as n / (1 + ρ (n − 1)).
     rho = details.get("dependence", 0.0)
     redundancy = 1 + rho * (to_device(new.data.counts, new.data.device).unsqueeze(1) - 1)
     if new.data.x is None or details.get("features_ignored"):
