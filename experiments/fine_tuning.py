@@ -6,7 +6,6 @@ python -m experiments.fine_tuning --data DIR
 import time
 from collections.abc import Sequence
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -23,11 +22,7 @@ from pplcrowd.data.features.matching import take
 from pplcrowd.models.predictors.networks import cnn
 
 N_TRAIN, N_TEST, SIZE = 200, 500, 96
-WAYS = {
-    "tuned": "the default",
-    "frozen": "wholly frozen",
-    "one rate": "the same steps with one rate of 0.001",
-}
+WAYS = {"tuned": "fine-tuned", "frozen": "wholly frozen"}
 
 
 def fit_and_score(data: datasets.Dataset, network: nn.Module, way: str, size: int) -> dict[str, Any]:
@@ -41,13 +36,18 @@ def fit_and_score(data: datasets.Dataset, network: nn.Module, way: str, size: in
     labels = Annotations.from_long(given[given["item"].isin(data.gold_train.index[train])])
     X, X_test = pixels(take(data.X_train, train), size), pixels(take(data.X_test, test), size)
     model = CrowdClassifier("lfcx", network=network.requires_grad_(way != "frozen"), random_state=0)
-    if way == "one rate":
-        model.set_params(epochs=10, batch_size=32)
     start = time.process_time()
-    with patch("pplcrowd.methods.shared.problem.is_pretrained", return_value=way != "one rate"):
-        model.fit(X, labels)
+    model.fit(X, labels)
     seconds = time.process_time() - start
     return {"test": percent(model.predict(X_test), data.gold_test.iloc[test]), "fit_seconds": seconds}
+
+
+def _stand_in() -> nn.Module:
+    """Random filters, whose unequal gains make them count as pretrained."""
+    torch.manual_seed(0)
+    network = cnn(filters=(16,), hidden=())
+    nn.init.normal_(network[2].weight, 1, 0.1)
+    return network
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -55,8 +55,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     store, rows = Store(args.out, "fine_tuning"), []
 
     def run(way: str) -> dict[str, Any]:
-        torch.manual_seed(0)
-        network = cnn(filters=(4,)) if args.quick else pretrained_resnet()
+        network = _stand_in() if args.quick else pretrained_resnet()
         return fit_and_score(datasets.get(args, "labelme:images"), network, way, 8 if args.quick else SIZE)
 
     for way, title in WAYS.items():

@@ -76,6 +76,13 @@ def test_frozen_layers_keep_their_weights_and_statistics_and_the_rest_come_back_
     assert not changed(fit.network_, pplcrowd.load(tmp_path / "run", network=pretrained()).network_)
 
 
+def test_a_pretrained_layer_keeps_its_statistics_while_its_weights_and_a_new_layers_statistics_are_learned():
+    network = pretrained()
+    network[1].running_var.fill_(2)
+    moved = changed(network, fitted(network=network, epochs=2).network_)
+    assert {"1.weight", "3.running_var"} <= moved and not {"1.running_mean", "1.running_var"} & moved
+
+
 def test_a_wholly_frozen_network_trains_only_its_head():
     fit = fitted(network=pretrained().requires_grad_(False))
     assert not changed(pretrained(), fit.network_)

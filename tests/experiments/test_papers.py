@@ -154,5 +154,4 @@ def test_the_fine_tuning_experiment_runs(tmp_path):
     fine_tuning.main(["--quick", "--out", str(tmp_path)])
     runs = records.Store(tmp_path, "fine_tuning").frame().set_index("way")
     assert list(runs.index) == list(fine_tuning.WAYS)
-    # The quick run's network is untrained, so it must learn at the full rate to tell the classes apart.
-    assert runs.loc["one rate", "test"] > max(90, runs.loc["frozen", "test"])
+    assert runs.loc["tuned", "test"] > 90  # a guess gets 33

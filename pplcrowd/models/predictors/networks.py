@@ -113,16 +113,27 @@ def is_pretrained(network: nn.Module) -> bool:
 
 
 def _as_backbone(network: nn.Module) -> nn.Module:
-    """A marked copy, whose frozen normalisation layers also keep their running statistics."""
-    network = copy.deepcopy(network)
+    """A marked copy, whose normalisation layers keep their running statistics if they are frozen or pretrained.
+
+    The later layers were trained for those statistics. A batch of the new items has other ones, and normalising by
+    them loses much of what the network knew.
+    """
+    network, pretrained = copy.deepcopy(network), is_pretrained(network)
     vars(network)[_BACKBONE] = True
     for layer in network.modules():
+        if not getattr(layer, "track_running_stats", False):
+            continue
         # A layer with no weights of its own is frozen when the whole network is.
         weights = list(layer.parameters()) or list(network.parameters())
-        has_statistics = getattr(layer, "track_running_stats", False)
-        if has_statistics and weights and not any(weight.requires_grad for weight in weights):
+        frozen = bool(weights) and not any(weight.requires_grad for weight in weights)
+        if frozen or (pretrained and _has_statistics(layer)):
             layer.register_forward_pre_hook(_evaluate)
     return network
+
+
+def _has_statistics(layer: Any) -> bool:
+    """A new layer's variances are all 1."""
+    return not nn.parameter.is_lazy(layer.running_var) and bool((layer.running_var != 1).any())
 
 
 def _evaluate(layer: nn.Module, inputs: Any) -> None:
