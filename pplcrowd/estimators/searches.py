@@ -27,7 +27,7 @@ class Fold:
         """The fold that these labels are, read from scikit-learn's frame on the call stack; None outside one."""
         for frame, _ in traceback.walk_stack(None):
             module, function = frame.f_globals.get("__name__"), frame.f_code.co_name
-            if function == "_fit_and_score" and str(module).startswith("sklearn."):
+            if function in ("_fit_and_score", "_fit_and_predict") and str(module).startswith("sklearn."):
                 y, rows, scorer = (frame.f_locals.get(name) for name in ("y", "train", "scorer"))
                 if rows is not None and len(rows) == labels.n_rows:
                     return cls(y, np.asarray(rows), list(getattr(scorer, "_scorers", {"": scorer}).values()))

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.model_selection import GridSearchCV, cross_validate
+from sklearn.model_selection import GridSearchCV, cross_val_predict, cross_validate
 
 from pplcrowd import Aggregator, CrowdClassifier, InputError
 
@@ -36,6 +36,16 @@ def test_each_fold_gets_its_own_gold_or_none(y, gold):
     assert early.annotations.gold is None
     row = "i8" if "i8" in late.items.index else 8 if isinstance(y, pd.DataFrame) else 2
     assert late.annotations.gold.to_dict() == {row: "b"} and late.items.loc[row, "label"] == "b"
+
+
+def test_cross_val_predict_gives_gold_to_the_row_that_it_names():
+    class Reporter(CrowdClassifier):
+        def predict(self, X):
+            return np.full(len(X), self.items_["label"].tolist().count("b"))
+
+    estimator = Reporter("majority-vote", epochs=1, hidden=(2,))
+    counts = cross_val_predict(estimator, X, VOTES, cv=2, params={"gold": {2: "b"}})
+    assert counts.tolist() == [3] * 6 + [4] * 6
 
 
 def test_gold_that_fits_no_fold_is_still_refused():
