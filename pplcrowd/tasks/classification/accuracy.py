@@ -2,7 +2,7 @@
 
 A model's own posterior takes the model for right, so it overrates annotators and is too sure. Here each label counts
 as right by the final probability of its class, and the count is given an error that the whole crowd shares and one of
-the annotator's own. Random gold measures both errors. docs/gold.md has the formulas.
+the annotator's own. Random gold measures both errors. docs/gold.md explains them.
 """
 
 from typing import Any
