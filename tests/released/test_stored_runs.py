@@ -18,6 +18,7 @@ from pplcrowd.tasks import find_task
 from tests.every_method import make, numbers
 
 RUNS = sorted((Path(__file__).parent.parent / "fixtures").glob("format_*/*/run"))
+INPUTS = ("features", "texts", "tokens", "labels")
 
 
 def command(*arguments):
@@ -44,12 +45,13 @@ def test_a_stored_run_opens_whole_and_predicts_as_it_did(run, tmp_path):
         stored.reset_index(drop=True),
         check_dtype=False,
     )
-    assert fitted.items_["n_labels"].sum() == fitted.result_.annotations.n_labels
+    labels = fitted.result_.annotations
+    assert fitted.items_["n_labels"].sum() == labels.n_labels * (1 + len(labels.further))
     if (run / "posterior.nc").exists():
         assert list(fitted.to_arviz().posterior["annotator"].values) == list(fitted.annotators_.index)
     result = fitted.result_
     assert fitted.latents_.indexes["annotator"].tolist() == list(fitted.annotators_.index)
-    if not result.annotations.further:
+    if not labels.further:
         again = fitted.predict_from_labels(find_task(result.task).labels.of_run(result))
         assert again.index.equals(fitted.items_.index) and again.notna().all(axis=None)
         if isinstance(fitted, pplcrowd.Aggregator) or result.method in ("mean", "majority-vote"):
@@ -57,7 +59,7 @@ def test_a_stored_run_opens_whole_and_predicts_as_it_did(run, tmp_path):
             assert gap.iloc[:, 0].mean() < 0.05
     copy = shutil.copytree(run, tmp_path / "run")
     command("suggest", copy, "--budget", 1, "--out", tmp_path / "next.csv")
-    for given in (path for path in run.parent.iterdir() if path.stem in ("features", "texts", "tokens")):
+    for given in (path for path in run.parent.iterdir() if path.stem in INPUTS):
         command("predict", copy, f"--{given.stem}", given, "--out", tmp_path / "predicted.txt")
         now, then = (pd.read_csv(folder / "predicted.txt") for folder in (tmp_path, run.parent))
         pd.testing.assert_frame_equal(now, then, atol=1e-4)
