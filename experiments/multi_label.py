@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from experiments.records import Store, arguments, markdown, parse, publish
+from experiments.records import markdown, one_row, parse_parts, publish
 from experiments.simulated import Crowd, assign, command_cost, covered
 from pplcrowd import (
     Aggregator,
@@ -146,73 +146,37 @@ def million() -> dict[str, float]:
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    parser = arguments(__doc__)
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
-    args = parse(parser, argv)
-    stores = {
-        part: Store(args.out, f"multi_label_{part}")
-        for part in args.parts
-        if part == "coverage" or not args.quick
-    }
-
-    def means(store: Store, *by: str) -> pd.DataFrame:
-        return store.frame().drop(columns=["seed", "cpu_seconds"]).groupby(list(by), sort=False).mean()
+    args, stores = parse_parts(__doc__, argv, "multi_label", PARTS, quick=("coverage",))
 
     if store := stores.get("real"):
         for name in SETS:
             for method, seed in (("majority-vote", 0), *(("auto", seed) for seed in range(2))):
-                store.run(
-                    {"set": Path(name).name, "method": method, "seed": seed},
-                    real,
-                    args.data / name,
-                    method,
-                    seed,
-                )
-        found = means(store, "method", "set")
-        publish(
-            args,
-            PAGE,
-            "real",
-            markdown(pd.DataFrame({each: found.loc[each, "micro_f1"] for each in METHODS})),
-        )
+                cell = {"set": Path(name).name, "method": method, "seed": seed}
+                store.run(cell, real, args.data / name, method, seed)
+        found = store.means("method", "set")
+        table = pd.DataFrame({each: found.loc[each, "micro_f1"] for each in METHODS})
+        publish(args, PAGE, "real", markdown(table))
     if store := stores.get("gold"):
         for seed in range(3):
             for n_gold in (0, 100):
-                store.run(
-                    {"gold items": n_gold, "seed": seed},
-                    real,
-                    args.data / SETS[0],
-                    "auto",
-                    seed,
-                    100,
-                    n_gold > 0,
-                )
-        publish(args, PAGE, "gold", markdown(means(store, "gold items")[["micro_f1", "precision", "recall"]]))
+                cell = {"gold items": n_gold, "seed": seed}
+                store.run(cell, real, args.data / SETS[0], "auto", seed, 100, n_gold > 0)
+        publish(args, PAGE, "gold", markdown(store.means("gold items")[["micro_f1", "precision", "recall"]]))
     if store := stores.get("coverage"):
         for kind in CROWDS[: 1 if args.quick else None]:
             for seed in range(1 if args.quick else 5):
                 store.run({"crowd": kind, "seed": seed}, coverage, crowd(kind, 600, seed=seed), seed)
-        publish(args, PAGE, "coverage", markdown(100 * means(store, "crowd"), 1))
+        publish(args, PAGE, "coverage", markdown(100 * store.means("crowd"), 1))
     if store := stores.get("features"):
         for each in (2, 4):
             for method in METHODS:
                 for seed in range(3):
-                    store.run(
-                        {"answers an item": each, "method": method, "seed": seed},
-                        features,
-                        each,
-                        method,
-                        seed,
-                    )
-        publish(args, PAGE, "features", markdown(means(store, "answers an item", "method")))
+                    cell = {"answers an item": each, "method": method, "seed": seed}
+                    store.run(cell, features, each, method, seed)
+        publish(args, PAGE, "features", markdown(store.means("answers an item", "method")))
     if store := stores.get("million"):
         record = store.run({"labels": 1_000_000}, million)
-        publish(
-            args,
-            PAGE,
-            "million",
-            markdown(pd.DataFrame([record]).drop(columns="cpu_seconds"), 2, index=False),
-        )
+        publish(args, PAGE, "million", one_row(record))
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from experiments.records import Store, arguments, markdown, parse, publish
+from experiments.records import markdown, one_row, parse_parts, publish
 from experiments.simulated import Crowd, assign, command_cost, covered
 from pplcrowd import Aggregator, CrowdOrdinalClassifier, read_annotations, read_gold
 from pplcrowd.data import read_texts
@@ -110,25 +110,13 @@ def million() -> dict[str, float]:
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    parser = arguments(__doc__)
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
-    args = parse(parser, argv)
-    stores = {
-        part: Store(args.out, f"ordinal_{part}")
-        for part in args.parts
-        if part == "coverage" or not args.quick
-    }
+    args, stores = parse_parts(__doc__, argv, "ordinal", PARTS, quick=("coverage",))
 
     if store := stores.get("real"):
         for name in SETS:
             for method, seed in (("majority-vote", 0), *(("auto", seed) for seed in range(2))):
-                store.run(
-                    {"set": Path(name).name, "method": method, "seed": seed},
-                    real,
-                    args.data / name,
-                    method,
-                    seed,
-                )
+                cell = {"set": Path(name).name, "method": method, "seed": seed}
+                store.run(cell, real, args.data / name, method, seed)
         means = store.frame().groupby(["method", "set"], sort=False).mean(numeric_only=True)
         columns = {"r": "correlation", "accuracy": "accuracy", "calibration error": "calibration_error"}
         table = {
@@ -141,20 +129,14 @@ def main(argv: Sequence[str] | None = None) -> None:
         for kind in CROWDS[: 1 if args.quick else None]:
             for seed in range(1 if args.quick else 5):
                 store.run({"crowd": kind, "seed": seed}, coverage, crowd(kind, 600, seed=seed), seed)
-        means = store.frame().drop(columns=["seed", "cpu_seconds"]).groupby("crowd", sort=False).mean()
-        publish(args, PAGE, "coverage", markdown(100 * means, 1))
+        publish(args, PAGE, "coverage", markdown(100 * store.means("crowd"), 1))
     if store := stores.get("features"):
         for method in METHODS:
             store.run({"method": method}, features, args.data / "movie_reviews", method)
         publish(args, PAGE, "features", markdown(store.frame().drop(columns="cpu_seconds"), index=False))
     if store := stores.get("million"):
         record = store.run({"labels": 1_000_000}, million)
-        publish(
-            args,
-            PAGE,
-            "million",
-            markdown(pd.DataFrame([record]).drop(columns="cpu_seconds"), 2, index=False),
-        )
+        publish(args, PAGE, "million", one_row(record))
 
 
 if __name__ == "__main__":

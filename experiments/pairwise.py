@@ -22,7 +22,7 @@ import pandas as pd
 from scipy import stats
 from scipy.special import expit, ndtr
 
-from experiments.records import Store, arguments, markdown, parse, publish, summary
+from experiments.records import markdown, one_row, parse_parts, publish, summary
 from pplcrowd import Aggregator, CrowdRanker, read_annotations
 from pplcrowd.tasks.pairwise.scoring import ranking_scores
 
@@ -153,24 +153,16 @@ def million(n_labels: int) -> dict[str, float]:
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    parser = arguments(__doc__)
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
-    args = parse(parser, argv)
+    args, stores = parse_parts(__doc__, argv, "pairwise", PARTS, quick=("coverage", "rewards"))
     seeds = range(1 if args.quick else 3)
-    stores = {part: Store(args.out, f"pairwise_{part}") for part in args.parts}
     warnings.filterwarnings("ignore", "The items fall into|No item has more")
 
-    if (store := stores.get("real")) and not args.quick:
+    if store := stores.get("real"):
         for name in ("readability", "lee_rankings"):
             for method in METHODS:
                 for seed in seeds[: 1 if method == "win-rate" else None]:
-                    store.run(
-                        {"set": name, "method": method, "seed": seed},
-                        real,
-                        args.data / "pairwise" / name,
-                        method,
-                        seed,
-                    )
+                    cell = {"set": name, "method": method, "seed": seed}
+                    store.run(cell, real, args.data / "pairwise" / name, method, seed)
         publish(
             args, PAGE, "real", markdown(summary(store.frame(), "method", "set", "kendall_tau", digits=3))
         )
@@ -195,14 +187,9 @@ def main(argv: Sequence[str] | None = None) -> None:
                     store.run(cell, rewards, kind, 1500, method, seed)
         means = store.frame().groupby(["crowd", "method"], sort=False)[["kendall_tau", "coverage"]].mean()
         publish(args, PAGE, "rewards", markdown(means.rename(columns={"kendall_tau": "tau"}), 2))
-    if (store := stores.get("million")) and not args.quick:
+    if store := stores.get("million"):
         record = store.run({"labels": 1_000_000}, million, 1_000_000)
-        publish(
-            args,
-            PAGE,
-            "million",
-            markdown(pd.DataFrame([record]).drop(columns="cpu_seconds"), 2, index=False),
-        )
+        publish(args, PAGE, "million", one_row(record))
 
 
 if __name__ == "__main__":

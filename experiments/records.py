@@ -75,6 +75,10 @@ class Store:
     def frame(self) -> pd.DataFrame:
         return pd.DataFrame(self.records())
 
+    def means(self, *by: str) -> pd.DataFrame:
+        """The results' means over the seeds, in order of appearance."""
+        return self.frame().drop(columns=["seed", "cpu_seconds"]).groupby(list(by), sort=False).mean()
+
     def get(self, cell: dict[str, Any]) -> dict[str, Any] | None:
         """The cell's latest record, if it is finished."""
         wanted = _plain(cell).items()
@@ -104,6 +108,17 @@ class Store:
         _replace(self.path, "".join(json.dumps(record, separators=(",", ":")) + "\n" for record in kept))
 
 
+def parse_parts(
+    description: str | None, argv: Sequence[str] | None, name: str, parts: Sequence[str], quick: Sequence[str]
+) -> tuple[argparse.Namespace, dict[str, Store]]:
+    """The arguments, and a store NAME_PART for each part that --parts chooses. A quick run has only those in `quick`."""
+    parser = arguments(description)
+    parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
+    args = parse(parser, argv)
+    chosen = [part for part in args.parts if part in quick or not args.quick]
+    return args, {part: Store(args.out, f"{name}_{part}") for part in chosen}
+
+
 def summary(
     frame: pd.DataFrame, rows: str | list[str], columns: str, value: str, scale: float = 1, digits: int = 1
 ) -> pd.DataFrame:
@@ -131,6 +146,11 @@ def markdown(table: pd.DataFrame, digits: int = 3, index: bool = True) -> str:
         table = table.rename_axis([name or "" for name in table.index.names]).reset_index()
     lines = [table.columns, ["---"] * table.shape[1], *table.itertuples(index=False)]
     return "\n".join("| " + " | ".join(map(text, line)) + " |" for line in lines)
+
+
+def one_row(record: dict[str, Any]) -> str:
+    """One record as a Markdown table, without the time that it took to compute."""
+    return markdown(pd.DataFrame([record]).drop(columns="cpu_seconds"), 2, index=False)
 
 
 def rewrite_block(page: Path, name: str, text: str) -> None:
