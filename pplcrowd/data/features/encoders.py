@@ -49,7 +49,9 @@ def embed_texts(
         if (limit := model.max_seq_length) is not None and callable(model.tokenizer):
             pieces = model.tokenizer(list(batch), verbose=False)["input_ids"]
             too_long.update(text for text, ids in zip(batch, pieces, strict=True) if len(ids) > limit)
-        return model.encode(list(batch), batch_size=BATCH, show_progress_bar=False)
+        # An empty text may have no token at all, and a model cannot take a batch without any.
+        filled = list(batch) if any(batch) else [*batch, PROBE_TEXT]
+        return model.encode(filled, batch_size=BATCH, show_progress_bar=False)[: len(batch)]
 
     vectors = _in_batches(distinct, embed, "Embedding texts" if progress else None)
     if too_long and notes is not None:
@@ -146,7 +148,7 @@ def _image_model(encoder: str, device: str, last_change: int) -> Callable[[list]
         forward = getattr(model, "get_image_features", model.forward)  # CLIP and its kin have two towers
         takes, fixed = inspect.signature(forward).parameters, {}
         # ViT-MAE hides and shuffles patches at random.
-        if hasattr(model.config, "mask_ratio") and "noise" in takes:
+        if model.config.model_type == "vit_mae":
             model.config.mask_ratio = 0.0
             n_patches = (model.config.image_size // model.config.patch_size) ** 2
             fixed["noise"] = torch.arange(n_patches, device=device)

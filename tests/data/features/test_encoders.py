@@ -52,7 +52,9 @@ def save_vit(folder):
     return model.eval()
 
 
-def test_batched_texts_get_the_mean_of_their_own_tokens_in_their_own_order(tmp_path, capsys):
+def test_batched_texts_get_the_mean_of_their_own_tokens_in_their_own_order(tmp_path, capsys, monkeypatch):
+    monkeypatch.setenv("FORCE_COLOR", "1")  # the bar is shown only on a terminal
+    monkeypatch.setenv("TERM", "xterm")
     model, tokenizer = save_bert(tmp_path / "bert")
     with torch.no_grad():
         alone = [model(**tokenizer(text, return_tensors="pt")).last_hidden_state[0].mean(0) for text in TEXTS]
@@ -166,6 +168,24 @@ def test_a_masked_autoencoder_sees_the_whole_image_every_time(tmp_path, pictures
     model.config.mask_ratio = 0.0
     pixels = torch.tensor(np.stack([np.asarray(Image.open(path)) for path in pictures])).permute(0, 3, 1, 2)
     np.testing.assert_allclose(first, model(pixels / 127.5 - 1).last_hidden_state.mean(1).detach(), atol=1e-5)
+
+
+def test_an_empty_text_of_no_tokens_has_the_same_vector_alone_as_among_others(tmp_path):
+    (tmp_path / "vocab.json").write_text('{"<|endoftext|>": 0, "a": 1}')
+    (tmp_path / "merges.txt").write_text("#version: 0.2\n")
+    config = transformers.GPT2Config(
+        vocab_size=2, n_embd=8, n_layer=1, n_head=2, bos_token_id=0, eos_token_id=0
+    )
+    transformers.GPT2Model(config).save_pretrained(tmp_path)
+    alone, among = (encoders.embed_texts(texts, str(tmp_path))[0] for texts in ([""], ["", "a"]))
+    np.testing.assert_array_equal(alone, among)
+
+
+def test_a_model_that_masks_only_in_pretraining_is_run_as_it_is(tmp_path, pictures):
+    config = transformers.HieraConfig(image_size=[32, 32], embed_dim=2, depths=[1] * 4, num_heads=[1] * 4)
+    transformers.HieraModel(config).save_pretrained(tmp_path / "hiera")
+    transformers.ViTImageProcessor(size={"height": 32, "width": 32}).save_pretrained(tmp_path / "hiera")
+    assert encoders.embed_images(list(pictures), str(tmp_path / "hiera")).shape == (5, 16)
 
 
 def test_siglip_2_gets_all_that_its_processor_makes(tmp_path, pictures):
