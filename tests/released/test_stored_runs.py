@@ -48,7 +48,8 @@ def test_a_stored_run_opens_whole_and_predicts_as_it_did(run, tmp_path):
     labels = fitted.result_.annotations
     assert fitted.items_["n_labels"].sum() == labels.n_labels * (1 + len(labels.further))
     if (run / "posterior.nc").exists():
-        assert list(fitted.to_arviz().posterior["annotator"].values) == list(fitted.annotators_.index)
+        by, table = ("item", fitted.items_) if labels.further else ("annotator", fitted.annotators_)
+        assert list(fitted.to_arviz().posterior[by].values) == list(table.index)
     result = fitted.result_
     assert fitted.latents_.indexes["annotator"].tolist() == list(fitted.annotators_.index)
     if not labels.further:
