@@ -111,7 +111,7 @@ class Store:
 def parse_parts(
     description: str | None, argv: Sequence[str] | None, name: str, parts: Sequence[str], quick: Sequence[str]
 ) -> tuple[argparse.Namespace, dict[str, Store]]:
-    """The arguments, and a store NAME_PART for each part that --parts chooses. A quick run has only those in `quick`."""
+    """The arguments, and a store NAME_PART for each part that --parts chooses. --quick keeps those in `quick`."""
     parser = arguments(description)
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     args = parse(parser, argv)
