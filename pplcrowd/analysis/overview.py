@@ -220,7 +220,7 @@ class Overview:
         if not n:
             return Action("overruled", f"The {plain} stands", f"No {self.review.overruling} it.{tied}", False)
         for_fit, for_plain = self.review.gold_verdict()
-        advice = "If you have been using it, fix these first."
+        advice = f"If you have been using it, {'fix' if for_fit > for_plain else 'check'} these first."
         if for_plain > for_fit:
             advice = (
                 f"But where the two differ, the gold sides with the {plain} {count(for_plain, 'time')} and with the "

@@ -167,7 +167,7 @@ def test_a_panel_that_agrees_too_much_is_told_so_and_the_gold_says_whom_to_trust
     trusted = overview.about_annotators()
     assert (trusted.rows[0].name, trusted.basis) == ("judge5", "gold")
     assert "share their mistakes" in overview.too_alike()[0] and "low" not in overview.agreement()
-    assert not re.search("Retrain|fix these", str(overview.actions()))
+    assert not re.search("Retrain|been using it", str(overview.actions()))
     assert "cannot tell which items are wrong" in overview.actions()[1].finding
     assert next_steps(overview, Path("run"))[0].command == "pplcrowd fit run --out run-auto"
 
