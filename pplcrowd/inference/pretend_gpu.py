@@ -1,5 +1,6 @@
 """A device that computes on the CPU and keeps CUDA's rules, so that code can be checked for a GPU without one."""
 
+import inspect
 import traceback
 from typing import Any
 
@@ -112,7 +113,7 @@ def _waits(name: str, args: Any, kwargs: dict[str, Any], tensors: list[Tensor], 
 
 def _calling_line() -> str:
     """The innermost line of the stack that is not torch's or Pyro's."""
-    for frame, number in traceback.walk_stack(None):
+    for frame, number in traceback.walk_stack(inspect.currentframe()):
         module = frame.f_globals.get("__name__", "")
         if module not in _LIBRARIES and module.partition(".")[0] not in _LIBRARIES:
             return f"line {number} of {frame.f_code.co_filename}"

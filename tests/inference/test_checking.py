@@ -84,8 +84,12 @@ def test_a_cpu_tensor_is_found_with_no_gpu_and_the_check_says_where_and_what_to_
 
 def test_a_sync_is_mentioned_and_the_built_in_models_have_none(monkeypatch):
     monkeypatch.setattr(checking, "_CHECKS", ["device"])
-    check = check_annotator_model(broken(classes=lambda self, label: label.new_tensor([0, 1, 2])))
-    assert check and "would make each step wait" in str(check)
+
+    def classes(self, label):
+        return label.new_tensor([0, 1, 2])
+
+    check, line = check_annotator_model(broken(classes=classes)), classes.__code__.co_firstlineno + 1
+    assert check and f"line {line} of {__file__} would make each step wait" in str(check)
     for model in (ConfusionMatrix(), OneCoin(), LFCX(), GLAD()):
         assert check_annotator_model(model).results[0][1:] == (True, "it would run on a GPU")
 
