@@ -26,11 +26,11 @@ truth = digit.map({3: "three", 5: "five", 8: "eight", 9: "nine"}).dropna()
 old, new = truth.index[:500], truth.index[500:]
 
 skill = pd.Series(
-    {"Ann": 0.9, "Bob": 0.85, "Cy": 0.8, "Di": 0.75, "Eve": 0.7, "Fay": 0.6, "Gus": 0.25, "Hal": 0.85}
+    {"Ann": 0.9, "Bob": 0.8, "Cy": 0.7, "Di": 0.6, "Eve": 0.55, "Fay": 0.5, "Gus": 0.25, "Hal": 0.8}
 )
 confusions = np.array([np.where(np.eye(4), right, (1 - right) / 3) for right in skill])
 confusions[-1, 0] = [0.3, 0.0, 0.0, 0.7]  # the classes are sorted: eight, five, nine, three
-crowd = pplcrowd.data.simulate_confusions(truth[old], confusions, labels_per_item=3, random_state=0)
+crowd = pplcrowd.data.simulate_confusions(truth[old], confusions, labels_per_item=5, random_state=0)
 labels = crowd.to_long().assign(annotator=lambda table: skill.index[table["annotator"]])
 print(labels.head(6))
 
@@ -127,7 +127,7 @@ classifier.save("digits-run", overwrite=True, report=True)
 # ```console
 # pplcrowd fit labels.csv --out first
 # pplcrowd review first --budget 60 --out sheet.csv
-# pplcrowd fit labels.csv --features pixels.csv --gold sheet.csv --out run
+# pplcrowd fit first --features pixels.csv --gold sheet.csv --out run
 # pplcrowd predict run --features new.csv --out predictions.csv
 # pplcrowd suggest run --budget 5 --out next.csv
 # ```
