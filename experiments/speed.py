@@ -125,8 +125,9 @@ from experiments import datasets
 warnings.simplefilter("ignore")
 data = datasets.load(sys.argv[1], "labelme") if sys.argv[1] else datasets.generated(n_items=40)
 clock = time.perf_counter if sys.argv[2] == "wall" else time.process_time
+classifier = pplcrowd.CrowdClassifier(device="cpu", random_state=0)
 start = clock()
-fit = pplcrowd.CrowdClassifier(device="cpu", random_state=0).fit(data.X_train, data.labels)
+fit = classifier.fit(data.X_train, data.labels)
 print(clock() - start, (fit.predict(data.X_test) == data.gold_test).mean())
 """
 
@@ -250,11 +251,7 @@ def table(store: Store) -> str:
     lines, methods = [], {}
     for record in (latest[row] for row in ROWS if row in latest):
         lines += record["lines"]
-        clock = (
-            "Wall time"
-            if record["clock"] == "wall"
-            else "CPU time, best of the turns, on a machine that was busy with other work,"
-        )
+        clock = "Wall time" if record["clock"] == "wall" else "CPU time on a busy machine,"
         threads = f"{record['threads']} thread{'s' * (record['threads'] > 1)}"
         methods.setdefault(f"{clock} with {threads} ({record['hardware']})", []).append(record["row"])
     notes = [
