@@ -80,16 +80,17 @@ def redrawn(args: argparse.Namespace) -> None:
 def fig4(args: argparse.Namespace) -> None:
     figure, columns = Figure(figsize=(9, 3.4), layout="constrained"), {}
     axes = figure.subplots(1, 2)
-    methods = ["majority-vote", "dawid-skene", "crowd-layer", "lfcx-restart"]
-    methods += ["lfcx-authors"] if args.full else []
+    cut = {"majority-vote": "NN-MV", "crowd-layer": "Crowd Layer", "lfcx": TITLES["lfcx-continued"]}
+    whole = ("majority-vote", "dawid-skene", "crowd-layer", "lfcx-restart", "lfcx-authors")
+    methods = {method: TITLES[method] for method in whole} if args.full else cut
     for axis, (crowd, title) in zip(axes, CROWDS.items(), strict=True):
         cells = [Cell("cifar10", crowd, method) for method in methods]
-        by_method = results(args, cells, _seeds(args, cells[0])).groupby("method", sort=False)
+        by_method = results(args, cells).groupby("method", sort=False)
         for method, runs in by_method:
             curve = np.mean(runs["curve"].tolist(), axis=0)
-            axis.plot(np.arange(len(curve)) + 1, curve, label=TITLES[str(method)])
+            axis.plot(np.arange(len(curve)) + 1, curve, label=methods[str(method)])
         for epoch in ("last", "best"):
-            columns[f"{title}, {epoch}"] = by_method[epoch].apply(spread).rename(TITLES)
+            columns[f"{title}, {epoch}"] = by_method[epoch].apply(spread).rename(methods)
         axis.set(title=f"{title} noise", xlabel="epoch", ylabel="test accuracy (%)")
         axis.locator_params(axis="x", integer=True)
     axes[0].legend()
