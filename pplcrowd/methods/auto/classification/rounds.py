@@ -136,18 +136,17 @@ def _has_room_for_local_skill(data: CrowdData) -> bool:
 def _try_local_skill(
     em: AnchoredEM, candidates: Candidates, crowd: Crowd, verdicts: Tensor, details: dict[str, Any]
 ) -> tuple[KernelComponents | None, Tensor | None, Crowd]:
-    """Let skill depend on the item if that clearly predicts held-out items' labels better than `crowd` does.
-
-    `crowd` has seen those items, so the test leans towards the simpler model.
-    """
+    """Let skill depend on the item if that clearly predicts held-out items' labels better than constant skill does."""
     data, shuffled = candidates.problem.data, candidates.shuffled
     assert data.x is not None
     landmarks = shuffled[: _OVERVIEW[0]]
     overview = KernelComponents(len(landmarks), data.x.shape[0], _OVERVIEW[1]).to(data.device)
     overview.place(data.features(landmarks))  # type: ignore[arg-type]
     hidden, held_out = over_items(overview, data), to_device(np.argsort(shuffled) % 4 == 0, data.device)
-    local = em.fit("skill by kind of item", crowd.log_joint.softmax(1), verdicts, hidden, items=~held_out)
-    gains = (local.log_joint.logsumexp(1) - crowd.log_joint.logsumexp(1))[held_out]
+    beliefs = crowd.log_joint.softmax(1)
+    plain = em.fit("skill alike on all items", beliefs, verdicts, items=~held_out)
+    local = em.fit("skill by kind of item", beliefs, verdicts, hidden, items=~held_out)
+    gains = (local.log_joint.logsumexp(1) - plain.log_joint.logsumexp(1))[held_out]
     per_label = len(data) / data.annotations.n_labels
     gain, error = float(gains.mean()) * per_label, float(gains.std()) / len(gains) ** 0.5 * per_label
     used = gain > max(_LOCAL_SKILL_GAIN, _CLEARLY * error)
