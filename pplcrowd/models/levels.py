@@ -124,6 +124,18 @@ def _from_logs(logits: Tensor) -> Tensor:
     return logits.log_softmax(1).clamp(min=-60).exp()  # subnormal numbers are slow
 
 
+def _n_varied(labels: Annotations) -> np.ndarray:
+    """(R,) each annotator's number of labels, times the chance that two of them differ.
+
+    Someone who keeps to one answer could have any slope, and their thresholds must never decide the true ones.
+    """
+    cells = labels.annotator.astype(np.int64) * labels.n_classes + labels.label
+    counts = np.bincount(cells, minlength=labels.n_annotators * labels.n_classes).reshape(
+        labels.n_annotators, -1
+    )
+    return counts.sum(1) - (counts**2).sum(1) / counts.sum(1).clip(min=1) + 0.01
+
+
 class DistinctLevels(LevelModel):
     """The value is the true level t itself. An answer j is less likely the further it is from t:
 
@@ -210,14 +222,14 @@ class CutScale(LevelModel):
         "shared_sd": log_normal(0.1, 0.5),
     }
     grid: Tensor
-    n_labels: Tensor
+    n_varied: Tensor
 
     def __init__(self, labels: Annotations, scores: Tensor | None = None) -> None:
         super().__init__(labels, scores)
         self.cost = min(8 * max(self.n_levels, 5) + 3, 123)
         self.keep(
             grid=np.linspace(-3.5, 3.5, self.cost),
-            n_labels=np.bincount(labels.annotator).astype(float),
+            n_varied=_n_varied(labels),
         )
 
     def log_prior(self, latents: Latents, scores: Tensor | None) -> Tensor:
@@ -228,8 +240,8 @@ class CutScale(LevelModel):
         return (-0.5 * ((1 + gain**2).sqrt() * self.grid - gain * scores[:, None]) ** 2).log_softmax(1)
 
     def true_levels(self, latents: Latents) -> Tensor:
-        slope, thresholds = (part[: len(self.n_labels)] for part in self._annotators(latents))
-        weight = self.n_labels * slope**2
+        slope, thresholds = (part[: len(self.n_varied)] for part in self._annotators(latents))
+        weight = self.n_varied * slope**2
         cuts = (weight @ thresholds / weight.sum() + latents["true_cuts"]).sort().values
         # Without the grid's own blur, a threshold between two of its values would have no gradient.
         blur = (latents["shared_sd"] ** 2 + (self.grid[1] - self.grid[0]) ** 2 / 12).sqrt()

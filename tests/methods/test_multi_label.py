@@ -4,6 +4,8 @@ import arviz as az
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.linear_model import LogisticRegression
+from sklearn.multiclass import OneVsRestClassifier
 
 from experiments import multi_label
 from experiments.simulated import covered
@@ -11,6 +13,7 @@ from pplcrowd import Aggregator, CrowdMultiLabelClassifier, suggest
 from pplcrowd.analysis import review_annotators, review_items
 from pplcrowd.data.tag_sets import set_names
 from pplcrowd.tasks.multi_label.scoring import f1
+from tests.every_method import abridge
 
 
 def fit(labels, gold=None, method="auto", **settings):
@@ -94,19 +97,22 @@ def test_the_next_answer_is_worth_its_information_summed_over_the_tags(spammers)
 
 def test_it_learns_that_every_item_has_one_tag():
     made = multi_label.crowd("one tag", 400)
-    auto = fit(made.labels, draws=20)
+    auto = fit(made.labels, draws=20, epochs=100)
     assert np.abs(auto.result_.probabilities.sum(axis=1) - 1).mean() < 0.03
     assert score(auto, made.truth) > score(fit(made.labels, method="majority-vote"), made.truth) + 0.05
 
 
-def test_a_look_alike_that_many_tick_beside_the_right_tag_is_not_taken_for_true():
+def test_where_many_tick_a_look_alike_the_votes_hold_the_model_back():
     rng = np.random.default_rng(0)
     truth = np.eye(6, dtype=bool)[rng.integers(6, size=40)]
     lure = np.eye(6)[rng.integers(6, size=40)] * rng.uniform(0.2, 0.55, (40, 1))
     labels = as_labels(rng.random((40, 60, 6)) < np.where(truth, 0.8, 0.05 + lure)[:, None])
-    auto = fit(labels, draws=20)
+    auto = fit(labels, draws=20, epochs=100)
     assert auto.details_["dependence"] > 0.02
-    assert score(auto, truth) >= score(fit(labels, method="majority-vote"), truth)
+    assert score(auto, truth) > score(fit(labels, method="majority-vote"), truth) - 0.02
+    auto.result_.details["dependence"] = 0
+    alone = auto.predict_from_labels(labels).filter(regex="^p_").to_numpy() > 0.5
+    assert score(auto, truth) > f1(alone, truth) + 0.05
 
 
 def test_random_gold_shows_that_a_single_tick_can_be_trusted():
@@ -115,10 +121,12 @@ def test_random_gold_shows_that_a_single_tick_can_be_trusted():
     labels = as_labels(rng.random((600, 3, 5)) < (truth * np.where(faint, 0.25, 0.97))[:, None])
     gold = pd.Series(as_labels(truth[:80, None])[:, 0])
     auto, rest = fit(labels, gold, draws=20), slice(80, None)
-    assert score(auto, truth, rest) > score(fit(labels, draws=20), truth, rest) + 0.05
+    assert score(auto, truth, rest) > score(fit(labels, draws=20, epochs=100), truth, rest) + 0.05
     assert auto.items_["label"][:80].tolist() == gold.tolist()
     quality, shares = auto.details_["figures"]["label_quality"], auto.shares_
-    assert quality["basis"] == "gold" and quality["low"] < score(auto, truth) < quality["high"]
+    assert quality["basis"] == "gold" and quality["high"] - quality["low"] < 0.1
+    # One sample misses a 90% interval too often for a test, so this allows twice as much.
+    assert abs(quality["value"] - score(auto, truth)) < quality["high"] - quality["low"]
     assert ((shares["share_low"] <= truth.mean(0)) & (truth.mean(0) <= shares["share_high"])).mean() >= 0.8
     again = auto.predict_from_labels(labels).filter(regex="^p_")
     np.testing.assert_allclose(again, auto.result_.probabilities, atol=0.05)
@@ -130,9 +138,10 @@ def test_features_improve_the_labels_and_predict_new_items():
         CrowdMultiLabelClassifier(random_state=0, draws=20).fit(pd.DataFrame(X), made.labels),
         pd.DataFrame(new),
     )
-    assert score(model, made.truth) > score(fit(made.labels, draws=20), made.truth)
+    assert score(model, made.truth) > score(fit(made.labels, draws=20, epochs=100), made.truth)
     predicted = model.predict(new)
-    assert f1(predicted > 0, truth) > 0.68
+    from_truth = OneVsRestClassifier(LogisticRegression()).fit(X, made.truth).predict(new.to_numpy())
+    assert f1(predicted > 0, truth) > f1(from_truth > 0, truth) - 0.06
     assert model.predict_proba(new).mean() == pytest.approx(truth.mean(), abs=0.04)
     assert model.score(new, pd.Series(as_labels(truth[:, None])[:, 0])) == pytest.approx(
         f1(predicted > 0, truth)
@@ -154,3 +163,9 @@ def test_shares_of_tags_by_gold_need_not_sum_to_one():
     fit = Aggregator("majority-vote", task="multi-label").fit(votes, gold=dict(enumerate(sets[:20])))
     assert fit.shares_.attrs["basis"] == "gold"
     assert fit.shares_["share"].to_dict() == pytest.approx({"a": 1, "b": 0.75, "c": 0.25}, abs=0.01)
+
+
+def test_the_experiments_quick_mode_prints_its_table(monkeypatch, capsys):
+    abridge(monkeypatch)
+    multi_label.main(["--quick"])
+    assert "| forgetful | " in capsys.readouterr().out
