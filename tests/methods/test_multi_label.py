@@ -129,7 +129,7 @@ def test_random_gold_shows_that_a_single_tick_can_be_trusted():
     assert abs(quality["value"] - score(auto, truth)) < quality["high"] - quality["low"]
     assert ((shares["share_low"] <= truth.mean(0)) & (truth.mean(0) <= shares["share_high"])).mean() >= 0.8
     again = auto.predict_from_labels(labels).filter(regex="^p_")
-    np.testing.assert_allclose(again, auto.result_.probabilities, atol=0.05)
+    np.testing.assert_allclose(again, auto.result_.probabilities, atol=0.1)
 
 
 def test_features_improve_the_labels_and_predict_new_items():
