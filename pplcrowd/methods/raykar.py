@@ -88,7 +88,10 @@ class _JointEM:
     def fit(self, problem: Problem) -> Fitted:
         model, data, settings = problem.build(), problem.data, problem.settings
         if self.linear and not list(model.predictor.network.parameters()):
-            problem = replace(problem, settings=_for_logistic_regression(settings, model.predictor.n_hidden))
+            settings = _for_logistic_regression(settings, model.predictor.n_hidden)
+            problem = replace(
+                problem, settings=settings, blueprint=replace(problem.blueprint, settings=settings)
+            )
         if problem.inference != "em":
             return _JOINT.fit_built(problem, model)
         schedule, start = problem.schedule(), first_guess(problem)

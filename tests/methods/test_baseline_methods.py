@@ -104,3 +104,11 @@ def test_the_crowd_layer_refuses_the_joint_likelihood_and_labels_alone():
         CrowdClassifier("crowd-layer", likelihood="joint").fit(data.X_train, data.labels)
     with pytest.raises(InputError, match="needs the items' features"):
         pplcrowd.Aggregator("crowd-layer").fit(data.labels)
+
+
+def test_raykars_rates_follow_from_the_number_of_features():
+    data = generated()
+    settings = CrowdClassifier("raykar", epochs=2).fit(data.X_train, data.labels).result_.settings
+    assert (settings["learning_rate"], settings["weight_decay"]) == pytest.approx(
+        (0.1 / 8**0.5, 0.02 * 8**0.5)
+    )
