@@ -39,11 +39,11 @@ N_SHOWN = 6  # the busiest annotators, whose confusions are kept for the figures
 DRAWN = ("crowd-layer", "lfcx-restart")
 RESTARTING = ("lfcx-restart", "lfcx-authors", "lfcx-misprint")
 
-# Forms of LFC-x that the library does not offer. Each differs from `lfcx-restart` in one thing.
+# Forms of LFC-x that the library does not offer. Each differs from `lfcx-restart` in its start or in stage 2.
 _ABLATIONS = {
     name: recipe.method(name, "an ablation")
     for name, recipe in {
-        "lfcx-misprint": TwoStages(LFCX, diagonal=0.46, restart=True),
+        "lfcx-misprint": TwoStages(LFCX, diagonal=0.46, restart=True, unswap=False),
         "lfcx-continued": TwoStages(LFCX),
     }.items()
 }

@@ -177,6 +177,19 @@ class Stages:
             with self._anchored(anchor):
                 self._run("stage 1" if held else "fit", epochs, groups)
 
+    def unswapped(self) -> Tensor | None:
+        """(N, 2) the true labels under the crowd's names, if `first` has learned two classes the other way round.
+
+        Two classes start only just above chance, so the latents may follow the untrained network's guesses before
+        it has learned from them. With gold, `first` has settled the names itself.
+        """
+        model, data = self.model, self.data
+        if data.sizes.n_classes != 2 or data.x is None or data.labels.gold is not None:
+            return None
+        with _set(model.annotators, "first_stage", True):
+            beliefs = true_label_posterior(model, data, [self.guide.median()])
+        return None if named_as_voted(beliefs, data) else beliefs.flip(1)
+
     def second(self, epochs: int, released: Sequence[nn.Parameter]) -> None:
         """Train the predictor and the parameters that are `released`. All else is frozen."""
         self._run("stage 2", epochs, [self.schedule.weights([*self.model.predictor.parameters(), *released])])

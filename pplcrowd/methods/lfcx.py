@@ -11,6 +11,7 @@ Eq. 8 and 9 are computed in `models/annotators/lfcx.py`. The training (section 4
 follow here, and `lfcx_authors.py` has the authors' own program.
 """
 
+from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 
@@ -32,6 +33,8 @@ class TwoStages(Likelihood):
     """Whether stage 2 trains the classifier anew, and so each stage gets all of the epochs and not half."""
     anchored: bool = False
     """Whether stage 1 holds π near its diagonal, so that the classes keep their names. The paper does not."""
+    unswap: bool = True
+    """Whether stage 1 is repeated if it ends with two classes under each other's names."""
 
     def train(self, stages: Stages, start: Tensor | None) -> None:
         # Eq. 10: every π_r starts with a heavy diagonal, which tells the fit which class is which. V starts at 0.
@@ -42,12 +45,22 @@ class TwoStages(Likelihood):
         first, second = (epochs, epochs) if self.restart else (epochs - epochs // 2, epochs // 2)
 
         # Stage 1 holds V at 0, and trains the classifier and π.
-        stages.first(first, start, held=impact, anchor=class_anchor(stages.data) if self.anchored else None)
+        self.stage_1(stages, first, start, held=impact)
 
         # Stage 2 freezes π, and trains the classifier and V.
         if untrained is not None:
             classifier.load_state_dict(untrained)
         stages.second(second, self.released(stages))
+
+    def stage_1(
+        self, stages: Stages, epochs: int, start: Tensor | None, held: Sequence[nn.Parameter] = ()
+    ) -> None:
+        anchor = class_anchor(stages.data) if self.anchored else None
+        stages.first(epochs, start, held, anchor)
+        # Section 4.2 assumes that no annotator is malicious. An earlier run or a stated accuracy may know better.
+        assumed = start is None and getattr(stages.model.annotators, "prior_accuracy", None) is None
+        if self.unswap and assumed and (start := stages.unswapped()) is not None:
+            stages.first(epochs, start, held, anchor)
 
     def released(self, stages: Stages) -> list[nn.Parameter]:
         """What stage 2 trains beside the classifier."""
@@ -59,7 +72,7 @@ class OneStage(TwoStages):
 
     def train(self, stages: Stages, start: Tensor | None) -> None:
         stages.start_from_accuracy(self.diagonal)
-        stages.first(stages.schedule.epochs, start)
+        self.stage_1(stages, stages.schedule.epochs, start)
 
 
 METHODS = [

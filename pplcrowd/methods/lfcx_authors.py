@@ -90,7 +90,7 @@ def _fit(problem: Problem) -> Fitted:
     stages = Stages(model, data, "map", schedule, problem.trainer, "ce")
     stages.objective = SecondSoftmax(model, stages.guide)
     stages.latents = schedule.weights(stages.guide.parameters())
-    FreeInStage2(FreeLFCX, restart=True).train(stages, earlier_beliefs(problem))
+    FreeInStage2(FreeLFCX, restart=True, unswap=False).train(stages, earlier_beliefs(problem))
     # The second softmax drives each row of π towards a single answer, so π is no estimate of an annotator's
     # confusions. Only the classifier is kept, and they are counted against the labels that it supports.
     log_prior = log_predictions(kept.predictor, data)

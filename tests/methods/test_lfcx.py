@@ -14,6 +14,7 @@ from pplcrowd.inference import Guide, Trainer
 from pplcrowd.inference.anchor import class_anchor, implied_accuracy
 from pplcrowd.inference.objectives import Elbo
 from pplcrowd.inference.scope import Given, isolated
+from pplcrowd.inference.two_stage import Stages
 from pplcrowd.methods.lfcx_authors import FreeLFCX, SecondSoftmax
 from pplcrowd.models import LFCX, CrowdModel
 from pplcrowd.models.annotators import lfcx as lfcx_model
@@ -170,6 +171,23 @@ def test_lfcx_beats_lfc0_where_noise_depends_on_the_item():
         model = CrowdClassifier(method, random_state=0, **options).fit(X, given)
         right[method] = np.mean(model.items_["label"] == truth)
     assert right["lfcx"] > right["lfc0"] + 0.05
+
+
+@pytest.mark.parametrize("method", ["lfc0", "lfcx-restart"])
+def test_two_classes_that_stage_1_has_swapped_get_their_names_back(method, monkeypatch):
+    """A start under chance swaps them surely, as an unlucky untrained network does now and then."""
+    data, start = generated(n_classes=2), Stages.start_from_accuracy
+
+    def accuracy(**settings):
+        model = CrowdClassifier(method, epochs=30, random_state=0, **settings).fit(data.X_train, data.labels)
+        return model.score(data.X_test, data.gold_test)
+
+    unswapped = accuracy()
+    monkeypatch.setattr(Stages, "start_from_accuracy", lambda stages, _: start(stages, 0.3))
+    assert accuracy() >= unswapped - 0.05 > 0.7
+    assert (
+        accuracy(prior_accuracy=0.3) < 0.3
+    )  # a crowd that is said to be worse than chance is believed to be
 
 
 @pytest.mark.parametrize("method", ["lfcx", LFCX()], ids=["by name", "as an object"])
