@@ -41,7 +41,7 @@ def table2(args: argparse.Namespace) -> None:
 
 def table3(args: argparse.Namespace) -> None:
     columns = {}
-    for name in _sets(args, (*REAL, *MULTI_CLASS, *BINARY)):
+    for name in _sets(args, (*REAL, *MULTI_CLASS, *(BINARY if args.full else ()))):
         cells = [Cell(name, "real" if name in REAL else "uniform", *pair) for pair in ROBUST]
         columns[SET_TITLES[name]] = _column(args, cells, "last")
     _publish(args, "table3", columns)
