@@ -100,7 +100,7 @@ def test_default_cap_spreads_the_work_among_the_good(fit):
 
 
 def test_named_annotators_and_a_cap_that_binds(fit):
-    with pytest.warns(CrowdWarning, match="the 3 that --per-annotator"):
+    with pytest.warns(CrowdWarning, match="the 3 requests that --per-annotator"):
         table = suggest(fit, 10, annotators=["good1", "guesser"], per_annotator=3)
     assert table["annotator"].value_counts().to_dict() == {"good1": 3, "guesser": 3}
 

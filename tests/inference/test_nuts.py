@@ -83,10 +83,10 @@ def test_chains_start_apart_and_agree_on_the_naming_that_gold_gives():
 @few_draws
 def test_a_classifier_is_trained_first_and_then_held_fixed():
     crowd = simulate_crowd(LFCX(), n_items=40, n_annotators=4, n_classes=2, labels_per_item=3, random_state=0)
-    options = {"epochs": 6, "hidden": (4,), "chains": 1, "draws": 6, "random_state": 0}
+    options = {"epochs": 6, "hidden": (4,), "draws": 6, "random_state": 0}
     first, second, svi = (
-        CrowdClassifier("lfcx", inference=kind, **options).fit(crowd.X, crowd.labels)
-        for kind in ("nuts", "nuts", "svi")
+        CrowdClassifier("lfcx", inference=kind, chains=chains, **options).fit(crowd.X, crowd.labels)
+        for kind, chains in (("nuts", 1), ("nuts", 1), ("svi", None))
     )
     np.testing.assert_array_equal(first.predict_proba(crowd.X), svi.predict_proba(crowd.X))
     pd.testing.assert_frame_equal(first.annotators_, second.annotators_)

@@ -61,16 +61,17 @@ def test_without_gold_that_crowd_is_swapped(swapped):
 
 @pytest.mark.parametrize("inference", ["em", "map", "svi"])
 def test_ten_gold_labels_settle_it(swapped, inference):
-    fit = Aggregator("dawid-skene", inference=inference, epochs=90, draws=10, random_state=0).fit(
-        swapped, GOLD
-    )
+    draws = 10 if inference == "svi" else None
+    fit = Aggregator("dawid-skene", inference=inference, epochs=90, draws=draws, random_state=0)
+    fit.fit(swapped, GOLD)
     assert np.mean(fit.items_["label"] == TRUTH[fit.items_.index]) > 0.9
     np.testing.assert_allclose(fit.annotators_["accuracy"], [0.1, 0.15, 0.2, 0.85, 0.85], atol=0.06)
 
 
 @pytest.mark.parametrize("method", ["lfcx", "one-coin"])
 def test_ten_gold_labels_settle_it_with_features(swapped, method):
-    options = {"hidden": (8,), "epochs": 48, "batch_size": 334, "learning_rate": 0.02, "draws": 10}
+    options = {"hidden": (8,), "epochs": 48, "batch_size": 334, "learning_rate": 0.02}
+    options["draws"] = 10 if method == "one-coin" else None
     fit = CrowdClassifier(method, random_state=0, **options).fit(X, swapped, GOLD)
     assert np.mean(fit.predict(X) == TRUTH) > 0.85
     assert np.mean(fit.items_["label"] == TRUTH[fit.items_.index]) > 0.9

@@ -73,7 +73,14 @@ def test_any_dialect_reads_back_the_same(
         csv.writer(line, delimiter=separator, quoting=quoting).writerow(row)
         lines.append(line.getvalue().removesuffix("\r\n"))
     with mock.patch.object(delimited, "ARROW_FROM_BYTES", arrow_from):
-        table = read(path, (line_end.join(lines) + line_end).encode(encoding))
+        try:
+            table = read(path, (line_end.join(lines) + line_end).encode(encoding))
+        except (
+            InputError
+        ) as error:  # with no byte-order mark, a file that is dense with symbols needs the flag
+            assert encoding in ("utf-16-le", "utf-16-be", "cp1252") and "--encoding" in str(error)
+            assert not "".join(lines).isascii()
+            table = read_table(path, encoding)
     assert cells(table) == [HEADER, *rows]
     assert table.index[0] == len(lines) - len(gap) - len(rows) + 1
 
