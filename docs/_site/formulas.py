@@ -9,7 +9,6 @@ from sphinx.application import Sphinx
 from sphinx.util import logging
 from sphinx.writers.html5 import HTML5Translator
 
-
 # Browsers put no space between a function's name and its argument, and would show "logp".
 AFTER_FUNCTION = re.compile(r"<mo>(?:&ApplyFunction;|\u2061)</mo>(?!\s*<mo[^>]*>\()")
 THIN_SPACE = '<mspace width="0.17em"></mspace>'
