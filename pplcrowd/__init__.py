@@ -3,8 +3,9 @@
 Names are imported on first use, because importing Pyro takes seconds.
 """
 
-from importlib import import_module
 from typing import Any
+
+from pplcrowd.lazy import import_now
 
 __version__ = "0.1.0"
 
@@ -37,9 +38,9 @@ __all__ = sorted(_HOMES)
 
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+        return getattr(import_now(f"{__name__}.{_HOMES[name]}"), name)
     if name in _PACKAGES:
-        return import_module(f"{__name__}.{name}")
+        return import_now(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

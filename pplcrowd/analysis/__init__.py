@@ -3,8 +3,9 @@
 Whatever takes a `run` takes a fitted estimator or a run folder. Names are imported on first use.
 """
 
-from importlib import import_module
 from typing import Any
+
+from pplcrowd.lazy import import_now
 
 _HOMES = {
     "check_agreement": "analysis.agreement",
@@ -30,7 +31,7 @@ __all__ = sorted(_HOMES)
 
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
-        return getattr(import_module(f"pplcrowd.{_HOMES[name]}"), name)
+        return getattr(import_now(f"pplcrowd.{_HOMES[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

@@ -3,8 +3,9 @@
 Names are imported on first use, so that reading a label file does not import torch.
 """
 
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
+
+from pplcrowd.lazy import import_now
 
 if TYPE_CHECKING:
     from pplcrowd.data.agreement import krippendorff_alpha
@@ -64,7 +65,7 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+        return getattr(import_now(f"{__name__}.{_HOMES[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
