@@ -195,7 +195,9 @@ def test_every_arviz_function_that_the_manual_names(fits, tmp_path):
 
     def plot_forest():
         az.plot_forest(own, var_names=["accuracy"], combined=True)
-        assert sum(len(axes.get_yticks()) for axes in plt.gcf().axes) >= 8
+        axes = plt.gcf().axes[0]  # ArviZ 0.23 names the rows by ticks, and 1.x by texts
+        rows = [text.get_text() for text in (*axes.get_yticklabels(), *axes.texts)]
+        assert {row.split("[")[-1].rstrip("]") for row in rows} >= set(map(str, fit.annotators_.index))
         plt.close("all")
 
     def loo():
