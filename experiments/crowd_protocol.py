@@ -220,10 +220,6 @@ def _settings(args: argparse.Namespace, cell: Cell) -> dict[str, Any]:
         "batch_size": 256,
         "random_state": cell.seed,
     }
-    if cell.set == "cifar10" and cell.method.startswith("lfc") and not args.full:
-        settings["prior_accuracy"] = (
-            0.46  # This turns the anchor off, so that LFC-x and LFC-0 differ only in V.
-        )
     if cell.method == "raykar":
         return settings
     if cell.set in datasets.UCI:

@@ -80,17 +80,17 @@ def redrawn(args: argparse.Namespace) -> None:
 def fig4(args: argparse.Namespace) -> None:
     figure, columns = Figure(figsize=(9, 3.4), layout="constrained"), {}
     axes = figure.subplots(1, 2)
-    cut = {"majority-vote": "NN-MV", "crowd-layer": "Crowd Layer", "lfcx": TITLES["lfcx-continued"]}
-    whole = ("majority-vote", "dawid-skene", "crowd-layer", "lfcx-restart", "lfcx-authors")
-    methods = {method: TITLES[method] for method in whole} if args.full else cut
+    methods = ["majority-vote", "dawid-skene", "crowd-layer", "lfcx-restart"]
+    if args.full:
+        methods.append("lfcx-authors")
     for axis, (crowd, title) in zip(axes, CROWDS.items(), strict=True):
         cells = [Cell("cifar10", crowd, method) for method in methods]
         by_method = results(args, cells).groupby("method", sort=False)
         for method, runs in by_method:
             curve = np.mean(runs["curve"].tolist(), axis=0)
-            axis.plot(np.arange(len(curve)) + 1, curve, label=methods[str(method)])
+            axis.plot(np.arange(len(curve)) + 1, curve, label=TITLES[str(method)])
         for epoch in ("last", "best"):
-            columns[f"{title}, {epoch}"] = by_method[epoch].apply(spread).rename(methods)
+            columns[f"{title}, {epoch}"] = by_method[epoch].apply(spread).rename(TITLES)
         axis.set(title=f"{title} noise", xlabel="epoch", ylabel="test accuracy (%)")
         axis.locator_params(axis="x", integer=True)
     axes[0].legend()
@@ -112,8 +112,8 @@ def fig6(args: argparse.Namespace) -> None:
     levels = np.linspace(0.1, 0.6, 26 if args.full else 2 if args.quick else 6).round(2).tolist()
     figure, rows = Figure(figsize=(5.5, 3.4), layout="constrained"), {}
     axis = figure.subplots()
-    lfcx = "lfcx-restart" if args.full else "lfcx"
-    for method, title in (("majority-vote", "Noisy Classifier"), ("lfc0", "LFC-0"), (lfcx, "LFC-x")):
+    methods = {"majority-vote": "Noisy Classifier", "lfc0": "LFC-0", "lfcx-restart": "LFC-x"}
+    for method, title in methods.items():
         cells = [Cell("cifar10", "pairs", method, noise=level) for level in levels]
         last = results(args, cells, _seeds(args, cells[0])).groupby("noise")["last"]
         axis.plot(last.mean(), marker="o", label=title)
