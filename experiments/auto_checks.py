@@ -17,8 +17,8 @@ from experiments.benchmark import scores_of
 from experiments.datasets import Dataset
 from experiments.records import Store, arguments, markdown, parse, publish, summary
 from pplcrowd.data import Annotations, simulate_clustering
-from pplcrowd.methods.auto.classification import confidence
-from pplcrowd.methods.auto.classification.fit import Auto
+from pplcrowd.tasks.classification.auto import confidence
+from pplcrowd.tasks.classification.auto.fit import Auto
 
 METHODS = ("majority-vote", "dawid-skene", "auto")
 WITH_TEXTS = (*datasets.RULES, "medical_cause")

@@ -13,7 +13,6 @@ from dataclasses import asdict, astuple, dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -30,10 +29,9 @@ from pplcrowd.data.simulate import (
     simulate_uniform,
 )
 from pplcrowd.errors import CrowdWarning
-from pplcrowd.methods.lfcx import TwoStages
-from pplcrowd.methods.table import METHODS
 from pplcrowd.models import LFCX
 from pplcrowd.models.predictors.networks import cnn
+from pplcrowd.tasks.classification.lfcx import TwoStages
 
 N_SHOWN = 6  # the busiest annotators, whose confusions are kept for the figures
 DRAWN = ("crowd-layer", "lfcx-restart")
@@ -41,11 +39,8 @@ RESTARTING = ("lfcx-restart", "lfcx-authors", "lfcx-misprint")
 
 # Forms of LFC-x that the library does not offer. Each differs from `lfcx-restart` in its start or in stage 2.
 _ABLATIONS = {
-    name: recipe.method(name, "an ablation")
-    for name, recipe in {
-        "lfcx-misprint": TwoStages(LFCX, diagonal=0.46, restart=True, unswap=False),
-        "lfcx-continued": TwoStages(LFCX),
-    }.items()
+    "lfcx-misprint": TwoStages(LFCX, diagonal=0.46, restart=True, unswap=False),
+    "lfcx-continued": TwoStages(LFCX),
 }
 
 _EPOCHS = 400
@@ -107,7 +102,6 @@ def ablations() -> Iterator[None]:
     """Within this the ablations are methods too. Warnings are off, as many crowds here are poor by design."""
     with (
         warnings.catch_warnings(action="ignore", category=CrowdWarning),
-        patch.dict(METHODS["classification"], _ABLATIONS),
     ):
         yield
 

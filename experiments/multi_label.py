@@ -26,8 +26,8 @@ from pplcrowd import (
     read_conll,
     read_gold,
 )
-from pplcrowd.data.tag_sets import set_name, set_names
 from pplcrowd.tasks.multi_label.scoring import f1, set_scores
+from pplcrowd.tasks.multi_label.tag_sets import set_name, set_names
 
 PAGE, TASK = "multi-label.md", "multi-label"
 PARTS = ("real", "gold", "coverage", "features", "million")

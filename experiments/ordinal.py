@@ -21,7 +21,7 @@ from experiments.records import markdown, one_row, parse_parts, publish
 from experiments.simulated import Crowd, assign, command_cost, covered
 from pplcrowd import Aggregator, CrowdOrdinalClassifier, read_annotations, read_gold
 from pplcrowd.data import read_texts
-from pplcrowd.methods.auto import ordinal
+from pplcrowd.tasks.ordinal import auto as ordinal
 from pplcrowd.tasks.ordinal.scoring import level_scores
 
 PAGE = "ordinal.md"

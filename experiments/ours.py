@@ -2,15 +2,12 @@
 
 from functools import partial
 from typing import Any
-from unittest.mock import patch
 
 import pandas as pd
 
 import pplcrowd
 from experiments.datasets import Dataset
 from pplcrowd.data.features.matching import item_ids
-from pplcrowd.methods.auto.classification.fit import Auto
-from pplcrowd.methods.table import METHODS
 
 ABLATION = "auto, "
 
@@ -29,19 +26,10 @@ def fit(
     return fitted.result_.probabilities, test
 
 
-def ablated(recipe: Auto, data: Dataset, seed: int) -> tuple[pd.DataFrame, pd.DataFrame | None]:
-    with patch.dict(METHODS["classification"], auto=recipe.method()):
-        return fit(data, seed)
-
-
 WITH_FEATURES = {
     "pplcrowd lfcx": partial(fit, method="lfcx"),
     "pplcrowd auto": fit,
     ABLATION + "no cross-fitting (`hierarchical`)": partial(fit, method="hierarchical"),
-    ABLATION + "one round": partial(ablated, Auto(rounds=1)),
-    ABLATION + "kernels only": partial(ablated, Auto(networks=False)),
-    ABLATION + "class offsets not shrunk": partial(ablated, Auto(crowd_bias=0)),
-    ABLATION + "votes not discounted": partial(ablated, Auto(temper=False)),
 }
 LABELS_ONLY = {
     **{
@@ -49,10 +37,6 @@ LABELS_ONLY = {
         for name in ("dawid-skene", "mace", "ibcc", "ebcc", "bwa")
     },
     "pplcrowd auto": fit,
-    ABLATION + "no anchor": partial(ablated, Auto(anchor=0)),
-    ABLATION + "copies not merged": partial(ablated, Auto(copies=False)),
-    ABLATION + "rules taken for people": partial(ablated, Auto(rules=False)),
-    ABLATION + "votes not discounted": partial(ablated, Auto(temper=False)),
 }
 ORDER = sorted(
     WITH_FEATURES | LABELS_ONLY, key=lambda row: (row.startswith(ABLATION), row == "pplcrowd auto")

@@ -31,9 +31,9 @@ from pplcrowd.data import Annotations
 from pplcrowd.data.batch import CrowdData
 from pplcrowd.inference.em import vote_shares
 from pplcrowd.inference.scope import resolve_device
+from pplcrowd.inference.settings import Settings
+from pplcrowd.inference.training.placement import gains_from_gpu
 from pplcrowd.inference.training.precision import half_dtype
-from pplcrowd.methods.shared.placement import gains_from_gpu
-from pplcrowd.methods.shared.settings import Settings
 
 BATCH = 128
 _LAST_START = 360.0  # seconds

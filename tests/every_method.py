@@ -12,8 +12,10 @@ from experiments.datasets import generated
 from pplcrowd.estimators.loading import new_estimator
 from pplcrowd.inference.guide import GuideDraws
 from pplcrowd.inference.training.loop import Trainer
-from pplcrowd.methods.table import METHODS
+from pplcrowd.registry import TASKS
+from pplcrowd.tasks.method import methods_of
 
+METHODS = {task: methods_of(task) for task in TASKS}
 CASES = [
     f"{task}/{name}/{inputs}"
     for task, methods in METHODS.items()

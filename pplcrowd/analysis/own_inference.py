@@ -12,10 +12,10 @@ from pplcrowd.inference.scope import isolated, seed_torch
 from pplcrowd.inference.stored_draws import as_draws
 from pplcrowd.inference.summary import fixed_classifier
 from pplcrowd.models.crowd import CrowdModel
-from pplcrowd.results.classification import item_probabilities
 from pplcrowd.results.export import Export
 from pplcrowd.results.packing import all_groups
 from pplcrowd.results.posterior import as_arviz
+from pplcrowd.tasks.classification.estimates import item_probabilities
 
 
 def to_arviz(

@@ -15,7 +15,7 @@ from pplcrowd.estimators.loading import new_estimator
 from pplcrowd.inference.training.distributed import Processes
 from pplcrowd.results.checkpoint import discard, has_checkpoints
 from pplcrowd.results.folder import EarlierRun, check_destination, partial_folder
-from pplcrowd.tasks.later_labels import check_carrying, check_task
+from pplcrowd.results.later_labels import check_carrying, check_task
 
 
 def run_fit(

@@ -71,7 +71,7 @@ class Inputs:
         from pplcrowd.data.notes import notes_of  # not at the top: --help must not import pandas
         from pplcrowd.data.origin import annotations_of, changed
         from pplcrowd.results.folder import load_run
-        from pplcrowd.tasks.later_labels import LaterLabels
+        from pplcrowd.results.later_labels import LaterLabels
 
         task = find_task(self.task)
         if self.encoder and not (self.texts or self.images or task.has_own_features):
@@ -98,7 +98,7 @@ class Inputs:
 
     def read_labels(self) -> Any:
         from pplcrowd.data.origin import Origin, annotations_of, changed
-        from pplcrowd.tasks.later_labels import read_as_before
+        from pplcrowd.results.later_labels import read_as_before
 
         kind, excluded = find_task(self.task).labels, self.exclude_annotator or []
         if (run := self.run) is not None:

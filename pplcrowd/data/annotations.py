@@ -56,6 +56,10 @@ class Annotations:
         origin: the files that were read and when, the options of reading, and the annotators who were left out.
         further: where a label concerns several items, the others by their role, each (n_labels,) positions in
             `item_ids`. A comparison's left item is `item`, and its right one `further["right"]`.
+        item_table: what else is known of the items, by item id, such as the system that wrote each.
+        label_table: what else is known of the labels, a row for each in their order, such as its `batch` and `time`.
+        annotator_table: what is known of the annotators, by annotator id. It may also hold people who have no label.
+        experts: the labels of the annotators who are taken as the reference, which are not among these.
 
     Example:
         >>> table = pd.DataFrame({"item": [1, 1, 2], "annotator": ["ann", "ben", "ann"], "label": ["a", "b", "a"]})
@@ -80,6 +84,10 @@ class Annotations:
     kind: str | None = None
     further: dict[str, np.ndarray] = field(default_factory=dict)
     origin: Origin = field(default_factory=Origin)
+    item_table: pd.DataFrame | None = None
+    label_table: pd.DataFrame | None = None
+    annotator_table: pd.DataFrame | None = None
+    experts: "Annotations | None" = None
 
     @classmethod
     def from_long(
@@ -237,6 +245,7 @@ class Annotations:
             item_ids=item_ids,
             annotator_ids=annotator_ids,
             further=dict(zip(self.further, further, strict=True)),
+            label_table=None if self.label_table is None else self.label_table[mask].reset_index(drop=True),
         )
 
     def without_annotators(self, ids: Any) -> "Annotations":

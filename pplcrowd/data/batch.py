@@ -58,6 +58,8 @@ class Batch:
         weight: (L,) how much each label counts.
         previous: (L,) in sequences, the tag that the same annotator gave the token before.
         lengths: in sequences, how many consecutive items each one has.
+        annotator_features: (R, K) what is known of every annotator.
+        label_features: (L, K) each label's own columns.
     """
 
     sizes: Sizes
@@ -72,6 +74,8 @@ class Batch:
     weight: Tensor | None = None
     previous: Tensor | None = None
     lengths: np.ndarray | None = None
+    annotator_features: Tensor | None = None
+    label_features: Tensor | None = None
 
     def __len__(self) -> int:
         return self.index.shape[0]

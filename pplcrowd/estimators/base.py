@@ -29,24 +29,24 @@ from pplcrowd.estimators.storage import (
     store_model,
     stored_feature_state,
 )
-from pplcrowd.inference.scope import Values, isolated, seed_torch
+from pplcrowd.inference.diagnostics import warn_about_fit
+from pplcrowd.inference.new_items import NewItems
+from pplcrowd.inference.problem import Blueprint, Problem
+from pplcrowd.inference.scope import isolated, seed_torch
+from pplcrowd.inference.settings import Settings, from_json
 from pplcrowd.inference.training.distributed import Processes
+from pplcrowd.inference.training.execution import join, training
 from pplcrowd.inference.training.loop import Record, Trainer
-from pplcrowd.methods.shared.diagnostics import warn_about_fit
-from pplcrowd.methods.shared.execution import join, training
-from pplcrowd.methods.shared.new_items import NewItems
-from pplcrowd.methods.shared.placement import first_device, gpu_memory_explained, on_faster_device
-from pplcrowd.methods.shared.problem import Blueprint, Problem
-from pplcrowd.methods.shared.settings import Settings, from_json
-from pplcrowd.methods.shared.warm_start import FeatureState, start_from_run
-from pplcrowd.methods.table import check_call
+from pplcrowd.inference.training.placement import first_device, gpu_memory_explained, on_faster_device
+from pplcrowd.inference.warm_start import FeatureState, start_from_run
 from pplcrowd.models.annotators.base import AnnotatorModel
 from pplcrowd.models.fitted import hold_latents
+from pplcrowd.models.label_model import Values
 from pplcrowd.results.folder import StoredModel, load_run, save_run, under
 from pplcrowd.results.latents import named_latents, with_estimates
+from pplcrowd.results.later_labels import LaterLabels, check_carrying, check_task
 from pplcrowd.results.posterior import as_arviz
 from pplcrowd.results.result import Result
-from pplcrowd.tasks.later_labels import LaterLabels, check_carrying, check_task
 from pplcrowd.tasks.task import Task
 
 Callback = Callable[[Any, Record], None]
@@ -86,7 +86,7 @@ class CrowdEstimator(BaseEstimator):
 
     def check_settings(self) -> None:
         """Raise the `InputError` that `fit` would raise about the arguments, before any data is read."""
-        check_call(self._task.find_method(self.method), self._settings(), self._has_features)
+        self._task.find_method(self.method).check(self._settings(), self._has_features)
 
     def _fit(
         self,
@@ -101,7 +101,7 @@ class CrowdEstimator(BaseEstimator):
     ) -> Self:
         task, settings, processes = self._task, self._settings(), Processes.find()
         method = task.find_method(settings.method)
-        inference = check_call(method, settings, self._has_features)
+        inference = method.check(settings, self._has_features)
         forget = check_carrying(start_from is not None, append, forget)
         earlier, later = self._earlier(start_from), None
         if earlier is not None:
@@ -130,7 +130,7 @@ class CrowdEstimator(BaseEstimator):
                     problem.warn(message)
                 start_from_run(problem, *earlier, feature_state(preprocessor))
             with training(problem, keep_checkpoint):
-                fitted = method.fit(problem)
+                fitted = method.procedure.fit(problem)
         warn_about_fit(problem, fitted.estimates)
         stated = replace(settings, checkpoint=None)
         result = Result(

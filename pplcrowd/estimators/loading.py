@@ -7,7 +7,7 @@ from torch import nn
 
 import pplcrowd
 from pplcrowd.errors import InputError
-from pplcrowd.methods.shared.settings import from_json
+from pplcrowd.inference.settings import from_json
 from pplcrowd.models.annotators.base import AnnotatorModel
 from pplcrowd.results.folder import load_run
 from pplcrowd.tasks import find_task

@@ -10,8 +10,8 @@ from torch import nn
 from pplcrowd.data.features.matching import features_of
 from pplcrowd.estimators.predictor import CrowdPredictor
 from pplcrowd.models.predictors.scored import TagProbabilities
-from pplcrowd.results.tag_sets import chosen, prediction_table
 from pplcrowd.tasks import find_task
+from pplcrowd.tasks.multi_label.estimates import chosen, prediction_table
 from pplcrowd.tasks.multi_label.labels import indicators
 from pplcrowd.tasks.multi_label.scoring import f1
 

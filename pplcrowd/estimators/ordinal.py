@@ -6,8 +6,8 @@ from typing import Any
 import pandas as pd
 
 from pplcrowd.estimators.classifier import CrowdClassifier
-from pplcrowd.results.levels import with_mean
 from pplcrowd.tasks import find_task
+from pplcrowd.tasks.ordinal.estimates import with_mean
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 from torch import nn
 
-from pplcrowd.data.comparisons import TIE
 from pplcrowd.data.features.matching import features_of
 from pplcrowd.errors import InputError
 from pplcrowd.estimators.predictor import CrowdPredictor
 from pplcrowd.models.serving import UserUnits
-from pplcrowd.results.comparisons import score_table
 from pplcrowd.tasks import find_task
+from pplcrowd.tasks.pairwise.estimates import score_table
+from pplcrowd.tasks.pairwise.pairs import TIE
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

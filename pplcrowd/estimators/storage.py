@@ -8,10 +8,11 @@ from torch import Tensor, nn
 
 from pplcrowd.data.batch import Sizes
 from pplcrowd.errors import InputError
-from pplcrowd.inference.scope import Values, isolated
-from pplcrowd.methods.shared.problem import Blueprint
-from pplcrowd.methods.shared.settings import Settings, from_json
-from pplcrowd.methods.shared.warm_start import FeatureState
+from pplcrowd.inference.problem import Blueprint
+from pplcrowd.inference.scope import isolated
+from pplcrowd.inference.settings import Settings, from_json
+from pplcrowd.inference.warm_start import FeatureState
+from pplcrowd.models.label_model import Values
 from pplcrowd.results.folder import StoredModel, under
 from pplcrowd.results.result import Result
 from pplcrowd.tasks import find_task
@@ -49,7 +50,7 @@ def rebuild_model(result: Result, stored: StoredModel, device: torch.device, **o
         example = torch.zeros(2, *described["shape"], dtype=dtype, device=settings.device)
     blueprint = Blueprint(Sizes.of(result.annotations), settings, example, stored.meta["choices"])
     with isolated(settings.device):
-        model = find_task(result.task).find_method(settings.method).build(blueprint)
+        model = find_task(result.task).find_method(settings.method).procedure.build(blueprint)
     if model is None:
         return None
     try:

@@ -18,13 +18,13 @@ from pplcrowd.data.spans import tag_scores
 from pplcrowd.errors import InputError
 from pplcrowd.estimators.base import Callback
 from pplcrowd.estimators.predictor import CrowdPredictor
-from pplcrowd.methods.shared.settings import Settings
-from pplcrowd.models.chain import Chain, Layout
+from pplcrowd.inference.settings import Settings
 from pplcrowd.models.priors import PerAnnotator
-from pplcrowd.models.tagging import step_rules, tag_chain
 from pplcrowd.results.tables import prediction_table
-from pplcrowd.results.tagging import with_tokens
 from pplcrowd.tasks import find_task
+from pplcrowd.tasks.tagging.chain import Chain, Layout
+from pplcrowd.tasks.tagging.estimates import with_tokens
+from pplcrowd.tasks.tagging.model import step_rules, tag_chain
 
 _SENTENCES_AT_ONCE = 4000  # bounds the memory of an encoder's vectors
 _CONTEXT = 5  # tokens on each side, in the report

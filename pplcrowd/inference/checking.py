@@ -13,13 +13,14 @@ from pplcrowd.inference.guide import Guide, GuideDraws
 from pplcrowd.inference.objectives import Elbo
 from pplcrowd.inference.predictive import latent_sites
 from pplcrowd.inference.pretend_gpu import DEVICE, PretendGPU, WrongDevice
-from pplcrowd.inference.scope import Given, LogJoint, Values, isolated, seed_torch
+from pplcrowd.inference.scope import LogJoint, isolated, seed_torch
 from pplcrowd.inference.simulation import blank, simulated
 from pplcrowd.inference.summary import Reliability, over_draws, transitions
 from pplcrowd.inference.training.loop import Trainer
 from pplcrowd.inference.two_stage import Schedule, fit_model
 from pplcrowd.models.annotators.base import AnnotatorModel
 from pplcrowd.models.crowd import LIKELIHOODS, CrowdModel
+from pplcrowd.models.label_model import Given, Values
 
 _TOLERANCE = 1e-3
 _SIZES = {"n_items": 31, "n_annotators": 7, "labels_per_item": 2}  # all differ, so swapped axes show

@@ -16,8 +16,8 @@ from torch.nn.functional import logsigmoid, pad
 from pplcrowd.data.batch import Batch
 from pplcrowd.data.shards import item_noise
 from pplcrowd.errors import InputError
-from pplcrowd.inference.scope import Values, is_per_item
 from pplcrowd.inference.training.capture import before_step
+from pplcrowd.models.label_model import Values, is_per_item
 
 _START_SCALE = 0.2
 

@@ -16,10 +16,11 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from pplcrowd.data.batch import CrowdData
 from pplcrowd.errors import InputError, TrainingError
 from pplcrowd.inference.guide import Draws, Guide
-from pplcrowd.inference.scope import LogJoint, Values, isolated, seed_torch
+from pplcrowd.inference.scope import LogJoint, isolated, seed_torch
 from pplcrowd.inference.summary import fixed_classifier, label_cost
 from pplcrowd.inference.training.loop import Trainer
 from pplcrowd.models.crowd import CrowdModel
+from pplcrowd.models.label_model import Values
 
 MOST_LATENTS = 200_000
 MOST_CELLS = 10_000_000

@@ -15,10 +15,10 @@ from torch.distributions import constraints
 from pplcrowd.data.batch import Batch, CrowdData
 from pplcrowd.errors import InputError
 from pplcrowd.inference.predictive import latent_sites
-from pplcrowd.inference.scope import Values
 from pplcrowd.inference.stored_draws import as_draws, centre_of, check_sites, own_store
 from pplcrowd.inference.training.optimizer import Group
 from pplcrowd.models.crowd import CrowdModel
+from pplcrowd.models.label_model import Values
 
 _CENTRE_DRAWS = 50
 

@@ -15,9 +15,9 @@ from torch import Tensor
 from pplcrowd.data.batch import Batch, CrowdData, to_device
 from pplcrowd.errors import InputError
 from pplcrowd.inference.guide import Draws
-from pplcrowd.inference.scope import Given, Values, is_per_item
 from pplcrowd.inference.summary import evaluation_batches, label_cost
 from pplcrowd.models.crowd import CrowdModel, clamp
+from pplcrowd.models.label_model import Given, Values, is_per_item
 
 _TRANSITION_CELLS = 4_000_000
 NODES = 12  # values of an item's own latents that its likelihood is averaged over

@@ -8,16 +8,13 @@ from typing import Any
 
 import pyro
 import torch
-from pyro.poutine.messenger import Messenger
 from pyro.poutine.util import site_is_subsample
 from torch import Tensor
 
 from pplcrowd.errors import InputError
+from pplcrowd.models.label_model import Given, Values
 from pplcrowd.models.predictors.base import weights_unannounced
 from pplcrowd.models.priors import StandardNormal
-
-Values = Mapping[str, Tensor]
-"""A value for each continuous latent, by site name. Item-level ones have a row for every item."""
 
 
 @contextmanager
@@ -80,24 +77,6 @@ def resolve_device(name: str | torch.device) -> torch.device:
         raise InputError(
             f"The device {str(name)!r} is not available ({reason}). Try 'cpu' or 'auto'."
         ) from None
-
-
-def is_per_item(site: Mapping[str, Any]) -> bool:
-    return any(frame.name == "items" for frame in site["cond_indep_stack"])
-
-
-class Given(Messenger):
-    """Runs a model with its latents set to `values`. Item-level ones are cut to the rows `index`, if given."""
-
-    def __init__(self, values: Values, index: Tensor | None = None) -> None:
-        super().__init__()
-        self.values, self.index = values, index
-
-    def _pyro_sample(self, msg: dict[str, Any]) -> None:
-        if msg["name"] in self.values:
-            value = self.values[msg["name"]]
-            msg["value"] = value if self.index is None or not is_per_item(msg) else value[self.index]
-            msg["is_observed"] = True
 
 
 class LogJoint(Given):

@@ -13,10 +13,11 @@ from pplcrowd.data.batch import CrowdData
 from pplcrowd.data.simulate import simulate_confusions
 from pplcrowd.errors import InputError, some
 from pplcrowd.inference.predictive import Replicator, latent_sites
-from pplcrowd.inference.scope import Given, Values, isolated, seed_torch
+from pplcrowd.inference.scope import isolated, seed_torch
 from pplcrowd.inference.summary import Reliability
 from pplcrowd.models.annotators.base import AnnotatorModel
 from pplcrowd.models.crowd import CrowdModel
+from pplcrowd.models.label_model import Given, Values
 from pplcrowd.models.predictors.base import FixedPredictor
 
 _N_FEATURES = 8

@@ -16,7 +16,8 @@ from torch import Tensor
 from pplcrowd.data.batch import CrowdData
 from pplcrowd.errors import InputError, some
 from pplcrowd.inference.guide import Draws, Guide, GuideDraws
-from pplcrowd.inference.scope import Values, seed_torch
+from pplcrowd.inference.scope import seed_torch
+from pplcrowd.models.label_model import Values
 
 
 @dataclass(frozen=True)

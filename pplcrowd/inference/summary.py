@@ -12,8 +12,9 @@ from pyro import poutine
 from torch import Tensor
 
 from pplcrowd.data.batch import Batch, CrowdData, to_device
-from pplcrowd.inference.scope import Given, Values, isolated
+from pplcrowd.inference.scope import isolated
 from pplcrowd.models.crowd import CrowdModel
+from pplcrowd.models.label_model import Given, Values
 from pplcrowd.models.predictors.base import FixedPredictor, Predictor, Prevalence
 
 _CELLS = 4_000_000  # numbers in the largest temporary of one evaluation batch

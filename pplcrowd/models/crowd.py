@@ -1,21 +1,21 @@
 """The graphical model that every probabilistic classification method is a case of."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
-from dataclasses import replace
+from contextlib import contextmanager
 from typing import Any
 
 import pyro
 import pyro.distributions as dist
 import torch
 from pyro import poutine
-from pyro.nn import PyroModule, pyro_method
+from pyro.nn import pyro_method
 from pyro.ops.indexing import Vindex
-from torch import Tensor, nn
+from torch import Tensor
 
-from pplcrowd.data.batch import Batch, Sizes
+from pplcrowd.data.batch import Batch
 from pplcrowd.errors import InputError
 from pplcrowd.models.annotators.base import AnnotatorModel, Context
+from pplcrowd.models.label_model import LabelModel
 from pplcrowd.models.predictors.base import Predictor, Prevalence
 
 LIKELIHOODS = ("joint", "per-label")
@@ -23,7 +23,7 @@ RULED_OUT = -1e9
 """The log of 0, kept finite so that gradients are."""
 
 
-class CrowdModel(PyroModule):
+class CrowdModel(LabelModel):
     """x → t → y_r, and x → y_r: Fig. 1 of Li, Sun and Li (2022). Call it on a `Batch`.
 
     The true label is the enumerated site "true_label"; hide it from an autoguide with `poutine.block`.
@@ -52,8 +52,7 @@ class CrowdModel(PyroModule):
         likelihood: str = "joint",
         collapsed: bool = False,
     ) -> None:
-        with pyro.settings.context(module_local_params=True):  # or it could never run under that setting
-            super().__init__()
+        super().__init__()
         if likelihood not in LIKELIHOODS:
             raise InputError(f"likelihood must be 'joint' or 'per-label', not {likelihood!r}.")
         if likelihood == "per-label" and isinstance(predictor, Prevalence):
@@ -65,14 +64,6 @@ class CrowdModel(PyroModule):
             raise InputError(f"{type(annotators).__name__} reads the items' features, and there are none.")
         self.predictor, self.annotators = predictor, annotators
         self.likelihood, self.collapsed = likelihood, collapsed
-        self.sizes: Sizes | None = None
-
-    def build(self, sizes: Sizes, device: torch.device | str = "cpu") -> "CrowdModel":
-        """Make the annotators' priors and weights. The first call on a batch does this if you have not."""
-        self.sizes = self.annotators.sizes = replace(sizes, n_hidden=self.predictor.n_hidden)
-        with torch.device(device):  # a prior made of plain tensors would ignore a later .to()
-            self.annotators.build(self.sizes)
-        return self.to(device)
 
     def forward(self, batch: Batch) -> Tensor | None:
         items = self.create_plates(batch)
@@ -97,24 +88,12 @@ class CrowdModel(PyroModule):
                 _enumerate(context.per_label(log_prior), clamp(evidence, gold))
         return None
 
-    def create_plates(self, batch: Batch) -> Any:
-        """The item plate. Pass this to an autoguide when the annotator model has item-level latents."""
-        return item_plate(batch)
-
     @pyro_method
     def before_labels(self, batch: Batch, items: Any = None) -> tuple[Tensor, Context]:
         """Draw every continuous latent; give log p(t | x), (B, C), and what the labels depend on."""
-        if self.sizes is None:
-            self.build(batch.sizes, batch.index.device)
-        draw_priors(self)
+        self.draw_priors(batch)
         log_prior, hidden = self.predictor(batch)
-        with nullcontext() if log_prior.device.type == "cpu" else torch.device(log_prior.device):
-            priors = self.annotators.item_priors()
-        latents = {}
-        if priors:
-            with items or self.create_plates(batch):
-                latents = {name: pyro.sample(name, prior) for name, prior in priors.items()}
-        return log_prior, Context(batch, hidden, latents)
+        return log_prior, self.context(batch, hidden, items)
 
     def evidence(self, context: Context) -> Tensor:
         """(B, C) Σ_r log p(y_r | t, x)."""
@@ -148,18 +127,6 @@ class CrowdModel(PyroModule):
             return pyro.sample(
                 "label", dist.Categorical(logits=transition[label_rows, context.per_label(truth)])
             )
-
-
-def item_plate(batch: Batch) -> Any:
-    """The plate of all the items, of which the batch is a subsample."""
-    return pyro.plate("items", round(batch.scale * len(batch)), subsample=batch.index, dim=-1)
-
-
-def draw_priors(model: nn.Module) -> None:
-    """Read every `PyroSample` now. One first read inside the item plate would be expanded and scaled."""
-    for module in model.modules():
-        for name in module.__dict__.get("_pyro_samples", ()):
-            getattr(module, name)
 
 
 def clamp(log_probs: Tensor, gold: Tensor | None) -> Tensor:

@@ -17,7 +17,7 @@ from torch import Tensor
 
 from pplcrowd.data.annotations import Annotations
 from pplcrowd.data.batch import Batch
-from pplcrowd.models.crowd import item_plate
+from pplcrowd.models.label_model import item_plate
 
 Latents = Mapping[str, Tensor]
 

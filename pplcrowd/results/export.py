@@ -12,9 +12,9 @@ from torch import Tensor
 from pplcrowd.data.batch import CrowdData
 from pplcrowd.inference.guide import Draws
 from pplcrowd.inference.predictive import ItemLikelihood, PriorDraws, Replicator, latent_sites
-from pplcrowd.inference.scope import Values, is_per_item
 from pplcrowd.inference.summary import Reliability, over_draws
 from pplcrowd.models.crowd import CrowdModel
+from pplcrowd.models.label_model import Values, is_per_item
 from pplcrowd.results.latents import MATRIX, LatentNames
 from pplcrowd.results.posterior import (
     GROUP_VALUES,

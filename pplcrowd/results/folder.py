@@ -25,8 +25,8 @@ from pplcrowd.data.origin import Origin
 from pplcrowd.errors import InputError
 from pplcrowd.results.atomic import recover, replacing
 from pplcrowd.results.checkpoint import has_checkpoints
-from pplcrowd.results.format_1 import from_format_1, origin_from_notes
 from pplcrowd.results.label_store import read_labels, write_labels
+from pplcrowd.results.migrate import from_format_1, origin_from_notes
 from pplcrowd.results.recipe import Posterior, Recipe, to_store
 from pplcrowd.results.result import Result
 from pplcrowd.results.table_store import (

@@ -7,7 +7,7 @@ import xarray as xr
 from torch import nn
 
 from pplcrowd.data.annotations import Annotations
-from pplcrowd.inference.scope import Values
+from pplcrowd.models.label_model import Values
 from pplcrowd.results.result import Result
 from pplcrowd.results.tables import coordinates, with_coords
 

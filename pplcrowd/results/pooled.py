@@ -13,8 +13,8 @@ from torch.distributions import Beta
 from pplcrowd.data.batch import Batch, CrowdData
 from pplcrowd.inference.guide import Draws
 from pplcrowd.inference.nuts import ChainDraws
-from pplcrowd.inference.scope import Values
 from pplcrowd.inference.summary import evaluation_batches
+from pplcrowd.models.label_model import Values
 from pplcrowd.models.pooled import PooledModel
 from pplcrowd.results.export import ENOUGH_DRAWS, at_most
 from pplcrowd.results.posterior import (

@@ -13,7 +13,7 @@ from pplcrowd.results.recount import with_accuracy
 
 SUMMARY = "summary"
 """Asks a recipe for the short form of the group `posterior` that a run's file holds."""
-_HOMES = {"classes": "classification", "tags": "tagging", "ratings": "rating_checks"}
+_HOMES = {"classes": "classification.estimates", "tags": "tagging.estimates", "ratings": "regression.checks"}
 _RECOUNTED = "recounted_accuracy"
 _SMALL = 500_000  # numbers: 2 MB, which a run stores as they are
 _SHORT_FILE = (
@@ -35,7 +35,7 @@ class Recipe:
     arrays: dict[str, np.ndarray]
 
     def make(self, name: str, labels: Annotations) -> xr.Dataset:
-        made = import_module(f"pplcrowd.results.{_HOMES[self.kind]}").make_group(self, labels, name)
+        made = import_module(f"pplcrowd.tasks.{_HOMES[self.kind]}").make_group(self, labels, name)
         if name in ("posterior", SUMMARY) and _RECOUNTED in self.arrays:
             return with_accuracy(made, self.arrays[_RECOUNTED])
         return made

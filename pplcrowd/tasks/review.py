@@ -12,10 +12,10 @@ from scipy.special import bdtrc, ndtri
 
 from pplcrowd.data.agreement import krippendorff_alpha
 from pplcrowd.results.figures import MODEL, Figure, Figures
+from pplcrowd.results.gold import Gold
 from pplcrowd.results.result import Result
 from pplcrowd.results.tables import INTERVAL
 from pplcrowd.tasks.answers import Answer, Row, share_text
-from pplcrowd.tasks.gold import Gold
 from pplcrowd.tasks.gold_record import GoldRecord
 from pplcrowd.wording import percent, short
 

@@ -17,12 +17,11 @@ from pplcrowd.results.figures import Figures
 from pplcrowd.results.result import Result
 from pplcrowd.tasks.flags import flag_annotators
 from pplcrowd.tasks.labels import LabelKind
+from pplcrowd.tasks.method import Method, methods_of, named_method
 from pplcrowd.tasks.review import Review
 
 if TYPE_CHECKING:
-    from pplcrowd.methods.shared.new_items import NewItems
-    from pplcrowd.methods.shared.problem import Method
-    from pplcrowd.models.annotators.base import AnnotatorModel
+    from pplcrowd.inference.new_items import NewItems
     from pplcrowd.tasks.validation import CrossValidation
 
 FIGURES = "figures"
@@ -35,7 +34,6 @@ class Task:
     name: str
     estimator: str
     """The name in `pplcrowd` of its estimator for features."""
-    review: type[Review]
     labels_file = "labels.csv"
     """The file of a run that holds the inferred labels."""
     value_column = "label"
@@ -47,27 +45,29 @@ class Task:
     def labels(self) -> LabelKind:
         return label_kind(self.name)
 
+    def review(self, result: Result) -> Review:
+        return task_part(self.name, "review").REVIEW(result)
+
     # Methods
 
     @property
-    def methods(self) -> dict[str, "Method"]:
-        from pplcrowd.methods.table import METHODS
+    def methods(self) -> dict[str, Method]:
+        return methods_of(self.name)
 
-        return METHODS[self.name]
-
-    def find_method(self, method: Any) -> "Method":
+    def find_method(self, method: Any) -> Method:
         """The row for a name, or one made for the user's own annotator model."""
-        from pplcrowd.methods.table import named_method
+        if isinstance(method, str):
+            return named_method(self.name, method)
         from pplcrowd.models.annotators.base import AnnotatorModel
 
         if isinstance(method, type) and issubclass(method, AnnotatorModel):
             raise InputError(f"method takes an annotator model, not its class: write {method.__name__}().")
-        return (
-            self.own_method(method) if isinstance(method, AnnotatorModel) else named_method(self.name, method)
-        )
-
-    def own_method(self, annotators: "AnnotatorModel") -> "Method":
-        raise InputError(f"The task {self.name} takes a method by name: {', '.join(self.methods)}.")
+        if not isinstance(method, AnnotatorModel):
+            return named_method(self.name, method)
+        if (own := task_part(self.name, "methods").OWN) is None:
+            raise InputError(f"The task {self.name} takes a method by name: {', '.join(self.methods)}.")
+        without = () if method.needs_features else own.without_features
+        return replace(own, name=type(method).__name__, without_features=without)
 
     def conclude(self, result: Result, corrects: bool) -> Result:
         """A method's result with what the gold adds to it. `corrects` is `Method.corrected`."""
@@ -88,7 +88,7 @@ class Task:
 
     def label_new(self, method: "Method", new: "NewItems") -> pd.DataFrame:
         """A table like `items_` for items that came after the fit, from their labels."""
-        return (method.label_new or self.usual_label_new)(new)
+        return (getattr(method.procedure, "label_new", None) or self.usual_label_new)(new)
 
     def usual_label_new(self, new: "NewItems") -> pd.DataFrame:
         """The same for the methods that have no way of their own."""

@@ -9,7 +9,7 @@ import pytest
 
 from pplcrowd.cli import main
 from pplcrowd.data import simulate_uniform
-from pplcrowd.methods.table import METHODS
+from tests.every_method import METHODS
 from tests.released.interface import command_line
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from experiments import multi_label, ordinal
 from pplcrowd.cli import main
-from pplcrowd.data.tag_sets import set_names
+from pplcrowd.tasks.multi_label.tag_sets import set_names
 
 GRADES = np.array(["", "awful", "poor", "fair", "good", "<b>great"])
 

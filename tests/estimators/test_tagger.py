@@ -12,9 +12,9 @@ from pplcrowd import CrowdTagger, CrowdWarning, InputError
 from pplcrowd.data import TaggedSentences, read_conll
 from pplcrowd.data.simulate_tags import simulate_tags
 from pplcrowd.data.spans import tag_scores
-from pplcrowd.inference import sequence_model
-from pplcrowd.methods.table import METHODS
 from pplcrowd.models import ConfusionMatrix
+from pplcrowd.tasks.tagging import annotators as sequence_model
+from tests.every_method import METHODS
 
 CROWD, TRUTH = simulate_tags(120, n_annotators=12)
 TEST, TEST_TRUTH = simulate_tags(60, seed=1)

@@ -18,9 +18,10 @@ from pplcrowd.errors import InputError
 from pplcrowd.inference import Guide, fit_model
 from pplcrowd.inference.objectives import Elbo
 from pplcrowd.inference.predictive import latent_sites
-from pplcrowd.inference.scope import Given, isolated
+from pplcrowd.inference.scope import isolated
 from pplcrowd.inference.two_stage import Schedule
 from pplcrowd.models import GLAD, LFCX, Classifier, ConfusionMatrix, CrowdModel, Prevalence, mlp
+from pplcrowd.models.label_model import Given
 
 ROWS = [(0, 0, 0), (0, 1, 0), (0, 2, 1), (1, 1, 2), (2, 0, 1), (2, 2, 1), (3, 0, 2), (3, 1, 2), (3, 1, 0)]
 GOLD = np.array([-1, 0, -1, 2])

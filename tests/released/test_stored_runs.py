@@ -13,7 +13,7 @@ import pytest
 
 import pplcrowd
 from pplcrowd.cli import main
-from pplcrowd.methods.shared.problem import Blueprint
+from pplcrowd.inference.problem import Blueprint
 from pplcrowd.tasks import find_task
 from tests.every_method import make, numbers
 

@@ -10,7 +10,7 @@ from pplcrowd.inference import simulate_crowd
 from pplcrowd.inference.summary import over_draws
 from pplcrowd.models import OneCoin
 from pplcrowd.results import export
-from pplcrowd.results.classification import _interval_from_few
+from pplcrowd.tasks.classification.estimates import _interval_from_few
 
 GROUPS = {"posterior", "prior", "posterior_predictive", "log_likelihood", "observed_data", "constant_data"}
 

@@ -11,7 +11,9 @@ import pplcrowd
 from pplcrowd import Aggregator
 from pplcrowd.inference import simulate_crowd
 from pplcrowd.models import OneCoin
-from pplcrowd.results import classification, export, packing, recipe, tagging
+from pplcrowd.results import export, packing, recipe
+from pplcrowd.tasks.classification import estimates as classification
+from pplcrowd.tasks.tagging import estimates as tagging
 from tests.every_method import abridge, crowd, make
 
 pytestmark = pytest.mark.filterwarnings("ignore::pplcrowd.CrowdWarning")

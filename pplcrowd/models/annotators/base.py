@@ -56,6 +56,20 @@ class Context:
         """(L,) in sequences, the tag that the annotator gave the token before; else None."""
         return self.batch.previous
 
+    @property
+    def annotator_features(self) -> Tensor:
+        """(L, K) what is known of each label's annotator, with numbers standardised and categories one-hot."""
+        if self.batch.annotator_features is None:
+            return torch.zeros(len(self.annotator), 0, device=self.annotator.device)
+        return self.batch.annotator_features.index_select(0, self.annotator)
+
+    @property
+    def label_features(self) -> Tensor:
+        """(L, K) each label's own columns, such as the time that it took, encoded in the same way."""
+        if self.batch.label_features is None:
+            return torch.zeros(len(self.annotator), 0, device=self.annotator.device)
+        return self.batch.label_features
+
     def latent(self, name: str) -> Tensor:
         """(L, ...) the item-level latent `name` of each label's item."""
         return self.per_label(self.item_latents[name])
@@ -73,7 +87,7 @@ class Context:
 class AnnotatorModel(PyroModule):
     """How annotators turn a true label t into a given label y.
 
-    A subclass writes `build` and `log_prob`. It knows nothing of plates, batching or enumeration.
+    A subclass writes `build`, and `log_prob` or `answers`. It knows nothing of plates, batching or enumeration.
     Fits start from the priors' means, which should therefore favour the right answer.
 
     Example:
@@ -109,10 +123,10 @@ class AnnotatorModel(PyroModule):
 
     def __init_subclass__(cls) -> None:
         # Read outside a `pyro_method`, a PyroSample is silently drawn from its prior, whatever it is
-        # conditioned on. So log_* and evidence are made such, and a model's author need not know.
+        # conditioned on. So log_*, evidence and answers are made such, and a model's author need not know.
         super().__init_subclass__()
         for name, member in list(vars(cls).items()):
-            if name.startswith(("log_", "evidence")) and isfunction(member):
+            if name.startswith(("log_", "evidence", "answers")) and isfunction(member):
                 setattr(cls, name, pyro_method(member))
 
     def build(self, sizes: Sizes) -> None:
@@ -120,8 +134,24 @@ class AnnotatorModel(PyroModule):
         raise NotImplementedError
 
     def log_prob(self, label: Tensor, context: Context) -> Tensor:
-        """log p(y = label[l] | t = c, ...): (L,) -> (L, C)."""
-        raise NotImplementedError
+        """For classes and levels, log p(y = label[l] | t = c, ...): (L,) -> (L, C). Write this or `answers`."""
+        classes = torch.arange(self.sizes.n_classes, device=label.device)
+        return self.answers(classes[:, None].expand(-1, len(label)), context).log_prob(label).T
+
+    def answers(self, true: Tensor, context: Context) -> Any:
+        """For any kind of label, the distribution of each label given its item's `true` value.
+
+        `true` has the shape (..., L), whose first axes run over the values that are summed out, so a tensor of
+        shape (L,) broadcasts with it. For sets of tags it is (..., L, K).
+
+        | task | `true` | the distribution is over |
+        |---|---|---|
+        | classes, levels | the position of the true class | the C positions |
+        | ratings | the true value, standardised | the rating, in the same units |
+        | sets of tags | 1 if the tag is present, and else 0 | whether it is ticked |
+        | comparisons | the left item's score less the right one's | left, tie and right, as 0, 1 and 2 |
+        """
+        raise NotImplementedError(f"{type(self).__name__} needs the method answers(true, context).")
 
     def item_priors(self) -> Mapping[str, Any]:
         """Distributions of latents that each item has one of, by name; see `Context.latent`."""

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from pplcrowd.data.batch import Batch
-from pplcrowd.models.set_sizes import marginals
+from pplcrowd.tasks.multi_label.set_sizes import marginals
 
 _REACH, _KNOTS = 5.0, 81
 

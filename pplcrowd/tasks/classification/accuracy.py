@@ -11,8 +11,8 @@ import numpy as np
 from scipy.special import expit, logit
 
 from pplcrowd.data.annotations import Annotations
-from pplcrowd.tasks.gold import Gold
-from pplcrowd.tasks.prediction_powered import MODEL_DOUBT
+from pplcrowd.results.gold import Gold
+from pplcrowd.results.prediction_powered import MODEL_DOUBT
 
 _CROWD_STRENGTH = 2.0, 30.0  # the fewest and most labels that the crowd's accuracy counts for in one person's
 _TYPICAL_LABELS = 10  # as many of an annotator's own labels say as much about them as the crowd does

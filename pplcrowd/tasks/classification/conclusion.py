@@ -11,18 +11,18 @@ from scipy.special import betaincinv
 from pplcrowd.data.annotations import Annotations
 from pplcrowd.data.batch import CrowdData, Sizes
 from pplcrowd.data.notes import count
-from pplcrowd.inference.correction import correct
 from pplcrowd.inference.em import Counts, dawid_skene, vote_shares
 from pplcrowd.inference.relabel import order_by_gold
-from pplcrowd.methods.shared.settings import from_json
+from pplcrowd.inference.settings import from_json
 from pplcrowd.models.priors import stated_prior
 from pplcrowd.results.figures import GOLD, Figures
+from pplcrowd.results.gold import Gold
 from pplcrowd.results.recipe import recounted
 from pplcrowd.results.result import Result
 from pplcrowd.results.tables import INTERVAL, most_likely
 from pplcrowd.tasks.classification.accuracy import accuracy_posterior
+from pplcrowd.tasks.classification.correction import correct
 from pplcrowd.tasks.classification.figures import class_figures, figures_by_model
-from pplcrowd.tasks.gold import Gold
 
 _SDS_IN_INTERVAL = 3.29
 _ROW_STRENGTH = 2.0  # labels that the model's own confusions count for in each row

@@ -7,9 +7,9 @@ import pandas as pd
 
 from pplcrowd.data.annotations import Annotations
 from pplcrowd.results.figures import GOLD, MODEL, Figures
+from pplcrowd.results.gold import Gold
+from pplcrowd.results.prediction_powered import Mean, share_by_gold, share_by_model
 from pplcrowd.results.result import Result
-from pplcrowd.tasks.gold import Gold
-from pplcrowd.tasks.prediction_powered import Mean, share_by_gold, share_by_model
 
 
 def class_index(labels: Annotations) -> pd.Index:

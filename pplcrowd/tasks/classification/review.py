@@ -9,11 +9,11 @@ from scipy import sparse
 from scipy.special import bdtr
 
 from pplcrowd.results.figures import MODEL, Figure, Figures
+from pplcrowd.results.gold import FEWEST_RANDOM, Gold
 from pplcrowd.results.tables import most_likely
 from pplcrowd.tasks.answers import NEW_ITEMS, WRONG, Answer, share_text, wrong_among
 from pplcrowd.tasks.classification.gain import ClassGain
 from pplcrowd.tasks.classification.warnings import departure_warnings
-from pplcrowd.tasks.gold import FEWEST_RANDOM, Gold
 from pplcrowd.tasks.gold_record import GoldRecord
 from pplcrowd.tasks.review import BOTH, SURE, Gain, Histogram, Measure, Review, share_interval
 from pplcrowd.wording import percent, short
@@ -228,3 +228,6 @@ class ClassReview(Review):
         return sparse.csr_array(
             (np.ones(labels.n_labels, np.int32), cells), (labels.n_items, labels.n_classes)
         )
+
+
+REVIEW = ClassReview

@@ -8,28 +8,21 @@ import pandas as pd
 
 from pplcrowd.data.annotations import Annotations
 from pplcrowd.results.figures import Figures
+from pplcrowd.results.gold import Gold
 from pplcrowd.results.result import Result
 from pplcrowd.results.tables import item_table
 from pplcrowd.tasks.classification.contradictions import contradictions
 from pplcrowd.tasks.classification.figures import class_index, figures_by_model
-from pplcrowd.tasks.classification.review import ClassReview
 from pplcrowd.tasks.classification.warnings import chance_warnings
-from pplcrowd.tasks.gold import Gold
 from pplcrowd.tasks.task import FIGURES, Task
 
 if TYPE_CHECKING:
-    from pplcrowd.methods.shared.new_items import NewItems
-    from pplcrowd.methods.shared.problem import Method
-    from pplcrowd.models.annotators.base import AnnotatorModel
+    from pplcrowd.inference.new_items import NewItems
+    from pplcrowd.tasks.method import Method
 
 
 class Classification(Task):
-    name, estimator, review = "classification", "CrowdClassifier", ClassReview
-
-    def own_method(self, annotators: "AnnotatorModel") -> "Method":
-        from pplcrowd.methods.shared.likelihood import Likelihood
-
-        return Likelihood(annotators).method(type(annotators).__name__, "your own annotator model", "svi")
+    name, estimator = "classification", "CrowdClassifier"
 
     def item_table(self, labels: Annotations, probabilities: np.ndarray) -> pd.DataFrame:
         """`Result.items` from the probabilities (N, C), once gold has corrected them."""
@@ -47,7 +40,7 @@ class Classification(Task):
 
     def label_new(self, method: "Method", new: "NewItems") -> pd.DataFrame:
         """The method's verdicts, corrected by what the gold showed of the fit's."""
-        from pplcrowd.inference.correction import Correction, Votes
+        from pplcrowd.tasks.classification.correction import Correction, Votes
 
         table, labels = super().label_new(method, new), new.data.annotations
         if "correction" not in (extras := new.result.extras):
@@ -59,7 +52,7 @@ class Classification(Task):
         return self.item_table(labels, np.where(Gold.of(labels).known[:, None], found, corrected))
 
     def usual_label_new(self, new: "NewItems") -> pd.DataFrame:
-        from pplcrowd.methods.shared.from_confusions import label_new
+        from pplcrowd.tasks.classification.from_confusions import label_new
 
         return label_new(new)
 

@@ -20,10 +20,10 @@ from pplcrowd.data.ids import (
 from pplcrowd.data.io.numerals import NULL_WORDS
 from pplcrowd.data.label_column import Distinct, LabelColumn
 from pplcrowd.data.label_values import NEVER_A_CLASS, LabelRules
-from pplcrowd.data.levels import as_numbers
 from pplcrowd.data.notes import warn
-from pplcrowd.data.tag_sets import as_classes, split_tags
 from pplcrowd.errors import InputError, some
+from pplcrowd.tasks.multi_label.tag_sets import as_classes, split_tags
+from pplcrowd.tasks.ordinal.levels import as_numbers
 
 _FORM = 'Write tags as a|b or as ["a", "b"], and [] for none of them.'
 

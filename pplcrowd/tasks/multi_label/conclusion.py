@@ -7,15 +7,15 @@ import pandas as pd
 from scipy.special import expit, logit, ndtri
 
 from pplcrowd.data.annotations import Annotations
-from pplcrowd.data.tag_sets import TagSets, tags_of
 from pplcrowd.results.figures import GOLD, MODEL, Figure, Figures
+from pplcrowd.results.gold import Gold
+from pplcrowd.results.prediction_powered import MODEL_DOUBT, mean_by_gold, share_by_gold, share_by_model
 from pplcrowd.results.result import Result
 from pplcrowd.results.tables import INTERVAL
-from pplcrowd.results.tag_sets import chosen, item_table, tick_shares
-from pplcrowd.tasks.gold import Gold
 from pplcrowd.tasks.multi_label.correction import corrected, fit_correction
+from pplcrowd.tasks.multi_label.estimates import chosen, item_table, tick_shares
 from pplcrowd.tasks.multi_label.scoring import f1
-from pplcrowd.tasks.prediction_powered import MODEL_DOUBT, mean_by_gold, share_by_gold, share_by_model
+from pplcrowd.tasks.multi_label.tag_sets import TagSets, tags_of
 
 
 def tag_index(labels: Annotations) -> pd.Index:

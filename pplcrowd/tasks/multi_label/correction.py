@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 from scipy.special import expit, logit, softmax
 
-from pplcrowd.inference.correction import EVIDENCE_POWER, FOLDS, fit_regressions
+from pplcrowd.tasks.classification.correction import EVIDENCE_POWER, FOLDS, fit_regressions
 
 _SHARED_SD = np.array([[0, 0.25, 0.4], [0, 1.5, 2], [0, 1.5, 2], [0, 0.5, 1]])
 """By regression, the prior sds of the weights on the log odds, the share of ticks, any tick at all, and a constant."""

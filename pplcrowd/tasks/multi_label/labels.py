@@ -13,10 +13,10 @@ from pplcrowd.data.indexing import sort_labels
 from pplcrowd.data.label_column import LabelColumn
 from pplcrowd.data.label_values import LabelRules
 from pplcrowd.data.notes import count
-from pplcrowd.data.tag_sets import TagSets, as_classes, set_name, split_tags, summed, tags_of
 from pplcrowd.errors import InputError, some
 from pplcrowd.tasks.labels import LabelKind
 from pplcrowd.tasks.multi_label.cells import encode_sets, read_sets
+from pplcrowd.tasks.multi_label.tag_sets import TagSets, as_classes, set_name, split_tags, summed, tags_of
 
 
 class Sets(LabelKind):

@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from pplcrowd.data.tag_sets import TagSets, set_names, split_tags, summed
 from pplcrowd.results.figures import Figure, Figures
-from pplcrowd.results.tag_sets import chosen
 from pplcrowd.tasks.answers import NEW_ITEMS, WRONG, Answer, share_text, wrong_among
 from pplcrowd.tasks.gold_record import FEWEST_GOLD, GoldRecord
+from pplcrowd.tasks.multi_label.estimates import chosen
 from pplcrowd.tasks.multi_label.gain import tag_gain
+from pplcrowd.tasks.multi_label.tag_sets import TagSets, set_names, split_tags, summed
 from pplcrowd.tasks.review import SURE, Gain, Histogram, Measure, Review, share_interval
 from pplcrowd.wording import percent
 
@@ -178,3 +178,6 @@ class SetReview(Review):
         labels = self.labels
         ticks = summed(self.members[labels.label], labels.item, labels.n_items).toarray()
         return 2 * ticks - np.bincount(labels.item)[:, None]
+
+
+REVIEW = SetReview

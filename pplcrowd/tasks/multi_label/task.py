@@ -10,22 +10,21 @@ from pplcrowd.data.agreement import krippendorff_alpha
 from pplcrowd.data.io.numerals import to_numbers
 from pplcrowd.data.io.tables import read_table
 from pplcrowd.results.figures import Figures
+from pplcrowd.results.gold import Gold
 from pplcrowd.results.result import Result
-from pplcrowd.results.tag_sets import item_table, tick_shares
 from pplcrowd.tasks.classification.warnings import CHANCE_ALPHA
-from pplcrowd.tasks.gold import Gold
 from pplcrowd.tasks.multi_label.conclusion import conclude, tag_index
 from pplcrowd.tasks.multi_label.correction import corrected
-from pplcrowd.tasks.multi_label.review import SetReview
+from pplcrowd.tasks.multi_label.estimates import item_table, tick_shares
 from pplcrowd.tasks.task import FIGURES, Task
 
 if TYPE_CHECKING:
-    from pplcrowd.methods.shared.new_items import NewItems
-    from pplcrowd.methods.shared.problem import Method
+    from pplcrowd.inference.new_items import NewItems
+    from pplcrowd.tasks.method import Method
 
 
 class MultiLabel(Task):
-    name, estimator, review = "multi-label", "CrowdMultiLabelClassifier", SetReview
+    name, estimator = "multi-label", "CrowdMultiLabelClassifier"
 
     def with_gold(self, result: Result, corrects: bool) -> tuple[Result, Figures]:
         return conclude(result, corrects)

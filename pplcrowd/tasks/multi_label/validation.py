@@ -6,9 +6,9 @@ import numpy as np
 from scipy import sparse
 
 from pplcrowd.data.annotations import Annotations
-from pplcrowd.data.tag_sets import TagSets
-from pplcrowd.results.tag_sets import chosen, counted_rates
+from pplcrowd.tasks.multi_label.estimates import chosen, counted_rates
 from pplcrowd.tasks.multi_label.scoring import f1
+from pplcrowd.tasks.multi_label.tag_sets import TagSets
 from pplcrowd.tasks.validation import CrossValidation
 
 

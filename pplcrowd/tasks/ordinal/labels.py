@@ -12,10 +12,10 @@ from pplcrowd.data.annotations import Annotations
 from pplcrowd.data.ids import class_key, class_order, match_classes, plain_index
 from pplcrowd.data.label_column import LabelColumn
 from pplcrowd.data.label_values import LabelRules, encode_classes
-from pplcrowd.data.levels import are_numbers, as_numbers, nearest_levels
 from pplcrowd.data.notes import count
 from pplcrowd.errors import InputError, some
 from pplcrowd.tasks.classification.labels import Classes
+from pplcrowd.tasks.ordinal.levels import are_numbers, as_numbers, nearest_levels
 
 MOST_LEVELS = 101
 _SAMPLE = 100_000  # labels that are looked at to tell whether classes are levels

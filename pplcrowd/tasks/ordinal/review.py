@@ -69,3 +69,6 @@ class LevelReview(ClassReview):
         named = [(self.answer_name(level), n) for level, n in sorted(self.answers(place).items())]
         votes = [(name, n, name == str(row["label"])) for name, n in named]
         return votes if len(votes) <= 8 else [*votes[:4], ("…", 0, False), *votes[-3:]]
+
+
+REVIEW = LevelReview

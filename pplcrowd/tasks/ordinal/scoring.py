@@ -8,9 +8,9 @@ import pandas as pd
 from pplcrowd.data.gold import read_gold
 from pplcrowd.data.ids import match_classes
 from pplcrowd.data.io.tables import read_table
-from pplcrowd.data.levels import are_numbers, as_numbers, level_values
 from pplcrowd.tasks.classification.scoring import classification_scores
 from pplcrowd.tasks.ordinal.labels import level_codes
+from pplcrowd.tasks.ordinal.levels import are_numbers, as_numbers, level_values
 from pplcrowd.tasks.scoring import number_column, probability_columns, shared_items
 
 

@@ -8,17 +8,14 @@ import pandas as pd
 from pplcrowd.data.annotations import Annotations
 from pplcrowd.data.io.tables import read_table
 from pplcrowd.results.figures import Figures
-from pplcrowd.results.levels import level_table
+from pplcrowd.results.gold import Gold
 from pplcrowd.results.result import Result
 from pplcrowd.tasks.classification.task import Classification
-from pplcrowd.tasks.gold import Gold
-from pplcrowd.tasks.ordinal.review import LevelReview
-from pplcrowd.tasks.task import Task
+from pplcrowd.tasks.ordinal.estimates import level_table
 
 
 class Ordinal(Classification):
-    name, estimator, review = "ordinal", "CrowdOrdinalClassifier", LevelReview
-    own_method = Task.own_method
+    name, estimator = "ordinal", "CrowdOrdinalClassifier"
 
     def item_table(self, labels: Annotations, probabilities: np.ndarray) -> pd.DataFrame:
         return level_table(labels, probabilities)

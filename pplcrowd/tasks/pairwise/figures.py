@@ -3,11 +3,11 @@
 import numpy as np
 from scipy.special import ndtr
 
-from pplcrowd.data.comparisons import Pairs
 from pplcrowd.results.figures import GOLD, MODEL, Figure, Figures
+from pplcrowd.results.gold import Gold
+from pplcrowd.results.prediction_powered import MODEL_DOUBT, Mean
 from pplcrowd.results.result import Result
-from pplcrowd.tasks.gold import Gold
-from pplcrowd.tasks.prediction_powered import MODEL_DOUBT, Mean
+from pplcrowd.tasks.pairwise.pairs import Pairs
 
 _NAME = "share of pairs in the right order"
 _N_PAIRS, _MOST_GOLD = 50_000, 1000

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from pplcrowd.data.comparisons import Pairs
 from pplcrowd.results.result import Result
+from pplcrowd.tasks.pairwise.pairs import Pairs
 
 
 class ComparisonGain:

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from pplcrowd.data.annotations import Annotations
-from pplcrowd.data.comparisons import LEFT, OUTCOMES, RIGHT, TIE
 from pplcrowd.data.ids import (
     as_text,
     encode_ids,
@@ -24,6 +23,7 @@ from pplcrowd.data.label_column import Distinct, LabelColumn
 from pplcrowd.data.label_values import LabelRules, encode_numbers
 from pplcrowd.data.notes import count, warn
 from pplcrowd.errors import InputError
+from pplcrowd.tasks.pairwise.pairs import LEFT, OUTCOMES, RIGHT, TIE
 from pplcrowd.tasks.regression.labels import Ratings
 
 _FEW_REPEATS = 0.1  # of the labels; more show that a pair is compared on several prompts or occasions

@@ -10,11 +10,11 @@ import pandas as pd
 from scipy.special import bdtrc, betaincinv, ndtri
 
 from pplcrowd.data.agreement import krippendorff_alpha
-from pplcrowd.data.comparisons import LEFT, OUTCOMES, RIGHT, TIE, Pairs
 from pplcrowd.results.figures import MODEL, Figure, Figures
 from pplcrowd.results.tables import INTERVAL
 from pplcrowd.tasks.answers import NEW_ITEMS, WRONG, Answer, Row, complement, share_text
 from pplcrowd.tasks.pairwise.gain import ComparisonGain
+from pplcrowd.tasks.pairwise.pairs import LEFT, OUTCOMES, RIGHT, TIE, Pairs
 from pplcrowd.tasks.review import Gain, Histogram, Measure, Review
 from pplcrowd.wording import percent
 
@@ -181,3 +181,6 @@ class ComparisonReview(Review):
 
     def gain(self) -> Gain:
         return ComparisonGain(self.result)
+
+
+REVIEW = ComparisonReview

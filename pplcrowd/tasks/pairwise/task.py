@@ -6,22 +6,21 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from pplcrowd.data.comparisons import Pairs, gold_scores, runs_against
 from pplcrowd.data.io.tables import read_table
 from pplcrowd.data.notes import count
 from pplcrowd.errors import InputError
 from pplcrowd.results.figures import Figures
 from pplcrowd.results.result import Result
 from pplcrowd.tasks.pairwise.figures import ranking_figures
-from pplcrowd.tasks.pairwise.review import ComparisonReview
+from pplcrowd.tasks.pairwise.pairs import Pairs, gold_scores, runs_against
 from pplcrowd.tasks.task import Task
 
 if TYPE_CHECKING:
-    from pplcrowd.methods.shared.new_items import NewItems
+    from pplcrowd.inference.new_items import NewItems
 
 
 class Pairwise(Task):
-    name, estimator, review = "pairwise", "CrowdRanker", ComparisonReview
+    name, estimator = "pairwise", "CrowdRanker"
     value_column = "score"
 
     def figures(self, result: Result) -> Figures:

@@ -7,11 +7,11 @@ from scipy.optimize import minimize_scalar
 from scipy.special import log_expit
 
 from pplcrowd.data.annotations import Annotations
-from pplcrowd.data.comparisons import TIE, Pairs
 from pplcrowd.data.features.matching import take
 from pplcrowd.data.ids import match_ids
 from pplcrowd.errors import InputError
 from pplcrowd.results.result import Result
+from pplcrowd.tasks.pairwise.pairs import TIE, Pairs
 from pplcrowd.tasks.validation import CrossValidation
 
 _PRIOR_LABELS = 10  # labels of the crowd's quality that each annotator's is shrunk by

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from pplcrowd.results.figures import GOLD, MODEL, Figures
+from pplcrowd.results.gold import Gold
+from pplcrowd.results.prediction_powered import MODEL_DOUBT, Mean, mean_by_gold
 from pplcrowd.results.result import Result
-from pplcrowd.tasks.gold import Gold
-from pplcrowd.tasks.prediction_powered import MODEL_DOUBT, Mean, mean_by_gold
 
 MEAN = pd.Index(["mean"], name="statistic")
 _ERROR = "mean absolute error"

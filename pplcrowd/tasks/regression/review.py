@@ -162,3 +162,6 @@ class RatingReview(Review):
 
     def gain(self) -> Gain:
         return RatingGain(self.result)
+
+
+REVIEW = RatingReview

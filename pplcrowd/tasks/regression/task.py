@@ -9,15 +9,14 @@ from pplcrowd.data.io.tables import read_table
 from pplcrowd.results.figures import Figures
 from pplcrowd.results.result import Result
 from pplcrowd.tasks.regression.figures import MEAN, conclude, figures_by_model
-from pplcrowd.tasks.regression.review import RatingReview
 from pplcrowd.tasks.task import FIGURES, Task
 
 if TYPE_CHECKING:
-    from pplcrowd.methods.shared.new_items import NewItems
+    from pplcrowd.inference.new_items import NewItems
 
 
 class Regression(Task):
-    name, estimator, review = "regression", "CrowdRegressor", RatingReview
+    name, estimator = "regression", "CrowdRegressor"
 
     def with_gold(self, result: Result, corrects: bool) -> tuple[Result, Figures]:
         """The methods for ratings learn the crowd's shift and gain from the gold themselves."""
@@ -28,7 +27,7 @@ class Regression(Task):
         return figures_by_model(result) if stored is None else Figures.from_json(stored, MEAN)
 
     def usual_label_new(self, new: "NewItems") -> pd.DataFrame:
-        from pplcrowd.methods.shared.from_ratings import label_new
+        from pplcrowd.tasks.regression.new_items import label_new
 
         return label_new(new)
 

@@ -48,3 +48,6 @@ class TagReview(ClassReview):
 
     def gain(self) -> Gain:
         return ClassGain(self.result, self.result.extras["lengths"])
+
+
+REVIEW = TagReview

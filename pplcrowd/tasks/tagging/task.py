@@ -12,35 +12,27 @@ from pplcrowd.data.notes import count
 from pplcrowd.data.sequences import by_sentence
 from pplcrowd.errors import InputError
 from pplcrowd.results.figures import Figures
+from pplcrowd.results.gold import Gold
 from pplcrowd.results.result import Result
 from pplcrowd.tasks.classification.figures import figures_by_model
 from pplcrowd.tasks.classification.warnings import chance_warnings
-from pplcrowd.tasks.gold import Gold
 from pplcrowd.tasks.tagging.labels import refuse_table_flags
-from pplcrowd.tasks.tagging.review import TagReview
 from pplcrowd.tasks.task import Task
 
 if TYPE_CHECKING:
-    from pplcrowd.methods.shared.new_items import NewItems
-    from pplcrowd.methods.shared.problem import Method
-    from pplcrowd.models.annotators.base import AnnotatorModel
+    from pplcrowd.inference.new_items import NewItems
 
 
 class Tagging(Task):
-    name, estimator, review = "tagging", "CrowdTagger", TagReview
+    name, estimator = "tagging", "CrowdTagger"
     labels_file, has_own_features = "labels.conll", True
-
-    def own_method(self, annotators: "AnnotatorModel") -> "Method":
-        from pplcrowd.methods.auto.tagging import own_model
-
-        return own_model(annotators)
 
     def figures(self, result: Result) -> Figures:
         """By token. They rest on the model even with gold, as the tokens of a few sentences are no random draw."""
         return figures_by_model(result, Gold.of(result.annotations))
 
     def usual_label_new(self, new: "NewItems") -> pd.DataFrame:
-        from pplcrowd.methods.shared.tagging import label_new_tags
+        from pplcrowd.tasks.tagging.training import label_new_tags
 
         return label_new_tags(new)
 

@@ -9,7 +9,7 @@ from experiments.pairwise import crowd, featured
 from pplcrowd import Aggregator, CrowdRanker, CrowdWarning, InputError
 from pplcrowd.analysis import review_annotators, review_items
 from pplcrowd.cli import main
-from pplcrowd.methods.shared import comparisons
+from pplcrowd.tasks.pairwise import bradley_terry as comparisons
 from pplcrowd.tasks.pairwise.scoring import ranking_scores
 from tests.every_method import abridge
 

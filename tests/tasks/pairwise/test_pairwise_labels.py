@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pplcrowd import Aggregator, Annotations, CrowdWarning, InputError, read_annotations
-from pplcrowd.data.comparisons import Pairs
+from pplcrowd.tasks.pairwise.pairs import Pairs
 
 CASES = Path(__file__).parents[2] / "fixtures" / "cases"
 CLEAN = "annotator,left,right,label\nann,p,q,q\nbob,q,r,q\nbob,p,r,tie\nann,s,t,s\n"

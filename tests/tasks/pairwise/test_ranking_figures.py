@@ -7,7 +7,7 @@ from scipy import stats
 
 from experiments.pairwise import featured
 from pplcrowd import CrowdRanker
-from pplcrowd.methods.shared import comparisons
+from pplcrowd.tasks.pairwise import bradley_terry as comparisons
 from pplcrowd.tasks.pairwise.figures import _pairs_within, ranking_figures
 
 

@@ -1,0 +1,177 @@
+"""The methods for classes."""
+
+from pplcrowd.tasks.method import EM, MAP, SVI, Method
+
+_MODEL = ("likelihood", "loss", "prior")
+
+METHODS = [
+    Method(
+        "auto",
+        "pooled annotators anchored to the votes; with features, a cross-fitted classifier too",
+        "classification.auto.fit:AUTO",
+        ("svi", "nuts", "map"),
+        ("svi", "nuts", "map"),
+        ("prior", "groups"),
+        usual=True,
+        corrected=True,
+    ),
+    Method(
+        "majority-vote",
+        "the most common answer",
+        "classification.majority_vote:VOTE",
+        ("map",),
+        ("map",),
+        usual=True,
+    ),
+    Method(
+        "dawid-skene",
+        "a confusion matrix each, from the labels alone",
+        "classification.dawid_skene:DAWID_SKENE",
+        EM + MAP,
+        EM + MAP,
+        ("prior",),
+        usual=True,
+    ),
+    Method(
+        "hierarchical",
+        "a confusion matrix for each annotator, drawn towards the crowd's",
+        "classification.hierarchical:METHOD",
+        SVI,
+        SVI,
+        _MODEL,
+        usual=True,
+    ),
+    Method(
+        "lfcx",
+        "confusion matrices that the item's features shift",
+        "classification.lfcx:DEFAULT",
+        MAP,
+        (),
+        _MODEL,
+        usual=True,
+    ),
+    Method(
+        "lfcx-restart",
+        "LFC-x as published: stage 2 trains the network anew",
+        "classification.lfcx:RESTART",
+        MAP,
+        (),
+        _MODEL,
+    ),
+    Method(
+        "lfc0", "LFC-x's first stage: a confusion matrix each", "classification.lfcx:LFC0", MAP, MAP, _MODEL
+    ),
+    Method(
+        "lfcx-one-stage",
+        "LFC-x with the confusions and their shifts trained together",
+        "classification.lfcx:ONE_STAGE",
+        MAP,
+        (),
+        _MODEL,
+    ),
+    Method(
+        "lfcx-dot",
+        "LFC-x with a matrix product in place of the sum",
+        "classification.lfcx:DOT",
+        MAP,
+        (),
+        _MODEL,
+    ),
+    Method(
+        "lfcx-authors",
+        "LFC-x as its authors' program trains it",
+        "classification.lfcx_authors:AUTHORS",
+        ("map",),
+    ),
+    Method("mace", "each annotator either knows the answer or spams", "classification.mace:MACE", EM, EM),
+    Method("ibcc", "confusion matrices with Dirichlet priors", "classification.ibcc:IBCC", EM, EM),
+    Method(
+        "ebcc",
+        "IBCC with subtypes of each class, for annotators who err alike",
+        "classification.ebcc:EBCC",
+        EM,
+        EM,
+    ),
+    Method("bwa", "a vote weighted by each annotator's precision", "classification.bwa:BWA", EM, EM),
+    Method(
+        "raykar",
+        "EM with logistic regression and a confusion matrix each",
+        "classification.raykar:RAYKAR",
+        ("em", "map", "svi"),
+        options=("prior",),
+    ),
+    Method(
+        "aggnet",
+        "EM with a network and a confusion matrix each",
+        "classification.raykar:AGGNET",
+        ("em", "map", "svi"),
+        options=("prior",),
+    ),
+    Method(
+        "crowd-layer",
+        "a matrix of weights each on the classifier's probabilities",
+        "classification.crowd_layer:MATRIX",
+        ("map", "svi"),
+        options=("loss", "prior"),
+    ),
+    Method(
+        "crowd-layer-vw",
+        "the crowd layer with one weight per class",
+        "classification.crowd_layer:VECTOR",
+        ("map", "svi"),
+        options=("loss", "prior"),
+    ),
+    Method(
+        "crowd-layer-vwb",
+        "the crowd layer with a weight and a bias per class",
+        "classification.crowd_layer:BIASED",
+        ("map", "svi"),
+        options=("loss", "prior"),
+    ),
+    Method(
+        "doctor-net",
+        "a head for each annotator; predicts their mean",
+        "classification.doctor_net:PLAIN",
+        ("map",),
+    ),
+    Method(
+        "weighted-doctor-net",
+        "the doctor net with a learned weight per head",
+        "classification.doctor_net:WEIGHTED",
+        ("map",),
+    ),
+    Method(
+        "max-mig",
+        "a classifier and an aggregator that maximise their mutual information",
+        "classification.max_mig:MAX_MIG",
+        ("map",),
+    ),
+    Method("one-coin", "one accuracy for each annotator", "classification.one_coin:METHOD", SVI, SVI, _MODEL),
+    Method(
+        "glad",
+        "a label is right by the annotator's expertise times the item's easiness",
+        "classification.glad:METHOD",
+        SVI,
+        SVI,
+        _MODEL,
+    ),
+    Method(
+        "conal",
+        "a common confusion mixed with each annotator's own",
+        "classification.conal:METHOD",
+        MAP,
+        (),
+        _MODEL,
+    ),
+    Method(
+        "ma-slda",
+        "topics of word counts, with a confusion matrix each",
+        "classification.ma_slda",
+        ("svi", "map"),
+        options=("prior",),
+        counts=True,
+    ),
+]
+OWN = Method(
+    "", "your own annotator model", "classification.likelihood:OWN", SVI, SVI, ("likelihood", "loss")
+)
