@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from experiments import multi_label, ordinal
 from pplcrowd.cli import main
 from pplcrowd.tasks.multi_label.tag_sets import set_names
+from simulators import multi_label, ordinal
 
 GRADES = np.array(["", "awful", "poor", "fair", "good", "<b>great"])
 

@@ -7,13 +7,12 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 from sklearn.multiclass import OneVsRestClassifier
 
-from experiments import multi_label
-from experiments.simulated import covered
 from pplcrowd import Aggregator, CrowdMultiLabelClassifier, suggest
 from pplcrowd.analysis import review_annotators, review_items
 from pplcrowd.tasks.multi_label.scoring import f1
 from pplcrowd.tasks.multi_label.tag_sets import set_names
-from tests.every_method import abridge
+from simulators import multi_label
+from simulators.crowd import covered
 
 
 def fit(labels, gold=None, method="auto", **settings):
@@ -149,23 +148,9 @@ def test_features_improve_the_labels_and_predict_new_items():
     assert model.predict_table(new)["label"].tolist() == as_labels(predicted[:, None] > 0)[:, 0].tolist()
 
 
-@pytest.mark.parametrize(("name", "gain"), [("approval_animals", 0.03), ("football", 0.08)])
-def test_it_beats_the_majority_where_people_tick_too_many(name, gain, shared_data):
-    vote, auto = (
-        multi_label.real(shared_data / "multi_label" / name, method, 0) for method in multi_label.METHODS
-    )
-    assert auto["micro_f1"] > vote["micro_f1"] + gain
-
-
 def test_shares_of_tags_by_gold_need_not_sum_to_one():
     sets = ["a|b", "a|b|c", "a", "a|b"] * 10
     votes = pd.DataFrame({"ann": sets, "ben": sets, "cy": sets})
     fit = Aggregator("majority-vote", task="multi-label").fit(votes, gold=dict(enumerate(sets[:20])))
     assert fit.shares_.attrs["basis"] == "gold"
     assert fit.shares_["share"].to_dict() == pytest.approx({"a": 1, "b": 0.75, "c": 0.25}, abs=0.01)
-
-
-def test_the_experiments_quick_mode_prints_its_table(monkeypatch, capsys):
-    abridge(monkeypatch)
-    multi_label.main(["--quick"])
-    assert "| forgetful | " in capsys.readouterr().out

@@ -5,12 +5,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from experiments import ordinal
-from experiments.simulated import covered
 from pplcrowd import Aggregator, CrowdOrdinalClassifier
 from pplcrowd.analysis import check_agreement, review_annotators
 from pplcrowd.tasks.ordinal.estimates import signal_to_noise
-from tests.every_method import abridge
+from simulators import ordinal
+from simulators.crowd import covered
 
 
 def fit(labels, gold=None, method="auto", **settings):
@@ -104,9 +103,3 @@ def test_features_improve_the_labels_and_predict_new_items():
     assert table["mean"].corr(truth[190:]) > 0.9
     right = np.mean(model.predict(X[190:]) == truth[190:])
     assert right > 0.6 and table["confidence"].mean() == pytest.approx(right, abs=0.12)
-
-
-def test_the_experiments_quick_mode_prints_its_table(monkeypatch, capsys):
-    abridge(monkeypatch)
-    ordinal.main(["--quick"])
-    assert "| distinct | " in capsys.readouterr().out

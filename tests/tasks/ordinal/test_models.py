@@ -12,12 +12,12 @@ from pyro.infer.autoguide import AutoNormal
 from scipy.special import expit, logit, softmax
 from scipy.stats import norm
 
-from experiments import multi_label, ordinal
 from pplcrowd.data import Annotations
 from pplcrowd.data.batch import CrowdData
 from pplcrowd.tasks.multi_label.model import TagSetModel
 from pplcrowd.tasks.multi_label.tag_sets import TagSets
 from pplcrowd.tasks.ordinal.model import CutScale, DistinctLevels, describe_confusions
+from simulators import multi_label, ordinal
 
 
 def levels(n_items=12):
