@@ -32,8 +32,8 @@ class Task:
     """A task's package has this in `task.py` as `TASK`. Whatever needs torch is imported when it is asked for."""
 
     name: str
-    estimator: str
-    """The name in `pplcrowd` of its estimator for features."""
+    estimator: str | None = None
+    """The name in `pplcrowd` of its estimator for features. With none, images only illustrate the report."""
     labels_file = "labels.csv"
     """The file of a run that holds the inferred labels."""
     value_column = "label"
@@ -105,11 +105,18 @@ class Task:
 
     # Files
 
+    def inferred(self, result: Result) -> pd.DataFrame:
+        """What `items_` and the `labels_file` show."""
+        return result.items
+
     def files(self, result: Result) -> dict[str, pd.DataFrame | str]:
         """The tables and texts that a run folder holds for people to read, by file name."""
         review, shares = self.review(result), self.figures(result).shares
         annotators = result.annotators.assign(**review.gold_columns(), flag=flag_annotators(review)["flag"])
-        tables: dict[str, pd.DataFrame | str] = {self.labels_file: result.items, "annotators.csv": annotators}
+        tables: dict[str, pd.DataFrame | str] = {
+            self.labels_file: self.inferred(result),
+            "annotators.csv": annotators,
+        }
         return tables if shares is None else tables | {"shares.csv": shares}
 
     def read_features(self, encoding: str | None = None, **paths: Path | None) -> Any:
@@ -138,7 +145,7 @@ class Task:
 
     def wrote(self, path: Path, encoding: str | None = None) -> bool:
         """Whether a file of inferred labels or predictions looks like this task's."""
-        raise NotImplementedError
+        return False
 
     def score_file(self, path: Path, gold: Path, encoding: str | None = None) -> dict[str, float]:
         """Scores of such a file against a file of true labels."""
