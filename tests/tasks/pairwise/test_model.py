@@ -7,7 +7,6 @@ from pyro.infer import SVI, Predictive, Trace_ELBO
 from pyro.infer.autoguide import AutoNormal
 from scipy.special import expit
 
-from experiments.pairwise import crowd
 from pplcrowd import Annotations
 from pplcrowd.data.batch import CrowdData
 from pplcrowd.inference.guide import Guide
@@ -15,6 +14,7 @@ from pplcrowd.inference.scope import isolated
 from pplcrowd.tasks.pairwise.model import ComparisonModel, Judges, Rewards
 from pplcrowd.tasks.pairwise.pairs import Pairs
 from pplcrowd.tasks.pairwise.scores import ComparisonFit
+from simulators.pairwise import crowd
 
 
 def model_of(kind, *sizes, pooled=True):

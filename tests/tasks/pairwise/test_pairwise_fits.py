@@ -5,12 +5,12 @@ from scipy import sparse, stats
 
 import pplcrowd
 from experiments import pairwise
-from experiments.pairwise import crowd, featured
 from pplcrowd import Aggregator, CrowdRanker, CrowdWarning, InputError
 from pplcrowd.analysis import review_annotators, review_items
 from pplcrowd.cli import main
 from pplcrowd.tasks.pairwise import bradley_terry as comparisons
 from pplcrowd.tasks.pairwise.scoring import ranking_scores
+from simulators.pairwise import crowd, featured
 from tests.every_method import abridge
 
 
