@@ -1,18 +1,48 @@
 """pplcrowd compare"""
 
-from typing import Any
+from pathlib import Path
+from typing import Annotated, Any
 
-import pandas as pd
-
+from pplcrowd.cli import options as o
 from pplcrowd.cli.inputs import Inputs, comma_list
-from pplcrowd.estimators.comparison import compare
+from pplcrowd.cli.reading import Reading
 from pplcrowd.tasks import find_task
 
 
-def run_compare(inputs: Inputs, methods: str | None, arguments: dict[str, Any], quiet: bool) -> None:
-    X, labels, gold = inputs.read(quiet)
-    arguments = arguments | {"encoder": inputs.encoder, "verbose": not quiet}
-    table = compare(labels, X, methods=comma_list(methods), gold=gold, task=inputs.task, **arguments)
+def compare(
+    labels: o.Labels,
+    *,
+    features: o.Features = None,
+    texts: o.Texts = None,
+    images: o.Images = None,
+    encoder: o.Encoder = None,
+    gold: Annotated[
+        Path | None,
+        o.option("--gold", "True labels to score the methods on. No fit sees them.", "FILE", o.ITEMS),
+    ] = None,
+    task: o.Task = "classification",
+    methods: Annotated[
+        str | None,
+        o.option("--methods", "The methods to rank. Default: a few usual ones.", "A,B,...", o.FITTING),
+    ] = None,
+    epochs: o.Epochs = None,
+    reading: Reading,
+    seed: o.Seed = 0,
+    device: o.Device = "auto",
+    quiet: o.Quiet = False,
+) -> None:
+    """Rank methods on your data by how well each predicts crowd labels that it was not shown."""
+    import pandas as pd
+
+    from pplcrowd.estimators import comparison
+
+    inputs = Inputs.among(locals() | vars(reading))
+    X, labels, truth = inputs.read(quiet)
+    arguments: dict[str, Any] = {"epochs": epochs, "random_state": seed, "device": device}
+    arguments |= {"encoder": inputs.encoder, "verbose": not quiet}
+    table = comparison.compare(
+        labels, X, methods=comma_list(methods), gold=truth, task=inputs.task, **arguments
+    )
     shown = {
         name: [
             f"{mean:.3f} ± {error:.3f}" for mean, error in zip(table[name], table[f"{name}_se"], strict=True)

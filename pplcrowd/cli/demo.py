@@ -1,20 +1,24 @@
 """pplcrowd demo"""
 
 from pathlib import Path
+from typing import Annotated
 
-import numpy as np
-import pandas as pd
-from sklearn.datasets import load_digits
-
+from pplcrowd.cli import options as o
 from pplcrowd.cli.output import say
-from pplcrowd.data.simulate import simulate_confusions
-from pplcrowd.estimators.classifier import CrowdClassifier
-from pplcrowd.results.folder import check_destination
 
 _N_TRAIN, _N_ANNOTATORS, _LABELS_PER_ITEM = 1200, 12, 3
 
 
-def run_demo(out: Path | None) -> None:
+def demo(out: Annotated[Path | None, o.option("--out", "Also save the run here.", "RUN")] = None) -> None:
+    """Learn digits from a simulated crowd, and compare with majority vote. Needs no download."""
+    import numpy as np
+    import pandas as pd
+    from sklearn.datasets import load_digits
+
+    from pplcrowd.data.simulate import simulate_confusions
+    from pplcrowd.estimators.classifier import CrowdClassifier
+    from pplcrowd.results.folder import check_destination
+
     if out is not None:
         check_destination(out, overwrite=False)
     rng = np.random.default_rng(0)

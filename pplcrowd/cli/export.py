@@ -1,16 +1,23 @@
 """pplcrowd export"""
 
 from pathlib import Path
+from typing import Annotated
 
-from pplcrowd.cli.output import say
-from pplcrowd.cli.predict import check_output
+from pplcrowd.cli import options as o
+from pplcrowd.cli.output import Overwrite, check_output, say
 from pplcrowd.errors import InputError
-from pplcrowd.estimators.aggregator import Aggregator
-from pplcrowd.estimators.loading import load
 
 
-def run_export(run: Path, out: Path) -> None:
-    check_output(out, run)
+def export(
+    run: o.Run,
+    out: Annotated[Path, o.option("--out", "The ONNX file to write.", "FILE")],
+    overwrite: Overwrite = False,
+) -> None:
+    """Write a run's model for new items as ONNX, to be served without pplcrowd."""
+    from pplcrowd.estimators.aggregator import Aggregator
+    from pplcrowd.estimators.loading import load
+
+    check_output(out, overwrite, run)
     estimator = load(run, device="cpu")
     if isinstance(estimator, Aggregator):
         raise InputError(

@@ -1,9 +1,15 @@
-"""Messages to the person at the terminal. They go to stderr; results go to stdout."""
+"""What a command puts out: messages, which go to stderr, and files, which must not take the place of others."""
 
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
 
+from pplcrowd.cli.options import flag
+from pplcrowd.errors import InputError
+
+Overwrite = Annotated[bool, flag("--overwrite", "Replace what is at --out, unless it is an input.")]
 _said: set[str] = set()
 
 
@@ -26,3 +32,28 @@ def say_once() -> Iterator[None]:
         yield
     finally:
         _said.clear()
+
+
+def check_output(out: Path, overwrite: bool, run: Path, *inputs: Path | None) -> None:
+    """Refuse, before any work is done, a file that would take the place of an input or, unasked, of anything.
+
+    The inputs include the files of the `run` and those that it was fitted to. A pipe or a terminal is always taken.
+    """
+    from pplcrowd.results.folder import RUN_FILES, source_files
+
+    out = out.expanduser()
+    own = [run / name for name in RUN_FILES]
+    if out.resolve() in [path.resolve() for path in own]:
+        raise InputError(
+            f"--out {out} would replace one of the inputs, a file of the run. Choose another file."
+        )
+    if not out.is_file():
+        return
+    for path in filter(None, (*inputs, *own, *source_files(run))):
+        if path.exists() and any(map(path.samefile, (out, *out.resolve().parents))):
+            raise InputError(
+                f"--out {out} would replace one of the inputs, or a file that the run was fitted to. "
+                "Choose another file."
+            )
+    if not overwrite:
+        raise InputError(f"{out} exists. Choose another file, or pass --overwrite to replace it.")

@@ -2,19 +2,48 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Annotated
 
+from pplcrowd.cli import options as o
 from pplcrowd.cli.inputs import Inputs
-from pplcrowd.cli.output import say
-from pplcrowd.data.notes import count
+from pplcrowd.cli.output import Overwrite, check_output, say
+from pplcrowd.cli.reading import Reading
 from pplcrowd.errors import InputError
-from pplcrowd.estimators.aggregator import Aggregator
-from pplcrowd.estimators.loading import load
-from pplcrowd.registry import TASKS
-from pplcrowd.results.folder import EarlierRun
 from pplcrowd.tasks import find_task
 
 
-def run_predict(run: Path, out: Path, inputs: Inputs, tokens: Path | None, device: str, quiet: bool) -> None:
+def predict(
+    run: o.Run,
+    *,
+    out: Annotated[Path, o.option("--out", "The file to write.", "FILE")],
+    labels: Annotated[
+        list[Path] | None,
+        o.option("--labels", "The crowd's labels of the new items. Can be repeated.", "FILE", o.ITEMS),
+    ] = None,
+    features: o.Features = None,
+    texts: o.Texts = None,
+    images: o.Images = None,
+    tokens: Annotated[
+        Path | None,
+        o.option(
+            "--tokens",
+            "For a tagging run, the text to tag: one token a line, and an empty line after each sentence.",
+            "FILE",
+            o.ITEMS,
+        ),
+    ] = None,
+    reading: Reading,
+    device: o.Device = "auto",
+    overwrite: Overwrite = False,
+    quiet: o.Quiet = False,
+) -> None:
+    """Label new items from their features, from the crowd's labels of them, or from both."""
+    from pplcrowd.data.notes import count
+    from pplcrowd.estimators.aggregator import Aggregator
+    from pplcrowd.estimators.loading import load
+    from pplcrowd.results.folder import EarlierRun
+
+    inputs = Inputs.among(locals() | vars(reading))
     paths = {"features": inputs.features, "texts": inputs.texts, "images": inputs.images, "tokens": tokens}
     given = [path for path in paths.values() if path is not None]
     if len(given) > 1 or not (given or inputs.labels):
@@ -26,15 +55,15 @@ def run_predict(run: Path, out: Path, inputs: Inputs, tokens: Path | None, devic
         inputs.exclude_annotator or any((inputs.reading | {"encoding": None}).values())
     ):
         raise InputError("The flags for reading labels need --labels. Add it, or leave them out.")
-    check_output(out, run, *given, *(inputs.labels or ()))
+    check_output(out, overwrite, run, *given, *(inputs.labels or ()))
     estimator = load(run, device=device).set_params(verbose=not quiet)
     task = find_task(estimator.result_.task)
     if inputs.labels:
         if tokens is not None:
             raise InputError("Leave out --tokens: a file of tags has the tokens in its first column.")
         inputs = replace(inputs, task=task.name, earlier=EarlierRun.at(run))
-        X, labels, _ = inputs.read(quiet)
-        table = estimator.predict_from_labels(labels, X)
+        X, votes, _ = inputs.read(quiet)
+        table = estimator.predict_from_labels(votes, X)
         task.write_labels(table, out)
         notes = [*table.attrs["notes"], f"Wrote {count(len(table), 'label')} to {out}."]
     elif isinstance(estimator, Aggregator):
@@ -49,20 +78,3 @@ def run_predict(run: Path, out: Path, inputs: Inputs, tokens: Path | None, devic
         )
     for note in () if quiet else notes:
         say(note)
-
-
-def check_output(out: Path, run: Path, *inputs: Path) -> None:
-    """An output file must not take the place of an input, or of a part of the run."""
-    parts = (
-        "annotators.csv",
-        "shares.csv",
-        "groups.csv",
-        "annotations.parquet",
-        "posterior.nc",
-        "model.safetensors",
-        "run.json",
-        "report.html",
-    )
-    kept = [*inputs, *(run / name for name in (*parts, *(find_task(task).labels_file for task in TASKS)))]
-    if out.resolve() in [path.resolve() for path in kept]:
-        raise InputError(f"--out {out} would replace one of the inputs. Choose another file.")

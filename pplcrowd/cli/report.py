@@ -4,14 +4,19 @@ import shutil
 import sys
 import textwrap
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from pplcrowd.analysis.overview import Overview
-from pplcrowd.analysis.report import REPORT, write_report
+from pplcrowd.cli import options as o
 from pplcrowd.cli.output import printable, say
-from pplcrowd.results.result import Result
+
+if TYPE_CHECKING:
+    from pplcrowd.results.result import Result
 
 
-def print_summary(result: Result, out: Path) -> None:
+def print_summary(result: "Result", out: Path) -> None:
+    from pplcrowd.analysis.overview import Overview
+    from pplcrowd.analysis.report import REPORT
+
     overview = Overview.of(result)
     *figures, basis = overview.estimates()
     findings = [f"{action.finding}. {action.advice}" for action in overview.actions()]
@@ -27,6 +32,9 @@ def print_summary(result: Result, out: Path) -> None:
     print(printable("\n".join([*lines, f"The run is in {out}.{report}"])))
 
 
-def run_report(run: Path) -> None:
+def report(run: o.Run) -> None:
+    """Write a run's report.html again."""
+    from pplcrowd.analysis.report import REPORT, write_report
+
     write_report(run, run / REPORT)
     say(f"Wrote {run / REPORT}.")

@@ -1,26 +1,37 @@
 """pplcrowd review"""
 
 from pathlib import Path
+from typing import Annotated
 
-from pplcrowd.analysis.sheet import ENOUGH_RANDOM, review_sheet
-from pplcrowd.analysis.steps import lacking, refit_command
-from pplcrowd.cli.output import say
-from pplcrowd.cli.predict import check_output
-from pplcrowd.data.gold_marks import RANDOM, SELECTION, count_random
-from pplcrowd.data.io.workbook import write_workbook
-from pplcrowd.data.io.writing import write_csv
-from pplcrowd.data.notes import count
-from pplcrowd.errors import InputError
-from pplcrowd.registry import label_kind
-from pplcrowd.results.folder import load_run
+from pplcrowd.cli import options as o
+from pplcrowd.cli.output import Overwrite, check_output, say
 
 
-def run_review(run: Path, budget: int, out: Path, seed: int, overwrite: bool) -> None:
-    check_output(out, run)
-    if out.is_file() and not overwrite:
-        raise InputError(
-            f"{out} exists, and may hold an expert's work. Choose another file, or pass --overwrite to replace it."
-        )
+def review(
+    run: o.Run,
+    budget: Annotated[int, o.option("--budget", "How many items the expert will label.", "N")],
+    out: Annotated[
+        Path,
+        o.option(
+            "--out",
+            "The .csv or .xlsx sheet to write. Filled in, it goes to fit as --gold.",
+            "FILE",
+        ),
+    ],
+    seed: Annotated[int, o.option("--seed", "The same seed draws the same items. Default: 0.", "N")] = 0,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write a sheet of doubtful and random items for an expert to label."""
+    from pplcrowd.analysis.sheet import ENOUGH_RANDOM, review_sheet
+    from pplcrowd.analysis.steps import lacking, refit_command
+    from pplcrowd.data.gold_marks import RANDOM, SELECTION, count_random
+    from pplcrowd.data.io.workbook import write_workbook
+    from pplcrowd.data.io.writing import write_csv
+    from pplcrowd.data.notes import count
+    from pplcrowd.registry import label_kind
+    from pplcrowd.results.folder import load_run
+
+    check_output(out, overwrite, run)
     result = load_run(run)[0]
     labels, sheet = result.annotations, review_sheet(result, budget, random_state=seed)
     if out.suffix.lower() == ".xlsx":

@@ -1,23 +1,39 @@
 """pplcrowd suggest"""
 
 from pathlib import Path
+from typing import Annotated
 
-from pplcrowd.analysis.next_labels import suggest
-from pplcrowd.analysis.overview import round_size
-from pplcrowd.analysis.runs import review_of
-from pplcrowd.analysis.steps import quoted
+from pplcrowd.cli import options as o
 from pplcrowd.cli.inputs import comma_list
-from pplcrowd.cli.output import say
-from pplcrowd.cli.predict import check_output
-from pplcrowd.data.io.writing import write_csv
-from pplcrowd.data.notes import count
-from pplcrowd.results.folder import load_run
+from pplcrowd.cli.output import Overwrite, check_output, say
 
 
-def run_suggest(run: Path, budget: int, annotators: str | None, per_annotator: int | None, out: Path) -> None:
-    check_output(out, run)
+def suggest(
+    run: o.Run,
+    budget: Annotated[int, o.option("--budget", "How many labels to ask for.", "N")],
+    out: Annotated[Path, o.option("--out", "The table to write, with a row for each request.", "FILE")],
+    annotators: Annotated[
+        str | None, o.option("--annotators", "The annotators who can be asked. Default: everyone.", "A,B,...")
+    ] = None,
+    per_annotator: Annotated[
+        int | None, o.option("--per-annotator", "The most labels to ask of one annotator.", "N")
+    ] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Choose which items to send to which annotators next, so that more labels help most."""
+    from pplcrowd.analysis import next_labels
+    from pplcrowd.analysis.overview import round_size
+    from pplcrowd.analysis.runs import review_of
+    from pplcrowd.analysis.steps import quoted
+    from pplcrowd.data.io.writing import write_csv
+    from pplcrowd.data.notes import count
+    from pplcrowd.results.folder import load_run
+
+    check_output(out, overwrite, run)
     result = load_run(run)[0]
-    table = suggest(result, budget, annotators=comma_list(annotators), per_annotator=per_annotator)
+    table = next_labels.suggest(
+        result, budget, annotators=comma_list(annotators), per_annotator=per_annotator
+    )
     write_csv(table, out, index=False)
     review = review_of(result)
     n_items = table.drop(columns=["annotator", "gain"]).stack().nunique()

@@ -43,6 +43,10 @@ FORMAT = "pplcrowd run"
 FORMAT_VERSION = 2
 _LIBRARIES = ("torch", "pyro-ppl", "numpy", "pandas")
 _CHECKED = ("model.safetensors", "annotations.parquet", "posterior.nc")
+RUN_FILES = (
+    *("run.json", *_CHECKED, "report.html"),
+    *("labels.csv", "labels.conll", "annotators.csv", "shares.csv", "groups.csv"),
+)
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,12 @@ def is_run(path: Path) -> bool:
     except (ValueError, RecursionError):
         return all((path / name).is_file() for name in ("model.safetensors", "annotations.parquet"))
     return isinstance(manifest, dict) and manifest.get("format") == FORMAT
+
+
+def source_files(path: Path) -> list[Path]:
+    """The files and folders that the run at `path` was fitted to."""
+    origin = _origin(_read_manifest(path))
+    return [Path(file.path).expanduser() for file in (*origin.files, *origin.beside.values())]
 
 
 def partial_folder(path: Path) -> Path:
