@@ -34,26 +34,24 @@ def say_once() -> Iterator[None]:
         _said.clear()
 
 
-def check_output(out: Path, overwrite: bool, run: Path, *inputs: Path | None) -> None:
+def check_output(out: Path, overwrite: bool, run: Path | None = None, *inputs: Path | None) -> None:
     """Refuse, before any work is done, a file that would take the place of an input or, unasked, of anything.
 
     The inputs include the files of the `run` and those that it was fitted to. A pipe or a terminal is always taken.
     """
-    from pplcrowd.results.folder import RUN_FILES, source_files
+    from pplcrowd.results.folder import RUN_FILES, is_run, source_files
 
     out = out.expanduser()
-    own = [run / name for name in RUN_FILES]
-    if out.resolve() in [path.resolve() for path in own]:
-        raise InputError(
-            f"--out {out} would replace one of the inputs, a file of the run. Choose another file."
-        )
-    if not out.is_file():
-        return
-    for path in filter(None, (*inputs, *own, *source_files(run))):
-        if path.exists() and any(map(path.samefile, (out, *out.resolve().parents))):
+    own = [] if run is None else [run / name for name in RUN_FILES]
+    if run is not None and is_run(run):
+        own += source_files(run)
+    for path in filter(None, (*inputs, *own)):
+        if path.resolve() == out.resolve() or (
+            out.is_file() and path.exists() and any(map(path.samefile, (out, *out.resolve().parents)))
+        ):
             raise InputError(
-                f"--out {out} would replace one of the inputs, or a file that the run was fitted to. "
-                "Choose another file."
+                f"--out {out} would replace one of the inputs, which include the run's files and those that it was "
+                "fitted to. Choose another file."
             )
-    if not overwrite:
+    if out.is_file() and not overwrite:
         raise InputError(f"{out} exists. Choose another file, or pass --overwrite to replace it.")

@@ -4,10 +4,11 @@ import hashlib
 import io
 import json
 import os
+import shutil
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -15,23 +16,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
+from filelock import FileLock, Timeout
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
 from pplcrowd import __version__
-from pplcrowd.data.ids import class_array
 from pplcrowd.data.io.writing import write_csv
 from pplcrowd.data.origin import Origin
 from pplcrowd.errors import InputError
+from pplcrowd.results import migrate
 from pplcrowd.results.atomic import recover, replacing
 from pplcrowd.results.checkpoint import has_checkpoints
-from pplcrowd.results.label_store import read_labels, write_labels
-from pplcrowd.results.migrate import from_format_1, origin_from_notes
+from pplcrowd.results.label_store import TABLES, read_labels, write_labels
 from pplcrowd.results.recipe import Posterior, Recipe, to_store
 from pplcrowd.results.result import Result
 from pplcrowd.results.table_store import (
-    id_index,
-    plain_ids,
     restore_latents,
     restore_table,
     store_latents,
@@ -40,13 +39,15 @@ from pplcrowd.results.table_store import (
 from pplcrowd.results.tables import confusion_array
 
 FORMAT = "pplcrowd run"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _LIBRARIES = ("torch", "pyro-ppl", "numpy", "pandas")
-_CHECKED = ("model.safetensors", "annotations.parquet", "posterior.nc")
 RUN_FILES = (
-    *("run.json", *_CHECKED, "report.html"),
-    *("labels.csv", "labels.conll", "annotators.csv", "shares.csv", "groups.csv"),
+    *("run.json", "model.safetensors", "posterior.nc", "report.html", "labels.csv", "labels.conll"),
+    *("annotators.csv", "shares.csv", "groups.csv"),
+    *(f"{prefix}{name}.parquet" for prefix in ("", "expert_") for name in ("annotations", *TABLES)),
 )
+"""What a run may hold. Any other file in its folder is the user's, and outlasts the run's replacement."""
+_COPY_AGAIN = "Copy the whole folder again, or fit again."
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,8 @@ class StoredModel:
 
     meta: dict[str, Any] = field(default_factory=dict)
     arrays: dict[str, np.ndarray] = field(default_factory=dict)
+    source: tuple[Path, str] | None = None
+    """The folder that it was read from, and that folder's `stamp` at the time."""
 
 
 def is_run(path: Path) -> bool:
@@ -70,8 +73,27 @@ def is_run(path: Path) -> bool:
 
 def source_files(path: Path) -> list[Path]:
     """The files and folders that the run at `path` was fitted to."""
-    origin = _origin(_read_manifest(path))
+    origin = Origin.from_json(_read_manifest(path)["origin"])
     return [Path(file.path).expanduser() for file in (*origin.files, *origin.beside.values())]
+
+
+def stamp(path: Path) -> str:
+    """A value that changes whenever the run at `path` is replaced by another."""
+    return _digest(_read_manifest(path))
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Refuse other processes this lock while a fit adds to the run at `path`."""
+    path = path.resolve()
+    try:
+        lock = FileLock(path.with_name(f".{path.name}.lock"), timeout=0, is_singleton=True).acquire()
+    except Timeout:
+        raise InputError(
+            f"Another fit is adding to the run {path}. Nothing has changed. Repeat this one when that has finished."
+        ) from None
+    with lock:
+        yield
 
 
 def partial_folder(path: Path) -> Path:
@@ -129,11 +151,8 @@ def save_run(
         "inference": result.inference,
         "settings": result.settings,
         "arguments": result.arguments,
-        "label_kind": labels.task,
         "details": result.details,
         "notes": result.notes,
-        "reading_notes": labels.notes,
-        "origin": labels.origin.to_json(),
         "warnings": result.warnings,
         "has_posterior": result.posterior is not None,
         "posterior": None
@@ -141,9 +160,6 @@ def save_run(
         else {name: v for name, v in vars(recipe).items() if name != "arrays"},
         "latents": None if result.latents is None else store_latents(result.latents, arrays),
         "model": stored.meta,
-        "classes": None if labels.classes is None else plain_ids(pd.Index(labels.classes)),
-        "annotators": plain_ids(labels.annotator_ids),
-        "items": plain_ids(labels.item_ids),
         "tables": {
             name: store_table(getattr(result, name), name, arrays) for name in ("items", "annotators")
         },
@@ -151,14 +167,17 @@ def save_run(
     }
     try:
         with replacing(path.resolve(), overwrite) as folder:
-            write_labels(labels, folder / "annotations.parquet")
+            manifest |= write_labels(labels, folder)
             if groups is not None:
                 _write_posterior(groups, folder / "posterior.nc")
             contiguous = {name: np.require(array, requirements="C") for name, array in arrays.items()}
             save_file(contiguous, folder / "model.safetensors")
             (folder / "model.safetensors").chmod(folder.stat().st_mode & 0o666)  # it is made private
             manifest["checksums"] = {file.name: _checksum(file) for file in sorted(folder.iterdir())}
-            for name, content in {**files, "run.json": json.dumps(manifest, default=_json)}.items():
+            manifest = json.loads(json.dumps(manifest, default=_json))
+            manifest["checksum"] = _digest(manifest)
+            _keep_other_files(path, folder, {*RUN_FILES, *files})
+            for name, content in {**files, "run.json": json.dumps(manifest)}.items():
                 if isinstance(content, str):
                     (folder / name).write_text(content, encoding="utf-8")
                 else:
@@ -167,6 +186,14 @@ def save_run(
         cause = error.__cause__ or error
         reason = getattr(cause, "strerror", None) or cause
         raise InputError(f"The run could not be saved ({reason}). Nothing at {path} has changed.") from error
+
+
+def _keep_other_files(old: Path, new: Path, own: set[str]) -> None:
+    for each in old.iterdir() if old.exists() else ():
+        if each.is_dir() and not each.is_symlink():
+            shutil.copytree(each, new / each.name, symlinks=True)
+        elif each.name not in own:
+            shutil.copy2(each, new, follow_symlinks=False)
 
 
 def _write_posterior(groups: Mapping[str, xr.Dataset], file: Path) -> None:
@@ -181,8 +208,13 @@ def _checksum(file: Path) -> str:
         return hashlib.file_digest(content, "sha256").hexdigest()
 
 
+def _digest(manifest: dict[str, Any]) -> str:
+    """The checksum of the values in run.json, whatever their layout."""
+    return hashlib.sha256(json.dumps(manifest | {"checksum": None}, sort_keys=True).encode()).hexdigest()
+
+
 def _read_manifest(path: Path) -> dict[str, Any]:
-    """The contents of run.json, as they are stored."""
+    """The contents of run.json, with every key of the present format."""
     recover(path.resolve())
     if not (path / "run.json").is_file():
         reason = "it has no run.json." if path.exists() else "it does not exist."
@@ -198,7 +230,12 @@ def _read_manifest(path: Path) -> dict[str, Any]:
                 f"{path} has format version {manifest['format_version']}, and this pplcrowd ({__version__}) "
                 f"reads up to {FORMAT_VERSION}. Upgrade pplcrowd."
             )
-    return manifest
+        checked = manifest["format_version"] == FORMAT_VERSION or "checksum" in manifest
+        if not (manifest["checksum"] == _digest(manifest) if checked else migrate.is_consistent(manifest)):
+            raise InputError(
+                f"The run cannot be opened: {file} has changed since it was saved. {_COPY_AGAIN}"
+            )
+        return migrate.with_every_key(manifest)
 
 
 @dataclass(frozen=True)
@@ -214,7 +251,7 @@ class EarlierRun:
     def at(cls, path: Path) -> "EarlierRun":
         manifest = _read_manifest(path)
         with _reading(path / "run.json"):
-            origin = _origin(manifest)
+            origin = Origin.from_json(manifest["origin"])
             return cls(
                 manifest["task"],
                 origin.reading,
@@ -222,61 +259,48 @@ class EarlierRun:
             )
 
 
-def _origin(manifest: dict[str, Any]) -> Origin:
-    return Origin.from_json(manifest["origin"]) if "origin" in manifest else origin_from_notes(manifest)
-
-
-def _verify(path: Path, checksums: dict[str, str]) -> None:
-    for name in _CHECKED:
-        with _reading(path / name) as file:
-            if name in checksums and _checksum(file) != checksums[name]:
-                raise InputError(
-                    f"The run cannot be opened: {file} is damaged or cut short, or it comes from another run: its "
-                    "checksum is not the one that was saved. Copy the whole folder again, or fit again."
-                )
-
-
 def load_run(path: Path) -> tuple[Result, StoredModel]:
     manifest = _read_manifest(path)
-    _verify(path, manifest.get("checksums", {}))
+    for name in manifest["checksums"].keys() & set(RUN_FILES):
+        with _reading(path / name) as file:
+            if _checksum(file) != manifest["checksums"][name]:
+                raise InputError(
+                    f"The run cannot be opened: {file} is damaged or cut short, or it comes from another run: its "
+                    f"checksum is not the one that was saved. {_COPY_AGAIN}"
+                )
     with _reading(path / "model.safetensors") as file:
         arrays = load_file(file)
-    with _reading(path / "run.json"):
-        if manifest["format_version"] == 1:
-            manifest = from_format_1(manifest, arrays)
-        item_ids = id_index(manifest["items"], "item")
-        annotator_ids = id_index(manifest["annotators"], "annotator")
-        classes = None if manifest["classes"] is None else class_array(id_index(manifest["classes"], "class"))
-        names = ("task", "method", "inference", "settings", "arguments", "details")
-        described = {name: manifest[name] for name in names}
-        described |= {"notes": tuple(manifest["notes"]), "warnings": tuple(manifest["warnings"])}
-        described["history"] = pd.DataFrame(manifest["history"])
-        meta, has_posterior = manifest["model"], manifest["has_posterior"]
-        described["has_features"] = meta.get("example") is not None
-    with _reading(path / "annotations.parquet") as file:
-        labels = read_labels(file, item_ids, annotator_ids, classes, tuple(manifest["reading_notes"]))
-        labels = replace(labels, kind=manifest["label_kind"], origin=_origin(manifest))
+    with _reading(path / "annotations.parquet"):
+        labels = read_labels(manifest, path)
     posterior: Any = None
-    if has_posterior:
+    if manifest["has_posterior"]:
         with _reading(path / "posterior.nc") as file, xr.open_datatree(file, engine="h5netcdf") as tree:
             posterior = {name: node.to_dataset().load() for name, node in tree.children.items()}
-        if manifest.get("posterior") is not None:
-            with _reading(path / "run.json"):
-                posterior = Posterior(
-                    Recipe(**manifest["posterior"], arrays=under("posterior/", arrays)), labels, posterior
-                )
-    with _reading(path / "model.safetensors"):
+    with _reading(path / "run.json"):
+        source = path.resolve(), _digest(manifest)
+        labels = migrate.convert(path, manifest, arrays, labels)
+        if manifest["posterior"] is not None:
+            recipe = Recipe(**manifest["posterior"], arrays=under("posterior/", arrays))
+            posterior = Posterior(recipe, labels, posterior)
+        tables = manifest["tables"]
         result = Result(
-            items=restore_table(manifest["tables"]["items"], "items", arrays, item_ids),
-            annotators=restore_table(manifest["tables"]["annotators"], "annotators", arrays, annotator_ids),
+            items=restore_table(tables["items"], "items", arrays, labels.item_ids),
+            annotators=restore_table(tables["annotators"], "annotators", arrays, labels.annotator_ids),
             confusions=confusion_array(labels, arrays["confusions"]) if "confusions" in arrays else None,
             posterior=posterior,
-            latents=restore_latents(manifest.get("latents"), arrays, labels),
+            latents=restore_latents(manifest["latents"], arrays, labels),
             extras=under("extras/", arrays),
             annotations=labels,
-            **described,
+            history=pd.DataFrame(manifest["history"]),
+            has_features=manifest["model"]["example"] is not None,
+            notes=tuple(manifest["notes"]),
+            warnings=tuple(manifest["warnings"]),
+            **{
+                name: manifest[name]
+                for name in ("task", "method", "inference", "settings", "arguments", "details")
+            },
         )
-    return result, StoredModel(meta, under("model/", arrays))
+    return result, StoredModel(manifest["model"], under("model/", arrays), source)
 
 
 def under(prefix: str, named: Mapping[str, Any]) -> dict[str, Any]:
@@ -294,9 +318,7 @@ def _reading(file: Path) -> Iterator[Path]:
         raise
     except (OSError, ValueError, KeyError, TypeError, IndexError, SafetensorError) as error:
         state = "damaged or cut short" if file.exists() else "missing"
-        raise InputError(
-            f"The run cannot be opened: {file} is {state} ({error}). Copy the whole folder again, or fit again."
-        ) from error
+        raise InputError(f"The run cannot be opened: {file} is {state} ({error}). {_COPY_AGAIN}") from error
 
 
 def _json(value: Any) -> Any:

@@ -64,7 +64,7 @@ def test_fit_predict_and_score(files, capsys):
         ("predict absent --features features.csv --out new.csv", "not a run folder"),
         ("predict absent --features features.csv --out features.csv", "would replace"),
         ("score absent.csv --gold gold.csv", "absent.csv"),
-        ("compare labels.csv --task boxes", "The task must be classification, "),
+        ("compare labels.csv --task nothing", "The task must be classification, "),
     ],
 )
 def test_a_faulty_call_exits_with_2_and_writes_nothing(files, capsys, line, message):
