@@ -1,4 +1,4 @@
-"""ArviZ's output for a `CrowdModel` that the user fitted with inference of their own."""
+"""ArviZ's output for a `LabelModel` that the user fitted with inference of their own."""
 
 import warnings
 from typing import Any
@@ -11,17 +11,15 @@ from pplcrowd.inference.predictive import latent_sites
 from pplcrowd.inference.scope import isolated, seed_torch
 from pplcrowd.inference.stored_draws import as_draws
 from pplcrowd.inference.summary import fixed_classifier
-from pplcrowd.models.crowd import CrowdModel
-from pplcrowd.results.export import Export
-from pplcrowd.results.packing import all_groups
+from pplcrowd.models.label_model import LabelModel
+from pplcrowd.results.export import Export, mean_true_values
 from pplcrowd.results.posterior import as_arviz
-from pplcrowd.tasks.classification.estimates import item_probabilities
 
 
 def to_arviz(
-    model: CrowdModel, data: CrowdData, posterior: Any, *, draws: int = 1000, random_state: int = 0
+    model: LabelModel, data: CrowdData, posterior: Any, *, draws: int = 1000, random_state: int = 0
 ) -> Any:
-    """Turn any inference on a `CrowdModel` into what an estimator's `to_arviz()` gives.
+    """Turn any inference on a `CrowdModel` or any other `LabelModel` into what an estimator's `to_arviz()` gives.
 
     Args:
         model: the model, with its weights as they were trained.
@@ -37,7 +35,7 @@ def to_arviz(
         `accuracy` and `confusion`, the log likelihood by item, the prior and replicated labels, all under the
         data's ids and class names.
     """
-    if not isinstance(model, CrowdModel) or not isinstance(data, CrowdData):
+    if not isinstance(model, LabelModel) or not isinstance(data, CrowdData):
         raise InputError(
             f"to_arviz takes a CrowdModel and CrowdData, not {type(model).__name__} and {type(data).__name__}. "
             "A fitted estimator has a method to_arviz of its own."
@@ -55,7 +53,9 @@ def to_arviz(
         inference = "mcmc" if getattr(found, "stats", None) else "svi" if callable(posterior) else "samples"
         with isolated(data.device), torch.no_grad(), fixed_classifier(model, data) as labels:
             seed_torch(random_state, data.device)
-            export = Export(model, labels, found, inference, item_probabilities(model, labels, found))
-            return as_arviz(all_groups(export))
+            export = Export(
+                model, labels, found, inference, mean_true_values(model, labels, found), data.annotations
+            )
+            return as_arviz(export.all_groups())
     finally:
         model.train(was_training)

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
 from pplcrowd.data.annotations import Annotations
+from pplcrowd.data.features import covariates
 from pplcrowd.data.features.sources import FeatureSource, TensorSource
 from pplcrowd.data.sparse import SparseRows, sum_rows
 from pplcrowd.errors import InputError
 
+_ARRAYS = ("gold", "weight", "previous", "annotator_features", "label_features")
 _SPARSE_SHARE = 0.05  # of cells that are not 0; above it a dense product is as fast
 
 
@@ -26,6 +29,8 @@ class Sizes:
         n_items, n_annotators, n_classes: N, R and C. C is 0 for ratings.
         n_hidden: H, the width of h(x). It is 0 without features.
         annotator_ids: the user's ids, for priors that are stated for each annotator.
+        n_annotator_features, n_label_features: the widths of `Context.annotator_features` and `label_features`.
+        feature_names: their columns' names, under "annotator_feature" and "label_feature".
     """
 
     n_items: int
@@ -33,11 +38,24 @@ class Sizes:
     n_classes: int
     n_hidden: int = 0
     annotator_ids: Any = field(default=None, compare=False, repr=False)
+    n_annotator_features: int = 0
+    n_label_features: int = 0
+    feature_names: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
 
     @classmethod
-    def of(cls, annotations: Annotations) -> Sizes:
-        n_classes = 0 if annotations.classes is None else len(annotations.classes)
-        return cls(annotations.n_items, annotations.n_annotators, n_classes, 0, annotations.annotator_ids)
+    def of(cls, annotations: Annotations, label_features: Sequence[str] | None = None) -> Sizes:
+        """`label_features` names columns of the labels."""
+        own = covariates.label_features(annotations, label_features)
+        return cls.with_features(annotations, covariates.annotator_features(annotations), own)
+
+    @classmethod
+    def with_features(cls, labels: Annotations, of_annotators: Any, of_labels: Any) -> Sizes:
+        tables = {"annotator_feature": of_annotators, "label_feature": of_labels}
+        names = {axis: pd.DataFrame(table).columns for axis, table in tables.items()}
+        widths = [len(each) for each in names.values()]
+        return cls(
+            labels.n_items, labels.n_annotators, labels.n_classes, 0, labels.annotator_ids, *widths, names
+        )  # type: ignore[arg-type, misc]
 
 
 @dataclass(frozen=True)
@@ -50,8 +68,7 @@ class Batch:
         item: (L,) each label's row in this batch.
         annotator: (L,) the number of the annotator who gave each label.
         label: (L,) class numbers or ratings. None asks a model to simulate them.
-        host_annotator: `annotator` in host memory, so that grouping by it does not wait for the device. It is None
-            in a captured step.
+        host_annotator: `annotator` in host memory, so that grouping by it does not wait for the device.
         scale: what a sum over this batch is multiplied by to estimate the sum over all the data.
         x: (B, ...) the items' features.
         gold: (B,) known true labels, with -1 (for ratings, NaN) where unknown.
@@ -67,7 +84,7 @@ class Batch:
     item: Tensor
     annotator: Tensor
     label: Tensor | None
-    host_annotator: np.ndarray | None
+    host_annotator: np.ndarray
     scale: float = 1.0
     x: Tensor | None = None
     gold: Tensor | None = None
@@ -139,6 +156,9 @@ class CrowdData:
         previous: (L,) in sequences, the tag that the same annotator gave the token before.
         lengths: in sequences, how many consecutive items each one has. A sequence stays together, and batch sizes
             then count sequences.
+        annotator_features: (R, K) numbers. By default they are made from `annotations.annotator_table`.
+        label_features: (L, K) numbers, or the names of the labels' columns to make them from.
+        fitted: the labels of an earlier fit, whose means and categories those features are to be encoded with.
         device: where the tensors are kept.
 
     Example:
@@ -157,10 +177,19 @@ class CrowdData:
         weight: np.ndarray | None = None,
         previous: np.ndarray | None = None,
         lengths: np.ndarray | None = None,
+        annotator_features: np.ndarray | None = None,
+        label_features: np.ndarray | Sequence[str] | None = None,
+        fitted: Annotations | None = None,
         device: torch.device | str = "cpu",
     ) -> None:
+        of_annotators: Any = annotator_features
+        if of_annotators is None:
+            of_annotators = covariates.annotator_features(annotations, fitted)
+        of_labels: Any = label_features
+        if not isinstance(label_features, np.ndarray):
+            of_labels = covariates.label_features(annotations, label_features, fitted)
         self.annotations = annotations
-        self.sizes = Sizes.of(annotations)
+        self.sizes = Sizes.with_features(annotations, of_annotators, of_labels)
         self.device = torch.device(device)
         if isinstance(x, np.ndarray | Tensor):
             x = TensorSource(torch.as_tensor(x, dtype=torch.get_default_dtype()))
@@ -171,11 +200,8 @@ class CrowdData:
         self.lengths = lengths
         self.counts = np.bincount(annotations.item, minlength=annotations.n_items)
         self.starts = np.cumsum(self.counts) - self.counts
-        self._extents = self._put(self.counts), self._put(self.starts + self.counts)
         self._resident = None if x is None or x.tensor is None else _for_networks(x.tensor, self.device)
-        gold_on_device, weight_on_device, previous_on_device = (
-            None if array is None else self._put(np.asarray(array)) for array in (gold, weight, previous)
-        )
+        given = dict(zip(_ARRAYS, (gold, weight, previous, of_annotators, of_labels), strict=True))
         self.labels = Batch(
             self.sizes,
             index=torch.arange(annotations.n_items, device=self.device),
@@ -183,10 +209,8 @@ class CrowdData:
             annotator=self._put(annotations.annotator),
             label=self._put(annotations.label),
             host_annotator=annotations.annotator,
-            gold=gold_on_device,
-            weight=weight_on_device,
-            previous=previous_on_device,
             lengths=lengths,
+            **{name: self._put(np.asarray(array)) for name, array in given.items() if array is not None},  # type: ignore[arg-type]
         )
         """Every label and no features."""
 
@@ -196,9 +220,23 @@ class CrowdData:
 
     def to(self, device: torch.device) -> CrowdData:
         """The same data on another device."""
-        extras = {name: getattr(self.labels, name) for name in ("gold", "weight", "previous")}
-        arrays: Any = {name: None if each is None else each.cpu().numpy() for name, each in extras.items()}
-        return CrowdData(self.annotations, self.x, **arrays, lengths=self.lengths, device=device)
+        other = CrowdData(self.annotations, self.x, **self.arrays(), device=device)
+        other.sizes, other.labels = self.sizes, replace(other.labels, sizes=self.sizes)
+        return other
+
+    def arrays(self) -> dict[str, Any]:
+        """The arguments that make this data again from its annotations, but for `x`."""
+        found = {
+            name: each.cpu().numpy() for name in _ARRAYS if (each := getattr(self.labels, name)) is not None
+        }
+        return found if self.lengths is None else found | {"lengths": self.lengths}
+
+    def sample(self) -> Batch:
+        """A small batch that has labels, on which to try a model."""
+        first = self.annotations.item[0]
+        if self.lengths is not None:
+            first = np.searchsorted(np.cumsum(self.lengths), first, "right")
+        return self.batch(np.unique([first, (first + 1) % len(self)]))
 
     def replace(self, *, features: bool = True, **changes: Tensor | None) -> CrowdData:
         """A view of this data with other `gold`, `weight` or `previous` tensors, or with no features."""
@@ -268,37 +306,9 @@ class CrowdData:
             gold=_pick(whole.gold, index),
             weight=_pick(whole.weight, picks),
             previous=_pick(whole.previous, picks),
+            annotator_features=whole.annotator_features,
+            label_features=_pick(whole.label_features, picks),
             lengths=lengths,
-        )
-
-    def padded(self, index: Tensor, n_labels: int, among: int) -> Batch:
-        """The items `index` with exactly `n_labels` labels: their own, and then the last one again with weight 0.
-
-        It is cut on the device with shapes that never change, as a captured step needs. Streamed features are
-        left out.
-        """
-        whole, place = self.labels, torch.arange(n_labels, device=self.device)
-        counts, ends_in_whole = (each.index_select(0, index) for each in self._extents)
-        ends = counts.cumsum(0)
-        last = ends[-1] - 1
-        real, place = place <= last, place.minimum(last)
-        item = torch.searchsorted(ends, place, right=True)
-        picks = place + (ends_in_whole - ends).index_select(0, item)
-        weight = _pick(whole.weight, picks)
-        if n_labels > len(index) * self.counts.min():
-            weight = real.to(torch.get_default_dtype()) if weight is None else weight * real
-        return Batch(
-            self.sizes,
-            index=index,
-            item=item,
-            annotator=whole.annotator.index_select(0, picks),
-            label=_pick(whole.label, picks),
-            host_annotator=None,
-            scale=among / len(index),
-            x=_pick(self._resident, index),
-            gold=_pick(whole.gold, index),
-            weight=weight,
-            previous=_pick(whole.previous, picks),
         )
 
     def split(

@@ -6,11 +6,9 @@ import numpy as np
 import torch
 from scipy.sparse import csr_array, csr_matrix
 from torch import Tensor
-from torch.nn.functional import embedding_bag, grouped_mm
-from torch.utils._pytree import tree_map_only
+from torch.nn.functional import embedding_bag
 
 _WORTH_SCIPY = 30_000  # numbers summed; below this, setting up a sparse matrix costs more than it saves
-_CHEAP_PRODUCT = 20_000_000  # multiplications, which take a CPU about as long as the Python of a step
 
 
 def sum_rows(
@@ -31,43 +29,11 @@ def sum_rows(
     return values.new_zeros((n_rows, *values.shape[1:])).index_add(0, into, values)
 
 
-def own_products(
-    weight: Tensor, owner: Tensor, table: Tensor, picks: Tensor, host_owner: np.ndarray | None = None
-) -> Tensor:
+def own_products(weight: Tensor, owner: np.ndarray, table: Tensor, picks: Tensor) -> Tensor:
     """(L, O) `weight[owner[l]] @ table[picks[l]]` for `weight` (R, O, H).
 
-    `host_owner` is `owner` in host memory. A captured step has none, and is limited to the ways whose shapes do
-    not depend on who the owners are.
+    It is one batched product over chunks of about the mean group's size, so that padding at most triples the work.
     """
-    aligned = weight.shape[1] % 4 == 0 and weight.shape[2] % 4 == 0  # grouped_mm wants rows of 16 bytes
-    groupable = (
-        _is_plain(weight) and weight.dtype == torch.float32 and aligned and len(owner) >= 4 * len(weight)
-    )
-    if groupable and (host_owner is None or torch.get_num_threads() == 1):
-        return _by_owner(weight, owner, table, picks)
-    if host_owner is not None:
-        return _in_chunks(weight, host_owner, table, picks)
-    if weight.is_cpu and len(table) * weight.numel() > _CHEAP_PRODUCT:
-        raise NotImplementedError(
-            "On a CPU this product is fast only in chunks that are planned for each batch."
-        )
-    if len(table) * len(weight) > len(owner) * weight.shape[2]:  # Take the way that needs less memory.
-        return (weight.index_select(0, owner) @ table.index_select(0, picks).unsqueeze(-1)).squeeze(-1)
-    for_everyone = (table @ weight.flatten(0, 1).T).view(-1, weight.shape[1])
-    return for_everyone.index_select(0, owner.add(picks, alpha=len(weight)))
-
-
-def _by_owner(weight: Tensor, owner: Tensor, table: Tensor, picks: Tensor) -> Tensor:
-    """One product for each owner. These are too small for several threads to share."""
-    ordered, order = owner.sort(stable=True)
-    ends = torch.searchsorted(ordered, torch.arange(len(weight)), right=True, out_int32=True)
-    grouped = table.index_select(0, picks.index_select(0, order))
-    product = grouped_mm(grouped, weight.contiguous().transpose(1, 2), offs=ends)
-    return product.index_select(0, torch.empty_like(order).scatter_(0, order, torch.arange(len(order))))
-
-
-def _in_chunks(weight: Tensor, owner: np.ndarray, table: Tensor, picks: Tensor) -> Tensor:
-    """One batched product over chunks of about the mean group's size, so that padding at most triples the work."""
     order, counts = np.argsort(owner, kind="stable"), np.bincount(owner, minlength=len(weight))
     place = np.empty(len(owner), dtype=np.int64)
     width = -(-len(owner) // int(np.count_nonzero(counts)))
@@ -88,13 +54,12 @@ def _put(array: np.ndarray, device: torch.device) -> Tensor:
 
 
 def _is_plain(values: Tensor) -> bool:
-    """Whether they are ordinary floats on a CPU, and not under `vmap` or a trace."""
-    return (
-        values.is_cpu
-        and values.dtype in (torch.float32, torch.float64)
-        and not torch.jit.is_tracing()
-        and not torch._C._are_functorch_transforms_active()
-    )
+    """Whether they are ordinary floats on a CPU, and not under `torch.func` or a trace."""
+    try:
+        values.data_ptr()
+    except RuntimeError:  # the tensors of `torch.func` have no memory of their own
+        return False
+    return values.is_cpu and values.dtype in (torch.float32, torch.float64) and not torch.jit.is_tracing()
 
 
 def _suits_scipy(table: Tensor, into: Tensor) -> bool:
@@ -128,7 +93,12 @@ class SparseRows(Tensor):
     _dense: Tensor | None
 
     def __new__(cls, matrix: csr_matrix, device: torch.device) -> "SparseRows":
-        rows = Tensor._make_wrapper_subclass(cls, matrix.shape, dtype=torch.float32, device=device)
+        # Only the shape of this tensor is ever read.
+        rows = (
+            torch.full((), torch.nan, dtype=torch.float32, device=device)
+            .expand(matrix.shape)
+            .as_subclass(cls)
+        )
         rows.matrix, rows._dense = matrix, None
         return rows
 
@@ -150,8 +120,7 @@ class SparseRows(Tensor):
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in _DESCRIPTIONS:
-            with torch._C.DisableTorchFunctionSubclass():
-                return func(*args, **kwargs or {})
+            return super().__torch_function__(func, types, args, kwargs)
         rows = args[0] if args else None
         # Once there is a dense copy it may have been changed, so it is used from then on.
         if isinstance(rows, cls) and rows._dense is None and not kwargs:
@@ -162,12 +131,13 @@ class SparseRows(Tensor):
                 return product if len(args) < 3 or args[2] is None else product + args[2]
             if func in (Tensor.matmul, Tensor.__matmul__, torch.matmul) and args[1].dim() == 2:
                 return rows.times(args[1])
-        return cls.__torch_dispatch__(func, types, args, kwargs)
+        return func(*_dense(args), **{name: _dense(value) for name, value in (kwargs or {}).items()})
 
-    @classmethod
-    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
-        args, kwargs = tree_map_only(cls, cls.densified, (args, kwargs or {}))
-        return func(*args, **kwargs)
+
+def _dense(value: Any) -> Any:
+    if type(value) in (list, tuple):
+        return type(value)(map(_dense, value))
+    return value.densified() if isinstance(value, SparseRows) else value
 
 
 _DESCRIPTIONS = {Tensor.size, Tensor.dim, Tensor.__len__, Tensor.is_floating_point} | {

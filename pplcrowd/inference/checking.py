@@ -1,32 +1,37 @@
 """A check for the author of an annotator model."""
 
 import copy
+import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
+import pyro
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from pplcrowd.data.batch import Batch, CrowdData
 from pplcrowd.inference.guide import Guide, GuideDraws
-from pplcrowd.inference.objectives import Elbo
 from pplcrowd.inference.predictive import latent_sites
-from pplcrowd.inference.pretend_gpu import DEVICE, PretendGPU, WrongDevice
 from pplcrowd.inference.scope import LogJoint, isolated, seed_torch
 from pplcrowd.inference.simulation import blank, simulated
-from pplcrowd.inference.summary import Reliability, over_draws, transitions
+from pplcrowd.inference.summary import over_draws
 from pplcrowd.inference.training.loop import Trainer
 from pplcrowd.inference.two_stage import Schedule, fit_model
 from pplcrowd.models.annotators.base import AnnotatorModel
-from pplcrowd.models.crowd import LIKELIHOODS, CrowdModel
 from pplcrowd.models.label_model import Given, Values
+from pplcrowd.models.reliability import Reliability, transitions
 
 _TOLERANCE = 1e-3
 _SIZES = {"n_items": 31, "n_annotators": 7, "labels_per_item": 2}  # all differ, so swapped axes show
 _ERROR = 0.06  # in accuracy, from 200 labels each; sampling alone gives about 0.025
 _LEAST_COVERAGE = 0.65
 _CHECKS = ("shapes", "normalises", "minibatches", "items", "start", "gradients", "recovery", "device")
+_META = torch.device("meta")
+_MAY_MIX = {"to", "type_as", "copy_", "expand_as", "view_as", "_has_compatible_shallow_copy_type", "__set__"}
 DEVICE_ADVICE = (
     "Make each new tensor on the device of the model's input, as in torch.arange(n, device=label.device), and use "
     "torch in place of numpy. Keep a constant by calling self.register_buffer(name, tensor) in build."
@@ -183,7 +188,7 @@ class _Trial:
         with torch.no_grad():
             reliability = Reliability(model, data, torch.eye(self.n_classes)[crowd.truth.tolist()])
             walk = over_draws(reliability, GuideDraws(guide, 200, self.seed), reliability.cost)
-            draws = torch.cat([accuracy for _, (_, accuracy) in walk]).numpy()
+            draws = torch.cat([found["accuracy"] for _, found in walk]).numpy()
         truth, (low, high) = crowd.accuracy.to_numpy(), np.quantile(draws, (0.05, 0.95), axis=0)
         error = np.abs(draws.mean(0) - truth).mean()
         coverage = np.mean((low - _TOLERANCE <= truth) & (truth <= high + _TOLERANCE))
@@ -193,21 +198,41 @@ class _Trial:
         return error <= _ERROR and covered, seen
 
     def device(self) -> tuple[bool, str]:
-        predictor, annotators = copy.deepcopy(self.model.predictor), copy.deepcopy(self.annotators)
+        """Torch's device "meta" stands in for a GPU. It holds no values, so reading one ends the trial."""
+        data, model = self.data.to(_META), copy.deepcopy(self.model)
+        model.annotators = copy.deepcopy(self.annotators)
+        values = {name: value.to(_META) for name, value in self.draw().items()}
         try:
-            with PretendGPU() as gpu:
-                data = CrowdData(self.data.annotations, device=DEVICE)
-                model = CrowdModel(predictor, annotators, collapsed=True).build(data.sizes, DEVICE)
-                objective, before = Elbo(model, Guide(model, data.labels)), len(gpu.syncs)
-                for model.likelihood in LIKELIHOODS:
-                    objective(data.labels)
-                waits = gpu.syncs[before:]
-                transitions(model, data.labels, objective.guide.median())
-        except WrongDevice as error:
+            with _OneDevice(), LogJoint(values):
+                model.build(data.sizes, _META)(data.labels)
+        except _WrongDevice as error:
             fault = str(error).splitlines()[0]  # Pyro appends the shapes of the sites.
             return False, f"it would fail on a GPU, because {fault} {DEVICE_ADVICE}"
-        slowed = f", but {waits[0]} would make each step wait for the device" if waits else ""
-        return True, f"it would run on a GPU{slowed}"
+        except (RuntimeError, NotImplementedError):
+            return True, "it reads values back, which would make each step wait for a GPU"
+        return True, "it would run on a GPU"
+
+
+class _WrongDevice(RuntimeError):
+    pass
+
+
+class _OneDevice(TorchFunctionMode):
+    """Refuses what a GPU would: a call that mixes its tensors with the CPU's, or that makes a numpy array of one."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name, given = getattr(func, "__name__", ""), [*args, *(kwargs or {}).values()]
+        parts = [part for each in given for part in (each if isinstance(each, list | tuple) else [each])]
+        there = [part.is_meta for part in parts if isinstance(part, Tensor) and (part.dim() or part.is_meta)]
+        allowed = name in _MAY_MIX or (name in ("__getitem__", "__setitem__") and args[0].is_meta)
+        if any(there) and (name in ("numpy", "__array__") or not (all(there) or allowed)):
+            libraries = tuple(str(Path(module.__file__).parent) for module in (torch, pyro))
+            line = next(
+                at for at in traceback.extract_stack()[-2::-1] if not at.filename.startswith(libraries)
+            )
+            what = "makes a numpy array of a tensor" if all(there) else "mixes a tensor on the CPU with one"
+            raise _WrongDevice(f"line {line.lineno} of {line.filename} {what} on the device.")
+        return func(*args, **kwargs or {})
 
 
 def _gradient(total: Tensor, value: Tensor) -> Tensor:

@@ -5,7 +5,6 @@ from pyro.ops.stats import split_gelman_rubin
 
 from pplcrowd.inference.ignored import warn_of_ignored
 from pplcrowd.inference.problem import Problem
-from pplcrowd.results.recipe import note_on
 from pplcrowd.results.result import Estimates
 
 _MOST_R_HAT = 1.05
@@ -32,8 +31,6 @@ def warn_about_fit(problem: Problem, estimates: Estimates) -> None:
 
 def _warn_about_posterior(problem: Problem, estimates: Estimates) -> None:
     assert estimates.posterior is not None
-    if note := note_on(estimates.posterior):
-        problem.notes.append(note)
     if "sample_stats" not in estimates.posterior:
         return
     posterior, stats = estimates.posterior["posterior"], estimates.posterior["sample_stats"]

@@ -16,7 +16,6 @@ from torch.nn.functional import logsigmoid, pad
 from pplcrowd.data.batch import Batch
 from pplcrowd.data.shards import item_noise
 from pplcrowd.errors import InputError
-from pplcrowd.inference.training.capture import before_step
 from pplcrowd.models.label_model import Values, is_per_item
 
 _START_SCALE = 0.2
@@ -28,7 +27,7 @@ class Guide(nn.Module):
     Item-level latents have a row for every item, and a batch reads only its own.
 
     Args:
-        model: a `CrowdModel` with `collapsed=True`.
+        model: a `LabelModel`. A `CrowdModel` needs `collapsed=True`.
         batch: any batch of its data, from which the guide learns the latents' names and shapes.
         point: fit one point, for MAP. It is the mode in unconstrained space, so the Jacobian counts. That keeps it
             off the boundary: under a Dirichlet it is the posterior mean, whatever the concentration.
@@ -71,7 +70,7 @@ class Guide(nn.Module):
         """One draw for this batch, and the guide's entropy (up to a constant) with the Jacobian's log."""
         values: dict[str, Tensor] = {}
         entropy: Any = 0.0
-        before_step(self._renew_noise)
+        self._renew_noise()
         for position, (name, free) in enumerate(zip(self.names, self.locs, strict=True)):
             local = name in self.per_item
             scale = batch.scale if local else 1.0
@@ -107,6 +106,15 @@ class Guide(nn.Module):
         return {
             name: self._constrain(name, loc.detach()) for name, loc in zip(self.names, self.locs, strict=True)
         }
+
+    def move(self, name: str, value: Any, sd: Any = None) -> None:
+        """Start a latent at `value`, with this standard deviation in unconstrained space. Call it under `no_grad`."""
+        position = self.names.index(name)
+        loc = self.locs[position]
+        value = torch.as_tensor(value, dtype=loc.dtype, device=loc.device)
+        loc.copy_(self.transforms[name].inv(value) if name in self.transforms else value)
+        if sd is not None and not self.point:
+            self.log_scales[position].copy_(torch.as_tensor(sd, dtype=loc.dtype, device=loc.device).log())
 
     def frozen(self) -> set[str]:
         """The latents that the current stage does not train, whose priors are therefore constants."""

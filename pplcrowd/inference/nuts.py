@@ -1,4 +1,4 @@
-"""Pyro's NUTS on a `CrowdModel`, with the true label summed out and any weights held fixed."""
+"""Pyro's NUTS on a `LabelModel`, with the true label summed out and any weights held fixed."""
 
 import warnings
 from collections.abc import Callable, Iterator
@@ -17,14 +17,13 @@ from pplcrowd.data.batch import CrowdData
 from pplcrowd.errors import InputError, TrainingError
 from pplcrowd.inference.guide import Draws, Guide
 from pplcrowd.inference.scope import LogJoint, isolated, seed_torch
-from pplcrowd.inference.summary import fixed_classifier, label_cost
+from pplcrowd.inference.summary import fixed_classifier
 from pplcrowd.inference.training.loop import Trainer
-from pplcrowd.models.crowd import CrowdModel
-from pplcrowd.models.label_model import Values
+from pplcrowd.models.label_model import LabelModel, Values
 
 MOST_LATENTS = 200_000
 MOST_CELLS = 10_000_000
-"""Labels × classes (× classes again where transitions differ between items) in one gradient."""
+"""Labels × the model's cost, which is usually the number of classes, in one gradient."""
 _KEPT_VALUES = 50_000_000  # over all chains; past this the draws are thinned as they are made
 _START_SPREAD = 2.0  # in the guide's standard deviations, so that R-hat has something to detect
 _TARGET_ACCEPTANCE = 0.85
@@ -59,9 +58,9 @@ class ChainDraws(Draws):
         return replace(self, points=self.points[:, picks.tolist()], kept=self.kept[picks])
 
 
-def check_size(model: CrowdModel, data: CrowdData, n_latents: int = 0) -> None:
+def check_size(model: LabelModel, data: CrowdData, n_latents: int = 0) -> None:
     """Refuse a problem that would take NUTS days."""
-    cells = data.annotations.n_labels * label_cost(model, data)
+    cells = data.annotations.n_labels * model.cost
     for size, most, what in (
         (cells, MOST_CELLS, "labels times classes"),
         (n_latents, MOST_LATENTS, "latents"),
@@ -74,7 +73,7 @@ def check_size(model: CrowdModel, data: CrowdData, n_latents: int = 0) -> None:
 
 
 def sample_nuts(
-    model: CrowdModel,
+    model: LabelModel,
     data: CrowdData,
     guide: Guide,
     *,
@@ -106,7 +105,7 @@ def sample_nuts(
     if not guide.names:
         raise InputError("This model has weights but no latents (PyroSample), so there is nothing to sample.")
     trainer, space = trainer or Trainer(), _Whitened(guide)
-    if isinstance(model, CrowdModel):  # a model of ratings has its own limits
+    if isinstance(model, LabelModel):
         check_size(model, data, space.size)
     kept = np.arange(0, draws, -(-chains * draws * space.size // _KEPT_VALUES))
     with isolated(data.device), fixed_classifier(model, data) as labels, _held(model):
@@ -157,7 +156,7 @@ class _Whitened:
 
 
 @contextmanager
-def _held(model: CrowdModel) -> Iterator[None]:
+def _held(model: LabelModel) -> Iterator[None]:
     """The collapsed form, with every weight a constant."""
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
     collapsed, model.collapsed = getattr(model, "collapsed", True), True

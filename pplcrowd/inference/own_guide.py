@@ -1,6 +1,6 @@
 """A user's own Pyro guide and optimiser, in the shapes that the training loop takes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -16,7 +16,6 @@ from pplcrowd.data.batch import Batch, CrowdData
 from pplcrowd.errors import InputError
 from pplcrowd.inference.predictive import latent_sites
 from pplcrowd.inference.stored_draws import as_draws, centre_of, check_sites, own_store
-from pplcrowd.inference.training.optimizer import Group
 from pplcrowd.models.crowd import CrowdModel
 from pplcrowd.models.label_model import Values
 
@@ -25,8 +24,6 @@ _CENTRE_DRAWS = 50
 
 class OwnGuide(nn.Module):
     """Any reparameterised guide of a batch, behind the interface of `Guide`. Make it inside `isolated`."""
-
-    eager = True
 
     def __init__(self, guide: Any, model: CrowdModel, data: CrowdData, batch_size: int) -> None:
         super().__init__()
@@ -97,25 +94,18 @@ def _check_draws(sites: dict[str, Any], latents: list[str]) -> None:
             )
 
 
-class OwnOptimizer:
-    """A `PyroOptim`, or a function from parameters to a torch optimiser, behind the interface of `Optimizer`."""
+class PyroOptimizer:
+    """A `PyroOptim` with as much of the interface of torch's optimisers as the training loop uses."""
 
-    def __init__(self, optim: Any, named: dict[str, Tensor], groups: Sequence[Group]) -> None:
-        self.parameters = [each for group in groups for each in group.parameters if each.requires_grad]
-        self.param_groups = [{"params": self.parameters}]
-        self._optim = optim if isinstance(optim, PyroOptim) or not self.parameters else optim(self.parameters)
+    def __init__(self, optim: PyroOptim, named: dict[str, Tensor], parameters: list[nn.Parameter]) -> None:
+        self.optim, self.parameters = optim, parameters
+        self.param_groups, self.state = [{"params": parameters}], dict[Tensor, Any]()
         self._store = {"params": named, "constraints": dict.fromkeys(named, constraints.real)}
 
-    def state(self) -> list[Tensor]:
-        return []
-
-    def step(self, done: float) -> None:
-        if not isinstance(self._optim, PyroOptim):
-            self._optim.step()
-            return
+    def step(self) -> None:
         # A PyroOptim looks a parameter's name up in the store, to find its settings.
         with pyro.get_param_store().scope(self._store):
-            self._optim([each for each in self.parameters if each.grad is not None])
+            self.optim([each for each in self.parameters if each.grad is not None])
 
 
 def check_optim(optim: Any) -> None:

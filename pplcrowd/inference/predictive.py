@@ -1,7 +1,8 @@
 """What draws of the latents predict: each item's likelihood, replicated labels, and draws from the prior."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,25 +16,25 @@ from torch import Tensor
 from pplcrowd.data.batch import Batch, CrowdData, to_device
 from pplcrowd.errors import InputError
 from pplcrowd.inference.guide import Draws
-from pplcrowd.inference.summary import evaluation_batches, label_cost
-from pplcrowd.models.crowd import CrowdModel, clamp
-from pplcrowd.models.label_model import Given, Values, is_per_item
+from pplcrowd.inference.summary import evaluation_batches
+from pplcrowd.models.crowd import CrowdModel
+from pplcrowd.models.label_model import Given, LabelModel, Values, is_per_item
 
 _TRANSITION_CELLS = 4_000_000
 NODES = 12  # values of an item's own latents that its likelihood is averaged over
 
 
-def latent_sites(model: CrowdModel, batch: Batch) -> dict[str, dict[str, Any]]:
+def latent_sites(model: LabelModel, batch: Batch) -> dict[str, dict[str, Any]]:
     """One run of the priors: Pyro's record of each continuous latent. Call it inside `isolated`."""
     with torch.no_grad():
-        trace = poutine.trace(model.before_labels).get_trace(batch)
+        trace = poutine.trace(model.draw_latents).get_trace(batch)
     return {name: site for name, site in trace.iter_stochastic_nodes() if not site_is_subsample(site)}
 
 
 class PriorDraws(Draws):
     """Draws from the model's priors, from torch's generator: unlike other `Draws`, new on every walk."""
 
-    def __init__(self, model: CrowdModel, data: CrowdData, n_draws: int) -> None:
+    def __init__(self, model: LabelModel, data: CrowdData, n_draws: int) -> None:
         self.model, self.data, self.n_draws = model, data, n_draws
 
     def __iter__(self) -> Iterator[Values]:
@@ -44,30 +45,31 @@ class PriorDraws(Draws):
         return PriorDraws(self.model, self.data, min(n_draws, self.n_draws))
 
 
-class ItemLikelihood:
-    """Turns one draw into (N,) log p(an item's labels | x) under the joint likelihood.
+def log_likelihoods(model: LabelModel, data: CrowdData, values: Values, per_item: Collection[str]) -> Tensor:
+    """(units,) log p(labels | x) for one draw, with every label counted once. Use it under `fixed_classifier`.
 
-    An item's own latents were fitted to its labels, which would flatter it in cross-validation, so they
-    are averaged out over their prior, as the true label is. Use it under `fixed_classifier`.
+    An item's own latents, `per_item`, were fitted to its labels, which would flatter it in cross-validation. So they
+    are averaged out over their prior, as the true value is.
     """
+    shared = {name: value for name, value in values.items() if name not in per_item}
+    batches = evaluation_batches(data.replace(weight=None), model.cost)
+    return torch.cat(
+        [
+            over_item_priors(partial(model.at, shared, model.log_likelihood, batch), bool(per_item))
+            for batch in batches
+        ]
+    )
 
-    def __init__(self, model: CrowdModel, data: CrowdData, per_item: set[str]) -> None:
-        self.model, self.data, self.per_item = model, data.replace(weight=None), per_item
-        self.nodes = NODES if per_item else 1
-        per_label = label_cost(model, data) if model.annotators.needs_features else data.sizes.n_classes
-        self.cost = self.nodes * (data.annotations.n_labels * per_label)
-        self.cost += data.sizes.n_annotators * data.sizes.n_classes**2
 
-    def __call__(self, values: Values) -> tuple[Tensor]:
-        model, parts = self.model, []
-        shared = {name: value for name, value in values.items() if name not in self.per_item}
-        for batch in evaluation_batches(self.data, label_cost(model, self.data)):
-            terms = []
-            for node in range(self.nodes):
-                with Given(shared), Quantiles(node, self.nodes):
-                    terms.append(model.log_joint(*model.before_labels(batch)).logsumexp(-1))
-            parts.append(torch.stack(terms).logsumexp(0))
-        return (torch.cat(parts) - math.log(self.nodes),)
+def over_item_priors(log_density: Callable[[], Tensor], has_any: bool) -> Tensor:
+    """The log of the mean density over the prior of the item-level latents, if the model has any."""
+    if not has_any:
+        return log_density()
+    terms = []
+    for node in range(NODES):
+        with Quantiles(node, NODES):
+            terms.append(log_density())
+    return torch.stack(terms).logsumexp(0) - math.log(NODES)
 
 
 class Quantiles(Messenger):
@@ -95,30 +97,10 @@ class Quantiles(Messenger):
             return
 
 
-class Replicator:
-    """Turns one draw into (L,) new labels from the same annotators for the same items.
-
-    Each item gets a new true label from p(t | x), unless it has gold. Use it under `fixed_classifier`.
-    """
-
-    def __init__(self, model: CrowdModel, data: CrowdData) -> None:
-        self.model, self.data = model, data
-        self.cost = data.annotations.n_labels * data.sizes.n_classes**2
-
-    def __call__(self, values: Values) -> tuple[Tensor]:
-        return (self.with_truth(values)[0],)
-
-    def with_truth(self, values: Values) -> tuple[Tensor, Tensor]:
-        """The labels, and the (N,) true labels behind them."""
-        labels, truths, n_classes = [], [], self.data.sizes.n_classes
-        for batch in evaluation_batches(self.data, n_classes**2):
-            with Given(values, batch.index):
-                log_prior, context = self.model.before_labels(batch)
-                transition = self.model.annotators.log_transition(context)
-            truths.append(_categorical(clamp(log_prior, batch.gold)))
-            row = context.per_label(truths[-1]).view(-1, 1, 1).expand(-1, 1, n_classes)
-            labels.append(_categorical(transition.gather(1, row).squeeze(1)))
-        return torch.cat(labels), torch.cat(truths)
+def replicates(model: LabelModel, data: CrowdData, values: Values) -> Tensor:
+    """(L, ...) new labels from the same annotators for the same items, for one draw."""
+    batches = evaluation_batches(data, model.simulation_cost or 1)
+    return torch.cat([model.at(values, model.simulate, batch.without_labels()) for batch in batches])
 
 
 def new_transitions(model: CrowdModel, x: Tensor, who: np.ndarray, latents: Values) -> Tensor:
@@ -138,10 +120,3 @@ def new_transitions(model: CrowdModel, x: Tensor, who: np.ndarray, latents: Valu
         with InitMessenger(init_to_mean), Given(shared):
             parts.append(annotators.log_transition(model.before_labels(batch)[1]).exp())
     return torch.cat(parts).unflatten(0, (len(x), len(who)))
-
-
-def _categorical(logits: Tensor) -> Tensor:
-    """One draw for each row, from one uniform number: several times faster than `dist.Categorical`."""
-    edges = (logits - logits.amax(-1, keepdim=True)).exp().cumsum(-1)
-    uniform = torch.rand(len(logits), 1, dtype=logits.dtype, device=logits.device)
-    return (edges[:, :-1] <= uniform * edges[:, -1:]).sum(-1)

@@ -43,6 +43,7 @@ class Settings:
     prior_accuracy: PerAnnotator = None
     prior_strength: PerAnnotator = None
     annotator_groups: Any = None
+    label_features: tuple[str, ...] | None = None
     chains: int | None = None
     draws: int | None = None
     device: Any = "auto"
@@ -58,6 +59,8 @@ class Settings:
         hidden = given.get("hidden")
         if hidden is not None:
             given["hidden"] = tuple(hidden) if pd.api.types.is_list_like(hidden) else (hidden,)
+        if (columns := given.get("label_features")) is not None:
+            given["label_features"] = (columns,) if isinstance(columns, str) else tuple(columns)
         if given.get("annotator_groups") is not None:
             given["annotator_groups"] = as_groups(given["annotator_groups"])
         given["random_state"] = _seed(given.get("random_state"))

@@ -6,15 +6,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 import torch
+from pyro import poutine
 from torch import Tensor
 
 from pplcrowd.data.annotations import Annotations
 from pplcrowd.data.batch import CrowdData
 from pplcrowd.data.simulate import simulate_confusions
 from pplcrowd.errors import InputError, some
-from pplcrowd.inference.predictive import Replicator, latent_sites
+from pplcrowd.inference.predictive import latent_sites
 from pplcrowd.inference.scope import isolated, seed_torch
-from pplcrowd.inference.summary import Reliability
 from pplcrowd.models.annotators.base import AnnotatorModel
 from pplcrowd.models.crowd import CrowdModel
 from pplcrowd.models.label_model import Given, Values
@@ -87,9 +87,11 @@ def simulated(
         seed_torch(int(rng.integers(2**31)), torch.device("cpu"))
         model, data, X = blank(annotators, n_items, n_annotators, n_classes, labels_per_item, rng)
         values = _draw(model, data, fixed)
-        label, truth = Replicator(model, data).with_truth(values)
-        known = torch.eye(n_classes)[truth]
-        confusions, accuracy = Reliability(model, data, known)(values)
+        with poutine.trace() as run:
+            label = model.at(values, model.simulate, data.labels)
+        truth = run.trace.nodes["true_label"]["value"]
+        found = model.summary(data, torch.eye(n_classes)[truth]).of(values)
+        confusions, accuracy = found["confusion"], found["accuracy"]
     design = data.annotations
     crowd = SimulatedCrowd(
         labels=replace(design, label=label.numpy().astype(design.label.dtype)),

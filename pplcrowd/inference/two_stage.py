@@ -1,4 +1,4 @@
-"""MAP and SVI for a `CrowdModel`, in the paper's two stages."""
+"""MAP and SVI for any `LabelModel`, in two stages where its annotator model asks for them."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from pyro.optim import PyroOptim
 from torch import Tensor, nn
 
 from pplcrowd.data.batch import CrowdData
@@ -16,7 +17,7 @@ from pplcrowd.inference.anchor import named_as_voted
 from pplcrowd.inference.em import vote_shares
 from pplcrowd.inference.guide import Guide
 from pplcrowd.inference.objectives import CompleteData, Elbo, RobustLoss
-from pplcrowd.inference.own_guide import OwnGuide, OwnOptimizer, check_optim
+from pplcrowd.inference.own_guide import OwnGuide, PyroOptimizer, check_optim
 from pplcrowd.inference.relabel import random_gold, relabel, with_gold
 from pplcrowd.inference.scope import isolated
 from pplcrowd.inference.summary import true_label_posterior
@@ -24,6 +25,7 @@ from pplcrowd.inference.training.loop import Stage, Trainer
 from pplcrowd.inference.training.optimizer import Group
 from pplcrowd.models.crowd import CrowdModel
 from pplcrowd.models.fitted import hold_latents
+from pplcrowd.models.label_model import LabelModel
 from pplcrowd.models.predictors.base import Prevalence
 
 _NETWORK_STEPS = 1600  # the paper's 400 epochs on LabelMe
@@ -106,13 +108,14 @@ class Stages:
 
     def __init__(
         self,
-        model: CrowdModel,
+        model: Any,
         data: CrowdData,
         inference: str,
         schedule: Schedule,
         trainer: Trainer,
-        loss: str,
+        loss: str = "ce",
         guide: Any = None,
+        name: str = "fit",
     ) -> None:
         if inference not in ("map", "svi"):
             raise InputError(f"inference must be 'map' or 'svi' here, not {inference!r}.")
@@ -120,13 +123,14 @@ class Stages:
             raise InputError(
                 f"loss={loss!r} replaces each label's log loss, so it needs likelihood='per-label'."
             )
-        if isinstance(model.predictor, Prevalence) and data.unchecked:
+        self.name, self.has_classes = name, isinstance(model, CrowdModel)
+        if self.has_classes and isinstance(model.predictor, Prevalence) and data.unchecked:
             # Nothing can tell a rare class from noise, so the class shares are held at those of the labels.
             model.predictor.concentration.copy_(1 + 10 * vote_shares(data).sum(0))
         self.model, self.data, self.schedule, self.trainer = model, data, schedule, trainer
         with isolated(data.device), _set(model, "collapsed", True):
             if guide is None:
-                guide = Guide(model, data.batch(np.arange(min(2, len(data)))), point=inference == "map")
+                guide = Guide(model, data.sample(), point=inference == "map")
             elif not isinstance(guide, Guide):
                 guide = OwnGuide(guide, model, data, schedule.batch_size)
         self.guide: Any = guide
@@ -157,7 +161,7 @@ class Stages:
         )
         groups = [weights, self.latents]
         with isolated(data.device), _set(model.annotators, "first_stage", bool(held)):
-            if start is None and gold is not None:
+            if self.has_classes and start is None and gold is not None:
                 blind = data.replace(gold=None)
                 with self._anchored(anchor):
                     self._run("without gold", epochs // 3, groups, data=blind)
@@ -175,7 +179,7 @@ class Stages:
                 if anchor is not None and not named_as_voted(start, data):
                     anchor = None
             with self._anchored(anchor):
-                self._run("stage 1" if held else "fit", epochs, groups)
+                self._run("stage 1" if held else self.name, epochs, groups)
 
     def unswapped(self) -> Tensor | None:
         """(N, 2) the true labels under the crowd's names, if `first` has learned two classes the other way round.
@@ -192,11 +196,19 @@ class Stages:
 
     def second(self, epochs: int, released: Sequence[nn.Parameter]) -> None:
         """Train the predictor and the parameters that are `released`. All else is frozen."""
-        self._run("stage 2", epochs, [self.schedule.weights([*self.model.predictor.parameters(), *released])])
+        self._run(
+            "stage 2",
+            epochs,
+            [self.schedule.weights([*getattr(self.model, "predictor", nn.Module()).parameters(), *released])],
+        )
 
     def run(self, start: Tensor | None, two_stage: bool = True) -> None:
         """Split the epochs evenly between the stages, if the annotator model has second-stage weights."""
-        held = list(self.model.annotators.second_stage()) if two_stage else []
+        held = (
+            list(self.model.annotators.second_stage())
+            if two_stage and self.model.annotators is not None
+            else []
+        )
         late_epochs = self.schedule.epochs // 2 if held else 0
         self.first(self.schedule.epochs - late_epochs, start, held)
         if held:
@@ -219,7 +231,7 @@ class Stages:
 
 
 def fit_model(
-    model: CrowdModel,
+    model: LabelModel,
     data: CrowdData,
     inference: str = "map",
     *,
@@ -270,9 +282,9 @@ def fit_model(
         check_optim(optim)
     stages = Stages(model, data, inference, schedule, trainer, loss, guide)
     named = dict(model.named_parameters()) | dict(stages.guide.named_parameters())
-    with _set(
-        trainer, "optimizer", trainer.optimizer if optim is None else partial(OwnOptimizer, optim, named)
-    ):
+    if isinstance(optim, PyroOptim):
+        optim = partial(PyroOptimizer, optim, named)
+    with _set(trainer, "optimizer", optim or trainer.optimizer):
         stages.run(start, two_stage)
     hold_latents(model, stages.guide.median())
     return stages.guide.guide if isinstance(stages.guide, OwnGuide) else stages.guide
@@ -280,6 +292,10 @@ def fit_model(
 
 @contextmanager
 def _set(owner: object, name: str, value: Any) -> Iterator[None]:
+    """Give an attribute another value for a while, if the owner has it."""
+    if not hasattr(owner, name):
+        yield
+        return
     before = getattr(owner, name)
     setattr(owner, name, value)
     try:

@@ -9,6 +9,7 @@ from pplcrowd.models.annotators.hierarchical import Hierarchical
 from pplcrowd.models.annotators.lfcx import LFCX
 from pplcrowd.models.annotators.one_coin import OneCoin
 from pplcrowd.models.crowd import CrowdModel
+from pplcrowd.models.label_model import LabelModel
 from pplcrowd.models.predictors.base import Classifier, FixedPredictor, Predictor, Prevalence
 from pplcrowd.models.predictors.networks import cnn, mlp
 from pplcrowd.models.priors import standard_normal, stated_prior
@@ -24,6 +25,7 @@ __all__ = [
     "CrowdModel",
     "FixedPredictor",
     "Hierarchical",
+    "LabelModel",
     "OneCoin",
     "Predictor",
     "Prevalence",

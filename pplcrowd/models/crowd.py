@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, ClassVar
 
 import pyro
 import pyro.distributions as dist
@@ -12,11 +12,12 @@ from pyro.nn import pyro_method
 from pyro.ops.indexing import Vindex
 from torch import Tensor
 
-from pplcrowd.data.batch import Batch
+from pplcrowd.data.batch import Batch, CrowdData
 from pplcrowd.errors import InputError
 from pplcrowd.models.annotators.base import AnnotatorModel, Context
-from pplcrowd.models.label_model import LabelModel
+from pplcrowd.models.label_model import LabelModel, Summary
 from pplcrowd.models.predictors.base import Predictor, Prevalence
+from pplcrowd.models.reliability import Reliability
 
 LIKELIHOODS = ("joint", "per-label")
 RULED_OUT = -1e9
@@ -44,6 +45,8 @@ class CrowdModel(LabelModel):
         >>> trace.nodes["annotators.ability"]["value"].shape, trace.nodes["true_label"]["value"].shape
         (torch.Size([2]), torch.Size([3]))
     """
+
+    dims: ClassVar = {"accuracy": ("annotator",), "confusion": ("annotator", "true_class", "given_class")}
 
     def __init__(
         self,
@@ -94,6 +97,38 @@ class CrowdModel(LabelModel):
         self.draw_priors(batch)
         log_prior, hidden = self.predictor(batch)
         return log_prior, self.context(batch, hidden, items)
+
+    def draw_latents(self, batch: Batch) -> None:
+        self.before_labels(batch)
+
+    def log_likelihood(self, batch: Batch) -> Tensor:
+        """Always the joint one."""
+        return self.log_joint(*self.before_labels(batch)).logsumexp(-1)
+
+    def posterior(self, batch: Batch) -> Tensor:
+        return self.log_joint(*self.before_labels(batch)).softmax(-1)
+
+    def simulate(self, batch: Batch) -> Tensor:
+        items = self.create_plates(batch)
+        return self._simulate(*self.before_labels(batch, items), items)
+
+    def summary(self, data: CrowdData, true_values: Tensor) -> Summary:
+        reliability = Reliability(self, data, true_values)
+        return Summary(reliability, reliability.cost)
+
+    def statistic(self, label: Tensor, batch: Batch) -> Tensor | None:
+        """The votes for each item's commonest answer. Noise in [0, 1) breaks ties, as a PIT of counts needs."""
+        ones, n_classes = torch.ones(len(label), device=label.device), batch.sizes.n_classes
+        votes = ones.new_zeros(len(batch) * n_classes).scatter_add(0, batch.item * n_classes + label, ones)
+        return votes.view(-1, n_classes).amax(1) + torch.rand(len(batch), device=label.device)
+
+    @property
+    def cost(self) -> int:
+        return super().cost ** (2 if self.annotators.varies_by_item else 1)
+
+    @property
+    def simulation_cost(self) -> int | None:
+        return super().cost ** 2
 
     def evidence(self, context: Context) -> Tensor:
         """(B, C) Σ_r log p(y_r | t, x)."""

@@ -98,6 +98,11 @@ class LabelModel(PyroModule):
         """About how many numbers `log_likelihood` works out for one label. Batches are sized by it."""
         return max(1, self.sizes.n_classes if self.sizes else 1)
 
+    @property
+    def simulation_cost(self) -> int | None:
+        """The same for `simulate`; None if the model cannot."""
+        return self.cost
+
     def observed(self, batch: Batch) -> Tensor:
         """The batch's labels in the form that `simulate` gives."""
         assert batch.label is not None
@@ -133,6 +138,13 @@ class LabelModel(PyroModule):
             for name in module.__dict__.get("_pyro_samples", ()):
                 getattr(module, name)
 
+    @pyro_method
+    def draw_latents(self, batch: Batch) -> None:
+        """Visit every latent, and nothing else."""
+        self.draw_priors(batch)
+        if self.annotators is not None:
+            self.context(batch)
+
     def context(self, batch: Batch, hidden: Tensor | None = None, items: Any = None) -> Context:
         """What the batch's labels may depend on. It draws the annotator model's item-level latents."""
         device = batch.index.device
@@ -148,6 +160,8 @@ class LabelModel(PyroModule):
     def at(self, values: Values, function: Callable[..., _T], batch: Batch | None = None) -> _T:
         """`function(batch)`, or `function()`, with the latents set to `values`."""
         with Given(values, None if batch is None else batch.index):
+            if batch is not None:
+                self.draw_priors(batch)
             return function() if batch is None else function(batch)
 
 

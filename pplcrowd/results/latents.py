@@ -12,26 +12,46 @@ from pplcrowd.results.result import Result
 from pplcrowd.results.tables import coordinates, with_coords
 
 MATRIX = ("annotator", "true_class", "given_class")
-_RESERVED = ("chain", "draw", "accuracy", "confusion")
 
 
 class LatentNames:
-    """By site: `names`, what a latent is called, and `dims`, what its axes are. `coords` labels the axes."""
+    """`names` says what each site is called, `dims` what the axes of each name are, and `coords` labels the axes.
+
+    A site that has the very name of one of the model's `summaries` is left out.
+    """
 
     def __init__(
-        self, model: nn.Module, labels: Annotations, shapes: Mapping[str, Any], per_item: Collection[str]
+        self,
+        model: nn.Module,
+        labels: Annotations,
+        shapes: Mapping[str, Any],
+        per_item: Collection[str],
+        summaries: Collection[str] = (),
     ) -> None:
         self.model, self.per_item = model, per_item
-        self.coords: dict[str, Any] = {}
+        self.coords: dict[str, Any] = coordinates(labels) | getattr(
+            getattr(model, "sizes", None), "feature_names", {}
+        )
         for module in model.modules():
             self.coords |= getattr(module, "coords", {})
-        self.coords |= coordinates(labels)
-        self.dims = {site: self._dims(site, tuple(shape)) for site, shape in shapes.items()}
-        taken = [*_RESERVED, *self.coords, *{dim for axes in self.dims.values() for dim in axes}]
-        taken += [site.split(".")[-1] for site in shapes]
+        dims = {
+            site: self._dims(site, tuple(shape)) for site, shape in shapes.items() if site not in summaries
+        }
+        declared = getattr(model, "dims", {})
+        taken = [
+            "chain",
+            "draw",
+            *(name for name in declared if name not in shapes),
+            *summaries,
+            *self.coords,
+        ]
+        taken += [*{dim for axes in dims.values() for dim in axes}, *(site.split(".")[-1] for site in dims)]
         # The site annotators.ability is shown as ability, unless something else has that name.
         self.names = {
-            site: short if taken.count(short := site.split(".")[-1]) == 1 else site for site in shapes
+            site: short if taken.count(short := site.split(".")[-1]) == 1 else site for site in dims
+        }
+        self.dims = {name: declared.get(name, ()) for name in summaries} | {
+            self.names[site]: dims[site] for site in dims
         }
 
     def _dims(self, site: str, shape: tuple[int, ...]) -> tuple[str, ...]:
@@ -39,7 +59,7 @@ class LatentNames:
         path, _, name = site.rpartition(".")
         first = ("item",) if site in self.per_item else ()
         try:
-            owner = self.model.get_submodule(path or "annotators")
+            owner = self.model.get_submodule(path or ("annotators" if first else ""))
         except AttributeError:
             owner = None
         declared = ("true_class",) if site == "predictor.prevalence" else getattr(owner, "dims", {}).get(name)
@@ -67,7 +87,11 @@ def named_latents(model: nn.Module, labels: Annotations, values: Values) -> xr.D
     naming = LatentNames(model, labels, {site: value.shape for site, value in values.items()}, own)
     dataset = xr.Dataset(
         {
-            naming.names[site]: (naming.dims[site], value.detach().cpu().numpy(), {"site": site})
+            naming.names[site]: (
+                naming.dims[naming.names[site]],
+                value.detach().cpu().numpy(),
+                {"site": site},
+            )
             for site, value in values.items()
         }
     )

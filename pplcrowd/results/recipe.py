@@ -13,7 +13,12 @@ from pplcrowd.results.recount import with_accuracy
 
 SUMMARY = "summary"
 """Asks a recipe for the short form of the group `posterior` that a run's file holds."""
-_HOMES = {"classes": "classification.estimates", "tags": "tagging.estimates", "ratings": "regression.checks"}
+_HOMES = {
+    "model": "results.export",
+    "classes": "results.old_recipes",
+    "tags": "results.old_recipes",
+    "ratings": "tasks.regression.checks",
+}
 _RECOUNTED = "recounted_accuracy"
 _SMALL = 500_000  # numbers: 2 MB, which a run stores as they are
 _SHORT_FILE = (
@@ -35,7 +40,7 @@ class Recipe:
     arrays: dict[str, np.ndarray]
 
     def make(self, name: str, labels: Annotations) -> xr.Dataset:
-        made = import_module(f"pplcrowd.tasks.{_HOMES[self.kind]}").make_group(self, labels, name)
+        made = import_module(f"pplcrowd.{_HOMES[self.kind]}").make_group(self, labels, name)
         if name in ("posterior", SUMMARY) and _RECOUNTED in self.arrays:
             return with_accuracy(made, self.arrays[_RECOUNTED])
         return made
@@ -79,15 +84,6 @@ def recounted(posterior: Mapping[str, xr.Dataset], beta: np.ndarray) -> Mapping[
     return Posterior(recipe, posterior.labels, kept)
 
 
-def note_on(posterior: Mapping[str, xr.Dataset]) -> str | None:
-    """What was thinned or left out. It makes no group."""
-    return (
-        posterior.recipe.note
-        if isinstance(posterior, Posterior)
-        else posterior["posterior"].attrs.get("note")
-    )
-
-
 def to_store(
     posterior: Mapping[str, xr.Dataset], labels: Annotations
 ) -> tuple[dict[str, xr.Dataset], Recipe | None]:
@@ -95,7 +91,7 @@ def to_store(
     if (
         not isinstance(posterior, Posterior)
         or posterior.recipe.n_values <= _SMALL
-        or not _same(posterior.labels, labels)
+        or not same_labels(posterior.labels, labels)
     ):
         return dict(posterior), None
     kept = dict(posterior.kept)
@@ -103,7 +99,15 @@ def to_store(
     return kept | {"posterior": short.assign_attrs(stored=_SHORT_FILE)}, posterior.recipe
 
 
-def _same(one: Annotations, other: Annotations) -> bool:
-    """A method may have fitted labels of its own making, which the run does not keep."""
+def same_labels(one: Annotations, other: Annotations) -> bool:
     parts = ("item", "annotator", "label", "item_ids", "annotator_ids", "classes")
-    return all(np.array_equal(getattr(one, part), getattr(other, part)) for part in parts)
+    return one is other or all(np.array_equal(getattr(one, part), getattr(other, part)) for part in parts)
+
+
+def note_on(posterior: Mapping[str, xr.Dataset]) -> str | None:
+    """What was thinned or left out. It makes no group."""
+    return (
+        posterior.recipe.note
+        if isinstance(posterior, Posterior)
+        else posterior["posterior"].attrs.get("note")
+    )

@@ -1,5 +1,4 @@
 import copy
-from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -39,18 +38,15 @@ def test_a_pick_outside_the_table_is_an_error():
         sum_rows(torch.ones(5, 3), picks, torch.zeros_like(picks), 1)
 
 
-@pytest.mark.parametrize("threads", [1, 2])
-@pytest.mark.parametrize("planned", [True, False])
 @given(st.lists(st.integers(0, 40), min_size=1, max_size=6).filter(any), st.sampled_from([3, 4]))
-@example([1, 0, 0, 1], 3)  # so few labels that each gets a copy of its owner's map
-def test_own_products_equal_one_product_for_each_label(threads, planned, counts, n_outputs):
+@example([1, 0, 0, 1], 3)
+def test_own_products_equal_one_product_for_each_label(counts, n_outputs):
     torch.manual_seed(0)
     owner = np.random.default_rng(0).permutation(np.repeat(np.arange(len(counts)), counts))
     weight = torch.randn(len(counts), n_outputs, 8, requires_grad=True)
     table, picks = torch.randn(5, 8, requires_grad=True), torch.randint(5, (len(owner),))
     expected = torch.einsum("loh,lh->lo", weight[owner], table[picks])
-    with patch("torch.get_num_threads", return_value=threads):
-        ours = own_products(weight, torch.from_numpy(owner), table, picks, owner if planned else None)
+    ours = own_products(weight, owner, table, picks)
     assert_same_with_gradients(ours, expected, [weight, table])
 
 

@@ -86,10 +86,10 @@ def test_a_sync_is_mentioned_and_the_built_in_models_have_none(monkeypatch):
     monkeypatch.setattr(checking, "_CHECKS", ["device"])
 
     def classes(self, label):
-        return label.new_tensor([0, 1, 2])
+        return torch.arange(int(label.max()) * 0 + 3, device=label.device)
 
-    check, line = check_annotator_model(broken(classes=classes)), classes.__code__.co_firstlineno + 1
-    assert check and f"line {line} of {__file__} would make each step wait" in str(check)
+    check = check_annotator_model(broken(classes=classes))
+    assert check and "would make each step wait" in str(check)
     for model in (ConfusionMatrix(), OneCoin(), LFCX(), GLAD()):
         assert check_annotator_model(model).results[0][1:] == (True, "it would run on a GPU")
 

@@ -86,7 +86,7 @@ def test_arviz_reads_it(fit):
     ],
 )
 def test_any_ids_round_trip_through_the_file(annotators, classes, items, tmp_path, monkeypatch):
-    monkeypatch.setattr(export, "_CHECK_DRAWS", 4)
+    monkeypatch.setattr(export, "_PRIOR_DRAWS", 4)
     rows = [(items(n), who, classes[n % 2]) for n in range(6) for who in annotators]
     labels = pd.DataFrame(rows, columns=["item", "annotator", "label"])
     fit = Aggregator("one-coin", epochs=2, draws=4, random_state=0).fit(labels)
@@ -102,14 +102,14 @@ def test_any_ids_round_trip_through_the_file(annotators, classes, items, tmp_pat
 
 
 def test_large_groups_are_thinned_with_a_note(crowd, monkeypatch):
-    monkeypatch.setattr(export, "GROUP_VALUES", 45 * 160)
+    monkeypatch.setattr(export, "GROUP_VALUES", 50 * 120)
     fit = Aggregator("one-coin", epochs=2, random_state=0).fit(crowd.labels)
     groups = fit.result_.posterior
-    assert groups["posterior"].sizes["draw"] == 160
+    assert groups["posterior"].sizes["draw"] == 120
     assert groups["log_likelihood"].sizes["draw"] == groups["posterior_predictive"].sizes["draw"] == 100
-    assert fit.result_.notes[-1] == (
+    assert fit.result_.posterior["posterior"].attrs["note"] == (
         "This fit is large, so what to_arviz() gives is shortened. The labels and the tables are not affected. "
-        "Only 160 of the 1,000 draws are kept in the group "
+        "Only 120 of the 1,000 draws are kept in the group "
         "'posterior'. Only 100 of the 1,000 draws are kept in the group 'log_likelihood'."
     )
 
@@ -124,23 +124,29 @@ def test_groups_too_large_to_thin_are_left_out_with_a_note(crowd, monkeypatch):
         monkeypatch.setattr(export, limit, value)
     fit = Aggregator("one-coin", epochs=60, random_state=0).fit(crowd.labels)
     assert set(fit.result_.posterior) == {"posterior"}
-    assert fit.result_.posterior["posterior"]["accuracy"].shape == (1, 44, 5)
-    assert "The export leaves out the posterior's variable 'confusion'." in fit.result_.notes[-1]
-    assert "The export leaves out the groups 'prior', 'log_likelihood', " in fit.result_.notes[-1]
+    assert fit.result_.posterior["posterior"]["accuracy"].shape == (1, 40, 5)
+    assert (
+        "The export leaves out the posterior's variable 'confusion'."
+        in fit.result_.posterior["posterior"].attrs["note"]
+    )
+    assert (
+        "The export leaves out the groups 'prior', 'log_likelihood', "
+        in fit.result_.posterior["posterior"].attrs["note"]
+    )
     assert (fit.annotators_["accuracy_high"] - fit.annotators_["accuracy_low"]).between(0.05, 0.4).all()
 
 
 def test_intervals_from_few_draws_still_hold_nine_tenths():
     noise = np.random.default_rng(0).normal(size=(10, 4000))
-    low, high = special.logit(_interval_from_few(torch.tensor(np.r_[1 + noise, 1 - noise]).sigmoid()))
+    low, high = special.logit(_interval_from_few(special.expit(np.r_[1 + noise, 1 - noise])))
     assert np.mean(stats.norm.cdf(high, 1) - stats.norm.cdf(low, 1)) == pytest.approx(0.9, abs=0.01)
 
 
 def test_code_that_vmap_cannot_run_is_looped_over():
     draws = [{"a": torch.tensor(float(n))} for n in range(7)]
     for function in (
-        lambda values: (2 * values["a"],),
-        lambda values: (torch.tensor(2 * values["a"].item()),),
+        lambda values: {"b": 2 * values["a"]},
+        lambda values: {"b": torch.tensor(2 * values["a"].item())},
     ):
-        ((values, (doubled,)),) = over_draws(function, draws, cost=1)
-        torch.testing.assert_close(doubled, 2 * values["a"])
+        ((values, found),) = over_draws(function, draws, cost=1)
+        torch.testing.assert_close(found["b"], 2 * values["a"])

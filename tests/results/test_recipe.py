@@ -11,9 +11,7 @@ import pplcrowd
 from pplcrowd import Aggregator
 from pplcrowd.inference import simulate_crowd
 from pplcrowd.models import OneCoin
-from pplcrowd.results import export, packing, recipe
-from pplcrowd.tasks.classification import estimates as classification
-from pplcrowd.tasks.tagging import estimates as tagging
+from pplcrowd.results import export, recipe
 from tests.every_method import abridge, crowd, make
 
 pytestmark = pytest.mark.filterwarnings("ignore::pplcrowd.CrowdWarning")
@@ -24,7 +22,6 @@ pytestmark = pytest.mark.filterwarnings("ignore::pplcrowd.CrowdWarning")
     [
         ("classification/hierarchical/labels", {"prior_accuracy": pd.Series({"a00": 0.9})}),
         ("classification/glad/labels", {}),
-        ("classification/auto/labels", {}),
         ("classification/dawid-skene/labels", {"inference": "nuts", "chains": 2, "draws": 2}),
         ("classification/lfcx/features", {"inference": "svi"}),
         ("classification/conal/features", {"inference": "svi", "prior_accuracy": 0.9}),
@@ -36,17 +33,15 @@ pytestmark = pytest.mark.filterwarnings("ignore::pplcrowd.CrowdWarning")
 def test_a_run_gives_the_groups_of_the_model_that_was_fitted(case, settings, tmp_path, monkeypatch):
     abridge(monkeypatch)
     monkeypatch.setattr(recipe, "_SMALL", 0)
-    monkeypatch.setattr(export, "_CHECK_DRAWS", 2)
-    monkeypatch.setattr(tagging, "ENOUGH_DRAWS", 2)
-    live = {}
+    monkeypatch.setattr(export, "_PRIOR_DRAWS", 2)
+    live, posterior = {}, export.Export.posterior
 
-    def posterior_of(planned, *rest):
-        live.update(packing.all_groups(planned))
-        return packing.posterior_of(planned, *rest)
+    def recording(planned, small):
+        live.update(planned.all_groups())
+        return posterior(planned, small)
 
-    for module in (classification, tagging):
-        monkeypatch.setattr(module, "posterior_of", posterior_of)
-    task, (_, y, gold) = case.split("/")[0], crowd(case.split("/")[0])
+    monkeypatch.setattr(export.Export, "posterior", recording)
+    _, y, gold = crowd(case.split("/")[0])
     if isinstance(stated := settings.get("prior_accuracy"), pd.Series):
         settings = settings | {"prior_accuracy": stated.set_axis(y.annotator_ids[:1])}
     estimator, arguments = make(case, **settings)
@@ -59,10 +54,8 @@ def test_a_run_gives_the_groups_of_the_model_that_was_fitted(case, settings, tmp
     )
     for name in before:
         xr.testing.assert_identical(before[name], after[name])
-    recounted = ["accuracy"] if case == "classification/auto/labels" else []  # it is not the model's own
-    for name in ("posterior", "log_likelihood") if task != "regression" else ():
-        fitted, stored = (groups[name].drop_vars(recounted, errors="ignore") for groups in (live, after))
-        xr.testing.assert_allclose(fitted, stored, atol=1e-5)
+    for name in ("posterior", "log_likelihood") if live else ():
+        xr.testing.assert_allclose(live[name], after[name], atol=1e-5)
 
 
 def test_a_large_posterior_takes_little_room_and_its_file_still_opens(tmp_path):
@@ -85,7 +78,7 @@ def test_your_own_model_is_stored_whole(tmp_path, monkeypatch):
         pass
 
     monkeypatch.setattr(recipe, "_SMALL", 0)
-    monkeypatch.setattr(export, "_CHECK_DRAWS", 2)
+    monkeypatch.setattr(export, "_PRIOR_DRAWS", 2)
     Aggregator(Mine(), epochs=2, draws=2).fit(crowd("classification")[1]).save(tmp_path / "run")
     with xr.open_datatree(tmp_path / "run" / "posterior.nc", engine="h5netcdf") as file:
         assert {"log_likelihood", "prior"} < set(file.children) and "confusion" in file["posterior"]

@@ -7,9 +7,8 @@ import torch
 import pplcrowd
 from experiments.datasets import generated
 from experiments.overlapping_crowds import overlapping_crowd
-from pplcrowd.data.batch import to_device
 from pplcrowd.inference import guide
-from pplcrowd.inference.training import capture, loop
+from pplcrowd.inference.training import loop
 from pplcrowd.tasks.tagging.chain import Chain, Layout
 from tests.every_method import CASES, abridge, crowd, fit, make, numbers
 from tests.pretend_gpu import DEVICE, PretendGPU, PretendMPS
@@ -20,18 +19,13 @@ needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is 
 
 @pytest.fixture
 def gpu(monkeypatch):
-    """The pretend device, with the rules of both CUDA and MPS. `in_steps` lists the syncs inside a step.
-
-    Each stage also takes the gradients of one padded batch, as the capture of a CUDA graph would.
-    """
+    """The pretend device, with the rules of both CUDA and MPS. `in_steps` lists the syncs inside a step."""
     mode, step = PretendMPS(), loop._Run._step
     mode.in_steps = []
 
     def watched(run, forward, rows, done):
-        before, data = len(mode.syncs), run.data
+        before = len(mode.syncs)
         loss = step(run, forward, rows, done)
-        if not run.position.step and data.lengths is None and not data.streamed:
-            run._gradients(data.padded(to_device(rows, DEVICE), data.counts[rows].sum() + 3, len(data)))
         mode.in_steps += mode.syncs[before:]
         return loss
 
@@ -180,20 +174,3 @@ def test_cuda_steps_do_not_sync_and_the_run_loads_on_a_cpu(case, monkeypatch, tm
     estimator = fit(case, device="cuda", mixed_precision=True)
     estimator.save(tmp_path / "run")
     np.testing.assert_allclose(numbers(pplcrowd.load(tmp_path / "run", device="cpu")), numbers(estimator))
-
-
-@needs_cuda
-@pytest.mark.parametrize("inference", ["map", "svi"])
-@pytest.mark.parametrize("method", ["lfcx", "crowd-layer", "glad"])
-def test_a_cuda_graph_trains_as_eager_steps_do(method, inference, monkeypatch, caplog):
-    monkeypatch.setattr(capture, "LEAST_STEPS", 2)
-    caplog.set_level("INFO", "pplcrowd")
-    losses = []
-    for eager in ("0", "1"):
-        monkeypatch.setenv("PPLCROWD_EAGER", eager)
-        estimator = fit(
-            f"classification/{method}/features", device="cuda", inference=inference, batch_size=17
-        )
-        losses.append(estimator.history_["loss"])
-    assert "is captured" in caplog.messages[0], caplog.text
-    np.testing.assert_allclose(*losses, rtol=0.01, atol=0.01)

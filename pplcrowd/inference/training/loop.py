@@ -1,31 +1,27 @@
 """The one training loop."""
 
-import logging
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pplcrowd.data.batch import Batch, CrowdData
+from pplcrowd.data.batch import CrowdData
 from pplcrowd.data.shards import within
 from pplcrowd.errors import TrainingError
 from pplcrowd.inference.scope import isolated, random_states, seed_torch, set_random_states
-from pplcrowd.inference.training.capture import CapturedStep, capture, fingerprint, obstacle
 from pplcrowd.inference.training.distributed import Processes
-from pplcrowd.inference.training.optimizer import Group, Optimizer
+from pplcrowd.inference.training.optimizer import Group, optimizers
 from pplcrowd.inference.training.precision import half_dtype, networks_in
 from pplcrowd.inference.training.progress import Bar
-from pplcrowd.inference.training.resume import Checkpoints, Position
-from pplcrowd.inference.training.tape import NotRepeatable
+from pplcrowd.inference.training.resume import Checkpoints, Position, under
 from pplcrowd.models.predictors.networks import backbones
 
 _STEPS_PER_READ = 25  # reading a loss waits for the device, so short epochs are read several at a time
-_log = logging.getLogger(__name__)
 
 Record = dict[str, Any]
 """One line of the training history: stage, epoch (counted through the whole fit) and loss."""
@@ -51,7 +47,7 @@ class Trainer:
         seed: fixes every random number of the fit.
         progress: show a progress bar.
         optimizer: "adam" (AdamW), or "sgd", which has momentum 0.9 and divides the rate by 10 after each third of a
-            stage. It may also be a function that makes an object like `Optimizer` from a stage's groups.
+            stage. It may also be a function that makes a torch optimiser from a stage's parameters.
         on_epoch: called as `on_epoch(record, objective)` after every epoch, but for those that a resumed fit skips.
         history: a record of the stage, epoch and loss for each epoch so far.
         mixed_precision: run the modules named `network` in 16 bits.
@@ -61,7 +57,7 @@ class Trainer:
 
     seed: int = 0
     progress: bool = False
-    optimizer: str | Callable[[Sequence[Group]], Any] = "adam"
+    optimizer: str | Callable[[list[nn.Parameter]], Any] = "adam"
     on_epoch: Callable[[Record, nn.Module], None] | None = None
     history: list[Record] = field(default_factory=list)
     _seeds_given: int = 0
@@ -90,16 +86,15 @@ class Trainer:
 
         So that a fit can resume, an objective keeps what it changes in parameters, persistent buffers and
         attributes that are plain numbers, and takes its random numbers from torch's global generator.
-        So that its steps can be captured, it weighs labels by `batch.weight`; `capture.py` has the other rules.
         """
         seed = self.next_seed()
-        kind, networks = self.optimizer, backbones(objective)
+        networks = backbones(objective)
         groups = [part for group in stage.groups for part in group.by_rate(networks)]
-        optimizer = kind(groups) if callable(kind) else Optimizer(groups, kind)
-        if optimizer.parameters and stage.epochs >= 1:
-            with isolated(data.device), _training_only(objective, optimizer.parameters):
+        if groups and stage.epochs >= 1:
+            run = _Run(self, objective, data, replace(stage, groups=groups))
+            with isolated(data.device), _training_only(objective, run.parameters):
                 seed_torch(seed, data.device)
-                _Run(self, objective, data, stage, optimizer).train(seed)
+                run.train(seed)
         objective.eval()
 
     @contextmanager
@@ -130,18 +125,17 @@ class Trainer:
 class _Run:
     """One stage while it trains."""
 
-    def __init__(
-        self, trainer: Trainer, objective: nn.Module, data: CrowdData, stage: Stage, optimizer: Optimizer
-    ) -> None:
+    def __init__(self, trainer: Trainer, objective: nn.Module, data: CrowdData, stage: Stage) -> None:
         self.trainer, self.objective, self.data, self.stage = trainer, objective, data, stage
-        self.optimizer, self.world = optimizer, trainer.world
+        kind, self.world = trainer.optimizer, trainer.world
+        self.parameters = [parameter for group in stage.groups for parameter in group.parameters]
+        self.optimizers = [kind(self.parameters)] if callable(kind) else optimizers(stage.groups, kind)
         self.steps_per_epoch = len(data.split(stage.batch_size, rows=stage.rows))
         self.n_steps = stage.epochs * self.steps_per_epoch
         self.half = half_dtype(data.device) if trainer.mixed_precision else None
         self.scaler = torch.amp.GradScaler(data.device.type, 2.0**12, enabled=self.half == torch.float16)
         self.position = Position()
         self.unread: list[Tensor] = []
-        self.captured: dict[int, CapturedStep] = {}
         self.first_numbers = _numbers(objective) if trainer.checkpoints else {}
 
     def train(self, seed: int) -> None:
@@ -154,18 +148,13 @@ class _Run:
             advance = stack.enter_context(trainer.bar(stage.name, self.n_steps, self.position.step))
             if self.position.step == self.n_steps:
                 return
-            untried = self._may_capture()
             if self.half is not None:
                 stack.enter_context(networks_in(self.half, self.objective, data.device))
-            forward = self.world.parallel(self.objective, self.optimizer.parameters)
+            forward = self.world.parallel(self.objective, self.parameters)
             total = torch.full((), self.position.total, device=data.device)
             for epoch in range(stage.epochs):
                 parts = data.split(stage.batch_size, rng, stage.rows)
                 for step in range(self.position.step - epoch * self.steps_per_epoch, len(parts)):
-                    # The first step is always eager, as a module may set itself up in it.
-                    if untried and self.position.step:
-                        untried = False
-                        self._capture()
                     total += self._step(forward, parts[step], (epoch + step / len(parts)) / stage.epochs)
                     self.position.step += 1
                     advance()
@@ -174,41 +163,8 @@ class _Run:
                         total.zero_()
                     self._keep(total)
 
-    def _may_capture(self) -> bool:
-        reason = obstacle(self.objective, self.data, self.n_steps, self.steps_per_epoch)
-        reason = "it is shared between processes" if self.world.size > 1 else reason
-        reason = "its optimiser is the user's" if callable(self.trainer.optimizer) else reason
-        if reason is not None:
-            self._run_eagerly(reason)
-        return reason is None
-
-    def _capture(self) -> None:
-        parts = self.data.split(self.stage.batch_size, rows=self.stage.rows)
-        try:
-            self.captured = capture(self.objective, self._gradients, self.data, parts, self.half is not None)
-            _log.info("The stage %r is captured.", self.stage.name)
-        except NotRepeatable as reason:
-            self._run_eagerly(str(reason))
-
-    def _run_eagerly(self, reason: str) -> None:
-        self.captured = {}
-        _log.info("The stage %r runs eagerly, because %s.", self.stage.name, reason)
-
-    def _gradients(self, batch: Batch) -> list[Tensor | None]:
-        loss = self.objective(batch)
-        gradients = torch.autograd.grad(self.scaler.scale(loss), self.optimizer.parameters, allow_unused=True)
-        # The scaler divides gradients in place, and autograd may give two parameters the same tensor.
-        own = self.scaler.is_enabled()
-        return [loss.detach(), *(each.clone() if own and each is not None else each for each in gradients)]
-
-    def _backward(self, forward: nn.Module, rows: np.ndarray) -> Tensor:
-        """The loss of a batch. It leaves the gradients in the parameters."""
-        captured = self.captured.get(len(rows))
-        if captured is not None and captured.takes(rows):
-            loss, *gradients = captured(rows)
-            for parameter, gradient in zip(self.optimizer.parameters, gradients, strict=True):
-                parameter.grad = gradient
-            return loss  # type: ignore[return-value]
+    def _step(self, forward: nn.Module, rows: np.ndarray, done: float) -> Tensor:
+        """`done` is the share of the stage that has passed."""
         among = len(self.data if self.stage.rows is None else self.stage.rows)
         if self.world.size > 1:
             batch, shard = self.world.shard(self.data, rows, among)
@@ -219,15 +175,18 @@ class _Run:
         else:
             loss = forward(self.data.batch(rows, among))
         self.scaler.scale(loss).backward()
-        return loss.detach()
-
-    def _step(self, forward: nn.Module, rows: np.ndarray, done: float) -> Tensor:
-        loss = self._backward(forward, rows)
-        self.scaler.step(self.optimizer, done)  # type: ignore[arg-type]
-        for parameter in self.optimizer.parameters:
+        for parameter in self.parameters:
+            if parameter.grad is not None and parameter.grad.is_sparse:  # as from an embedding layer
+                parameter.grad = parameter.grad.to_dense()
+        for optimizer in self.optimizers:
+            for group in optimizer.param_groups:
+                if "rate" in group:
+                    group["lr"] = group["rate"](done)
+            self.scaler.step(optimizer)
+        for parameter in self.parameters:
             parameter.grad = None
         self.scaler.update()
-        return loss
+        return loss.detach()
 
     def _end_epoch(self, loss: Tensor) -> None:
         self.unread.append(loss)
@@ -239,10 +198,7 @@ class _Run:
         if finished:
             self.world.share_buffers(self.objective)
         if on_epoch is not None:
-            before = fingerprint(self.objective.eval()) if self.captured else None
             on_epoch(self.trainer.history[-1], self.objective.eval())
-            if self.captured and fingerprint(self.objective) != before:
-                self._run_eagerly("the callback has changed the model")
             self.objective.train()
 
     def _read(self) -> None:
@@ -255,13 +211,25 @@ class _Run:
         if self.trainer.checkpoints is None:
             return
         own = self.objective.state_dict(keep_vars=True).values()
-        weights = {id(t): t for t in (*own, *self.optimizer.parameters) if isinstance(t, Tensor)}
-        self.position, generators = self.trainer.checkpoints.begin(
-            signature,
-            {f"weight/{number}": tensor for number, tensor in enumerate(weights.values())},
-            {f"moment/{number}": tensor for number, tensor in enumerate(self.optimizer.state())},
+        weights = {id(t): t for t in (*own, *self.parameters) if isinstance(t, Tensor)}
+        self.position, running = self.trainer.checkpoints.begin(
+            signature, {f"weight/{number}": tensor for number, tensor in enumerate(weights.values())}
         )
+        generators = {
+            name: states[self.world.rank % len(states)].clone()
+            for name, states in under("random/", running).items()
+        }
         set_random_states(generators, self.data.device)
+        for number, optimizer in enumerate(self.optimizers):
+            for name, tensor in under(f"moment/{number}/", running).items():
+                place, key = name.split("/")
+                parameter = self.parameters[int(place)]
+                like = (
+                    tensor.to(parameter.device)
+                    if key == "step"
+                    else torch.empty_like(parameter).copy_(tensor)
+                )
+                optimizer.state[parameter][key] = like
         if self.position.scaler:
             self.scaler.load_state_dict(self.position.scaler)
         for name, value in self.position.counters.items():
@@ -277,7 +245,21 @@ class _Run:
             self.position.total = float(self.world.gather(total).mean())
             self.position.counters = dict(_numbers(self.objective).items() - self.first_numbers.items())
             self.position.scaler = self.scaler.state_dict()
-            checkpoints.keep(self.position, None if finished else random_states(self.data.device))
+            checkpoints.keep(self.position, {} if finished else self._running())
+
+    def _running(self) -> dict[str, Tensor]:
+        """What an unfinished stage needs beside its weights: each process's generators, and the optimisers' state."""
+        found = {
+            f"random/{name}": self.world.gather(state)
+            for name, state in random_states(self.data.device).items()
+        }
+        for number, optimizer in enumerate(self.optimizers):
+            for place, parameter in enumerate(self.parameters):
+                found |= {
+                    f"moment/{number}/{place}/{key}": value
+                    for key, value in optimizer.state.get(parameter, {}).items()
+                }
+        return found
 
 
 def _numbers(objective: nn.Module) -> dict[str, float]:

@@ -23,8 +23,8 @@ def networks_in(dtype: torch.dtype, objective: nn.Module, device: torch.device) 
 
     def enter(network: nn.Module, inputs: Any) -> None:
         entered.append(ExitStack())
-        if network.training:  # A CUDA graph must cast the weights at each step, so the casts are not cached.
-            entered[-1].enter_context(torch.autocast(device.type, dtype, cache_enabled=False))
+        if network.training:
+            entered[-1].enter_context(torch.autocast(device.type, dtype))
 
     def leave(network: nn.Module, inputs: Any, output: Any) -> Any:
         entered.pop().close()

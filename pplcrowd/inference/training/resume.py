@@ -59,12 +59,12 @@ class Checkpoints:
         self._write_time = 0.0
 
     def begin(
-        self, signature: list[Any], weights: Mapping[str, Tensor], moments: Mapping[str, Tensor]
+        self, signature: list[Any], weights: Mapping[str, Tensor]
     ) -> tuple[Position, dict[str, Tensor]]:
-        """Start the next stage. If it was kept, fill in its tensors; give its position and generators' states."""
+        """Start the next stage. If it was kept, fill in its weights, and give what else `keep` was given."""
         self._number += 1
         self._signature = [*signature, [[name, list(tensor.shape)] for name, tensor in weights.items()]]
-        self._weights, self._moments = weights, moments
+        self._weights = weights
         self._stage_began, self._is_stored = time.monotonic(), False
         snapshot = self.world.from_first(self.store.read(self._number) if self.world.rank == 0 else b"")
         tensors = load(snapshot) if snapshot else {}
@@ -72,13 +72,11 @@ class Checkpoints:
         if meta.get("signature") != json.loads(json.dumps(self._signature)):
             return Position(), {}  # rounding on another device has sent the fit another way
         with torch.no_grad():
-            for name, tensor in {**weights, **moments}.items():
+            for name, tensor in weights.items():
                 if name in tensors:
                     tensor.copy_(tensors.pop(name))
         self._is_stored = True
-        return Position(**meta["position"]), {
-            name: states[self.world.rank % len(states)].clone() for name, states in tensors.items()
-        }
+        return Position(**meta["position"]), tensors
 
     def due(self, step: int, finished: bool) -> bool:
         if self.world.size > 1 and step % _STEPS_PER_VOTE and not finished:
@@ -92,14 +90,9 @@ class Checkpoints:
             due = now - self._kept >= max(INTERVAL, WORK_PER_WRITE * self._write_time)
         return bool(self.world.from_first(b"due" * due))
 
-    def keep(self, position: Position, generators: Mapping[str, Tensor] | None) -> None:
-        """Write the stage's state. A finished one has no `generators`, and needs only its weights."""
-        began, tensors = time.monotonic(), dict(self._weights)
-        if generators is not None:
-            tensors |= {
-                **self._moments,
-                **{name: self.world.gather(state) for name, state in generators.items()},
-            }
+    def keep(self, position: Position, running: Mapping[str, Tensor]) -> None:
+        """Write the stage's state. A finished one needs only its weights."""
+        began, tensors = time.monotonic(), {**self._weights, **running}
         if self.world.rank == 0:
             meta = json.dumps({"signature": self._signature, "position": vars(position)})
             tensors["json"] = torch.frombuffer(bytearray(meta.encode()), dtype=torch.uint8)
@@ -110,3 +103,8 @@ class Checkpoints:
             self.store.write(self._number, save(copies))
         self._kept, self._is_stored = time.monotonic(), True
         self._write_time = self._kept - began
+
+
+def under(prefix: str, named: Mapping[str, Any]) -> dict[str, Any]:
+    """The entries whose names start with `prefix`, without it."""
+    return {name.removeprefix(prefix): value for name, value in named.items() if name.startswith(prefix)}

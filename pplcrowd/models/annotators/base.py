@@ -81,7 +81,7 @@ class Context:
     def linear(self, weight: Tensor) -> Tensor:
         """Each label's annotator's own linear map of h(x): weight (R, O, H) -> (L, O)."""
         batch = self.batch
-        return own_products(weight, batch.annotator, self.item_features, batch.item, batch.host_annotator)
+        return own_products(weight, batch.host_annotator, self.item_features, batch.item)
 
 
 class AnnotatorModel(PyroModule):

@@ -33,6 +33,7 @@ class CoNAL(AnnotatorModel):
 
     def __init__(self, prior_accuracy: Any = None, prior_strength: Any = None, width: int = 20) -> None:
         super().__init__()
+        self.prior_accuracy, self.prior_strength = prior_accuracy, prior_strength
         self.own, self.width = ConfusionMatrix(prior_accuracy, prior_strength), width
 
     def build(self, sizes: Sizes) -> None:

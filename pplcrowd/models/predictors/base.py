@@ -56,6 +56,7 @@ class Prevalence(Predictor):
 
     def __init__(self, n_classes: int) -> None:
         super().__init__()
+        self.n_classes = n_classes
         self.register_buffer("concentration", torch.ones(n_classes))
 
     @PyroSample

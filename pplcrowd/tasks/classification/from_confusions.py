@@ -16,7 +16,7 @@ from pplcrowd.data.sparse import sum_rows
 from pplcrowd.inference.new_items import NewItems
 from pplcrowd.inference.predictive import NODES, Quantiles
 from pplcrowd.inference.relabel import with_gold
-from pplcrowd.inference.summary import evaluation_batches, fixed_classifier, label_cost
+from pplcrowd.inference.summary import evaluation_batches, fixed_classifier
 from pplcrowd.models.crowd import CrowdModel
 from pplcrowd.models.label_model import Given
 from pplcrowd.models.predictors.base import FixedPredictor
@@ -99,7 +99,7 @@ def _model_evidence(new: NewItems, weight: Tensor) -> Tensor:
         model.predicting_with(flat if x is None else model.predictor),
         fixed_classifier(model, data) as labels,
     ):
-        for batch in evaluation_batches(labels if x is None else data, label_cost(model, data)):
+        for batch in evaluation_batches(labels if x is None else data, model.cost):
             terms = []
             for node in range(nodes):
                 with Given(shared), Quantiles(node, nodes):

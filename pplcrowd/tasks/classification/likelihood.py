@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from pplcrowd.errors import InputError
-from pplcrowd.inference.draws import posterior_draws
-from pplcrowd.inference.nuts import check_size
+from pplcrowd.inference.fit import guide_inference, posterior_draws
 from pplcrowd.inference.problem import Blueprint, Fitted, Problem
 from pplcrowd.inference.settings import Settings
 from pplcrowd.inference.two_stage import Schedule, Stages
@@ -17,18 +16,6 @@ from pplcrowd.models.annotators.base import AnnotatorModel
 from pplcrowd.models.crowd import CrowdModel
 from pplcrowd.models.predictors.base import Prevalence
 from pplcrowd.tasks.classification.estimates import model_estimates
-
-
-def guide_inference(problem: Problem, model: CrowdModel) -> str:
-    """How to fit the guide: NUTS starts from SVI's. Refuses, before any training, what NUTS cannot do."""
-    if problem.inference != "nuts":
-        return problem.inference
-    if problem.settings.loss != "ce":
-        raise InputError(
-            f"loss={problem.settings.loss!r} is not a likelihood, so NUTS cannot sample with it. Leave it out."
-        )
-    check_size(model, problem.data)
-    return "svi"
 
 
 @dataclass(frozen=True)
@@ -56,6 +43,10 @@ class Likelihood:
 
     def fit_built(self, problem: Problem, model: CrowdModel) -> Fitted:
         has_network = problem.data.x is not None
+        if problem.inference == "nuts" and problem.settings.loss != "ce":
+            raise InputError(
+                f"loss={problem.settings.loss!r} is not a likelihood, so NUTS cannot sample with it. Leave it out."
+            )
         inference = guide_inference(problem, model)
         schedule = self.schedule(problem)
         stages = Stages(model, problem.data, inference, schedule, problem.trainer, problem.settings.loss)

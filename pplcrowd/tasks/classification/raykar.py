@@ -15,7 +15,6 @@ from pplcrowd.inference.em import Counts
 from pplcrowd.inference.objectives import Supervised
 from pplcrowd.inference.problem import Blueprint, Fitted, Problem
 from pplcrowd.inference.settings import Settings
-from pplcrowd.inference.training.capture import before_step
 from pplcrowd.inference.training.loop import Stage
 from pplcrowd.models.annotators.confusion import ConfusionMatrix
 from pplcrowd.tasks.classification.aggregation import em_step, first_guess, log_predictions
@@ -45,13 +44,10 @@ class NetworkEM(nn.Module):
         log_prior = log_predictions(self.model["predictor"], self.data)
         self.targets.copy_(em_step(self.counts, log_prior, self.targets, self.data.labels.gold))
 
-    def _count_step(self) -> None:
+    def forward(self, batch: Batch) -> Tensor:
         if self.steps % self.steps_per_epoch == 0:
             self.renew()
         self.steps += 1
-
-    def forward(self, batch: Batch) -> Tensor:
-        before_step(self._count_step)
         log_probs, _ = self.model["predictor"](batch)
         return -(self.targets[batch.index] * log_probs).sum(-1).mean()
 

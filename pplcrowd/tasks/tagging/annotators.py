@@ -4,8 +4,6 @@ The networks train against evidence that stands still. Trained together, the two
 habit, such as tagging "soccer", becomes part of a tag's meaning, which the likelihood rewards.
 """
 
-from dataclasses import replace
-
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -15,14 +13,13 @@ from pplcrowd.errors import TrainingError
 from pplcrowd.inference.folds import Folds
 from pplcrowd.inference.guide import Guide
 from pplcrowd.inference.objectives import Elbo
-from pplcrowd.inference.summary import pairs, transitions
 from pplcrowd.inference.training.loop import Stage, Trainer
 from pplcrowd.inference.training.optimizer import Group
 from pplcrowd.inference.two_stage import Schedule
 from pplcrowd.models.label_model import Given, Values
 from pplcrowd.models.predictors.ensemble import Ensemble
 from pplcrowd.tasks.tagging.decoding import decode, in_order, sentences_for, tagged_rows
-from pplcrowd.tasks.tagging.model import SequenceModel, layout_of, summed_out
+from pplcrowd.tasks.tagging.model import SequenceModel, TagContexts, layout_of, summed_out
 
 CORRELATION = 0.2
 """Annotators err together, so n labels on a token count as n / (1 + CORRELATION (n - 1))."""
@@ -45,24 +42,6 @@ def label_evidence(model: SequenceModel, data: CrowdData, values: Values) -> Ten
     """(N, C) Σ_r log p(y_r | t) for one draw of the latents."""
     with Given(values):
         return torch.cat([model.evidence(model.before_labels(batch)[1]) for batch in in_order(data)])
-
-
-@torch.no_grad()
-def sentence_log_likelihoods(model: SequenceModel, data: CrowdData, values: Values) -> Tensor:
-    """(sentences,) log p(labels | x) for one draw of the latents."""
-    with Given(values):
-        return torch.cat([model.log_likelihood(batch) for batch in in_order(data)])
-
-
-class TagContexts:
-    """The pairs of annotator and previous tag that occur, as a batch with one row each, and each label's pair."""
-
-    def __init__(self, data: CrowdData) -> None:
-        labels, n_previous = data.labels, data.sizes.n_classes + 2
-        assert labels.previous is not None
-        keys, self.of_label = (labels.annotator * n_previous + labels.previous).unique(return_inverse=True)
-        batch = pairs(data, np.zeros(len(keys), dtype=np.int64), (keys // n_previous).cpu().numpy())
-        self.batch = replace(batch, previous=keys % n_previous, lengths=np.array([len(keys)]))
 
 
 class MarkovEM(Elbo):
@@ -192,25 +171,3 @@ def train_in_rounds(
             break
     ensemble.load_state_dict(best[1])
     return best[0], curve
-
-
-class TagReliability:
-    """Turns one draw of the latents into each annotator's confusion matrix (R, C, C) and accuracy (R,).
-
-    Both are averages over the annotator's previous tags, each weighted by how often it came before a token
-    of that true tag, as judged by `probabilities` (N, C). The model's predictor must be a fixed one.
-    """
-
-    def __init__(self, model: SequenceModel, data: CrowdData, probabilities: Tensor) -> None:
-        contexts, n_tags = TagContexts(data), data.sizes.n_classes
-        self.model, self.batch, self.prevalence = model, contexts.batch, probabilities.mean(0)
-        self.shape = (data.sizes.n_annotators, n_tags, n_tags)
-        floor = probabilities.new_full((len(self.batch), n_tags), 1e-6)  # gives a row to tags never met
-        self.weight = floor.index_add_(0, contexts.of_label, probabilities[data.labels.item])
-        self.cost = len(self.batch) * n_tags**2
-
-    def __call__(self, values: Values) -> tuple[Tensor, Tensor]:
-        expected = self.weight.unsqueeze(-1) * transitions(self.model, self.batch, values)
-        counts = self.weight.new_zeros(self.shape).index_add(0, self.batch.annotator, expected)
-        accuracy = counts.diagonal(dim1=1, dim2=2).sum(1) / counts.sum((1, 2))
-        return counts / counts.sum(-1, keepdim=True), accuracy

@@ -15,6 +15,7 @@ from pplcrowd.models.annotators.base import AnnotatorModel
 from pplcrowd.models.annotators.previous_tag import PreviousTag
 from pplcrowd.models.predictors.base import Classifier, FixedPredictor
 from pplcrowd.models.predictors.ensemble import Ensemble
+from pplcrowd.tasks.classification.estimates import model_estimates
 from pplcrowd.tasks.tagging.annotators import (
     discounted,
     fit_from_labels,
@@ -23,7 +24,7 @@ from pplcrowd.tasks.tagging.annotators import (
     train_in_rounds,
 )
 from pplcrowd.tasks.tagging.decoding import decode, tagged_rows
-from pplcrowd.tasks.tagging.estimates import sequence_estimates, with_path
+from pplcrowd.tasks.tagging.estimates import with_path
 from pplcrowd.tasks.tagging.model import SequenceModel
 from pplcrowd.tasks.tagging.training import (
     build_model,
@@ -86,7 +87,7 @@ def fit(problem: Problem) -> Fitted:
         evidence = label_evidence(model, discounted(labels), guide.median())
         probabilities, path = decode(scores + evidence, labels, model.rules)
         draws = GuideDraws(guide, N_DRAWS, trainer.next_seed())
-        estimates = sequence_estimates(model, labels, draws, problem.inference, probabilities)
+        estimates = model_estimates(model, labels, draws, problem.inference, probabilities)
     epochs = schedule.epochs * (1 + curve.index(max(curve)))
     why = "as asked" if rounds == 1 else "as that best predicted the tags of sentences that it never saw"
     details = {

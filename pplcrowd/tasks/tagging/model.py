@@ -1,19 +1,21 @@
 """The crowd model for tag sequences, and its parts."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
-import pyro
 import torch
-from pyro.nn import pyro_method
 from torch import Tensor, nn
 
-from pplcrowd.data.batch import Batch
+from pplcrowd.data.batch import Batch, CrowdData
 from pplcrowd.data.spans import allowed_steps
 from pplcrowd.errors import InputError
 from pplcrowd.models.annotators.base import AnnotatorModel
 from pplcrowd.models.crowd import CrowdModel, clamp
+from pplcrowd.models.label_model import LabelModel, Summary
 from pplcrowd.models.predictors.base import Classifier, Predictor
+from pplcrowd.models.reliability import mean_confusions, pairs
 from pplcrowd.tasks.tagging.chain import Chain, Layout
 
 
@@ -52,20 +54,44 @@ class SequenceModel(CrowdModel):
     The sum over all tag sequences is exact.
     """
 
+    unit = "sentence"
     rules: Tensor
 
     def __init__(self, predictor: Predictor, annotators: AnnotatorModel, tags: Sequence[str]) -> None:
         super().__init__(predictor, annotators, "joint", collapsed=True)
+        self.tags = list(tags)
         self.register_buffer("rules", step_rules(tags), persistent=False)
 
-    def forward(self, batch: Batch) -> None:
-        pyro.factor("labels", batch.scale * self.log_likelihood(batch).sum())
+    forward, simulation_cost = LabelModel.forward, None  # type: ignore[assignment]
 
-    @pyro_method
     def log_likelihood(self, batch: Batch) -> Tensor:
         """(sentences,) log p(labels | x)."""
         scores, context = self.before_labels(batch)
         return summed_out(scores, self.evidence(context), batch, self.rules)
+
+    def posterior(self, batch: Batch) -> Tensor:
+        return tag_chain(self.log_joint(*self.before_labels(batch)), layout_of(batch), self.rules).marginals
+
+    def statistic(self, label: Tensor, batch: Batch) -> None:
+        return None
+
+    def summary(self, data: CrowdData, true_values: Tensor) -> Summary:
+        """Confusions are averaged over an annotator's previous tags, each by how often it came before that true tag."""
+        contexts, n_tags = TagContexts(data), data.sizes.n_classes
+        floor = true_values.new_full((len(contexts.batch), n_tags), 1e-6)  # gives a row to tags never met
+        weight = floor.index_add_(0, contexts.of_label, true_values[data.labels.item])
+        return Summary(partial(mean_confusions, self, [contexts.batch], [weight]), len(weight) * n_tags**2)
+
+
+class TagContexts:
+    """The pairs of annotator and previous tag that occur, as a batch with one row each, and each label's pair."""
+
+    def __init__(self, data: CrowdData) -> None:
+        labels, n_previous = data.labels, data.sizes.n_classes + 2
+        assert labels.previous is not None
+        keys, self.of_label = (labels.annotator * n_previous + labels.previous).unique(return_inverse=True)
+        batch = pairs(data, np.zeros(len(keys), dtype=np.int64), (keys // n_previous).cpu().numpy())
+        self.batch = replace(batch, previous=keys % n_previous, lengths=np.array([len(keys)]))
 
 
 class RandomField(Classifier):
