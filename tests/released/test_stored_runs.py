@@ -1,6 +1,7 @@
 """Runs that a release saved must open, whole, in every later one. Never regenerate these folders.
 
 Each was fitted to a tiny simulated crowd. Beside it stand the inputs that `predict` was given, and its output.
+opened.json has what its last release gave on opening it: the shares, and each ArviZ variable's axes and mean.
 """
 
 import json
@@ -14,6 +15,7 @@ import pytest
 import pplcrowd
 from pplcrowd.cli import main
 from pplcrowd.inference.problem import Blueprint
+from pplcrowd.results.folder import FORMAT_VERSION
 from pplcrowd.tasks import find_task
 from tests.every_method import make, numbers
 
@@ -27,30 +29,56 @@ def command(*arguments):
     assert stop.value.code == 0
 
 
-def test_the_present_format_has_stored_runs():
-    from pplcrowd.results.folder import FORMAT_VERSION
+every_run = pytest.mark.parametrize(
+    "run", RUNS, ids=lambda run: f"{run.parent.parent.name}/{run.parent.name}"
+)
 
-    assert any(run.parent.parent.name == f"format_{FORMAT_VERSION}" for run in RUNS)
+
+def test_every_earlier_format_has_stored_runs():
+    assert {run.parent.parent.name for run in RUNS} >= {f"format_{n}" for n in range(1, FORMAT_VERSION)}
 
 
-@pytest.mark.parametrize("run", RUNS, ids=lambda run: f"{run.parent.parent.name}/{run.parent.name}")
-def test_a_stored_run_opens_whole_and_predicts_as_it_did(run, tmp_path):
-    fitted = pplcrowd.load(run)
-    stored = pd.read_csv(run / "annotators.csv", index_col=0)
+def assert_same_table(table, file):
+    stored = pd.read_csv(file, index_col=0, converters={0: str}, keep_default_na=False, na_values=[""])
     stored = stored.drop(
         columns=["n_gold", "gold_accuracy", "flag"], errors="ignore"
-    )  # added as the file is written
-    pd.testing.assert_frame_equal(
-        fitted.annotators_[stored.columns].reset_index(drop=True),
-        stored.reset_index(drop=True),
-        check_dtype=False,
+    )  # added to the file alone
+    assert table.index.astype(str).tolist() == stored.index.astype(str).tolist()
+    numeric = table[stored.columns].select_dtypes("number").columns
+    np.testing.assert_allclose(table[numeric], stored[numeric].astype(float), rtol=1e-5, atol=1e-9)
+    if "label" in stored.columns.difference(numeric):
+        assert table["label"].astype(str).tolist() == stored["label"].fillna("").astype(str).tolist()
+
+
+def assert_same_posterior(fitted, then):
+    """Draws that are made again need not be the same draws, so only their names and axes must be."""
+    now = fitted.to_arviz()
+    for group, variables in then.items():
+        for name, (dims, mean) in variables.items():
+            values = now[group][name]
+            assert list(values.dims) == dims, (group, name)
+            if mean is not None and np.isfinite(mean):
+                assert np.isfinite(values.mean()), (group, name)
+                if group == "observed_data" or (group, name) == ("posterior", "accuracy"):
+                    assert float(values.mean()) == pytest.approx(mean, abs=0.05, rel=1e-3), (group, name)
+    by, table = (
+        ("item", fitted.items_) if fitted.result_.annotations.further else ("annotator", fitted.annotators_)
     )
-    labels = fitted.result_.annotations
-    assert fitted.items_["n_labels"].sum() == labels.n_labels * (1 + len(labels.further))
+    assert list(now.posterior[by].values) == list(table.index)
+
+
+@every_run
+def test_a_stored_run_opens_whole_and_predicts_as_it_did(run, tmp_path):
+    fitted, opened = pplcrowd.load(run), json.loads((run.parent / "opened.json").read_text())
+    assert_same_table(fitted.annotators_, run / "annotators.csv")
+    if (run / "labels.csv").exists():
+        assert_same_table(fitted.items_, run / "labels.csv")
+    if (run / "shares.csv").exists():
+        np.testing.assert_allclose(fitted.shares_, opened["shares"], atol=1e-5)
     if (run / "posterior.nc").exists():
-        by, table = ("item", fitted.items_) if labels.further else ("annotator", fitted.annotators_)
-        assert list(fitted.to_arviz().posterior[by].values) == list(table.index)
-    result = fitted.result_
+        assert_same_posterior(fitted, opened["arviz"])
+    result, labels = fitted.result_, fitted.result_.annotations
+    assert fitted.items_["n_labels"].sum() == labels.n_labels * (1 + len(labels.further))
     assert fitted.latents_.indexes["annotator"].tolist() == list(fitted.annotators_.index)
     if not labels.further:
         again = fitted.predict_from_labels(find_task(result.task).labels.of_run(result))
