@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from pplcrowd.data import limits
+from pplcrowd.data.frames import as_pandas
 from pplcrowd.data.ids import (
     as_text,
     class_array,
@@ -21,7 +22,7 @@ from pplcrowd.data.ids import (
     plain_index,
     spell_class,
 )
-from pplcrowd.data.indexing import count_repeats, encode, sort_labels
+from pplcrowd.data.indexing import count_repeats, encode, note_repeats, sort_labels
 from pplcrowd.data.io.answers import Answers, Choices
 from pplcrowd.data.io.columns import header_key
 from pplcrowd.data.io.layouts import from_long_table, from_table
@@ -115,7 +116,7 @@ class Annotations:
         Returns:
             The labels.
         """
-        if not isinstance(df, pd.DataFrame):
+        if not isinstance(df := as_pandas(df), pd.DataFrame):
             raise InputError(f"from_long takes a pandas DataFrame, not {type(df).__name__}.")
         answers = from_long_table(df, Choices(item, annotator, label, "long", task=task))
         columns = {"item_column": item, "annotator_column": annotator, "label_column": label}
@@ -141,7 +142,7 @@ class Annotations:
         Returns:
             The labels.
         """
-        grid = matrix if isinstance(matrix, pd.DataFrame) else _frame(matrix)
+        grid = matrix if isinstance(matrix := as_pandas(matrix), pd.DataFrame) else _frame(matrix)
         if not grid.size:
             raise InputError("The table has no labels.")
         if any(header_key(name) in ("item", "itemid", "task", "taskid", "id") for name in grid.columns):
@@ -234,19 +235,43 @@ class Annotations:
             raise InputError(f"select takes one boolean for each of the {self.n_labels:,} labels.")
         if not mask.any():
             raise InputError("No labels are left.")
-        items = np.stack([each[mask] for each in (self.item, *self.further.values())])
-        (item, *further), item_ids = drop_unused(items, self.item_ids)
-        annotator, annotator_ids = drop_unused(self.annotator[mask], self.annotator_ids)
+        rest = self.take(mask)
+        (item, *further), item_ids = drop_unused(np.stack([rest.item, *rest.further.values()]), self.item_ids)
+        annotator, annotator_ids = drop_unused(rest.annotator, self.annotator_ids)
+        further = dict(zip(self.further, further, strict=True))
         return replace(
-            self,
+            rest,
             item=item,
+            further=further,
             annotator=annotator,
-            label=self.label[mask],
             item_ids=item_ids,
             annotator_ids=annotator_ids,
-            further=dict(zip(self.further, further, strict=True)),
-            label_table=None if self.label_table is None else self.label_table[mask].reset_index(drop=True),
         )
+
+    def take(self, rows: np.ndarray) -> "Annotations":
+        """The labels at these positions, or under this mask, with their rows of `label_table`. All ids stay."""
+        return replace(
+            self,
+            item=self.item[rows],
+            annotator=self.annotator[rows],
+            label=self.label[rows],
+            further={role: items[rows] for role, items in self.further.items()},
+            label_table=None
+            if self.label_table is None
+            else self.label_table.iloc[rows].reset_index(drop=True),
+        )
+
+    def sorted(self) -> "Annotations":
+        """The labels back in their order, after their positions were changed or more were added."""
+        if self.label_table is None and not self.further:
+            item, annotator, label = sort_labels(self.item, self.annotator, self.label)
+            return replace(self, item=item, annotator=annotator, label=label)
+        keys = [self.label, self.subject * self.n_annotators + self.annotator]
+        ordered = self.take(np.lexsort(keys))
+        if self.label_table is None or not ordered.n_repeats:
+            return ordered
+        # The input's order must not decide between repeats either.
+        return self.take(np.lexsort([pd.util.hash_pandas_object(self.label_table, index=False), *keys]))
 
     def without_annotators(self, ids: Any) -> "Annotations":
         """The labels of everyone else."""
@@ -292,18 +317,11 @@ class Annotations:
         classes = plain_index([*old, *new[class_order(new)]])
         was_sorted = (class_order(old) == np.arange(len(old))).all()
         order = class_order(classes) if was_sorted else np.arange(len(classes))
-        item, annotator, label = sort_labels(self.item, self.annotator, np.argsort(order)[self.label])
+        note = f"Added {count(len(new), 'class', 'classes')} that no annotator gave: {some(new)}."
+        label = np.argsort(order)[self.label]
         return replace(
-            self,
-            item=item,
-            annotator=annotator,
-            label=label,
-            classes=class_array(classes[order]),
-            notes=(
-                *self.notes,
-                f"Added {count(len(new), 'class', 'classes')} that no annotator gave: {some(new)}.",
-            ),
-        )
+            self, label=label, classes=class_array(classes[order]), notes=(*self.notes, note)
+        ).sorted()
 
 
 def as_annotations(
@@ -313,7 +331,7 @@ def as_annotations(
 
     `reading` has options of `read_annotations`, of which those that are not about files apply.
     """
-    stated = dict(reading or {}).get
+    y, stated = as_pandas(y), dict(reading or {}).get
     rules = LabelRules(task, stated("classes"), stated("missing"), bool(stated("exact_labels")))
     if isinstance(y, Annotations):
         return y if y.task == task and not reading else _for_other_task(y, rules)
@@ -374,9 +392,17 @@ def _for_other_task(labels: Annotations, rules: LabelRules) -> Annotations:
     answers = Answers(
         long["item"], long["annotator"], column, "the labels", None, labels.gold, labels.content
     )
-    answers.row_ids = labels.row_ids
-    converted = label_kind(rules.task).build(answers, rules)
-    return replace(converted, notes=tuple(dict.fromkeys(converted.notes)), origin=labels.origin)
+    answers.row_ids, answers.other = labels.row_ids, pd.DataFrame({"ranking": range(labels.n_labels)})
+    new = label_kind(rules.task).build(answers, rules)
+    return replace(
+        new,
+        notes=tuple(dict.fromkeys(new.notes)),
+        origin=labels.origin,
+        item_table=labels.item_table,
+        label_table=labels.take(new.label_table["ranking"].to_numpy()).label_table,
+        annotator_table=labels.annotator_table,
+        experts=labels.experts and _for_other_task(labels.experts, rules),
+    )
 
 
 def _build_in_memory(answers: Answers, rules: LabelRules, columns: dict[str, Any]) -> Annotations:
@@ -386,7 +412,30 @@ def _build_in_memory(answers: Answers, rules: LabelRules, columns: dict[str, Any
 
 def build(answers: Answers, rules: LabelRules) -> Annotations:
     n_rows = None if answers.row_ids is None else len(answers.row_ids)
-    encoded = encode(answers, rules)
-    return Annotations(
+    encoded, keep = encode(answers, rules)
+    labels = Annotations(
         *encoded, answers.gold, answers.content, tuple(answers.notes), n_rows, answers.row_ids, rules.task
     )
+    if answers.other is not None:
+        other = answers.other[keep].reset_index(drop=True)
+        other.attrs = {}
+        first = np.unique(labels.item, return_index=True)[1]
+        fixed = [
+            n
+            for n in other
+            if not answers.label.further
+            and n != "ranking"
+            and other[n].iloc[first[labels.item]].array.equals(other[n].array)
+        ]
+        rest = other.drop(columns=fixed).rename(columns={"batch": "batch_column", "score": "score_column"})
+        labels = replace(
+            labels,
+            item_table=other[fixed].iloc[first].set_axis(labels.item_ids) if fixed else None,
+            label_table=rest if rest.shape[1] else None,
+        )
+    labels = labels.sorted()
+    notes = list(labels.notes)
+    note_repeats(
+        replace(answers, label=replace(answers.label, notes=notes)), labels.n_repeats, labels.n_labels
+    )
+    return replace(labels, notes=tuple(notes))

@@ -189,13 +189,17 @@ def match_classes(values: Iterable[Any], classes: Iterable[Any], exact: bool = F
     return recode(codes, found)
 
 
+def as_numbers(names: Any) -> np.ndarray:
+    """Each name as a number, or NaN where it is none."""
+    numbers = np.asarray(pd.to_numeric(np.asarray(names, dtype=object), errors="coerce"), dtype=float)
+    return np.where(np.isfinite(numbers), numbers, np.nan)
+
+
 def class_order(names: pd.Index) -> np.ndarray:
     """The order that sorts class names: by value when all of them are numbers."""
     order = np.asarray(names.argsort())
-    if is_text(names):
-        numbers = np.asarray(pd.to_numeric(names[order].to_numpy(object), errors="coerce"), dtype=float)
-        if np.isfinite(numbers).all():
-            return order[np.argsort(numbers, kind="stable")]
+    if is_text(names) and not np.isnan(numbers := as_numbers(names[order])).any():
+        return order[np.argsort(numbers, kind="stable")]
     return order
 
 

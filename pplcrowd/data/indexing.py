@@ -46,7 +46,7 @@ def sort_labels(
     return key, annotator, label
 
 
-def encode(answers: Answers, rules: LabelRules) -> Encoded:
+def encode(answers: Answers, rules: LabelRules) -> tuple[Encoded, np.ndarray]:
     """Turn ids and class names into positions, leave out what has no label, and sort."""
     notes = answers.notes
     if not len(answers.item):
@@ -74,18 +74,16 @@ def encode(answers: Answers, rules: LabelRules) -> Encoded:
         item, annotator, label = item[keep], annotator[keep], label[keep]
     item, item_ids = drop_unused(item, item_ids)
     annotator, annotator_ids = drop_unused(annotator, annotator_ids)
-    item, annotator, label = sort_labels(item, annotator, label)
 
     if len(item_ids) < n_listed:
         notes.append(f"Left out {count(n_listed - len(item_ids), 'item')} with no label.")
-    _note_repeats(answers, count_repeats(item, annotator), len(label))
     for ids in (annotator_ids, item_ids) if answers.from_file else (annotator_ids,):
         if is_text(ids) and (alike := loose_ids(ids).str.lower().duplicated(keep=False)).any():
             warn(
                 notes,
                 f"Kept apart {ids.name}s whose ids differ only in case or spelling: {some(ids[alike], 6)}.",
             )
-    return item, annotator, label, item_ids, annotator_ids, classes
+    return (item, annotator, label, item_ids, annotator_ids, classes), keep
 
 
 def _encode_role(
@@ -107,7 +105,7 @@ def _encode_role(
     return codes, ids
 
 
-def _note_repeats(answers: Answers, n_repeats: int, n_labels: int) -> None:
+def note_repeats(answers: Answers, n_repeats: int, n_labels: int) -> None:
     if answers.annotator is None:
         note = f"No annotator is named in {answers.source}, so all labels count as one annotator's."
         if n_repeats:

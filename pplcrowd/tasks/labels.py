@@ -17,7 +17,7 @@ from pplcrowd.data.io.conll import looks_like_conll
 from pplcrowd.data.io.label_files import read_annotations
 from pplcrowd.data.joining import in_classes, join_labels
 from pplcrowd.data.label_column import LabelColumn
-from pplcrowd.data.label_values import LabelRules
+from pplcrowd.data.label_values import LabelRules, encode_numbers
 from pplcrowd.data.notes import notes_of, warn
 from pplcrowd.errors import InputError, some
 from pplcrowd.registry import TASKS, label_kind
@@ -192,3 +192,24 @@ class LabelKind:
     def gold_values(self, gold: pd.Series, labels: Annotations) -> np.ndarray:
         """Gold in the form of `labels.label`."""
         raise NotImplementedError
+
+
+class NumericGold(LabelKind):
+    """A kind of label whose true values are numbers."""
+
+    unknown = np.nan
+    about_gold = "The gold of ratings is a number. Leave the cell empty if it is not known."
+
+    def encode_gold(self, column: LabelColumn, from_file: bool) -> tuple[pd.Index, np.ndarray]:
+        numbers = encode_numbers(column, LabelRules(self.name, missing=""), self.about_gold)
+        return pd.Index(numbers), ~np.isnan(numbers)
+
+    def gold_values(self, gold: pd.Series, labels: Annotations) -> np.ndarray:
+        return gold.to_numpy(float)
+
+    def pair_distances(
+        self, labels: Annotations, group: np.ndarray, label: np.ndarray, n_groups: int
+    ) -> np.ndarray:
+        centred = label - label.mean()
+        n, sums, squares = (np.bincount(group, centred**power, n_groups) for power in range(3))
+        return 2 * (n * squares - sums**2)

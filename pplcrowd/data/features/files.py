@@ -44,13 +44,24 @@ def read_features(path: str | PathLike, *, encoding: str | None = None) -> Any:
             raise InputError(f"{path} is a folder. A folder of images goes with --images (Images in Python).")
         if file.suffix.lower() in (".npy", ".npz"):
             return _read_arrays(file)
-    table = read_table(path, encoding)
-    ids, names, notes = _items_of(table)
+    return keyed_table(read_table(path, encoding))
+
+
+def keyed_table(table: pd.DataFrame, role: str = "item", typed: bool = True) -> pd.DataFrame:
+    """A table with a row for each item or annotator, indexed by id. If `typed`, a file's numbers become numbers."""
+    if "source" not in table.attrs:
+        named = any(header_key(name) in group for name in table.columns for group in USUAL[role][:2])
+        by_index = not named and not table.index.identical(pd.RangeIndex(len(table)))
+        known = any(header_key(name) in group for name in table.columns for group in USUAL[role])
+        table, typed = table.reset_index(names=role) if by_index or not known else table, False
+    ids, names, notes = _ids_of(table, role)
     mark = cache(lambda: decimal_mark(table))
     columns: dict[str, Any] = {}
     for name in names:
         text, where = table[name], where_in(table, name)
-        if (vectors := _vectors(text, where)) is not None:
+        if not typed:
+            columns[name] = text.replace("", None).array
+        elif (vectors := _vectors(text, where)) is not None:
             columns |= {f"{name}[{at}]": column for at, column in enumerate(vectors.T)}
         elif (numbers := column_numbers(text, where, mark)) is None:
             columns[name] = text.mask(text == "").to_numpy(object, na_value=None)
@@ -75,7 +86,7 @@ def read_texts(path: str | PathLike, *, encoding: str | None = None) -> Texts:
         The texts by item id, as an X for `fit` or `predict`.
     """
     table = read_table(path, encoding)
-    ids, names, notes = _items_of(table)
+    ids, names, notes = _ids_of(table, "item")
     keys = {header_key(name): name for name in names}
     name = next((keys[key] for key in TEXT_HEADERS if key in keys), names[0] if len(names) == 1 else None)
     if name is None:
@@ -91,14 +102,14 @@ def read_texts(path: str | PathLike, *, encoding: str | None = None) -> Texts:
     return texts
 
 
-def _items_of(table: pd.DataFrame) -> tuple[pd.Index, list[str], list[str]]:
-    """The item ids, the names of the columns that hold features, and notes."""
+def _ids_of(table: pd.DataFrame, role: str) -> tuple[pd.Index, list[str], list[str]]:
+    """The ids of the items or annotators, the names of the columns that hold features, and notes."""
     source, notes = source_of(table), list(table.attrs.get("notes", ()))
     if len(table) == 0:
         raise InputError(f"{source} has a header but no rows.")
-    item = _item_column(table)
-    if header_key(item) != "item":
-        notes.append(f"Took the column {item!r} of {source} for the item id.")
+    item = _id_column(table, role)
+    if header_key(item) != role:
+        notes.append(f"Took the column {item!r} of {source} for the {role} id.")
     names = [name for name in table.columns if name != item]
     if names and names[0] == table.columns[0] and is_nameless(names[0]) and table[names[0]].is_unique:
         notes.append(f"Left out the nameless first column of {source}, which looks like row numbers.")
@@ -106,36 +117,39 @@ def _items_of(table: pd.DataFrame) -> tuple[pd.Index, list[str], list[str]]:
     if not names:
         raise InputError(f"{source} has no column besides {item!r}.")
     where = where_in(table, item)
-    codes, distinct = encode_ids(table[item], "item", where)
+    codes, distinct = encode_ids(table[item], role, where)
     refuse_rounded_ids(codes, distinct, where)
     if (codes < 0).any():
-        raise InputError(f"{where(int(codes.argmin()))} is empty. Every row needs an item id.")
-    return _unique(distinct[codes], source), names, notes
+        raise InputError(f"{where(int(codes.argmin()))} is empty. Every row needs an {role} id.")
+    return _unique(distinct[codes], source, role), names, notes
 
 
-def _item_column(table: pd.DataFrame) -> str:
-    """`item`; else a usual header with no value twice, since "subject" or "unit" may be a feature."""
+def _id_column(table: pd.DataFrame, role: str) -> str:
+    """That called `role`; else a usual header with no value twice, since "subject" or "unit" may be a feature."""
     keys = {name: header_key(name) for name in table.columns}
-    groups = [[name for name, key in keys.items() if key in group] for group in USUAL["item"]]
+    groups = [
+        [name for name, key in keys.items() if key in group]
+        for group in (*USUAL[role], {"id", "name"} if role != "item" else ())
+    ]
     first = list(table.columns[:1])
     groups.append(first if is_nameless(first[0]) else [])
-    unique = [[name for name in group if keys[name] == "item" or table[name].is_unique] for group in groups]
+    unique = [[name for name in group if keys[name] == role or table[name].is_unique] for group in groups]
     found = next((group for group in (*unique, *groups) if group), [])
     if len(found) != 1:
         raise InputError(
-            f"{source_of(table)} needs a header row and one column called 'item', with the labels' ids. "
+            f"{source_of(table)} needs a header row and one column called {role!r}, with the labels' ids. "
             f"Its columns are {some(table.columns, 12)}."
         )
     return found[0]
 
 
-def _unique(ids: pd.Index, source: object) -> pd.Index:
+def _unique(ids: pd.Index, source: object, role: str = "item") -> pd.Index:
     if ids.has_duplicates:
         raise InputError(
-            f"{source} has more than one row for the items {some(ids[ids.duplicated()].unique())}. "
-            "Keep one row per item."
+            f"{source} has more than one row for the {role}s {some(ids[ids.duplicated()].unique())}. "
+            f"Keep one row per {role}."
         )
-    return ids.rename("item")
+    return ids.rename(role)
 
 
 def _vectors(text: pd.Series, where: Where) -> np.ndarray | None:

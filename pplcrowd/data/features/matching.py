@@ -12,6 +12,7 @@ import pandas as pd
 from pplcrowd.data.annotations import Annotations
 from pplcrowd.data.features.columns import id_column
 from pplcrowd.data.features.containers import Images, Keyed, RowView, Texts
+from pplcrowd.data.frames import as_pandas
 from pplcrowd.data.ids import match_ids
 from pplcrowd.data.notes import count
 from pplcrowd.errors import InputError, some
@@ -24,6 +25,7 @@ def as_features(X: Any) -> Any:
             f"X was given as the path {str(X)!r}. Read it first with read_features, read_texts or Images. "
             "A single text goes in a list."
         )
+    X = as_pandas(X)
     if isinstance(X, pd.DataFrame | Keyed | RowView) or hasattr(X, "tocsr"):
         return X
     if not (hasattr(X, "__len__") and hasattr(X, "__getitem__")) or getattr(X, "shape", None) == ():

@@ -33,6 +33,7 @@ class Answers:
     )
     inputs: dict[str, pd.Series] = field(default_factory=dict)  # a task's fields, where they name its item
     from_file: bool = False
+    other: pd.DataFrame | None = None
 
     @property
     def notes(self) -> list[str]:

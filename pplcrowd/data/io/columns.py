@@ -59,6 +59,12 @@ def header_key(name: Any) -> str:
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", str(name))).casefold()
 
 
+def is_truth(name: Any) -> bool:
+    """Whether a header names true labels, which must reach a fit only as its gold."""
+    words = re.split(r"[\W_]+", str(name).casefold())
+    return header_key(name) in GOLD_HEADERS or not GOLD_HEADERS.isdisjoint(words)
+
+
 def is_nameless(name: Any) -> bool:
     """Whether a header is empty, or is the name that pandas and `read_table` give to an empty one."""
     return isinstance(name, str) and re.fullmatch(r"|Unnamed: \d+(\.\d+)?", name) is not None

@@ -14,6 +14,7 @@ from pplcrowd.data.io.columns import (
     find_column,
     header_key,
     is_nameless,
+    is_truth,
     option,
 )
 from pplcrowd.data.io.survey import from_survey
@@ -162,6 +163,11 @@ def from_long_table(table: pd.DataFrame, choices: Choices) -> Answers:
     if "annotationid" in keys:
         answers.answer_id = table[keys["annotationid"]]
     answers.content = None if label.further else content_of(table, item, spare)
+    other = table[[name for name in spare if not is_truth(name)]].rename(columns=str)
+    other = other.astype({name: str for name in other if other[name].dtype == object})
+    if label.further and (prompt := keys.get("questionid")) and "prompt" not in other:
+        other["prompt"] = other[prompt]
+    answers.other = other if counts is None and other.shape[1] else None
     return answers if counts is None else as_votes(answers, table[counts], where_in(table, counts))
 
 

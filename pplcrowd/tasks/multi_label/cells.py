@@ -10,6 +10,7 @@ import pandas as pd
 from pplcrowd.data import limits
 from pplcrowd.data.ids import (
     SPREADSHEET_ERROR,
+    as_numbers,
     as_text,
     class_key,
     class_order,
@@ -23,7 +24,6 @@ from pplcrowd.data.label_values import NEVER_A_CLASS, LabelRules
 from pplcrowd.data.notes import warn
 from pplcrowd.errors import InputError, some
 from pplcrowd.tasks.multi_label.tag_sets import as_classes, split_tags
-from pplcrowd.tasks.ordinal.levels import as_numbers
 
 _FORM = 'Write tags as a|b or as ["a", "b"], and [] for none of them.'
 

@@ -9,7 +9,6 @@ import pandas as pd
 
 from pplcrowd.data.annotations import Annotations
 from pplcrowd.data.ids import as_text, class_key, class_order, match_classes
-from pplcrowd.data.indexing import sort_labels
 from pplcrowd.data.label_column import LabelColumn
 from pplcrowd.data.label_values import LabelRules
 from pplcrowd.data.notes import count
@@ -160,8 +159,7 @@ def in_tags(labels: Annotations, tags: list[str], names: Iterable[str] = ()) -> 
     """The labels as sets of `tags`, which must have all of theirs, with a class for each named set too."""
     used, place = np.unique(labels.label, return_inverse=True)
     codes, classes = as_classes(tags, positions([*np.asarray(labels.classes)[used], *names], tags))
-    item, annotator, label = sort_labels(labels.item, labels.annotator, codes[place])
-    return replace(labels, item=item, annotator=annotator, label=label, classes=classes)
+    return replace(labels, label=codes[place], classes=classes).sorted()
 
 
 KIND = Sets()

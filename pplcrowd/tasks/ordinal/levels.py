@@ -3,13 +3,8 @@
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-
-def as_numbers(names: Any) -> np.ndarray:
-    """Each name as a number, or NaN where it is none."""
-    numbers = np.asarray(pd.to_numeric(np.asarray(names, dtype=object), errors="coerce"), dtype=float)
-    return np.where(np.isfinite(numbers), numbers, np.nan)
+from pplcrowd.data.ids import as_numbers
 
 
 def are_numbers(names: Any) -> bool:

@@ -20,14 +20,13 @@ from pplcrowd.data.io.answers import Answers
 from pplcrowd.data.io.columns import header_key
 from pplcrowd.data.io.numerals import NULL_WORDS
 from pplcrowd.data.label_column import Distinct, LabelColumn
-from pplcrowd.data.label_values import LabelRules, encode_numbers
+from pplcrowd.data.label_values import LabelRules
 from pplcrowd.data.notes import count, warn
 from pplcrowd.errors import InputError
+from pplcrowd.tasks.labels import NumericGold
 from pplcrowd.tasks.pairwise.pairs import LEFT, OUTCOMES, RIGHT, TIE
-from pplcrowd.tasks.regression.labels import Ratings
 
 _FEW_REPEATS = 0.1  # of the labels; more show that a pair is compared on several prompts or occasions
-_GOLD = "With --task pairwise, gold is a true score for each item, which is higher for the better ones."
 _STEMS = ("item", "model", "option", "response", "image", "text", "candidate", "system")
 _SIDES = {
     side: {side, f"{side}item", f"{side}id", f"item{side}", letter, ordinal}
@@ -42,11 +41,13 @@ _WORDS = (
 )
 
 
-class Comparisons(Ratings):
+class Comparisons(NumericGold):
     """The labels are positions in `OUTCOMES`. Gold is a true score for an item, and is read as a rating's is."""
 
     name = "pairwise"
-    numeric = False
+    about_gold = (
+        "With --task pairwise, gold is a true score for each item, which is higher for the better ones."
+    )
     further_columns = _SIDES
     label_headers = ("winner", "preferred", "preference")
 
@@ -81,6 +82,7 @@ class Comparisons(Ratings):
                 item=pd.Series(left[rows] * len(ids) + right[rows]),
                 annotator=None if answers.annotator is None else answers.annotator.iloc[rows],
                 answer_id=None if answers.answer_id is None else answers.answer_id.iloc[rows],
+                other=None if answers.other is None else answers.other.iloc[rows],
                 label=LabelColumn(
                     pd.Series(outcome[rows]),
                     lambda at: column.where(rows[at]),
@@ -95,12 +97,8 @@ class Comparisons(Ratings):
         # Selecting every label drops the items that are left with none.
         return labels.select(np.ones(labels.n_labels, dtype=bool))
 
-    def encode(self, column: LabelColumn, rules: LabelRules) -> tuple[np.ndarray, np.ndarray]:  # type: ignore[override]
+    def encode(self, column: LabelColumn, rules: LabelRules) -> tuple[np.ndarray, np.ndarray]:
         return column.values.to_numpy(), np.array(OUTCOMES, dtype=object)
-
-    def encode_gold(self, column: LabelColumn, from_file: bool) -> tuple[pd.Index, np.ndarray]:
-        numbers = encode_numbers(column, LabelRules(self.name, missing=""), _GOLD)
-        return pd.Index(numbers), ~np.isnan(numbers)
 
     def repeats_are_new(self, old: Annotations, new: Annotations) -> bool:
         return any(labels.n_repeats > _FEW_REPEATS * labels.n_labels for labels in (old, new))
@@ -129,12 +127,6 @@ class Comparisons(Ratings):
     def describe_values(self, labels: Annotations) -> str:
         left, ties, right = np.bincount(labels.label, minlength=3)
         return f" ({left:,} for the left item, {right:,} for the right one, {count(ties, 'tie')})"
-
-    def admit_gold(
-        self, labels: Annotations, given: pd.Series | None, sources: list[pd.Series]
-    ) -> Annotations:
-        """True scores have a scale of their own, which the outcomes say nothing about."""
-        return labels
 
     def with_gold(
         self, labels: Annotations, gold: Any, notes: list[str]

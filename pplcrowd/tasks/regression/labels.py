@@ -10,13 +10,12 @@ from pplcrowd.data.label_column import LabelColumn
 from pplcrowd.data.label_values import LabelRules, encode_numbers
 from pplcrowd.data.notes import warn
 from pplcrowd.errors import InputError, some
-from pplcrowd.tasks.labels import LabelKind
+from pplcrowd.tasks.labels import NumericGold
 
 
-class Ratings(LabelKind):
+class Ratings(NumericGold):
     name = "regression"
     numeric = True
-    unknown = np.nan
 
     def check_rules(self, rules: LabelRules) -> None:
         if rules.classes is not None:
@@ -25,20 +24,8 @@ class Ratings(LabelKind):
     def encode(self, column: LabelColumn, rules: LabelRules) -> tuple[np.ndarray, None]:
         return encode_numbers(column, rules), None
 
-    def encode_gold(self, column: LabelColumn, from_file: bool) -> tuple[pd.Index, np.ndarray]:
-        advice = "The gold of ratings is a number. Leave the cell empty if it is not known."
-        numbers = encode_numbers(column, LabelRules(self.name, missing=""), advice)
-        return pd.Index(numbers), ~np.isnan(numbers)
-
     def describe_values(self, labels: Annotations) -> str:
         return f" from {labels.label.min():g} to {labels.label.max():g}"
-
-    def pair_distances(
-        self, labels: Annotations, group: np.ndarray, label: np.ndarray, n_groups: int
-    ) -> np.ndarray:
-        centred = label - label.mean()
-        n, sums, squares = (np.bincount(group, centred**power, n_groups) for power in range(3))
-        return 2 * (n * squares - sums**2)
 
     def admit_gold(
         self, labels: Annotations, given: pd.Series | None, sources: list[pd.Series]
@@ -55,9 +42,6 @@ class Ratings(LabelKind):
             "Check for a typing error or another scale.",
         )
         return replace(labels, notes=tuple(notes))
-
-    def gold_values(self, gold: pd.Series, labels: Annotations) -> np.ndarray:
-        return gold.to_numpy(float)
 
 
 KIND = Ratings()
