@@ -5,21 +5,8 @@ import torch
 from torch import Tensor, nn
 
 from pplcrowd.data.batch import Batch, CrowdData
+from pplcrowd.inference.losses import Squared as Squared
 from pplcrowd.inference.scope import isolated
-from pplcrowd.models.predictors.regressors import Regressor
-
-
-class Squared(nn.Module):
-    """f(x) against `targets`, (N,), each with its weight."""
-
-    def __init__(self, predictor: Regressor, targets: Tensor, weights: Tensor | None = None) -> None:
-        super().__init__()
-        self.model = nn.ModuleDict({"predictor": predictor})
-        self.targets, self.weights = targets, torch.ones_like(targets) if weights is None else weights
-
-    def forward(self, batch: Batch) -> Tensor:
-        error = self.model["predictor"](batch) - self.targets[batch.index]
-        return (self.weights[batch.index] * error.square()).mean()
 
 
 def mean_loss(objective: nn.Module, data: CrowdData, rows: np.ndarray, batch_size: int) -> float:

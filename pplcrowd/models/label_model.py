@@ -66,7 +66,9 @@ class LabelModel(PyroModule):
 
     def build(self, sizes: Sizes, device: torch.device | str = "cpu") -> Self:
         """Make the annotators' priors and weights. The first call on a batch does this if you have not."""
-        self.sizes = replace(sizes, n_hidden=getattr(getattr(self, "predictor", None), "n_hidden", 0))
+        self.sizes = replace(
+            sizes, n_hidden=getattr(getattr(self, "predictor", None), "n_hidden", sizes.n_hidden)
+        )
         if self.annotators is not None:
             self.annotators.sizes = self.sizes
             with torch.device(device):  # a prior made of plain tensors would ignore a later .to()

@@ -55,23 +55,37 @@ class Outputs(Heads):
 
 
 class Ridge(nn.Module):
-    """A linear function of x or, with landmarks z, of the bumps exp(−sharpness·|x − z|²)."""
+    """A linear function of x or, with landmarks z, of the bumps exp(−sharpness · Σ|x − z|^norm).
+
+    The `norm` is 2 for a Gaussian kernel and 1 for a Laplace kernel.
+    """
 
     landmarks: Tensor
     sharpness: Tensor
     weight: Tensor
     intercept: Tensor
 
-    def __init__(self, n_inputs: int, n_landmarks: int = 0, outputs: Sequence[int] = ()) -> None:
+    def __init__(
+        self, n_inputs: int, n_landmarks: int = 0, outputs: Sequence[int] = (), norm: int = 2
+    ) -> None:
         super().__init__()
+        self.norm = norm
         self.register_buffer("landmarks", torch.zeros(n_landmarks, n_inputs))
         self.register_buffer("sharpness", torch.zeros(()))
         self.register_buffer("weight", torch.zeros(n_landmarks or n_inputs, *outputs))
         self.register_buffer("intercept", torch.zeros(tuple(outputs)))
 
+    def place(self, landmarks: Tensor, decay: float) -> None:
+        """Set the landmarks. Over the mean distance between them, a bump's log falls by `decay`."""
+        self.landmarks.copy_(landmarks)
+        self.sharpness.copy_(decay / self._distances(landmarks[:256]).mean().clamp(min=1e-6))
+
     def basis(self, x: Tensor) -> Tensor:
         x = x.flatten(1).to(self.weight.dtype)
-        return (-self.sharpness * torch.cdist(x, self.landmarks).square()).exp() if len(self.landmarks) else x
+        return (-self.sharpness * self._distances(x)).exp() if len(self.landmarks) else x
+
+    def _distances(self, x: Tensor) -> Tensor:
+        return torch.cdist(x, self.landmarks, p=float(self.norm)) ** self.norm
 
     def forward(self, x: Tensor) -> Tensor:
         return self.basis(x) @ self.weight + self.intercept

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from pplcrowd.data.batch import Batch, CrowdData, to_device
 from pplcrowd.errors import TrainingError
-from pplcrowd.inference.folds import Folds
+from pplcrowd.inference.cross_fit import train_rows
 from pplcrowd.inference.guide import Guide
 from pplcrowd.inference.objectives import Elbo
 from pplcrowd.inference.training.loop import Stage, Trainer
@@ -149,13 +149,13 @@ def train_in_rounds(
     usable, n_folds = tagged_rows(data), len(ensemble.members)
     fold = np.zeros(len(data), dtype=np.int64)
     fold[usable] = np.random.default_rng(trainer.next_seed()).permutation(len(usable)) % n_folds
-    folds = Folds(data, trainer, usable, fold[usable])
     objectives = [GivenEvidence(member, evidence, rules) for member in ensemble.members]
     curve: list[float] = []
     for number in range(1, most_rounds + 1):
         scores, total = torch.empty_like(evidence), 0.0
         for member, objective in enumerate(objectives):
-            folds.train(f"network, round {number}", member, objective, schedule, anneal=True)
+            name = f"network, round {number}, fold {member + 1}"
+            train_rows(trainer, name, objective, data, schedule, usable[fold[usable] != member])
             with torch.no_grad():
                 for batch in in_order(data, np.flatnonzero(fold == member)):
                     scores[batch.index] = objective.model["predictor"](batch)[0]
