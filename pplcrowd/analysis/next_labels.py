@@ -11,6 +11,7 @@ import pandas as pd
 from scipy import sparse
 
 from pplcrowd.analysis.runs import review_of
+from pplcrowd.data.annotations import Annotations
 from pplcrowd.data.ids import match_ids
 from pplcrowd.data.notes import count
 from pplcrowd.errors import CrowdWarning, InputError, some
@@ -46,7 +47,8 @@ def suggest(
         The columns `item`, `annotator` and `gain`, best first. `gain` is what the answer is expected to tell about
         the true label, given the rows above it: bits for classes and tags, and the fall in variance for ratings and
         comparisons. For tagging an item is a sentence, numbered from 0. For comparisons the columns `left` and
-        `right` stand in place of `item`.
+        `right` stand in place of `item`. If the run has prompts, or an annotator has compared a pair more than
+        once, each row asks for that pair on a new prompt, and rows may repeat.
 
     Example:
         >>> votes = [["a", "a", None], ["b", "b", "b"], ["a", "b", None], ["a", "a", "a"]]
@@ -59,151 +61,102 @@ def suggest(
             flag = "--" + name.replace("_", "-")
             raise InputError(f"{flag} ({name}=) must be a whole number of labels, 1 or more, not {value!r}.")
     review = review_of(run)
-    result = review.result
-    gain, people = review.gain(), result.annotations.annotator_ids
-    allowed = None
+    gain, people, allowed = review.gain(), review.labels.annotator_ids, None
     if candidates is not None:
         allowed, people = _allowed_pairs(candidates, gain.ids, people)
     available = _available(annotators, people)
     if allowed is not None:
         available &= allowed.sum(axis=0) > 0
     cap = per_annotator or max(math.ceil(budget / 10), math.ceil(2 * budget / max(1, available.sum())))
-    done = _pairs(gain.unit, result.annotations.annotator, (len(gain.ids), len(people)))
-    plan = _Plan(gain, done, allowed, available * min(cap, len(gain.ids)), result.annotations.n_annotators)
+    plan = _Plan(gain, review.labels, allowed, available * min(cap, budget))
     plan.fill(budget)
 
-    if len(plan.gains) < budget:
-        full = available.any() and (plan.room[available] == 0).any() and cap < len(gain.ids)
+    if len(plan.chosen) < budget:
+        full = f" or has the {cap:,} requests that --per-annotator (per_annotator=) allows"
         warnings.warn(
-            f"Found {count(len(plan.gains), 'label')} to ask for, not {budget:,}. In every other pair of an item and "
+            f"Found {count(len(plan.chosen), 'label')} to ask for, not {budget:,}. In every other pair of an item and "
             "an annotator, the label was given already, the item is certain, or the annotator is not available"
-            + (
-                f" or has the {cap:,} requests that --per-annotator (per_annotator=) allows." if full else "."
-            ),
+            f"{full if (plan.room[available] == 0).any() else ''}.",
             CrowdWarning,
             stacklevel=2,
         )
-    units = gain.ids.take(np.array(plan.units, dtype=int))
-    table = pd.DataFrame(
-        {
-            **({"item": units} if units.nlevels == 1 else units.to_frame(index=False)),
-            "annotator": people.take(np.array(plan.annotators, dtype=int)),
-            "gain": np.array(plan.gains, dtype=float),
-        }
-    )
+    units, who, gains = np.array(plan.chosen).reshape(-1, 3).T
+    ids = gain.ids.take(units.astype(int))
+    table = pd.DataFrame({"item": ids}) if ids.nlevels == 1 else ids.to_frame(index=False)
+    table = table.assign(annotator=people.take(who.astype(int)), gain=gains)
     return table.sort_values("gain", ascending=False, kind="stable", ignore_index=True)
 
 
 class _Plan:
-    """Greedy choice, in blocks: the most doubtful items, each with the best annotators who can still take it.
+    """Greedy choice, in blocks: the most doubtful units, each with the best annotators who can still take it.
 
-    It is exactly greedy while the items fit into one block and the annotators into `gain.width`.
+    It is exactly greedy while the units fit into one block and the annotators into `width`.
     """
 
-    def __init__(
-        self,
-        gain: Gain,
-        done: sparse.csr_array,
-        allowed: sparse.csr_array | None,
-        room: np.ndarray,
-        known: int,
-    ) -> None:
-        self.gain, self.done, self.room = gain, done, room
-        self.allowed = None if allowed is None else allowed > done
-        self.doubt = gain.doubt.copy()
-        self.live = self.doubt > 0
-        if self.allowed is not None:
-            self.live &= np.diff(self.allowed.indptr) > 0
-        self.model = np.minimum(np.arange(len(room)), known)  # all newcomers are alike
+    def __init__(self, gain: Gain, labels: Annotations, allowed: Any, room: np.ndarray) -> None:
+        self.gain, self.allowed, self.room, self.doubt = gain, allowed, room, gain.doubt.copy()
+        shape = len(gain.ids), len(room)
+        self.done = (
+            sparse.csr_array(shape) if gain.unit is None else _pairs(gain.unit, labels.annotator, shape)
+        )
+        self.live = (self.doubt > 0) & (True if allowed is None else np.diff(allowed.indptr) > 0)
+        self.model = np.minimum(np.arange(len(room)), labels.n_annotators)  # all newcomers are alike
+        self.width = int(np.clip(100_000 // max(1, labels.n_classes) ** 2, 32, 128))
         self.asked: dict[int, list[int]] = defaultdict(list)
-        self.units: list[int] = []
-        self.annotators: list[int] = []
-        self.gains: list[float] = []
+        self.chosen: list[tuple[int, int, float]] = []
 
     def fill(self, budget: int) -> None:
-        ranked = self._ranked_annotators()
-        while len(self.gains) < budget and self.live.any() and self.room.any():
-            units, picks = np.flatnonzero(self.live), budget - len(self.gains)
-            if len(units) > _BLOCK:
-                units = np.sort(units[np.argpartition(-self.doubt[units], _BLOCK)[:_BLOCK]])
-                picks = min(picks, _BLOCK // 4)
-            self._choose(units, self._options(units, ranked[self.room[ranked] > 0]), picks)
+        people = np.flatnonzero(self.room)
+        if len(people) > self.width and len(units := self._block()):
+            sample = units[:: math.ceil(len(units) / _SAMPLE)]
+            worth = np.sum([self.gain.worth(unit, self.model[people]) for unit in sample], axis=0)
+            people = people[np.argsort(-worth, kind="stable")]
+        while len(self.chosen) < budget and self.live.any() and self.room.any():
+            goal = budget if self.live.sum() <= _BLOCK else min(budget, len(self.chosen) + _BLOCK // 4)
+            self._choose(self._block(), people[self.room[people] > 0], goal)
 
-    def _ranked_annotators(self) -> np.ndarray:
-        people, units = np.flatnonzero(self.room), np.flatnonzero(self.live)
-        if len(people) <= self.gain.width or not len(units):
-            return people
-        units = units[np.argsort(-self.doubt[units], kind="stable")[:_BLOCK]]
-        units = units[:: math.ceil(len(units) / _SAMPLE)]
-        worth = np.array([self.gain.first(units, model).sum() for model in self.model[people]])
-        return people[np.argsort(-worth, kind="stable")]
+    def _block(self) -> np.ndarray:
+        units = np.flatnonzero(self.live)
+        return units if len(units) <= _BLOCK else units[np.argpartition(-self.doubt[units], _BLOCK)[:_BLOCK]]
 
-    def _options(self, units: np.ndarray, people: np.ndarray) -> np.ndarray:
-        """(units, width) the first of `people` that each unit may go to, padded with -1."""
-        width = min(self.gain.width, len(people))
-        place = np.full(len(self.room), -1)
-        place[people] = np.arange(len(people))
-        options = np.full((len(units), width), -1)
+    def _options(self, unit: int, people: np.ndarray) -> np.ndarray:
+        """The first of `people` that the unit may go to."""
         pairs = self.done if self.allowed is None else self.allowed
+        free = np.full(len(self.room), self.allowed is None)
+        free[pairs.indices[pairs.indptr[unit] : pairs.indptr[unit + 1]]] = True
+        free[self.done.indices[self.done.indptr[unit] : self.done.indptr[unit + 1]]] = False
+        free[self.asked.get(unit, [])] = False
+        return people[free[people]][: self.width]
+
+    def _choose(self, units: np.ndarray, people: np.ndarray, goal: int) -> None:
+        options, gains = np.full((len(units), self.width), -1), np.full((len(units), self.width), -np.inf)
         for row, unit in enumerate(units.tolist()):
-            listed = place[pairs.indices[pairs.indptr[unit] : pairs.indptr[unit + 1]]]
-            asked = place[self.asked.get(unit, [])]
-            if self.allowed is None:
-                free = np.ones(min(len(people), width + len(listed) + len(asked)), dtype=bool)
-                taken = np.concatenate([listed, asked])
-                free[taken[(taken >= 0) & (taken < len(free))]] = False
-                places = free.nonzero()[0][:width]
-            else:
-                places = np.sort(listed[listed >= 0])
-                places = (places[~np.isin(places, asked)] if len(asked) else places)[:width]
-            options[row, : len(places)] = people[places]
-        self.live[units[options[:, 0] < 0]] = False
-        return options
+            free = self._options(unit, people)
+            options[row, : len(free)], gains[row, : len(free)] = free, self.gain.worth(unit, self.model[free])
+            self.live[unit] = len(free) > 0
+        # A gain only falls as more is asked, so an old one is a bound, and is renewed when it leads.
+        best, renewed = gains.max(1), np.full(len(units), len(self.chosen))
+        while len(self.chosen) < goal and best[row := int(best.argmax())] > -np.inf:
+            unit, column = int(units[row]), gains[row].argmax()
+            if renewed[row] < len(self.chosen):
+                worth = self.gain.worth(unit, self.model[options[row]])
+                gains[row], renewed[row] = np.minimum(gains[row], worth), len(self.chosen)
+            elif self._take(unit, who := int(options[row, column]), max(0.0, best[row])):
+                gains[options == who] = -np.inf
+                best = gains.max(1)
+            elif self.gain.unit is not None:
+                gains[row, column] = -np.inf
+            best[row] = gains[row].max()
 
-    def _choose(self, units: np.ndarray, options: np.ndarray, picks: int) -> None:
-        gains = np.full(options.shape, -np.inf)
-        cells = _cells_by_annotator(options)
-        for annotator, (rows, columns) in cells.items():
-            gains[rows, columns] = self.gain.first(units[rows], self.model[annotator])
-
-        # A gain only falls as its item is asked about, so an old one is a bound, and is renewed when it leads.
-        outdated = np.array([unit in self.asked for unit in units.tolist()])
-        best, goal = gains.max(1), len(self.gains) + picks
-        while len(self.gains) < goal and best[row := int(best.argmax())] > -np.inf:
-            unit = int(units[row])
-            if outdated[row]:
-                columns = (gains[row] > -np.inf).nonzero()[0]
-                further = self.gain.further(unit, self.model[options[row, columns]])
-                gains[row, columns] = np.minimum(gains[row, columns], further)
-                best[row], outdated[row] = gains[row].max(), False
-                continue
-            column = gains[row].argmax()
-            annotator = int(options[row, column])
-            self._take(unit, annotator, max(0.0, best[row]))
-            gains[row, column] = -np.inf
-            np.minimum(gains[row], max(0.0, self.doubt[unit]), out=gains[row])
-            best[row], outdated[row] = gains[row].max(), True
-            if not self.room[annotator]:
-                rows, columns = cells[annotator]
-                bereft = rows[gains[rows, columns] == best[rows]]
-                gains[rows, columns] = -np.inf
-                best[bereft] = gains[bereft].max(1)
-
-    def _take(self, unit: int, annotator: int, gain: float) -> None:
+    def _take(self, unit: int, annotator: int, gain: float) -> bool:
+        """Gives whether the annotator is now fully booked."""
         self.gain.ask(unit, self.model[annotator])
-        self.asked[unit].append(annotator)
+        if self.gain.unit is not None:
+            self.asked[unit].append(annotator)
+            self.doubt[unit] -= gain
+        self.chosen.append((unit, annotator, gain))
         self.room[annotator] -= 1
-        self.doubt[unit] -= gain
-        self.units.append(unit)
-        self.annotators.append(annotator)
-        self.gains.append(gain)
-
-
-def _cells_by_annotator(options: np.ndarray) -> dict[int, tuple[np.ndarray, np.ndarray]]:
-    order = np.argsort(options, axis=None, kind="stable")
-    people, firsts = np.unique(options.ravel()[order], return_index=True)
-    groups = zip(people.tolist(), np.split(order, firsts[1:]), strict=True)
-    return {annotator: np.divmod(cells, options.shape[1]) for annotator, cells in groups if annotator >= 0}
+        return not self.room[annotator]
 
 
 def _pairs(units: np.ndarray, annotators: np.ndarray, shape: tuple[int, int]) -> sparse.csr_array:

@@ -6,19 +6,19 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from pplcrowd.analysis.annotators import review_annotators
+from pplcrowd.analysis.annotators import DRIFT, ONE_ANSWER, POOR, review_annotators
 from pplcrowd.analysis.runs import as_result, review_of
 from pplcrowd.data.ids import match_ids
 from pplcrowd.errors import InputError, some
 from pplcrowd.results.result import Result
-from pplcrowd.tasks.flags import ONE_ANSWER, POOR
-from pplcrowd.tasks.review import Measure
+from pplcrowd.tasks.review import SURE, Measure
 from pplcrowd.wording import short
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 BLUE, RED, AMBER, GREY = "#1f6fb2", "#c0392b", "#c77700", "#6b7280"
+_MARKS = {"": (BLUE, "o"), POOR: (RED, "X"), ONE_ANSWER: (AMBER, "s"), DRIFT: (RED, "v")}
 MOST_NAMED = 30
 _MOST_POINTS = 500
 _WIDE_FONTS = (
@@ -46,10 +46,8 @@ def draw_annotators(table: pd.DataFrame, measure: Measure, ax: "Axes | None") ->
     ax = _axes(ax, (7, 1.1 + 0.22 * len(table) if named else 3.2))
     value, low, high = (table[name].to_numpy() for name in measure.columns)
     rank, many = np.arange(1, len(table) + 1), len(table) > _MOST_POINTS
-    for flag, colour, marker in (("", BLUE, "o"), (POOR, RED, "X"), (ONE_ANSWER, AMBER, "s")):
-        rows = (table["flag"] == flag).to_numpy()
-        if not rows.any():
-            continue
+    for flag in sorted(set(table["flag"])):
+        rows, (colour, marker) = (table["flag"] == flag).to_numpy(), _MARKS[flag]
         style: dict[str, Any] = {"color": colour, "rasterized": many}
         dots = {"marker": marker, "linestyle": "", "label": flag or None, **style}
         if named:
@@ -74,14 +72,7 @@ def draw_annotators(table: pd.DataFrame, measure: Measure, ax: "Axes | None") ->
         ax.set_ylim(len(table) + 0.6, 0.4)
     else:
         ax.set_xlabel(f"{len(table):,} annotators, best first")
-    ax.legend(
-        loc="lower right",
-        bbox_to_anchor=(1, 1),
-        ncols=3,
-        frameon=False,
-        borderaxespad=0,
-        markerscale=2.5 if many else 1,
-    )
+    ax.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=4, frameon=False, markerscale=1 + many)
     return ax
 
 
@@ -155,14 +146,18 @@ def plot_confidence(run: Any, ax: "Axes | None" = None) -> "Axes":
         The axes.
     """
     review = review_of(run)
-    histogram, ax = review.certainty(), _axes(ax, (6, 2.8))
-    edges, threshold = histogram.edges, histogram.doubtful_below
-    colours = BLUE if threshold is None else np.where(edges[:-1] < threshold - 1e-6, AMBER, BLUE)
-    ax.bar(edges[:-1], histogram.counts, 0.92 * np.diff(edges), align="edge", color=colours)
-    ax.set(xlabel=histogram.title, ylabel=f"{review.item_noun.capitalize()}s")
-    if threshold is not None:
-        ax.set_xlim(edges[0], edges[-1])
+    items, ax = review.items, _axes(ax, (6, 2.8))
+    if "confidence" in items:
+        confidence = (items["confidence"] + 1e-6).clip(upper=1)
+        edges = np.linspace(0, 1, 21)[int(20 * min(0.5, confidence.min())) :]
+        colours = np.where(edges[:-1] < SURE - 1e-6, AMBER, BLUE)
+        ax.bar(edges[:-1], np.histogram(confidence, edges)[0], 0.046, align="edge", color=colours)
+        ax.set(xlabel=f"Confidence in the inferred {review.words.label}", xlim=(edges[0], 1))
         ax.xaxis.set_major_formatter("{x:.0%}")
+    else:
+        ax.hist(items["sd"].dropna(), 20, rwidth=0.92, color=BLUE)
+        ax.set_xlabel(f"Likely error of the inferred {review.words.label} (sd)")
+    ax.set_ylabel(f"{review.words.item.capitalize()}s")
     ax.yaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
     ax.yaxis.set_major_formatter("{x:,.0f}")
     return ax

@@ -15,6 +15,7 @@ import pandas as pd
 
 from pplcrowd import __version__
 from pplcrowd.analysis import plots
+from pplcrowd.analysis.annotators import has_intervals
 from pplcrowd.analysis.images import plot_uri, thumbnail_uri
 from pplcrowd.analysis.overview import Overview
 from pplcrowd.analysis.runs import as_result
@@ -33,7 +34,7 @@ REPORT = "report.html"
 
 # What keeps the page small whatever the size of the run.
 _MOST_ANNOTATORS, _MOST_ITEMS, _MOST_CLASSES, _MOST_HEAT_MAPS, _MOST_STAGES = 2000, 50, 200, 6, 6
-_MOST_NOTES, _MOST_FILES, _TEXT = 100, 200, 240
+_MOST_NOTES, _MOST_FILES = 100, 200
 
 
 def write_report(run: Any, path: str | os.PathLike[str]) -> None:
@@ -67,7 +68,6 @@ def render(overview: Overview, run: Path, is_saved: bool = True) -> str:
     jinja = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     jinja.filters |= {"short": short, "percent": percent, "n": "{:,}".format}
     items, review = overview.items, overview.review
-    doubt, n = review.doubt(items), items["n_labels"].to_numpy()
     run = Path(os.path.abspath(run))
     saving = Step(
         "The commands need a run folder, so first save the estimator, here called fit.",
@@ -79,6 +79,7 @@ def render(overview: Overview, run: Path, is_saved: bool = True) -> str:
         overview=overview,
         result=result,
         labels=result.annotations,
+        words=review.words,
         review=review,
         labels_file=find_task(result.task).labels_file,
         version=__version__,
@@ -92,16 +93,10 @@ def render(overview: Overview, run: Path, is_saved: bool = True) -> str:
         arviz_note=arviz_note,
         notes=[note for note in dict.fromkeys(result.notes) if note not in said][:_MOST_NOTES],
         warnings=list(dict.fromkeys(result.warnings))[:_MOST_NOTES],
-        agreement={
-            "fewest": n.min(),
-            "most": n.max(),
-            "mean": n.mean(),
-            "single": np.mean(n <= 1),
-            "raw": review.raw_agreement(),
-        },
+        sections=review.sections(),
         annotators=_annotators(overview),
-        doubtful=_item_rows(overview, doubt, doubt >= review.least_doubt),
-        overruled=_item_rows(overview, review.surprise(items), items["overruled"].to_numpy()),
+        doubtful=_item_rows(overview, "doubt", items["doubt"] >= review.least_doubt),
+        overruled=_item_rows(overview, "surprise", items["overruled"]),
         confidence_plot=plot_uri(partial(plots.plot_confidence, result), (4.8, 2.5)),
         confusions=None if result.confusions is None else _confusions(overview),
         curves=_curves(result),
@@ -132,36 +127,27 @@ def _annotators(overview: Overview) -> dict[str, Any]:
         value, low, high = (row[column] for column in measure.columns)
         note = row["reason"] or ("Too few labels to tell." if row["n_labels"] < 10 else habits.get(name, ""))
         if group := group_of.get(str(name)):
-            note = f"Counts as one voice with {named([each for each in group if str(each) != str(name)], 3)}. {note}"
+            note = (
+                f"Counts as one with {named([each for each in group if str(each) != str(name)], 3)}. {note}"
+            )
         rows.append(row | {"name": name, "value": value, "low": low, "high": high, "note": note})
     return {
         "plot": plot_uri(partial(plots.draw_annotators, table, measure), size),
         "rows": rows,
-        "approximate": not review.has_intervals,
+        "approximate": not has_intervals(review),
     }
 
 
-def _item_rows(overview: Overview, priority: np.ndarray, among: np.ndarray) -> list[dict[str, Any]]:
-    labels = overview.result.annotations
-    places = np.flatnonzero(among)
-    places = places[np.argsort(-priority[places], kind="stable")[:_MOST_ITEMS]]
-    table = overview.items.iloc[places]
-    contents: list[Any] = [None] * len(places)
-    if labels.content is not None and len(places):
-        contents = [
-            None if at < 0 else labels.content.iloc[at] for at in match_ids(table.index, labels.content.index)
-        ]
-    rows = []
-    for place, name, row, content in zip(
-        places, table.index, table.to_dict("records"), contents, strict=True
-    ):
-        label, mark, cells = overview.review.item_cells(row)
-        text = "" if pd.isna(content) else str(content)
-        picture = thumbnail_uri(text)
-        text = short(text if len(text) <= _TEXT else text[: _TEXT - 1] + "…", _TEXT)
-        shown = {"name": row.get(overview.review.unit_noun, name), "label": label, "cells": cells}
-        shown |= {"mark": "gold" if row["gold"] else mark, "votes": overview.review.votes(int(place), row)}
-        rows.append(shown | {"picture": picture, "text": text})
+def _item_rows(overview: Overview, priority: str, among: pd.Series) -> list[dict[str, Any]]:
+    review, items, content = overview.review, overview.items, overview.result.annotations.content
+    order = np.argsort(-items.get(priority, -items["doubt"]).to_numpy(), kind="stable")
+    places = order[among.to_numpy()[order]][:_MOST_ITEMS]
+    ids, rows = items.index[places], []
+    found = np.full(len(ids), -1) if content is None else match_ids(ids, content.index)
+    for place, name, row, at in zip(places, ids, items.iloc[places].to_dict("records"), found, strict=True):
+        text = "" if content is None or at < 0 or pd.isna(content.iloc[at]) else str(content.iloc[at])
+        shown = {"name": row.get(review.words.unit, name), "gold": row["gold"], "cells": review.cells(row)}
+        rows.append(shown | {"votes": review.votes(place), "picture": thumbnail_uri(text), "text": text})
     return rows
 
 

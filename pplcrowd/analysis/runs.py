@@ -4,6 +4,9 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pandas as pd
+
 from pplcrowd.errors import InputError
 from pplcrowd.results.folder import load_run
 from pplcrowd.results.result import Result
@@ -27,3 +30,24 @@ def review_of(run: Any) -> Review:
     """What the run's task has to say about it."""
     result = as_result(run)
     return find_task(result.task).review(result)
+
+
+def review_items(run: Any) -> pd.DataFrame:
+    """The items, the most likely mislabelled first, with the flags `doubtful` and `overruled`.
+
+    For classes and tags, `majority` is the commonest answer, and `tied` says that there are several. An item
+    is doubtful under 80% confidence, and overruled when another class has more votes than its label.
+
+    For ratings, `mean` and `spread` are those of the item's ratings, and `n_slips` counts those that the fit set
+    aside. Items with a slip come first, then the widest spreads. An item is doubtful with a slip or over twice the
+    usual spread, and overruled when its label is over 2 sd from the mean.
+
+    Args:
+        run: a fitted estimator or a run folder.
+
+    Returns:
+        A row for each item, by its id, with its label and those columns.
+    """
+    table = review_of(run).items
+    order = np.argsort(-table["doubt"].to_numpy(), kind="stable")
+    return table.iloc[order].drop(columns=["doubt", "surprise"], errors="ignore")

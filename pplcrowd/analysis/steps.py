@@ -34,8 +34,8 @@ def next_steps(overview: Overview, run: Path) -> list[Step]:
     if result.method != "auto" and overview.about_labels().basis == GOLD:
         again = refit_command(result, run, out=_beside(run, "-auto"), keeps_method=False)
         steps.append(Step(f"Try the method auto, which makes more use of the gold.{lacking(result)}", again))
-    if review.no_sheet:
-        steps.append(Step(review.without_sheet))
+    if review.words.no_sheet:
+        steps.append(Step(review.words.no_sheet))
     else:
         budget, sheet = min(_REVIEW_BUDGET, n_unknown), _beside(run, "-review.csv")
         why = "narrow the intervals" if review.gold.is_sample else "check this fit against the truth"
@@ -50,7 +50,10 @@ def next_steps(overview: Overview, run: Path) -> list[Step]:
             ),
         ]
     ask = command("suggest", run, "--budget", round_size(review), "--out", _beside(run, "-next.csv"))
-    return [*steps, Step(f"To spend more on the crowd, list which {review.unit_noun}s to send to whom.", ask)]
+    return [
+        *steps,
+        Step(f"To spend more on the crowd, list which {review.words.unit}s to send to whom.", ask),
+    ]
 
 
 def without_flagged(overview: Overview, run: Path) -> Step | None:

@@ -40,26 +40,18 @@ def compare(
     X, labels, truth = inputs.read(quiet)
     arguments: dict[str, Any] = {"epochs": epochs, "random_state": seed, "device": device}
     arguments |= {"encoder": inputs.encoder, "verbose": not quiet}
-    table = comparison.compare(
-        labels, X, methods=comma_list(methods), gold=truth, task=inputs.task, **arguments
-    )
-    shown = {
-        name: [
-            f"{mean:.3f} ± {error:.3f}" for mean, error in zip(table[name], table[f"{name}_se"], strict=True)
-        ]
-        for name in table.columns
-        if not name.endswith("_se")
-    }
-    print(pd.DataFrame(shown, index=table.index).reset_index().to_string(index=False))
-    validation = find_task(inputs.task).cross_validation
-    score, reference, measure = validation.score_meaning, validation.reference_name, validation.gold_meaning
-    print(f"\nThe score is the mean {score}, ± its standard error. Higher is better.")
+    asked = comma_list(methods)
+    table = comparison.compare(labels, X, methods=asked, gold=truth, task=inputs.task, **arguments)
+    names, form = table.columns[::2], "{:.3f} ± {:.3f}".format
+    shown = pd.DataFrame({name: table[name].combine(table[f"{name}_se"], form) for name in names})
+    print(shown.reset_index().to_string(index=False))
+    how = find_task(inputs.task).validation()
+    reference = (how.methods if X is None else how.methods_with_features)[0]
+    print(f"\nThe score is the mean {how.score_meaning}, ± its standard error. Higher is better.")
     print(f"The gain is the score minus that of {reference}. One under two standard errors may be luck.")
     if "gold_inferred" in table:
-        print(
-            f"gold_inferred is the {measure} of the inferred labels on the gold items. No fit saw the gold."
-        )
+        print(f"gold_inferred is the {how.gold_meaning} of the inferred labels. No fit saw the gold.")
     if "gold_predicted" in table:
         print(
-            "gold_predicted is the same for predictions from the features alone, of items that the fit did not see."
+            "gold_predicted is the same for predictions from the features of items that the fit did not see."
         )

@@ -14,17 +14,10 @@ if TYPE_CHECKING:
 
 
 def print_summary(result: "Result", out: Path) -> None:
-    from pplcrowd.analysis.overview import Overview
+    from pplcrowd.analysis.overview import summary
     from pplcrowd.analysis.report import REPORT
 
-    overview = Overview.of(result)
-    *figures, basis = overview.estimates()
-    findings = [f"{action.finding}. {action.advice}" for action in overview.actions()]
-    lines = [
-        f"The method is {result.method}, and the inference is {result.inference}. {overview.agreement()}".strip(),
-        *(f"- {text}" for text in (*figures, *overview.too_alike(), *findings)),
-        basis,
-    ]
+    lines = summary(result).split("\n")
     if sys.stdout.isatty():
         width = min(120, shutil.get_terminal_size().columns)
         lines = [textwrap.fill(line, width, subsequent_indent="  ", break_on_hyphens=False) for line in lines]

@@ -23,10 +23,13 @@ def score(
     encoding: o.Encoding = None,
 ) -> None:
     """Score inferred labels or predictions against gold."""
-    tasks = [find_task(name) for name in reversed(TASKS)]  # the first is the default, and takes any table
+    from pplcrowd.results.folder import EarlierRun
+
     if result.is_dir():
-        files = [result / task.labels_file for task in tasks]
-        result = next((path for path in files if path.exists()), files[-1])
-    scores = next(task for task in tasks if task.wrote(result, encoding)).score_file(result, gold, encoding)
+        task = find_task(EarlierRun.at(result).task)
+        result /= task.labels_file
+    else:  # the first task is the default, and takes any table
+        task = next(each for each in map(find_task, reversed(TASKS)) if each.wrote(result, encoding))
+    scores = task.score_file(result, gold, encoding)
     for name, value in scores.items():
         print(f"{name} {value}" if isinstance(value, int) else f"{name} {value:.4f}")

@@ -37,9 +37,10 @@ def suggest(
     write_csv(table, out, index=False)
     review = review_of(result)
     n_items = table.drop(columns=["annotator", "gain"]).stack().nunique()
+    numbering = " Sentences are numbered from 0." if review.words.unit == "sentence" else ""
     say(
-        f"Wrote {count(len(table), 'request')} to {out}, which cover {count(n_items, review.unit_noun)} and "
-        f"{count(table['annotator'].nunique(), 'annotator')}." + review.unit_numbering
+        f"Wrote {count(len(table), 'request')} to {out}, which cover {count(n_items, review.words.unit)} and "
+        f"{count(table['annotator'].nunique(), 'annotator')}." + numbering
     )
     small = round_size(review)
     advice = (

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import repeat
 from typing import Any
 
@@ -9,11 +10,19 @@ import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, clone
 
+from pplcrowd.data.annotations import Annotations
+from pplcrowd.data.features.columns import feature_columns
+from pplcrowd.data.features.containers import Images, Keyed, Texts
+from pplcrowd.data.features.encoders import embed_images, embed_texts
+from pplcrowd.data.features.matching import features_of
+from pplcrowd.data.ids import match_ids
 from pplcrowd.errors import CrowdWarning, InputError
 from pplcrowd.estimators.loading import new_estimator
+from pplcrowd.inference.scope import resolve_device
 from pplcrowd.inference.training.loop import Trainer
 from pplcrowd.models.annotators.base import AnnotatorModel
 from pplcrowd.tasks import find_task
+from pplcrowd.tasks.scoring import Validation
 
 _MODELLING = ("inference", "likelihood", "loss", "prior_accuracy", "prior_strength")  # the reference has none
 
@@ -65,56 +74,88 @@ def compare(
     """
     if folds < 2:
         raise InputError(f"compare needs at least 2 folds, not {folds}.")
-    validation = find_task(task).cross_validation(find_task(task).labels, y, X, gold)
+    own = find_task(task)
+    validation = own.validation()(own.labels, y, X, gold)
+    own.labels.check(labels := validation.labels)
     has_features = validation.X is not None
     reference, *usual = validation.methods_with_features if has_features else validation.methods
-    encoder = arguments.pop("encoder", None)
-    estimators = _estimators(
-        task,
-        has_features,
-        reference,
-        usual if methods is None else methods,
-        arguments | {"random_state": random_state},
-    )
+    encoder = None if own.has_own_features else arguments.pop("encoder", None)
+    arguments["random_state"] = random_state
+    estimators = _estimators(task, has_features, reference, usual if methods is None else methods, arguments)
     if encoder is not None and any(getattr(each, "encoder", None) for each in estimators.values()):
         raise InputError("Give encoder= either to compare or to the estimators, not to both.")
-    shared = validation.prepare(encoder, arguments.get("device", "auto"), verbose)
-    shared = {name: value for name, value in shared.items() if value is not None}
-    labels, truth, fold = (
-        validation.labels,
-        validation.truth,
-        validation.folds(folds, np.random.default_rng(random_state)),
-    )
-    scored = fold >= 0
-    units = validation.unit[labels.item[scored]]
+    if has_features and not own.has_own_features:
+        validation.X = _by_item(X, labels, encoder, arguments.get("device", "auto"), verbose)
+    validation.labels = _numbered(labels)
+    fold = validation.folds(folds, np.random.default_rng(random_state))
+    if len(np.unique(fold[fold >= 0])) < 2:
+        raise InputError(
+            "compare predicts some labels from the others, and too few items have labels from two annotators."
+            + ("" if has_features else " Give it the items' features.")
+        )
 
-    scores, rows = {}, {}
-    n_fits = len(estimators) * (folds + (truth is not None))
+    n_fits = len(estimators) * (folds + (validation.truth is not None))
     with Trainer(progress=verbose).bar("Comparing", n_fits) as advance, warnings.catch_warnings():
         warnings.simplefilter("ignore", CrowdWarning)  # they would be about the folds
-        for name, estimator in estimators.items():
-            estimator.set_params(**shared)
-            score, predicted = np.zeros(labels.n_labels), np.full(labels.n_items, np.nan)
-            for number in np.unique(fold[scored]):
-                held_out = fold == number
-                score[held_out], beliefs = validation.held_out(estimator, held_out)
-                if truth is not None:
-                    items = labels.item[held_out]
-                    predicted[items] = validation.against_gold(beliefs, truth[items])
-                advance()
-            scores[name] = score[scored]
-            rows[name] = _mean("score", scores[name], units)
-            rows[name] |= _mean("gain", scores[name] - scores[reference], units) | _mean(
-                "gain", scores[name] - scores[reference], units
-            )
-            if truth is not None:
-                inferred = validation.fit(estimator, np.ones(labels.n_labels, dtype=bool))[1]
-                rows[name] |= _mean(
-                    "gold_inferred", validation.against_gold(inferred, truth), validation.unit
-                )
-                rows[name] |= _mean("gold_predicted", predicted, validation.unit) if has_features else {}
-                advance()
+        found = {name: _scores(validation, each, fold, advance) for name, each in estimators.items()}
+    units, rows = validation.unit[labels.item[fold >= 0]], {}
+    for name, (score, on_gold) in found.items():
+        rows[name] = (
+            _mean("score", score, units) | _mean("gain", score - found[reference][0], units) | on_gold
+        )
     return pd.DataFrame(rows).T.rename_axis("method").sort_values("score", ascending=False, kind="stable")
+
+
+def _scores(
+    validation: Validation, estimator: Any, fold: np.ndarray, advance: Any
+) -> tuple[np.ndarray, dict]:
+    """The score of each label that is held out, and the columns on gold."""
+    rows = np.argsort(fold, kind="stable")[(fold < 0).sum() :]
+    labels, numbers, parts = validation.labels.take(fold >= 0), np.unique(fold[rows]), []
+    for number in numbers:
+        parts.append(validation.held_out(estimator, fold == number))
+        advance()
+    beliefs, item, fold = (
+        np.concatenate(parts)[rows.argsort()],
+        validation.labels.item[fold >= 0],
+        fold[fold >= 0],
+    )
+    score = sum(
+        validation.predictive(beliefs, labels, fold != number) * (fold == number) for number in numbers
+    )
+    if (truth := validation.truth) is None:
+        return score, {}
+    inferred = validation.inferred(validation.fit(estimator, np.ones(validation.labels.n_labels, dtype=bool)))
+    advance()
+    on_gold = _mean("gold_inferred", validation.against_gold(inferred, truth), validation.unit)
+    if validation.X is not None:
+        predicted = np.full(len(truth), np.nan)
+        for rows in fold == numbers[:, None]:  # the scores of two fits need not be on one scale
+            predicted[item[rows]] = validation.against_gold(beliefs[rows], truth[item[rows]])
+        on_gold |= _mean("gold_predicted", predicted, validation.unit)
+    return score, on_gold
+
+
+def _numbered(labels: Annotations) -> Annotations:
+    """With the items numbered from 0, and with no gold."""
+    ids, known = pd.RangeIndex(labels.n_items), labels.item_table
+    if known is not None:
+        known = known.reset_index(drop=True).reindex(match_ids(labels.item_ids, known.index)).set_axis(ids)
+    hidden = dict.fromkeys(("gold", "experts", "content", "row_ids", "n_rows"))
+    return replace(labels, item_ids=ids, item_table=known, **hidden)
+
+
+def _by_item(X: Any, labels: Annotations, encoder: str | None, device: Any, verbose: bool) -> Any:
+    """One row per labelled item, numbered; texts and images embedded once for all the fits."""
+    X = features_of(labels, X)
+    if encoder is not None:
+        if not isinstance(X, Texts | Images):
+            raise InputError(f"The encoder {encoder!r} embeds texts or images, and X is neither.")
+        embed = embed_texts if isinstance(X, Texts) else embed_images
+        return embed(X.values.tolist(), encoder, resolve_device(device), verbose)
+    if isinstance(X, Keyed):
+        X.ids = None  # `features_of` made a copy
+    return feature_columns(X).reset_index(drop=True) if isinstance(X, pd.DataFrame) else X
 
 
 def _estimators(
@@ -127,11 +168,8 @@ def _estimators(
     made = {reference: new_estimator(task, has_features, method=reference).set_params(**plain)}
     for title, method in methods.items() if isinstance(methods, Mapping) else zip(repeat(None), methods):
         own = _own_settings(method, task, has_features)
-        estimator = (
-            clone(method)
-            if isinstance(method, BaseEstimator)
-            else new_estimator(task, has_features, method=method)
-        )
+        is_made = isinstance(method, BaseEstimator)
+        estimator = clone(method) if is_made else new_estimator(task, has_features, method=method)
         if title is None:
             shown = ", ".join(f"{name}={_brief(value)}" for name, value in own.items() if name != "method")
             title = find_task(task).find_method(estimator.method).name + (f" ({shown})" if shown else "")
@@ -155,11 +193,8 @@ def _own_settings(method: Any, task: str, has_features: bool) -> dict[str, Any]:
             f"like {usual!r}, not {method!r}."
         )
     defaults = usual.get_params(deep=False)
-    return {
-        name: value
-        for name, value in method.get_params(deep=False).items()
-        if repr(value) != repr(defaults.get(name))
-    }
+    given = method.get_params(deep=False)
+    return {name: value for name, value in given.items() if repr(value) != repr(defaults.get(name))}
 
 
 def _brief(value: Any) -> str:

@@ -1,44 +1,85 @@
-"""What a task says about its annotators and items, in `review_annotators`, `review_items` and the report."""
+"""What a task tells the summary, the report, the reviews of annotators and items, and `suggest`.
 
+A task's `review.py` has a subclass of `Review` as `REVIEW`, a function `score_file` for `pplcrowd score` and, if
+`compare` applies, a subclass of `scoring.Validation` as `VALIDATION`. Only `words` and `measure` must be stated.
+"""
+
+import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
-from scipy.special import bdtrc, ndtri
 
 from pplcrowd.data.agreement import krippendorff_alpha
-from pplcrowd.results.figures import MODEL, Figure, Figures
+from pplcrowd.data.annotations import Annotations
+from pplcrowd.errors import InputError
+from pplcrowd.results.figures import Figure, Figures
 from pplcrowd.results.gold import Gold
 from pplcrowd.results.result import Result
-from pplcrowd.results.tables import INTERVAL
-from pplcrowd.tasks.answers import Answer, Row, share_text
-from pplcrowd.tasks.gold_record import GoldRecord
 from pplcrowd.wording import percent, short
 
 SURE = 0.8
 """A label with less confidence is doubtful."""
-FEWEST_LABELS = 5
-"""Nobody is flagged on fewer."""
-BOTH = "model and gold"
-"""What the annotators' figures rest on when gold has corrected the fit."""
-_SAME = 0.95  # share of an annotator's labels
+WRONG, NEW_ITEMS = "How much is wrong", "On new items"
+_SAID_ROWS = 6
+share_text = "{:.1%}".format
+
+Vote = tuple[str, int, bool]
+"""An answer's name, its count (0 to hide it), and whether it is the inferred label."""
+
+
+@dataclass(frozen=True)
+class Words:
+    """A task's terms, and the sentences in which it differs from classes."""
+
+    item: str = "item"
+    unit: str = "item"
+    """What one request to an annotator is about."""
+    label: str = "label"
+    """What is inferred of an item."""
+    labels: str = "labels"
+    """What annotators give."""
+    classes: str = "classes"
+    votes: str = "Votes"
+    baseline: str = "majority vote"
+    """What the user would do without a model."""
+    doubt: str = f"under {SURE:.0%} confidence"
+    """What a doubtful item has."""
+    doubtful: str = (
+        "These have the least certain labels. Confidence is the estimated chance that the label is right."
+    )
+    overruled: str = (
+        "Here weighing who gave the votes points away from most of them. The surest cases come first."
+    )
+    new_items: str = "is the {name} that the model will have on new items like these"
+    no_sheet: str = ""
+    """How an expert can help, if not by filling in a review sheet."""
 
 
 @dataclass(frozen=True)
 class Measure:
-    """What annotators are ranked by."""
+    """The column of the annotators' table that they are ranked by."""
 
     column: str
     title: str
     meaning: str
     """A sentence that explains it in the report."""
-    is_share: bool
-    """A share, of which more is better. Otherwise it is noise, of which less is."""
-    decimals: int = 0
+    others: tuple[str, ...] = ()
+    """Further columns to show, in the same units."""
+    on_gold: str = ""
+    """The column for an annotator's mean loss on gold, or for 1 less that if the measure is a share."""
+    chance: float = -math.inf
+    """What a guess would score."""
+    decimals: int | None = None
+    """Given for noise, of which less is better. Otherwise the measure is a share, of which more is."""
+
+    @property
+    def is_share(self) -> bool:
+        return self.decimals is None
 
     @property
     def columns(self) -> list[str]:
@@ -47,263 +88,219 @@ class Measure:
     def text(self, value: float) -> str:
         return "" if np.isnan(value) else f"{value:.0%}" if self.is_share else f"{value:z,.{self.decimals}f}"
 
+    def of_loss(self, loss: Any) -> Any:
+        return 1 - loss if self.is_share else loss
 
-def share_interval(share: np.ndarray, trials: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Wilson's 90% interval for shares of so many trials."""
-    value, pull = share.clip(0, 1), ndtri(INTERVAL[1]) ** 2 / trials
-    centre, half = value + pull / 2, np.sqrt(pull * value * (1 - value) + pull**2 / 4)
-    return (centre - half) / (1 + pull), (centre + half) / (1 + pull)
+
+@dataclass(frozen=True)
+class Answer:
+    """To one of the questions that the report opens with: one figure, several, or a `remark` on why there is none."""
+
+    question: str
+    meaning: str = ""
+    """The rest of the sentence that `figure` begins."""
+    figure: Figure | None = None
+    rows: pd.DataFrame | None = None
+    """By name, a value and the two ends of its interval."""
+    text: Callable[[float], str] = share_text
+    basis: str = ""
+    remark: str = ""
+
+    @classmethod
+    def of(cls, question: str, figure: Figure, meaning: str, **more: Any) -> "Answer":
+        return cls(question, meaning, figure, basis=figure.basis, **more)
+
+    @property
+    def value(self) -> str:
+        return self.text(self.figure.value) if self.figure else ""
+
+    @property
+    def interval(self) -> str:
+        return f"{self.text(self.figure.low)} to {self.text(self.figure.high)}" if self.figure else ""
+
+    def sentence(self) -> str:
+        if self.figure:
+            return f"{self.value} [{self.interval}] {self.meaning}."
+        if self.rows is None:
+            return self.remark
+        parts = [
+            "“{}” {} [{} to {}]".format(short(name, 24), *map(self.text, ends))
+            for name, *ends in self.rows[:_SAID_ROWS].itertuples()
+        ]
+        more = f", and {len(self.rows) - len(parts):,} more" if len(self.rows) > len(parts) else ""
+        return f"{self.question}: {', '.join(parts)}{more}."
+
+
+@dataclass(frozen=True)
+class Section:
+    """A part of the report. Its texts are escaped as they are put in."""
+
+    id: str
+    title: str
+    text: str
+    pictures: Sequence[tuple[str, str]] = ()
+    """Each a data URI and a caption."""
+    tables: Sequence[tuple[str, pd.DataFrame]] = ()
+    """Each a paragraph, and a table of texts under it."""
 
 
 class Gain(Protocol):
-    """What one more label is expected to tell. A unit is what goes to an annotator: an item, or a sentence.
+    """What one more label is expected to tell. A unit is what goes to an annotator: an item, a sentence or a pair.
 
     Annotator number R, one past the last, is a newcomer who is taken to be like the crowd.
     """
 
     ids: pd.Index
     """The units."""
-    unit: np.ndarray
-    """(n_labels,) the unit that each label belongs to."""
+    unit: np.ndarray | None
+    """(n_labels,) the unit of each label. None if an annotator may be asked about a unit again and again."""
     doubt: np.ndarray
     """(units,) the most that can be gained; 0 where the truth is known."""
-    width: int
-    """How many annotators are worth weighing for one unit."""
 
-    def first(self, units: np.ndarray, annotator: int) -> np.ndarray:
-        """The gain from asking `annotator` about each of `units`, and nobody else."""
-
-    def further(self, unit: int, annotators: np.ndarray) -> np.ndarray:
+    def worth(self, unit: int, annotators: np.ndarray) -> np.ndarray:
         """The gain from asking each of `annotators`, on top of those who were asked already."""
 
     def ask(self, unit: int, annotator: int) -> None:
         """Count on an answer that is not known yet."""
 
 
-@dataclass(frozen=True)
-class Histogram:
-    """Of how sure the inferred labels are."""
-
-    counts: np.ndarray
-    edges: np.ndarray
-    title: str
-    doubtful_below: float | None = None
-    """Given where the values are confidences, which are then drawn as percentages."""
-
-
 class Review:
-    """Reads one result. The class attributes are the words that the report uses for this task."""
+    """One result, as its task reads it."""
 
-    item_noun = "item"
-    unit_noun = "item"
-    """What one request to an annotator is about."""
-    unit_numbering = ""
-    """How `suggest` names the units, if not by the user's ids."""
-    labels_noun = "labels"
-    votes_title = "Votes"
-    classes_noun: str | None = None
-    baseline = "majority vote"
-    """What the user would do without a model."""
-    overruling = "inferred label goes against"
-    doubt_reason = f"under {SURE:.0%} confidence"
+    words = Words()
+    measure: Measure
     least_doubt = 0.005
-    """The report lists no item with less `doubt`."""
-    no_doubt = "Every label has over 99% confidence."
-    overruled_meaning = (
-        "Here most votes went to another class, but weighing who gave them and what else is known points the "
-        "other way. The surest cases come first."
-    )
-    annotator_columns: tuple[str, ...] = ()
-    """Further columns of the annotators' table to show, in the measure's units."""
-    item_columns: tuple[str, ...] = ("Confidence",)
-    """The titles of `item_cells`."""
-    no_sheet = ""
-    """Why `review` cannot write a sheet for an expert, where gold is not a table of items and labels."""
-    without_sheet = ""
-    """How an expert can help then."""
-    gold_is_measure = True
-    """Whether 1 less the mean of an annotator's `label_losses` is their `measure` on gold."""
+    """No item with less `doubt` is listed or sent to an expert as doubtful."""
 
     def __init__(self, result: Result) -> None:
-        self.result, self.labels = result, result.annotations
-
-    # The figures
-
-    def about_labels(self, figures: Figures) -> Answer:
-        """How much of what was inferred is wrong."""
-        raise NotImplementedError
-
-    def about_shares(self, figures: Figures) -> Answer:
-        """What the items are like as a whole."""
-        assert figures.shares is not None
-        table = figures.shares.sort_values("share", ascending=False, kind="stable")
-        span = (0, table["share_high"].max())
-        rows = [Row.of(name, ends, share_text, span) for name, *ends in table.itertuples()]
-        return Answer(f"Shares of {self.classes_noun}", basis=figures.shares_basis, rows=rows)
-
-    def about_model(self, quality: Figure) -> Answer:
-        """How well the model will do on new items."""
-        raise NotImplementedError
-
-    # Annotators
+        self.result, self.labels, self.gold = result, result.annotations, Gold.of(result.annotations)
 
     @property
-    def annotators_basis(self) -> str:
-        return MODEL
+    def n_units(self) -> int:
+        """How many things there are to ask about."""
+        return self.labels.n_items
 
-    @property
-    def measure(self) -> Measure:
-        raise NotImplementedError
+    # The loss between labels
 
-    @property
-    def has_intervals(self) -> bool:
-        """Whether the fit gave the measure's intervals itself."""
-        low = self.result.annotators.get(self.measure.columns[1])
-        return low is not None and bool(low.notna().any())
+    @staticmethod
+    def questions(labels: Annotations, symmetric: bool = False) -> Annotations | None:
+        """The labels with an item for each question that was asked, or None if they cannot be compared one by one.
 
-    def approximate_interval(self) -> tuple[np.ndarray, np.ndarray]:
-        """The measure's 90% interval from each annotator's number of labels, for a fit that gave none."""
-        raise NotImplementedError
+        With `symmetric`, a question that can be put in two ways is there in both.
+        """
+        return labels
 
-    def why_poor(self, table: pd.DataFrame) -> np.ndarray:
-        """(R,) a sentence for each annotator whose whole interval in `table` is poor, and "" for the others."""
-        raise NotImplementedError
+    def loss(self, given: np.ndarray, true: np.ndarray) -> np.ndarray:
+        """Between two answers to one question, each in the form of `labels.label`."""
+        return (given != true).astype(float)
 
-    def habits(self) -> Mapping[Any, str]:
-        """By annotator id, a sentence on how they usually err."""
-        return {}
-
-    def one_answer(self) -> dict[int, str]:
-        """Those who keep to one answer far more than the others do on the same items, and not by luck."""
-        labels = self.labels
-        n_given = np.bincount(labels.annotator, minlength=labels.n_annotators)
-        # An answer that makes up over half of someone's labels is their median.
-        usual = (
-            pd.Series(labels.label).groupby(labels.annotator).median().reindex(range(len(n_given))).to_numpy()
-        )
-        n_same = np.bincount(
-            labels.annotator[labels.label == usual[labels.annotator]], minlength=len(n_given)
-        )
-        suspects = (n_same >= _SAME * n_given) & (n_given >= FEWEST_LABELS) & (n_given < labels.n_labels)
-        # A labelling rule gives one class by design.
-        suspects &= ~labels.annotator_ids.isin(self.result.details.get("rules", ()))
-        found = {}
-        for answer in np.unique(usual[suspects]):
-            gives, group = labels.label == answer, suspects & (usual == answer)
-            rows = np.flatnonzero(group[labels.annotator])
-            item, who = labels.item[rows], labels.annotator[rows]
-            others = np.searchsorted(labels.item, item, "right") - np.searchsorted(labels.item, item) - 1
-            agreeing = np.bincount(labels.item[gives], minlength=labels.n_items)[item] - gives[rows]
-            overall = (gives.sum() - n_same[who]) / (labels.n_labels - n_given[who])
-            rate = np.where(others > 0, agreeing / np.maximum(others, 1), overall)
-            for at, total in zip(
-                np.flatnonzero(group), np.bincount(who, rate, len(group))[group], strict=True
-            ):
-                n, same = int(n_given[at]), int(n_same[at])
-                luck = bdtrc(same - 1, n, (total + 1) / (n + 2))
-                if n - same <= (n - total) / 10 and luck < min(0.01, 0.1 / len(n_given)):
-                    name = short(self.answer_name(answer), 60)
-                    found[int(at)] = (
-                        f"Answered “{name}” {same:,} times out of {n:,}; others do so {percent(total / n)} of the time."
-                    )
-        return found
-
-    # Gold
-
-    @cached_property
-    def gold(self) -> Gold:
-        return Gold.of(self.labels)
-
-    def label_losses(self) -> np.ndarray | None:
-        """(n_labels,) how far each label is from its item's `gold.value`. None if the task cannot say."""
+    def losses(self, against_gold: bool) -> np.ndarray | None:
+        """(n_labels,) each label's loss against its item's gold, or against what was inferred. None if unknown."""
         return None
-
-    @cached_property
-    def gold_records(self) -> tuple[GoldRecord, GoldRecord] | None:
-        """The annotators' records on all the gold, and on its random part. None if there are none."""
-        if self.labels.gold is None or (losses := self.label_losses()) is None:
-            return None
-        everything = GoldRecord.of(self.labels, losses, self.gold.known)
-        return everything, GoldRecord.of(self.labels, losses, self.gold.random)
-
-    def gold_scores(self, loss: np.ndarray) -> dict[str, np.ndarray]:
-        """The annotators' mean losses on gold, as a column of their table by its name."""
-        return {}
-
-    def gold_columns(self) -> dict[str, np.ndarray]:
-        """`n_gold` and `gold_scores`, if the task has any."""
-        n, loss = np.zeros(self.labels.n_annotators, dtype=int), np.full(self.labels.n_annotators, np.nan)
-        if self.gold_records is not None:
-            n, loss = self.gold_records[0].n, self.gold_records[0].loss
-        scores = self.gold_scores(loss)
-        return {"n_gold": n, **scores} if scores else {}
-
-    def poor_on_gold(self, record: GoldRecord) -> dict[int, str]:
-        """By position, a sentence for each annotator whom the random gold alone shows to be poor."""
-        return {}
-
-    def gold_verdict(self) -> tuple[int, int]:
-        """Of the gold items on which the fit would have overruled the `baseline`, how many side with each in turn."""
-        return 0, 0
-
-    # Items
-
-    def item_flags(self) -> pd.DataFrame:
-        """`review_items` in the order of the result, with at least `gold`, `doubtful` and `overruled`."""
-        raise NotImplementedError
-
-    def doubt(self, flags: pd.DataFrame) -> np.ndarray:
-        """(N,) larger for items that are more likely mislabelled."""
-        raise NotImplementedError
-
-    def surprise(self, flags: pd.DataFrame) -> np.ndarray:
-        """(N,) larger for the overruled items that should be listed first."""
-        return -self.doubt(flags)
-
-    def departures(self) -> list[str]:
-        """Warnings that the fit is so far from the baseline that it should not be preferred unchecked."""
-        return []
-
-    def doubt_meaning(self, flags: pd.DataFrame) -> str:
-        """A paragraph above the report's doubtful items."""
-        raise NotImplementedError
-
-    def answer_name(self, label: Any) -> str:
-        """One value of `labels.label` as the user wrote it."""
-        raise NotImplementedError
-
-    def item_cells(self, row: Mapping[str, Any]) -> tuple[str, str, list[str]]:
-        """For a row of `item_flags`: the inferred label, a word to mark it with or "", and the `item_columns`."""
-        raise NotImplementedError
-
-    def votes(self, place: int, row: Mapping[str, Any]) -> list[tuple[str, int, bool]]:
-        """The answers to one item: each one's name, its count (0 to hide it) and whether it is the inferred label."""
-        raise NotImplementedError
-
-    def answers(self, place: int) -> Counter[Any]:
-        first, end = np.searchsorted(self.labels.item, [place, place + 1])
-        return Counter(self.labels.label[first:end].tolist())
-
-    def certainty(self) -> Histogram:
-        raise NotImplementedError
-
-    # The crowd
 
     def alpha(self) -> tuple[float, str]:
         """Krippendorff's alpha, and any words on which labels it leaves out."""
         return krippendorff_alpha(self.labels), ""
 
-    def raw_agreement(self) -> tuple[float, float] | None:
-        """The share of pairs of labels on one item that are equal, and that of the items that are unanimous."""
-        return None
+    # The figures
 
-    def shared_mistakes(self) -> list[str]:
-        """A sentence if the random gold shows that the annotators agree with each other more than with the truth."""
-        return []
+    def about_labels(self, figures: Figures) -> Answer:
+        quality = figures.label_quality
+        assert quality is not None
+        return Answer.of(WRONG, quality, f"is the {quality.name} of the inferred {self.words.label}s")
+
+    def about_shares(self, figures: Figures) -> Answer:
+        assert figures.shares is not None
+        rows = figures.shares.sort_values("share", ascending=False, kind="stable")
+        return Answer(f"Shares of {self.words.classes}", rows=rows, basis=figures.shares_basis)
+
+    def about_model(self, quality: Figure) -> Answer:
+        return Answer.of(NEW_ITEMS, quality, self.words.new_items.format(name=quality.name))
+
+    # Annotators
+
+    def trials(self) -> np.ndarray:
+        """(R,) the count that each annotator's measure rests on, for a fit that gave it no interval."""
+        return self.result.annotators["n_labels"].to_numpy(float)
+
+    def reconsider(self, reasons: pd.Series) -> pd.Series:
+        """By annotator, why they are poor, or "". The task may add to what their `measure` shows, or excuse them."""
+        return reasons
+
+    def habits(self) -> Mapping[Any, str]:
+        """By annotator id, a sentence on how they usually err."""
+        return {}
+
+    # Items
+
+    @cached_property
+    def items(self) -> pd.DataFrame:
+        """A row for each of `labels.item_ids`, with at least `label`, `n_labels`, `confidence` or `sd`, and the flags
+        `gold`, `doubtful` and `overruled`. The report sorts by `doubt` and, if it is there, by `surprise`."""
+        return self.flagged(self.result.items, overruled=False)
+
+    def flagged(self, table: pd.DataFrame, **columns: Any) -> pd.DataFrame:
+        """`items` from a table that has a confidence."""
+        table, doubt = table.filter(regex="^(?!p_)").assign(**columns), 1 - table["confidence"]
+        return table.assign(gold=self.gold.known, doubtful=doubt > 1 - SURE + 1e-6, doubt=doubt)
+
+    def gold_verdict(self) -> tuple[int, int]:
+        """Of the gold items on which the fit would have overruled the baseline, how many side with each in turn."""
+        return 0, 0
+
+    def cells(self, row: Mapping[str, Any]) -> dict[str, str]:
+        """What the report shows of a row of `items`, by the columns' titles."""
+        confidence = row["confidence"] if row["gold"] else min(row["confidence"], 0.999)
+        return {"Inferred": str(row["label"]), "Confidence": percent(confidence)}
+
+    def answer_name(self, label: Any) -> str:
+        """One value of `labels.label` as the user wrote it."""
+        return f"{label:g}" if self.labels.classes is None else str(self.labels.classes[int(label)])
+
+    def answers(self, place: int) -> Counter[Any]:
+        first, end = np.searchsorted(self.labels.item, [place, place + 1])
+        return Counter(self.labels.label[first:end].tolist())
+
+    def votes(self, place: int) -> list[Vote]:
+        """The answers to one item."""
+        inferred = str(self.items["label"].iloc[place])
+        named = [(self.answer_name(label), n) for label, n in self.answers(place).most_common()]
+        return [(name, n, name == inferred) for name, n in named]
+
+    # Until the review sheet reads `words` and `items`
 
     @property
-    def n_units(self) -> int:
-        return self.labels.n_items
+    def no_sheet(self) -> str:
+        return self.words.no_sheet
+
+    def item_flags(self) -> pd.DataFrame:
+        return self.items
+
+    def doubt(self, flags: pd.DataFrame) -> np.ndarray:
+        return flags["doubt"].to_numpy()
+
+    # The rest
+
+    def warnings(self) -> list[str]:
+        """What the reader of this result should know, whichever method gave it."""
+        return []
+
+    def departures(self) -> list[str]:
+        """A warning that the fit is so far from the baseline that it should not be preferred unchecked."""
+        return []
+
+    def sections(self) -> list[Section]:
+        """The task's own parts of the report."""
+        return []
 
     def gain(self) -> Gain:
-        raise NotImplementedError
+        raise InputError(
+            f"suggest cannot tell what a further label is worth for the task {self.result.task}."
+        )
+
+
+def count_wrong(right: Figure, n: float, meaning: str, remark: str = "") -> Answer:
+    """How many of `n` things are wrong. The interval is rounded outwards, so that it never claims too much."""
+    low, high = math.floor(n * (1 - right.high) + 1e-6), math.ceil(n * (1 - right.low) - 1e-6)
+    wrong = Figure(right.name, n * (1 - right.value), low, high, right.basis)
+    return Answer.of(WRONG, wrong, meaning, text="{:,.0f}".format, remark=remark)

@@ -15,14 +15,13 @@ from pplcrowd.errors import InputError
 from pplcrowd.registry import label_kind, task_part
 from pplcrowd.results.figures import Figures
 from pplcrowd.results.result import Result
-from pplcrowd.tasks.flags import flag_annotators
 from pplcrowd.tasks.labels import LabelKind
 from pplcrowd.tasks.method import Method, methods_of, named_method
-from pplcrowd.tasks.review import Review
 
 if TYPE_CHECKING:
     from pplcrowd.inference.new_items import NewItems
-    from pplcrowd.tasks.validation import CrossValidation
+    from pplcrowd.tasks.review import Review
+    from pplcrowd.tasks.scoring import Validation
 
 FIGURES = "figures"
 """The key of `Result.details` under which a run stores its `Figures`."""
@@ -45,7 +44,7 @@ class Task:
     def labels(self) -> LabelKind:
         return label_kind(self.name)
 
-    def review(self, result: Result) -> Review:
+    def review(self, result: Result) -> "Review":
         return task_part(self.name, "review").REVIEW(result)
 
     # Methods
@@ -71,12 +70,14 @@ class Task:
 
     def conclude(self, result: Result, corrects: bool) -> Result:
         """A method's result with what the gold adds to it. `corrects` is `Method.corrected`."""
+        from pplcrowd.analysis.annotators import gold_columns
+
         result, figures = self.with_gold(result, corrects)
         if figures is not None:
             result = replace(result, details=result.details | {FIGURES: figures.to_json()})
         if result.annotations.gold is None:
             return result
-        return replace(result, annotators=result.annotators.assign(**self.review(result).gold_columns()))
+        return replace(result, annotators=result.annotators.assign(**gold_columns(self.review(result))))
 
     def with_gold(self, result: Result, corrects: bool) -> tuple[Result, Figures | None]:
         """The task's own part of `conclude`, which may add warnings, and any figures for the run to store."""
@@ -96,12 +97,17 @@ class Task:
 
     def warnings(self, result: Result) -> list[str]:
         """What the reader of this result should know, whichever method gave it."""
-        return []
+        from pplcrowd.analysis.annotators import contradictions
+        from pplcrowd.analysis.drift import drift_warnings
 
-    @property
-    def cross_validation(self) -> type["CrossValidation"]:
+        review = self.review(result)
+        return [*review.warnings(), *contradictions(review, self.figures(result)), *drift_warnings(review)]
+
+    def validation(self) -> type["Validation"]:
         """How `compare` holds labels out and scores them."""
-        return task_part(self.name, "validation").VALIDATION
+        if (found := getattr(task_part(self.name, "review"), "VALIDATION", None)) is None:
+            raise InputError(f"compare has no way to score held-out labels of the task {self.name}.")
+        return found
 
     # Files
 
@@ -111,8 +117,10 @@ class Task:
 
     def files(self, result: Result) -> dict[str, pd.DataFrame | str]:
         """The tables and texts that a run folder holds for people to read, by file name."""
+        from pplcrowd.analysis.annotators import flag_annotators, gold_columns
+
         review, shares = self.review(result), self.figures(result).shares
-        annotators = result.annotators.assign(**review.gold_columns(), flag=flag_annotators(review)["flag"])
+        annotators = result.annotators.assign(**gold_columns(review), flag=flag_annotators(review)["flag"])
         tables: dict[str, pd.DataFrame | str] = {
             self.labels_file: self.inferred(result),
             "annotators.csv": annotators,
@@ -149,4 +157,4 @@ class Task:
 
     def score_file(self, path: Path, gold: Path, encoding: str | None = None) -> dict[str, float]:
         """Scores of such a file against a file of true labels."""
-        return task_part(self.name, "scoring").score_file(path, gold, encoding)
+        return task_part(self.name, "review").score_file(path, gold, encoding)

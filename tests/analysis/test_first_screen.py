@@ -137,7 +137,7 @@ def test_the_wrong_labels_are_counted_from_the_chances(stated_result):
     overview = Overview.of(stated_result(rows, chances, [np.eye(2)] * 2))
     wrong, (low, high) = overview.about_labels(), map(int, overview.about_labels().interval.split(" to "))
     assert (wrong.value, wrong.basis) == ("30", "model") and low < 30 < high and "(15.0%)" in wrong.meaning
-    assert [(row.name, row.value) for row in overview.about_shares().rows] == [("0", "55.0%"), ("1", "45.0%")]
+    assert overview.about_shares().rows["share"].to_dict() == pytest.approx({0: 0.55, 1: 0.45})
 
     guesses = replace(overview.result, extras={"held_out": np.zeros(200, dtype=int)})
     assert Overview.of(guesses).about_model().value == "55.0%"
@@ -165,7 +165,7 @@ def test_a_panel_that_agrees_too_much_is_told_so_and_the_gold_says_whom_to_trust
     overview = Overview.of(Aggregator("dawid-skene").fit(labels, truth[:60]))
     assert overview.annotators.index[-1] == "judge5"
     trusted = overview.about_annotators()
-    assert (trusted.rows[0].name, trusted.basis) == ("judge5", "gold")
+    assert (trusted.rows.index[0], trusted.basis) == ("judge5", "gold")
     assert "share their mistakes" in overview.too_alike()[0] and "low" not in overview.agreement()
     assert not re.search("Retrain|been using it", str(overview.actions()))
     assert "cannot tell which items are wrong" in overview.actions()[1].finding

@@ -172,7 +172,7 @@ def test_a_slip_is_listed_first_and_leaves_agreement_alone(ratings_fit, tmp_path
     assert table.index[0] == labels.item_ids[labels.item[50]] and table["n_slips"].sum() == 1
     alpha = analysis.krippendorff_alpha(labels.select(typed.label < 5000))
     page = written(slipped, tmp_path)
-    assert f"alpha is {alpha:.2f} without the slips" in page and 'class="flag slip"' in page
+    assert f"alpha is {alpha:.2f} without the slips" in page and ">Slips<" in page
 
 
 def test_ratings(ratings_fit, tmp_path):

@@ -69,7 +69,9 @@ def test_suggest_label_and_refit(labels, tmp_path, capsys, monkeypatch):
     people = pplcrowd.load(run).annotators_
     assert len(people) == 5 and people["n_labels"].sum() == 186
 
-    assert call("suggest", run, "--budget", 40, "--out", out) == 0
+    assert call("suggest", run, "--budget", 40, "--out", out, "--overwrite") == 0
     assert "Warning: A large budget" in capsys.readouterr().err
     assert call("suggest", run, "--budget", 4, "--out", run / "labels.csv") == 2
-    assert call("suggest", run, "--budget", 0, "--out", out) == 2 and len(pd.read_csv(out)) == 40
+    assert (
+        call("suggest", run, "--budget", 0, "--out", out, "--overwrite") == 2 and len(pd.read_csv(out)) == 40
+    )

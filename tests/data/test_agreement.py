@@ -6,10 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pplcrowd import Aggregator
 from pplcrowd.data import Annotations
-from pplcrowd.data.agreement import krippendorff_alpha
-from pplcrowd.tasks.classification.review import ClassReview
+from pplcrowd.data.agreement import krippendorff_alpha, raw_agreement
 
 _ = np.nan
 # Krippendorff (2011), "Computing Krippendorff's Alpha-Reliability": four observers, twelve units.
@@ -75,5 +73,5 @@ def test_nobody_is_compared_with_themselves(task):
 @pytest.mark.filterwarnings("ignore::pplcrowd.CrowdWarning")
 def test_raw_agreement_does_not_compare_an_annotator_with_themselves():
     rows = [(0, "ann", "x")] * 4 + [(0, "bob", "y"), (1, "ann", "x"), (1, "bob", "x"), *[(2, "ann", "y")] * 2]
-    fit = Aggregator("majority-vote").fit(pd.DataFrame(rows, columns=["item", "annotator", "label"]))
-    assert ClassReview(fit.result_).raw_agreement() == (0.5, 0.5)
+    labels = Annotations.from_long(pd.DataFrame(rows, columns=["item", "annotator", "label"]))
+    assert raw_agreement(labels) == (0.5, 0.5)

@@ -1,8 +1,9 @@
-"""What one more label is expected to tell about an item's class, or about a sentence's tags."""
+"""What one more label is expected to tell about an item's class, a sentence's tags or a set of tags."""
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from scipy.special import softmax
 
 from pplcrowd.results.result import Result
 
@@ -17,113 +18,65 @@ class AnswerGain:
     A unit that has been asked about holds the beliefs that the pending answers could lead to, each with its
     chance, and a further answer is worth its mean over them. A unit may ask several questions, as a sentence does.
 
-    `beliefs`, (Q, C), are of the questions, `known`, (Q,), marks those with gold, and `confusions` are (R, C, C).
-    Unit u has the questions from `starts[u]` up to `starts[u + 1]`. `ids` and `unit` are those of `Gain`.
+    `beliefs`, (Q, C), are of the questions, and `confusions` are (R, C, C). Unit u has the next `sizes[u]` questions.
+    `ids` and `unit` are those of `Gain`.
     """
 
     def __init__(
-        self,
-        beliefs: np.ndarray,
-        confusions: np.ndarray,
-        known: np.ndarray,
-        starts: np.ndarray,
-        ids: pd.Index,
-        unit: np.ndarray,
+        self, beliefs: np.ndarray, confusions: np.ndarray, sizes: np.ndarray, ids: pd.Index, unit: np.ndarray
     ) -> None:
-        self.beliefs, self.confusions, self.newcomer = beliefs, confusions, confusions.mean(0)
-        self.starts, self.ids, self.unit = starts, ids, unit
-        self.noise = np.concatenate([*map(_entropy, _parts(confusions)), [_entropy(self.newcomer)]])
-        self.width = int(np.clip(100_000 // beliefs.shape[1] ** 2, 32, 128))
-        doubt = np.concatenate([_entropy(part) for part in _parts(beliefs)]) * ~known
-        self.doubt = np.add.reduceat(doubt, starts[:-1])
+        self.beliefs, self.starts, self.ids = beliefs, np.append(0, np.cumsum(sizes)), ids
+        self.unit: np.ndarray | None = unit
+        self.confusions = np.concatenate([confusions, confusions.mean(0, keepdims=True)])
+        self.noise, doubt = (
+            np.concatenate([_entropy(part) for part in np.array_split(each, 1 + each.size // _VALUES)])
+            for each in (self.confusions, beliefs)
+        )
+        self.doubt = np.add.reduceat(doubt, self.starts[:-1])
         self.pending: dict[int, tuple[np.ndarray, np.ndarray]] = {}
 
-    def first(self, units: np.ndarray, annotator: int) -> np.ndarray:
-        matrix, noise = self._matrix(annotator), self.noise[annotator]
-        if len(self.ids) == len(self.beliefs):
-            return _information(self.beliefs[units], matrix, noise)
-        lengths = self.starts[units + 1] - self.starts[units]
-        firsts = np.cumsum(lengths) - lengths
-        tokens = np.repeat(self.starts[units] - firsts, lengths) + np.arange(lengths.sum())
-        return np.add.reduceat(_information(self.beliefs[tokens], matrix, noise), firsts)
-
-    def further(self, unit: int, annotators: np.ndarray) -> np.ndarray:
+    def worth(self, unit: int, annotators: np.ndarray) -> np.ndarray:
         chances, beliefs = self._outcomes(unit)
-        matrices = self.confusions.take(annotators, axis=0, mode="clip")
-        matrices[annotators == len(self.confusions)] = self.newcomer
-        return _information(beliefs, matrices, self.noise[annotators]) @ chances
+        return (
+            _entropy(beliefs @ self.confusions[annotators]) - self.noise[annotators] @ beliefs.T
+        ) @ chances
 
     def ask(self, unit: int, annotator: int) -> None:
-        chances, beliefs = self._outcomes(unit)
-        matrix = self._matrix(annotator)
+        (chances, beliefs), matrix = self._outcomes(unit), self.confusions[annotator]
         chances = (chances[:, None] * (beliefs @ matrix)).ravel()
         kept = np.flatnonzero(chances > 0)
         if len(kept) > _MOST_OUTCOMES:  # systematic resampling, with no random number
-            edges = np.cumsum(chances, dtype=float)
-            step = edges[-1] / _MOST_OUTCOMES
-            kept, times = np.unique(
-                edges.searchsorted((np.arange(_MOST_OUTCOMES) + 0.5) * step), return_counts=True
-            )
+            step = chances.sum() / _MOST_OUTCOMES
+            drawn = chances.cumsum().searchsorted((np.arange(_MOST_OUTCOMES) + 0.5) * step)
+            kept, times = np.unique(drawn, return_counts=True)
             chances[kept] = times * step
         before, answer = np.divmod(kept, len(matrix))
         after = beliefs[before] * matrix.T[answer]
         self.pending[unit] = chances[kept], after / after.sum(1, keepdims=True)
 
     def _outcomes(self, unit: int) -> tuple[np.ndarray, np.ndarray]:
-        if unit in self.pending:
-            return self.pending[unit]
-        beliefs = self.beliefs[self.starts[unit] : self.starts[unit + 1]]
-        return np.ones(len(beliefs)), beliefs
-
-    def _matrix(self, annotator: int) -> np.ndarray:
-        return self.newcomer if annotator == len(self.confusions) else self.confusions[annotator]
+        beliefs = self.beliefs[self.starts[unit] : self.starts[unit + 1]].astype(float)
+        return self.pending.get(unit, (np.ones(len(beliefs)), beliefs))
 
 
-class ClassGain(AnswerGain):
-    """Of a result with classes. With `lengths`, the units are sentences of so many items."""
-
-    def __init__(self, result: Result, lengths: np.ndarray | None = None) -> None:
-        labels = result.annotations
-        assert result.confusions is not None
-        starts, ids, unit = np.arange(labels.n_items + 1), labels.item_ids, labels.item
-        if lengths is not None:
-            starts, ids = np.append(0, np.cumsum(lengths)), pd.RangeIndex(len(lengths))
-            unit = np.repeat(np.arange(len(lengths)), lengths)[labels.item]
-        super().__init__(_beliefs(result), result.confusions.to_numpy(), result.has_gold, starts, ids, unit)
+def class_gain(result: Result, lengths: np.ndarray | None = None) -> AnswerGain:
+    """With `lengths`, the units are sentences of so many items."""
+    labels, beliefs = result.annotations, result.probabilities.to_numpy()
+    assert result.confusions is not None
+    confusions = result.confusions.to_numpy()
+    if result.method == "majority-vote":  # shares call one vote certain, so Bayes' rule replaces them
+        by_answer = np.log(confusions + _TINY).transpose(0, 2, 1).reshape(-1, labels.n_classes)
+        cells = labels.item, labels.annotator * labels.n_classes + labels.label
+        answers = sparse.csr_array(
+            (np.ones(labels.n_labels, np.float32), cells), (len(beliefs), len(by_answer))
+        )
+        found = softmax(answers @ by_answer + np.log(beliefs.mean(0) + _TINY), axis=1)
+        beliefs = np.where(result.has_gold[:, None], beliefs, found)
+    sizes = np.ones(labels.n_items, int) if lengths is None else lengths
+    ids = labels.item_ids if lengths is None else pd.RangeIndex(len(lengths))
+    return AnswerGain(beliefs, confusions, sizes, ids, np.arange(len(sizes)).repeat(sizes)[labels.item])
 
 
 def _entropy(probabilities: np.ndarray) -> np.ndarray:
     probabilities = probabilities.astype(float, copy=False)
     return -np.einsum("...c,...c", probabilities, np.log2(probabilities + _TINY))
-
-
-def _information(beliefs: np.ndarray, matrices: np.ndarray, noise: np.ndarray) -> np.ndarray:
-    """Beliefs (P, C), confusions (..., C, C) and their rows' entropies (..., C) -> (..., P)."""
-    beliefs = beliefs.astype(float)
-    return _entropy(beliefs @ matrices) - noise @ beliefs.T
-
-
-def _parts(values: np.ndarray) -> list[np.ndarray]:
-    return np.array_split(values, 1 + values.size // _VALUES)
-
-
-def _beliefs(result: Result) -> np.ndarray:
-    """(N, C). Vote shares call a single vote certain, so Bayes' rule on the counted confusions replaces them."""
-    probabilities, labels = result.probabilities.to_numpy(), result.annotations
-    if result.method != "majority-vote":
-        return probabilities
-    assert result.confusions is not None
-    by_answer = np.log(result.confusions.to_numpy() + _TINY).transpose(0, 2, 1).reshape(-1, labels.n_classes)
-    answers = sparse.csr_array(
-        (
-            np.ones(labels.n_labels, by_answer.dtype),
-            (labels.item, labels.annotator * labels.n_classes + labels.label),
-        ),
-        shape=(labels.n_items, len(by_answer)),
-    )
-    beliefs = answers @ by_answer
-    beliefs += np.log(probabilities.mean(0) + _TINY)
-    beliefs -= beliefs.max(1, keepdims=True)
-    np.exp(beliefs, out=beliefs)
-    beliefs /= beliefs.sum(1, keepdims=True)
-    return beliefs

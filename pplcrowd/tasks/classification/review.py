@@ -1,233 +1,236 @@
-"""Annotators and items of a classification run, judged for the report."""
+"""How a result with classes is reviewed and scored."""
 
-from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from scipy.special import bdtr
+from scipy.special import softmax
+from scipy.stats import rankdata
 
+from pplcrowd.data.annotations import Annotations
+from pplcrowd.data.gold import check_gold_classes, read_gold
+from pplcrowd.data.ids import match_classes
+from pplcrowd.data.io.tables import read_table
 from pplcrowd.results.figures import MODEL, Figure, Figures
-from pplcrowd.results.gold import FEWEST_RANDOM, Gold
 from pplcrowd.results.tables import most_likely
-from pplcrowd.tasks.answers import NEW_ITEMS, WRONG, Answer, share_text, wrong_among
-from pplcrowd.tasks.classification.gain import ClassGain
-from pplcrowd.tasks.classification.warnings import departure_warnings
-from pplcrowd.tasks.gold_record import GoldRecord
-from pplcrowd.tasks.review import BOTH, SURE, Gain, Histogram, Measure, Review, share_interval
+from pplcrowd.tasks.classification.gain import class_gain
+from pplcrowd.tasks.review import NEW_ITEMS, Answer, Gain, Measure, Review, count_wrong
+from pplcrowd.tasks.scoring import (
+    LEAST_PROBABILITY,
+    PRIOR_LABELS,
+    Validation,
+    probability_columns,
+    shared_items,
+)
 from pplcrowd.wording import percent, short
 
-_BEHIND = 0.15  # accuracy below the median annotator's
-_NEAR_GUESSING = 0.05  # accuracy above a guess's
-# Annotators who err independently agree less often than they are right.
-_TOO_ALIKE = 0.03  # agreement above accuracy
+CHANCE_ALPHA = 0.04  # that of two classes and annotators who are right 60% of the time; 65% gives 0.09
+_SETTLING_GOLD = 10
+_FEWEST_OVERRULED = 5
+_UNANIMOUS_SHARE, _LONE_SHARE = 0.05, 0.3  # of such items, overruled
+_MOVED_SHARE = 0.15  # of all items, from some classes to others
+_POWERS, _EM_STEPS, _SAMPLE = (0.25, 0.5, 1, 2, 4, 8), 10, 20_000
 
 
 class ClassReview(Review):
-    classes_noun = "classes"
-    label_noun = "label"
+    @cached_property
+    def measure(self) -> Measure:  # type: ignore[override]
+        meaning = "Accuracy is the estimated chance that an annotator's label is right."
+        return Measure(
+            "accuracy", "Accuracy", meaning, on_gold="gold_accuracy", chance=1 / self.labels.n_classes
+        )
+
+    @cached_property
+    def _leaders(self) -> sparse.csr_array:
+        """(N, C) the votes of the classes that have most on each item."""
+        labels = self.labels
+        cells, shape = (labels.item, labels.label), (labels.n_items, labels.n_classes)
+        votes = sparse.csr_array((np.ones(labels.n_labels, np.int32), cells), shape)
+        votes.data *= votes.data == votes.max(axis=1).toarray().repeat(np.diff(votes.indptr))
+        votes.eliminate_zeros()
+        return votes
+
+    def losses(self, against_gold: bool) -> np.ndarray:
+        true = self.gold.value if against_gold else self.result.label_codes
+        return self.loss(self.labels.label, true[self.labels.item])
 
     def about_labels(self, figures: Figures) -> Answer:
         quality, n = figures.label_quality, self.labels.n_items
         assert quality is not None
-        meaning = f"of the {n:,} inferred {self.label_noun}s ({1 - quality.value:.1%}) are probably wrong"
-        remark = ""
-        if self.result.method == "majority-vote" and quality.basis == MODEL:
-            remark = "This is only rough, as the vote takes the share of dissenting votes for the chance of a mistake."
-        return Answer.of(WRONG, wrong_among(quality, n), "{:,.0f}".format, meaning, remark)
+        meaning = f"of the {n:,} inferred {self.words.label}s ({1 - quality.value:.1%}) are probably wrong"
+        rough = (
+            "This is only rough, as the vote takes the share of dissenting votes for the chance of a mistake."
+        )
+        is_rough = self.result.method == "majority-vote" and quality.basis == MODEL
+        return count_wrong(quality, n, meaning, rough if is_rough else "")
 
     def about_model(self, quality: Figure) -> Answer:
-        times = np.bincount(self.result.label_codes)
-        commonest = short(self.answer_name(times.argmax()), 30)
-        meaning = f"of new {self.item_noun}s like these will get the right {self.label_noun} from the model"
-        share = percent(times.max() / times.sum())
-        remark = f"Always answering “{commonest}” would match {share} of the inferred {self.label_noun}s."
-        return Answer.of(NEW_ITEMS, quality, share_text, meaning, remark)
-
-    @property
-    def annotators_basis(self) -> str:
-        return BOTH if "correction" in self.result.extras else MODEL
-
-    @property
-    def measure(self) -> Measure:
-        meaning = "Accuracy is the estimated chance that an annotator's label is right."
-        return Measure("accuracy", "Accuracy", meaning, is_share=True)
-
-    @property
-    def guess(self) -> float:
-        """The measure of an annotator who answers at random."""
-        return 1 / self.labels.n_classes
-
-    def trials(self) -> np.ndarray:
-        """(R,) the count that each annotator's measure is a share of."""
-        return self.result.annotators["n_labels"].to_numpy(float)
-
-    def approximate_interval(self) -> tuple[np.ndarray, np.ndarray]:
-        return share_interval(self.result.annotators[self.measure.column].to_numpy(float), self.trials())
-
-    def why_poor(self, table: pd.DataFrame) -> np.ndarray:
-        measure, guess = self.measure, self.guess
-        value, _, high = (table[name].to_numpy() for name in measure.columns)
-        typical, reasons = table[measure.column].median(), np.full(len(table), "", dtype=object)
-        for at in np.flatnonzero(high < max(typical - _BEHIND, min(guess + _NEAR_GUESSING, typical))):
-            verdict = f"Well below the typical annotator's {typical:.0%}."
-            if high[at] < guess:
-                verdict = f"Worse than guessing ({guess:.0%}). They may have misread the task."
-            elif value[at] < guess + _NEAR_GUESSING:
-                verdict = f"About as good as guessing ({guess:.0%})."
-            reasons[at] = verdict
-        return reasons
+        times, words = np.bincount(self.result.label_codes), self.words
+        commonest, share = short(self.answer_name(times.argmax()), 30), percent(times.max() / times.sum())
+        meaning = f"of new {words.item}s like these will get the right {words.label} from the model"
+        remark = f"Always answering “{commonest}” would match {share} of the inferred {words.label}s."
+        return Answer.of(NEW_ITEMS, quality, meaning, remark=remark)
 
     def habits(self) -> dict[Any, str]:
         """Each annotator's commonest mistake among those made 4 times and on a fifth of a class."""
         labels = self.labels
-        classes = np.asarray(labels.classes)
-        n_classes = labels.n_classes
-        inferred = self.result.label_codes[labels.item]
-        row, wrong = labels.annotator * n_classes + inferred, labels.label != inferred
-        cells, times = np.unique(row[wrong] * n_classes + labels.label[wrong], return_counts=True)
-        out_of = np.bincount(row)[cells // n_classes]
-        often = np.flatnonzero((times >= 4) & (5 * times >= out_of))
-        often = often[np.argsort(times[often], kind="stable")]
-        commonest = dict(zip((cells[often] // n_classes**2).tolist(), often.tolist(), strict=True))
-        mistakes = {}
-        for annotator, at in commonest.items():
-            true, given = (short(classes[code], 30) for code in divmod(cells[at] % n_classes**2, n_classes))
-            mistakes[labels.annotator_ids[annotator]] = (
-                f"Took “{true}” for “{given}” {times[at]:,} times out of {out_of[at]:,}."
-            )
-        return mistakes
-
-    def label_losses(self) -> np.ndarray:
-        return (self.labels.label != self.gold.value[self.labels.item]).astype(float)
-
-    def gold_scores(self, loss: np.ndarray) -> dict[str, np.ndarray]:
-        return {"gold_accuracy": 1 - loss}
-
-    def poor_on_gold(self, record: GoldRecord) -> dict[int, str]:
-        right, bar = (record.n * (1 - record.loss)).round(), (1 - record.others - _BEHIND).clip(0, 1)
-        poor = bdtr(right, record.n, bar) < min(0.01, 0.1 / len(right))
+        cells = {"who": labels.annotator, "true": self.result.label_codes[labels.item], "given": labels.label}
+        table = pd.DataFrame(cells).value_counts(ascending=True).reset_index(name="n")
+        table["of"] = table.groupby(["who", "true"])["n"].transform("sum")
         return {
-            int(at): (
-                f"Right on {right[at]:,.0f} of {record.n[at]:,} random gold {self.item_noun}s, where the others "
-                f"got {1 - record.others[at]:.0%} right."
-            )
-            for at in np.flatnonzero(poor)
+            labels.annotator_ids[who]: f"Took “{short(self.answer_name(true), 30)}” for "
+            f"“{short(self.answer_name(given), 30)}” {n:,} times out of {of:,}."
+            for who, true, given, n, of in table.query("true != given and n >= 4 and 5 * n >= of").to_numpy()
         }
+
+    @cached_property
+    def items(self) -> pd.DataFrame:
+        leaders, best = self._leaders, self.result.label_codes
+        n_leaders = np.diff(leaders.indptr)
+        overruled = (leaders[np.arange(len(best)), best] == 0) & (n_leaders > 0)
+        best[overruled] = leaders.indices[leaders.indptr[:-1][overruled]]
+        majority = pd.Categorical.from_codes(best, pd.Index(self.labels.classes))
+        return self.flagged(self.result.items, majority=majority, tied=n_leaders > 1, overruled=overruled)
 
     def gold_verdict(self) -> tuple[int, int]:
         if (probabilities := self.result.extras.get("without_gold")) is None or self.labels.gold is None:
             return 0, 0
-        places = np.flatnonzero(self.gold.known)
-        votes, truth = self._vote_counts()[places].toarray(), self.gold.value[places]
-        leads = votes == votes.max(1, keepdims=True)
-        rows = np.arange(len(places))
-        inferred = most_likely(probabilities)
+        leads, truth = (
+            self._leaders[np.flatnonzero(self.gold.known)].toarray() > 0,
+            self.gold.value[self.gold.known],
+        )
+        rows, inferred = np.arange(len(truth)), most_likely(probabilities)
         overruled = ~leads[rows, inferred]
         return int((overruled & (inferred == truth)).sum()), int((overruled & leads[rows, truth]).sum())
 
-    def item_flags(self) -> pd.DataFrame:
-        result, labels, best = self.result, self.labels, self.result.label_codes
-        votes, rows = self._vote_counts(), np.arange(labels.n_items)
-        most = votes.max(axis=1).toarray().ravel()
-        row = np.repeat(rows.astype(np.int32), np.diff(votes.indptr))
-        leads = np.flatnonzero(votes.data == most[row])[::-1]
-        overruled = np.bincount(labels.item[labels.label == best[labels.item]], minlength=len(rows)) < most
-        majority = best.copy()
-        majority[row[leads]] = votes.indices[leads]
-        table = result.items[[name for name in result.items if not name.startswith("p_")]]
-        return table.assign(
-            majority=pd.Categorical.from_codes(np.where(overruled, majority, best), pd.Index(labels.classes)),
-            tied=np.bincount(row[leads], minlength=len(rows)) > 1,
-            gold=result.has_gold,
-            doubtful=table["confidence"] < SURE - 1e-6,
-            overruled=overruled,
-        )
-
-    def doubt(self, flags: pd.DataFrame) -> np.ndarray:
-        return 1 - flags["confidence"].to_numpy()
-
-    def departures(self) -> list[str]:
-        """Only gold can tell whether the fit or the votes are right, so a sample of it ends these warnings."""
-        gold = Gold.of(self.labels)
-        if gold.is_sample or gold.known.all():
-            return []
-        return departure_warnings(
-            self._vote_counts()[np.flatnonzero(~gold.known)], self.result, ~gold.known, self.item_noun
-        )
-
-    def doubt_meaning(self, flags: pd.DataFrame) -> str:
-        counted = self.result.method == "majority-vote"
-        meaning = (
-            "the label's share of the votes" if counted else "the estimated chance that the label is right"
-        )
-        caveat = (
-            "It was calibrated on the random gold."
-            if "correction" in self.result.extras
-            else "It cannot see a mistake that all the annotators share, so take it as optimistic."
-        )
-        return f"These {self.item_noun}s have the least certain labels. Confidence is {meaning}. {caveat}"
-
-    def answer_name(self, label: Any) -> str:
-        return str(np.asarray(self.labels.classes)[int(label)])
-
-    def item_cells(self, row: Mapping[str, Any]) -> tuple[str, str, list[str]]:
-        confidence = row["confidence"] if row["gold"] else min(row["confidence"], 0.999)
-        return str(row["label"]), "", [percent(confidence)]
-
-    def votes(self, place: int, row: Mapping[str, Any]) -> list[tuple[str, int, bool]]:
-        named = [(self.answer_name(label), n) for label, n in self.answers(place).most_common()]
-        votes = [(name, n, name == str(row["label"])) for name, n in named]
-        return votes if len(votes) <= 8 else [*votes[:5], ("…", 0, False)]
-
-    def certainty(self) -> Histogram:
-        edges = np.linspace(0, 1, 21)[20 // self.labels.n_classes :]
-        confidence = np.clip(self.result.items["confidence"].to_numpy(float) + 1e-6, 0, 1)
-        return Histogram(*np.histogram(confidence, edges), "Confidence in the inferred label", SURE)
-
-    def raw_agreement(self) -> tuple[float, float] | None:
-        """Only labels by different annotators are compared, as people mostly agree with themselves."""
-        labels = self.labels
-        n = np.bincount(labels.item, minlength=labels.n_items)
-        own_same = own_pairs = n
-        if labels.n_repeats:
-            rows = pd.DataFrame({"item": labels.item, "annotator": labels.annotator, "label": labels.label})
-            own_same, own_pairs = (
-                (rows.value_counts(keys) ** 2).groupby("item").sum().to_numpy()
-                for keys in (["item", "annotator", "label"], ["item", "annotator"])
-            )
-        same, pairs = self._vote_counts().astype(np.int64).power(2).sum(axis=1) - own_same, n**2 - own_pairs
-        if not pairs.any():
-            return None
-        return np.mean(same[pairs > 0] / pairs[pairs > 0]), np.mean((same == pairs)[pairs > 0])
-
-    def shared_mistakes(self) -> list[str]:
-        votes = self._vote_counts()
-        places = np.flatnonzero(self.gold.random & (votes.sum(axis=1) > 1))
-        if len(places) < FEWEST_RANDOM:
-            return []
-        votes = votes[places].toarray().astype(float)
-        n = votes.sum(1)
-        agree = np.mean(((votes**2).sum(1) - n) / (n * (n - 1)))
-        right = np.mean(votes[np.arange(len(places)), self.gold.value[places]] / n)
-        if agree < right + _TOO_ALIKE:
-            return []
+    def warnings(self) -> list[str]:
+        """Chance is judged on raw agreement, as a fit would call a crowd that is below it good and swap the classes."""
+        labels, drawn = self.labels, self.gold.value[self.gold.random]
+        is_settled = len(drawn) >= _SETTLING_GOLD and len(set(drawn)) >= labels.n_classes - 1
+        # Agreement by chance varies less with more classes.
+        if is_settled or not (alpha := self.alpha()[0]) < CHANCE_ALPHA / np.sqrt(labels.n_classes - 1):
+            return self.departures()
         return [
-            f"The annotators share their mistakes: on the random gold they agree with each other {percent(agree)} of "
-            f"the time, and with the truth only {percent(right)}."
+            f"The crowd looks no better than chance (Krippendorff's alpha is {alpha:.3f}), so the labels cannot "
+            "tell which class is which, and the classes may be swapped in every result. Give the true labels "
+            f"of {max(_SETTLING_GOLD, 2 * labels.n_classes)} random items that cover the classes (--gold with "
+            "--random-gold) to settle it.",
+            *self.departures(),
         ]
 
-    def gain(self) -> Gain:
-        return ClassGain(self.result)
-
-    def _vote_counts(self) -> sparse.csr_array:
-        """(N, C)"""
-        labels = self.labels
-        cells = labels.item.astype(np.int32), labels.label.astype(np.int32)
-        return sparse.csr_array(
-            (np.ones(labels.n_labels, np.int32), cells), (labels.n_items, labels.n_classes)
+    def departures(self) -> list[str]:
+        """Only gold can tell whether the fit or the votes are right, so a random sample of it ends the warning."""
+        if self.gold.is_sample or self.gold.known.all():
+            return []
+        items, noun, found = self.items[~self.gold.known], self.words.item, []
+        n_votes, overruled = items["n_labels"], items["overruled"]
+        unanimous = (self._leaders.max(axis=1).toarray()[~self.gold.known] == n_votes) & (n_votes > 1)
+        for among, share, kind in (
+            (unanimous, _UNANIMOUS_SHARE, "on which all the annotators agree"),
+            (n_votes == 1, _LONE_SHARE, "that have one label"),
+        ):
+            if (n := overruled[among].sum()) >= max(_FEWEST_OVERRULED, share * among.sum()):
+                found.append(f"It overrules {n:,} of the {among.sum():,} {noun}s {kind}.")
+        codes = self.result.label_codes[~self.gold.known], items["majority"].cat.codes
+        ours, theirs = (np.bincount(each, minlength=self.labels.n_classes) / len(items) for each in codes)
+        if (moved := np.abs(ours - theirs)).sum() / 2 > _MOVED_SHARE and overruled.sum() >= _FEWEST_OVERRULED:
+            found.append(
+                f"It gives “{short(self.answer_name(at := moved.argmax()), 40)}” to {ours[at]:.0%} of the {noun}s, "
+                f"where the majority vote gives it to {theirs[at]:.0%}."
+            )
+        advice = (
+            "That is right if the annotators are biased, and wrong if the model does not suit how they were given "
+            f"their work. The true labels of 50 to 100 random {noun}s (--gold with --random-gold) would settle it."
         )
+        return [" ".join(["This fit is far from the votes.", *found, advice])] if found else []
+
+    def gain(self) -> Gain:
+        return class_gain(self.result)
 
 
-REVIEW = ClassReview
+class HeldOutClasses(Validation):
+    methods: tuple[str, ...] = ("majority-vote", "auto", "dawid-skene", "one-coin", "glad")
+    methods_with_features: tuple[str, ...] = ("majority-vote", "auto", "dawid-skene", "lfcx", "crowd-layer")
+
+    def predictive(self, beliefs: np.ndarray, labels: Annotations, known: np.ndarray) -> np.ndarray:
+        return answer_scores(beliefs, labels.annotator, labels.label, known)
+
+    def against_gold(self, beliefs: np.ndarray, truth: np.ndarray) -> np.ndarray:
+        return np.where(truth >= 0, most_likely(beliefs) == truth, np.nan)
+
+
+def answer_scores(beliefs: np.ndarray, who: np.ndarray, given: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """(L,) the log of Σ_t p_t π_who[t, given], where p is `beliefs`, (L, C), raised to a power and normalised.
+
+    The power and the confusions π are fitted to the `known` rows. A crowd shares mistakes, so beliefs that are honest
+    about the truth are too soft for its answers, and without the power they would lose to overconfident ones.
+    """
+    logits, rows = np.log(beliefs + LEAST_PROBABILITY), np.flatnonzero(known)
+    sample = rows[:: 1 + len(rows) // _SAMPLE]
+    crowd = np.zeros(len(sample), int), given[sample], np.arange(len(sample))
+    power = max(_POWERS, key=lambda power: _fitted_scores(power * logits[sample], *crowd).sum())
+    return _fitted_scores(power * logits, who, given, rows)
+
+
+def _fitted_scores(logits: np.ndarray, who: np.ndarray, given: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """By EM on the `rows`, with each annotator's confusions shrunk to the crowd's."""
+    posterior = prior = softmax(logits, axis=1)
+    size, cell = prior.shape[1], who * prior.shape[1] + given
+    cells = sparse.csr_array((np.ones(len(rows)), (cell[rows], rows)), (size * (who.max() + 1), len(who)))
+    for _ in range(_EM_STEPS):
+        counts = (cells @ posterior).reshape(-1, size, size)  # annotator, given, true
+        crowd = counts.sum(0) + 1 / size
+        counts += PRIOR_LABELS * crowd / crowd.sum(0)
+        joint = prior * (counts / counts.sum(1, keepdims=True))[who, given]
+        posterior = joint / joint.sum(1, keepdims=True)
+    return np.log(0.99 * joint.sum(1) + 0.01 / size)  # so that no one label decides the ranking
+
+
+def classification_scores(probabilities: pd.DataFrame, gold: pd.Series) -> dict[str, float]:
+    """Score class probabilities on the items that have gold. A tie goes to the first class.
+
+    Args:
+        probabilities: a row for each item and a column for each class.
+        gold: true labels by item id.
+
+    Returns:
+        `n_items`, `accuracy`, `log_loss`, `calibration_error` and `auroc`. The calibration error is the mean gap
+        between confidence and accuracy over 10 equal bins of confidence. `auroc` is the chance that a right label is
+        more confident than a wrong one.
+    """
+    rows, gold = shared_items(probabilities.index, gold)
+    values = probabilities.to_numpy(float)[rows]
+    truth = match_classes(gold, probabilities.columns)
+    confidence, right = values.max(1), values.argmax(1) == truth
+    of_truth = np.where(truth >= 0, values[np.arange(len(rows)), truth], 0)
+    gaps = np.bincount(np.minimum((confidence * 10).astype(int), 9), confidence - right)
+    n_right, n_wrong = right.sum(), (~right).sum()
+    ranks_above = rankdata(confidence)[right].sum() - n_right * (n_right + 1) / 2
+    return {
+        "n_items": len(rows),
+        "accuracy": float(right.mean()),
+        "calibration_error": float(np.abs(gaps).sum() / len(rows)),
+        "log_loss": float(-np.log(np.maximum(of_truth, LEAST_PROBABILITY)).mean()),
+        "auroc": float(ranks_above / (n_right * n_wrong)) if n_right and n_wrong else float("nan"),
+    }
+
+
+def score_file(path: Path, gold: Path, encoding: str | None = None) -> dict[str, float]:
+    table = read_table(path, encoding)
+    labels, truth = read_gold(path, encoding=encoding), read_gold(gold, encoding=encoding)
+    rows, known = shared_items(labels.index, truth)
+    given = labels.unique()
+    classes = [name.removeprefix("p_") for name in table.columns if name.startswith("p_")]
+    check_gold_classes(known, classes or given)
+    right = match_classes(known, given) == match_classes(labels, given, exact=True)[rows]
+    scores = {"n_items": len(rows), "accuracy": float(right.mean())}
+    if classes and "item" in table.columns:
+        probabilities = probability_columns(table, labels.index)
+        scores = classification_scores(probabilities, truth) | scores  # the label column may have been edited
+    return scores
+
+
+REVIEW, VALIDATION = ClassReview, HeldOutClasses

@@ -1,183 +1,216 @@
-"""Annotators and items of a multi-label run, judged for the report."""
+"""How a result with sets of tags is reviewed and scored. Each tag is a question with two answers."""
 
-from collections import Counter
 from collections.abc import Mapping
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from pplcrowd.results.figures import Figure, Figures
-from pplcrowd.tasks.answers import NEW_ITEMS, WRONG, Answer, share_text, wrong_among
-from pplcrowd.tasks.gold_record import FEWEST_GOLD, GoldRecord
+from pplcrowd.data.annotations import Annotations
+from pplcrowd.data.gold import read_gold
+from pplcrowd.data.io.tables import read_table
+from pplcrowd.results.figures import Figures
+from pplcrowd.tasks.classification.gain import AnswerGain
+from pplcrowd.tasks.classification.review import CHANCE_ALPHA, answer_scores
 from pplcrowd.tasks.multi_label.estimates import chosen
-from pplcrowd.tasks.multi_label.gain import tag_gain
+from pplcrowd.tasks.multi_label.labels import check_gold_tags, indicators
 from pplcrowd.tasks.multi_label.tag_sets import TagSets, set_names, split_tags, summed
-from pplcrowd.tasks.review import SURE, Gain, Histogram, Measure, Review, share_interval
+from pplcrowd.tasks.review import SURE, Answer, Gain, Measure, Review, Vote, Words, count_wrong
+from pplcrowd.tasks.scoring import LEAST_PROBABILITY, Validation, probability_columns, shared_items
 from pplcrowd.wording import percent
 
-_BEHIND = 0.15  # F1 below the median annotator's
-_FAR_ON_GOLD = 3.0  # standard errors
-_NONE = "none"
+_HABITS = {"miss_rate": "Misses {} of the true tags", "invent_rate": "Ticks {} of the absent tags"}
 
 
 class SetReview(Review):
-    labels_noun, classes_noun, votes_title = "answers", "tags", "Ticks"
-    doubt_reason = f"a tag at under {SURE:.0%} confidence"
-    no_doubt = "Every tag of every item has over 99% confidence."
-    overruled_meaning = (
-        "Here the inferred tags are not those that most annotators ticked, once it is allowed for who misses tags "
-        "and who invents them. The surest cases come first."
+    words = Words(
+        labels="answers",
+        classes="tags",
+        votes="Ticks",
+        doubt=f"a tag at under {SURE:.0%} confidence",
+        doubtful="Confidence is the estimated chance of being right about the tag that is most in doubt.",
+        overruled="Here allowing for who misses tags and who invents them points away from what most ticked.",
     )
-    annotator_columns, item_columns = ("miss_rate", "invent_rate"), ("Least sure of", "Confidence")
-
-    @cached_property
-    def sets(self) -> TagSets:
-        return TagSets.of(self.labels.classes)
+    measure = Measure(
+        "f1",
+        "F1",
+        "F1 is how well an annotator's ticks match the true tags. The miss rate is the share of the true tags "
+        "that they leave out, and the invent rate is the share of the other tags that they tick.",
+        others=tuple(_HABITS),
+        on_gold="gold_f1",
+    )
 
     @cached_property
     def members(self) -> sparse.csr_array:
-        return self.sets.members()
+        return TagSets.of(self.labels.classes).members()
+
+    @cached_property
+    def chance(self) -> np.ndarray:
+        return self.result.probabilities.to_numpy()
+
+    @cached_property
+    def ticks(self) -> np.ndarray:
+        """(N, K) how many answers have each tag."""
+        return summed(self.members[self.labels.label], self.labels.item, self.labels.n_items).toarray()
+
+    @property
+    def lead(self) -> np.ndarray:
+        """(N, K) the answers that have each tag, less those that lack it."""
+        return 2 * self.ticks - np.bincount(self.labels.item)[:, None]
+
+    def loss(self, given: np.ndarray, true: np.ndarray) -> np.ndarray:
+        """1 less the F1. `true` may also be a sparse table of tags."""
+        ours, theirs = self.members[given], true if sparse.issparse(true) else self.members[true]
+        return abs(ours - theirs).sum(axis=1) / (ours + theirs).sum(axis=1).clip(min=1)
+
+    def losses(self, against_gold: bool) -> np.ndarray:
+        """The inferred tags of a gold item are its gold."""
+        return self.loss(self.labels.label, sparse.csr_array(chosen(self.chance))[self.labels.item])
 
     def about_labels(self, figures: Figures) -> Answer:
         """1 − F1 is the number of wrong and missing tags, over that of the inferred and the true ones together."""
-        quality, n_inferred = figures.label_quality, int(chosen(self.result.probabilities.to_numpy()).sum())
+        quality, n_inferred = figures.label_quality, chosen(self.chance).sum()
         assert quality is not None and figures.shares is not None
-        wrong = wrong_among(quality, n_inferred + figures.shares["share"].sum() * self.labels.n_items)
         meaning = f"tags are probably wrong or missing, where {n_inferred:,} were inferred"
         remark = f"That is an F1 of {quality.value:.1%} ({quality.low:.1%} to {quality.high:.1%})."
-        return Answer.of(WRONG, wrong, "{:,.0f}".format, meaning, remark)
-
-    def about_model(self, quality: Figure) -> Answer:
-        meaning = "is the F1 that the model's tags will have on new items like these"
-        remark = "F1 is 100% if no tag is wrong and none is missing."
-        return Answer.of(NEW_ITEMS, quality, share_text, meaning, remark)
-
-    @property
-    def measure(self) -> Measure:
-        meaning = (
-            "F1 is how well an annotator's ticks match the true tags. The miss rate is the share of the true tags "
-            "that they leave out, and the invent rate is the share of the other tags that they tick."
-        )
-        return Measure("f1", "F1", meaning, is_share=True)
-
-    def approximate_interval(self) -> tuple[np.ndarray, np.ndarray]:
-        labels, present = self.labels, self.result.probabilities.to_numpy().sum(1)
-        tags = (self.members.sum(axis=1)[labels.label] + present[labels.item]) / 2
-        return share_interval(
-            self.result.annotators["f1"].to_numpy(), np.bincount(labels.annotator, tags).clip(min=1)
+        return count_wrong(
+            quality, n_inferred + figures.shares["share"].sum() * len(self.chance), meaning, remark
         )
 
-    def why_poor(self, table: pd.DataFrame) -> np.ndarray:
-        typical, habits = table["f1"].median(), self.habits()
-        reasons = np.full(len(table), "", dtype=object)
-        for at in np.flatnonzero(table["f1_high"] < typical - _BEHIND):
-            reasons[at] = (
-                f"Well below the typical annotator's {typical:.0%}. {habits.get(table.index[at], '')}".strip()
-            )
-        return reasons
+    def trials(self) -> np.ndarray:
+        tags = (self.members.sum(axis=1)[self.labels.label] + self.chance.sum(1)[self.labels.item]) / 2
+        return np.bincount(self.labels.annotator, tags).clip(min=1)
 
     def habits(self) -> dict[Any, str]:
-        table, found = self.result.annotators, dict[Any, str]()
-        for name, words in (
-            ("miss_rate", "Misses {} of the true tags"),
-            ("invent_rate", "Ticks {} of the absent tags"),
-        ):
-            typical = table[name].median()
-            for who, rate in table[name][table[name] > max(1.5 * typical, typical + 0.05)].items():
-                sentence = f"{words.format(percent(rate))}, where {percent(typical)} is typical."
-                found[who] = f"{found.get(who, '')} {sentence}".strip()
+        found = dict[Any, str]()
+        for name, words in _HABITS.items():
+            typical = (rates := self.result.annotators[name]).median()
+            for who, rate in rates[rates > max(1.5 * typical, typical + 0.05)].items():
+                found[who] = (
+                    f"{found.get(who, '')} {words.format(percent(rate))}, where {percent(typical)} is typical."
+                )
         return found
 
-    def label_losses(self) -> np.ndarray:
-        """1 less the F1 of each answer against its item's gold."""
-        losses, rows = np.zeros(self.labels.n_labels), np.flatnonzero(self.gold.known[self.labels.item])
-        given = self.members[self.labels.label[rows]]
-        true = self.members[self.gold.value[self.labels.item[rows]]]
-        losses[rows] = abs(given - true).sum(axis=1) / (given + true).sum(axis=1).clip(min=1)
-        return losses
-
-    def gold_scores(self, loss: np.ndarray) -> dict[str, np.ndarray]:
-        return {"gold_f1": 1 - loss}
-
-    def poor_on_gold(self, record: GoldRecord) -> dict[int, str]:
-        # A few equal losses have no spread, so the error has a floor.
-        error = np.maximum(record.error, 0.25 / np.sqrt(record.n.clip(min=1)))
-        poor = (record.n >= FEWEST_GOLD) & (record.loss - _FAR_ON_GOLD * error > record.others + _BEHIND)
-        return {
-            int(at): (
-                f"An F1 of {1 - record.loss[at]:.0%} on {record.n[at]:,} random gold items, where the others "
-                f"had {1 - record.others[at]:.0%}."
-            )
-            for at in np.flatnonzero(poor)
-        }
+    @cached_property
+    def items(self) -> pd.DataFrame:
+        tags, sure, lead = (
+            self.result.probabilities.columns.to_numpy(),
+            0.5 + abs(self.chance - 0.5),
+            self.lead,
+        )
+        table = self.result.items[["label", "n_labels"]].assign(
+            least_sure=tags[sure.argmin(1)], confidence=sure.min(1)
+        )
+        overruled = ((lead != 0) & (chosen(self.chance) != (lead > 0))).any(1)
+        return self.flagged(
+            table, majority=set_names(lead > 0, tags), tied=(lead == 0).any(1), overruled=overruled
+        )
 
     def gold_verdict(self) -> tuple[int, int]:
         if (probabilities := self.result.extras.get("without_gold")) is None:
             return 0, 0
-        places = np.flatnonzero(self.gold.known)
-        lead, truth = self._lead()[places], self.members[self.gold.value[places]].toarray() > 0
-        overruled = (lead != 0) & (chosen(probabilities) != (lead > 0))
-        score = (overruled * np.where(chosen(probabilities) == truth, 1, -1)).sum(1)
+        lead, found, truth = (
+            self.lead[self.gold.known],
+            chosen(probabilities),
+            chosen(self.chance)[self.gold.known],
+        )
+        score = (((lead != 0) & (found != (lead > 0))) * np.where(found == truth, 1, -1)).sum(1)
         return int((score > 0).sum()), int((score < 0).sum())
 
-    def item_flags(self) -> pd.DataFrame:
-        result, chance, lead = self.result, self.result.probabilities.to_numpy(), self._lead()
-        sure = np.maximum(chance, 1 - chance)
-        return result.items[["label", "n_labels"]].assign(
-            least_sure=self.sets.tags[sure.argmin(1)],
-            confidence=sure.min(1),
-            majority=set_names(lead > 0, self.sets.tags),
-            tied=(lead == 0).any(1),
-            gold=result.has_gold,
-            doubtful=sure.min(1) < SURE - 1e-6,
-            overruled=((lead != 0) & (chosen(chance) != (lead > 0))).any(1),
+    def cells(self, row: Mapping[str, Any]) -> dict[str, str]:
+        inferred, least_sure = (
+            ", ".join(split_tags(row["label"])) or "none",
+            "" if row["gold"] else row["least_sure"],
         )
+        return super().cells(row) | {"Inferred": inferred, "Least sure of": least_sure}
 
-    def doubt(self, flags: pd.DataFrame) -> np.ndarray:
-        return 1 - flags["confidence"].to_numpy()
-
-    def doubt_meaning(self, flags: pd.DataFrame) -> str:
-        counted = self.result.posterior is None
-        meaning = "the share of the answers that agree" if counted else "the estimated chance of being right"
-        return (
-            f"These items have the least certain tags. Confidence is {meaning} about the tag that is most in doubt. "
-            "It cannot see a tag that all the annotators miss, so take it as optimistic."
+    def votes(self, place: int) -> list[Vote]:
+        tags, ticks, inferred = (
+            self.result.probabilities.columns,
+            self.ticks[place],
+            chosen(self.chance[place]),
         )
+        votes = [
+            (tags[at], int(ticks[at]), inferred[at]) for at in np.argsort(-ticks, kind="stable") if ticks[at]
+        ]
+        return [*(votes or [("none", 0, False)]), (f"of {self.answers(place).total():,}", 0, False)]
 
-    def answer_name(self, label: Any) -> str:
-        return str(np.asarray(self.labels.classes)[int(label)])
-
-    def item_cells(self, row: Mapping[str, Any]) -> tuple[str, str, list[str]]:
-        confidence = row["confidence"] if row["gold"] else min(row["confidence"], 0.999)
-        least_sure = "" if row["gold"] else str(row["least_sure"])
-        return ", ".join(split_tags(row["label"])) or _NONE, "", [least_sure, percent(confidence)]
-
-    def votes(self, place: int, row: Mapping[str, Any]) -> list[tuple[str, int, bool]]:
-        ticks, inferred = Counter[str](), split_tags(row["label"])
-        for answer, n in self.answers(place).items():
-            ticks.update(dict.fromkeys([self.sets.tags[tag] for tag in self.sets.sets[answer]] or [_NONE], n))
-        votes = [(tag, n, tag in (inferred or [_NONE])) for tag, n in ticks.most_common()]
-        shown = votes if len(votes) <= 8 else [*votes[:7], ("…", 0, False)]
-        return [*shown, (f"of {row['n_labels']:,}", 0, False)]
-
-    def certainty(self) -> Histogram:
-        chance = self.result.probabilities.to_numpy()
-        confidence = np.clip(np.maximum(chance, 1 - chance).min(1) + 1e-6, 0, 1)
-        return Histogram(
-            *np.histogram(confidence, np.linspace(0.5, 1, 11)), "Confidence in the least sure tag", SURE
-        )
+    def warnings(self) -> list[str]:
+        if not (alpha := self.alpha()[0]) < CHANCE_ALPHA:
+            return []
+        return [
+            f"The annotators agree no more than chance would have them (Krippendorff's alpha is {alpha:.3f}), so the "
+            "inferred tags say little. Check that the right columns were read, and that the task can be done."
+        ]
 
     def gain(self) -> Gain:
-        return tag_gain(self.result)
+        labels, chance, n = self.labels, self.chance, np.bincount(self.labels.item)[:, None]
+        if self.result.method == "majority-vote":  # shares of the votes would call a single answer certain
+            chance = np.where(self.gold.known[:, None], chance, (n * chance + chance.mean(0)) / (n + 1))
+        miss, invent = (self.result.annotators[name].to_numpy() for name in _HABITS)
+        confusions = np.stack([1 - invent, invent, miss, 1 - miss], 1).reshape(-1, 2, 2)
+        sizes = np.full(len(chance), chance.shape[1])
+        return AnswerGain(_two_answers(chance), confusions, sizes, labels.item_ids, labels.item)
 
-    def _lead(self) -> np.ndarray:
-        """(N, K) the answers that have each tag, less those that lack it."""
-        labels = self.labels
-        ticks = summed(self.members[labels.label], labels.item, labels.n_items).toarray()
-        return 2 * ticks - np.bincount(labels.item)[:, None]
+
+class HeldOutSets(Validation):
+    score_meaning, gold_meaning = "log probability of each held-out answer", "mean F1"
+
+    def predictive(self, beliefs: np.ndarray, labels: Annotations, known: np.ndarray) -> np.ndarray:
+        ticks, size = (
+            TagSets.of(labels.classes).members()[labels.label].toarray().astype(int),
+            beliefs.shape[1],
+        )
+        scores = answer_scores(
+            _two_answers(beliefs), labels.annotator.repeat(size), ticks.ravel(), known.repeat(size)
+        )
+        return scores.reshape(ticks.shape).sum(1)
+
+    def against_gold(self, beliefs: np.ndarray, truth: np.ndarray) -> np.ndarray:
+        true = TagSets.of(self.labels.classes).members()[truth.clip(min=0)].toarray() > 0
+        return np.where(truth >= 0, f1(chosen(beliefs), true, 1), np.nan)
 
 
-REVIEW = SetReview
+def _two_answers(chance: np.ndarray) -> np.ndarray:
+    return np.c_[1 - chance.ravel(), chance.ravel()]
+
+
+def f1(found: np.ndarray, true: np.ndarray, axis: int | None = None) -> np.ndarray:
+    """Of two boolean arrays (N, K), over all their cells or along an axis. Two empty sets match fully."""
+    both, each = (found & true).sum(axis), found.sum(axis) + true.sum(axis)
+    return np.where(each > 0, 2 * both / np.maximum(each, 1), 1.0)
+
+
+def set_scores(label: pd.Series, probabilities: pd.DataFrame, gold: pd.Series) -> dict[str, float]:
+    """On the items that have gold. A tag that only the gold has counts as missed.
+
+    `macro_f1` is the mean over the tags that occur in either. `log_loss` is per item and tag.
+    """
+    rows, gold = shared_items(label.index, gold)
+    tags = probabilities.columns.to_numpy()
+    check_gold_tags(gold.unique(), tags)
+    cells = indicators([*label.iloc[rows], *gold], tags)
+    (found, true), chance = np.split(cells, 2), np.zeros((len(rows), cells.shape[1]))
+    chance[:, : len(tags)] = probabilities.to_numpy(float)[rows]
+    used, both = cells.any(0), (found & true).sum()
+    return {
+        "n_items": len(rows),
+        "micro_f1": float(f1(found, true)),
+        "macro_f1": float(f1(found, true, 0)[used].mean()) if used.any() else 1.0,
+        "precision": float(both / found.sum()) if found.any() else float("nan"),
+        "recall": float(both / true.sum()) if true.any() else float("nan"),
+        "exact_match": float((found == true).all(1).mean()),
+        "log_loss": float(-np.log(np.maximum(np.where(true, chance, 1 - chance), LEAST_PROBABILITY)).mean()),
+    }
+
+
+def score_file(path: Path, gold: Path, encoding: str | None = None) -> dict[str, float]:
+    table = read_table(path, encoding)
+    label, truth = (read_gold(each, "multi-label", encoding=encoding) for each in (path, gold))
+    return set_scores(label, probability_columns(table, label.index), truth)
+
+
+REVIEW, VALIDATION = SetReview, HeldOutSets

@@ -1,53 +1,77 @@
-"""Annotators and tokens of a tagging run, judged for the report."""
+"""How a result with tagged sentences is reviewed and scored. Each token is an item."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from pplcrowd.tasks.classification.gain import ClassGain
-from pplcrowd.tasks.classification.review import ClassReview
-from pplcrowd.tasks.review import Gain, Measure
+from pplcrowd.data.gold_tags import with_gold_tags
+from pplcrowd.data.sequences import TaggedSentences, as_tagged, lengths_of
+from pplcrowd.results.result import Result
+from pplcrowd.tasks.classification.gain import class_gain
+from pplcrowd.tasks.classification.review import ClassReview, HeldOutClasses
+from pplcrowd.tasks.labels import LabelKind
+from pplcrowd.tasks.review import Gain, Measure, Words
+from pplcrowd.tasks.tagging.scoring import score_file as score_file
 
 
 class TagReview(ClassReview):
-    item_noun, unit_noun, classes_noun = "token", "sentence", "tags"
-    label_noun = "tag"
-    unit_numbering = " Sentences are numbered from 0."
-    without_sheet = (
-        "Copy some sentences from the run's labels.conll, have an expert correct their tags, and fit again with "
-        "that file as --gold."
+    words = Words(
+        item="token",
+        unit="sentence",
+        label="tag",
+        classes="tags",
+        no_sheet="Gold for tags is whole sentences. Copy some from the run's labels.conll, have an expert correct "
+        "their tags, and fit again with that file as --gold.",
     )
-    no_sheet = (
-        f"A review sheet has one label for each item, and gold for tags is whole sentences. {without_sheet}"
-    )
-    gold_is_measure = False
-
-    @property
-    def has_spans(self) -> bool:
-        """Most tokens are then outside any span, so that accuracy on tokens says little."""
-        return "span_f1" in self.result.annotators
-
-    @property
-    def measure(self) -> Measure:
-        meaning = "Span F1 is how well an annotator's spans match the inferred ones, counting missed and wrong spans."
-        return Measure("span_f1", "Span F1", meaning, is_share=True) if self.has_spans else super().measure
-
-    @property
-    def guess(self) -> float:
-        return -np.inf if self.has_spans else super().guess
-
-    def trials(self) -> np.ndarray:
-        if not self.has_spans:
-            return super().trials()
-        labels = self.labels
-        opens = np.array([str(tag).startswith("B") for tag in np.asarray(labels.classes)])
-        spans = (opens[labels.label].astype(float) + opens[self.result.label_codes[labels.item]]) / 2
-        return np.maximum(np.bincount(labels.annotator, spans, labels.n_annotators), 1)
 
     @property
     def n_units(self) -> int:
         return len(self.result.extras["lengths"])
 
+    @cached_property
+    def measure(self) -> Measure:  # type: ignore[override]
+        """Where there are spans most tokens are outside them, so that accuracy on tokens says little."""
+        meaning = "Span F1 is how well an annotator's spans match the inferred ones, counting missed and wrong spans."
+        has_spans = "span_f1" in self.result.annotators
+        return (
+            Measure("span_f1", "Span F1", meaning, on_gold="gold_accuracy") if has_spans else super().measure
+        )
+
+    def trials(self) -> np.ndarray:
+        if self.measure.column != "span_f1":
+            return super().trials()
+        labels, opens = self.labels, pd.Index(self.labels.classes).str.startswith("B").astype(float)
+        spans = (opens[labels.label] + opens[self.result.label_codes[labels.item]]) / 2
+        return np.bincount(labels.annotator, spans, labels.n_annotators).clip(min=1)
+
     def gain(self) -> Gain:
-        return ClassGain(self.result, self.result.extras["lengths"])
+        return class_gain(self.result, self.result.extras["lengths"])
 
 
-REVIEW = TagReview
+class HeldOutSentences(HeldOutClasses):
+    methods_with_features = ("majority-vote", "auto", "em", "crowd-layer")
+    score_meaning, gold_meaning = "log probability of each held-out crowd tag", "token accuracy"
+
+    def __init__(self, kind: LabelKind, y: Any, X: Any, gold: Any) -> None:
+        tagged, self.truth = with_gold_tags(as_tagged(y, None) if X is None else as_tagged(X, y), gold, [])
+        self.labels, self.X = tagged.annotations, tagged.tokens
+        self.unit = np.repeat(np.arange(len(self.X)), lengths_of(self.X))
+
+    def fit(self, estimator: Any, kept: np.ndarray) -> Result:
+        labels = self.labels
+        sentences = ~np.isin(np.arange(len(self.X)), self.unit[labels.item[~kept]])
+        tokens = sentences[self.unit]  # those that nobody tagged stay, as their neighbours need them
+        item = (np.cumsum(tokens) - 1)[labels.item[kept]]
+        seen = replace(labels.select(kept), item=item, item_ids=pd.RangeIndex(tokens.sum(), name="item"))
+        return estimator.fit(TaggedSentences([self.X[at] for at in np.flatnonzero(sentences)], seen)).result_
+
+    def predict(self, estimator: Any, items: np.ndarray) -> np.ndarray:
+        sentences = np.unique(self.unit[items])
+        beliefs = np.concatenate(estimator.predict_proba([self.X[number] for number in sentences]))
+        return beliefs[np.searchsorted(np.flatnonzero(np.isin(self.unit, sentences)), items)]
+
+
+REVIEW, VALIDATION = TagReview, HeldOutSentences
