@@ -18,22 +18,30 @@ def review(
             "FILE",
         ),
     ],
+    by: Annotated[
+        str | None,
+        o.option("--by", "Draw equally many random items from each group of this column.", "COLUMN"),
+    ] = None,
+    random: Annotated[
+        bool, o.flag("--random", "Draw the whole sheet at random, with no doubtful items.")
+    ] = False,
     seed: Annotated[int, o.option("--seed", "The same seed draws the same items. Default: 0.", "N")] = 0,
     overwrite: Overwrite = False,
 ) -> None:
     """Write a sheet of doubtful and random items for an expert to label."""
     from pplcrowd.analysis.sheet import ENOUGH_RANDOM, review_sheet
     from pplcrowd.analysis.steps import lacking, refit_command
-    from pplcrowd.data.gold_marks import RANDOM, SELECTION, count_random
+    from pplcrowd.data.gold_marks import RANDOM, SELECTION
     from pplcrowd.data.io.workbook import write_workbook
     from pplcrowd.data.io.writing import write_csv
     from pplcrowd.data.notes import count
     from pplcrowd.registry import label_kind
     from pplcrowd.results.folder import load_run
+    from pplcrowd.results.gold import Gold
 
     check_output(out, overwrite, run)
     result = load_run(run)[0]
-    labels, sheet = result.annotations, review_sheet(result, budget, random_state=seed)
+    labels, sheet = result.annotations, review_sheet(result, budget, by=by, random=random, random_state=seed)
     if out.suffix.lower() == ".xlsx":
         write_workbook(sheet, out, "label", [] if labels.classes is None else list(map(str, labels.classes)))
     else:
@@ -47,7 +55,7 @@ def review(
     order = "Have an expert fill in the column 'label', from the top down and without skipping hard items."
     say(f"{order} {label_kind(labels.task).how_to_answer(labels)}".strip())
     say(f"Then fit again with it as gold.{lacking(result)}\n{refit_command(result, run, '--gold', out)}")
-    if not fewer and n_random + count_random(labels.gold) < ENOUGH_RANDOM:
+    if not fewer and n_random + Gold.of(labels).random.sum() < ENOUGH_RANDOM:
         say(
             f"With fewer than {ENOUGH_RANDOM} random items, gold can correct little and its intervals are wide."
         )

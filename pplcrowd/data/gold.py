@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pplcrowd.data.gold_marks import TARGETED, selection_column, targeted_rows, with_targeted
+from pplcrowd.data.frames import as_pandas
+from pplcrowd.data.gold_marks import DRAWN_FROM, selection_column, stated_selection
 from pplcrowd.data.ids import (
     class_key,
     encode_ids,
@@ -50,8 +51,8 @@ def read_gold(
         encoding: that of a text file which is not in Unicode or Windows-1252, such as "cp1251".
 
     Returns:
-        The true labels, indexed by item id. `attrs["targeted"]` has the ids of any targeted items, and
-        `attrs["notes"]` says what was assumed.
+        The true labels, indexed by item id. `attrs["random"]` and `attrs["targeted"]` have the ids of any items
+        that are so marked, and `attrs["notes"]` says what was assumed.
     """
     return _from_table(read_table(path, encoding), task)
 
@@ -60,7 +61,7 @@ def as_gold(gold: Any, task: str = "classification") -> pd.Series:
     """Gold from a Series or dict by item, an item/label DataFrame, a path, or a vector by row number."""
     if isinstance(gold, str | os.PathLike):
         return read_gold(gold, task)
-    if isinstance(gold, pd.DataFrame):
+    if isinstance(gold := as_pandas(gold), pd.DataFrame):
         return _from_table(gold, task)
     if isinstance(gold, Mapping):
         gold = pd.Series(list(gold.values()), index=pd.Index(list(gold), tupleize_cols=False), dtype=object)
@@ -75,7 +76,9 @@ def as_gold(gold: Any, task: str = "classification") -> pd.Series:
         gold = pd.Series(values)
     items = gold.index.to_flat_index()
     column = LabelColumn(gold, lambda at: f"gold, item {str(items[at])!r}", notes=list(notes_of(gold)))
-    return with_targeted(clean_gold(items.to_series(), column, task), gold.attrs.get(TARGETED, ()))
+    cleaned = clean_gold(items.to_series(), column, task)
+    cleaned.attrs = {**gold.attrs, **cleaned.attrs}
+    return cleaned
 
 
 def check_gold_classes(gold: pd.Series, classes: Any) -> None:
@@ -99,7 +102,7 @@ def _from_table(table: pd.DataFrame, task: str) -> pd.Series:
     if len(truths) == 1 and len(table.columns) > 2:
         notes.append(f"Took column {str(label)!r} of {source} for the true label.")
     marks = selection_column(table)
-    spare = [name for name in table.columns if name not in (item, label, marks)]
+    spare = [name for name in table.columns if name not in (item, label, marks, DRAWN_FROM)]
     named = [name for name in spare if not is_nameless(name) and header_key(name) not in _NOT_GOLD]
     if label is None and len(named) == 1 and (item is not None or "source" not in table.attrs):
         label = named[0]
@@ -130,7 +133,9 @@ def _from_table(table: pd.DataFrame, task: str) -> pd.Series:
             "which are left out of the gold. If hard items were skipped, the rest is no longer a random draw.",
         )
         gold.attrs["notes"] = tuple(column.notes)
-    return gold if marks is None else with_targeted(gold, items[targeted_rows(table, marks)].dropna())
+    if marks is not None:
+        gold.attrs.update(stated_selection(table, marks, items))
+    return gold
 
 
 def clean_gold(items: pd.Series, column: LabelColumn, task: str, from_file: bool = False) -> pd.Series:

@@ -1,4 +1,8 @@
-"""Which gold items were drawn at random, and which were targeted. The marks travel in the gold's `attrs`."""
+"""How each gold item was chosen.
+
+A table of gold states this in its column `selection`, which travels in the `attrs` of the Series that is read from
+it. A fit turns the statements into marks, and keeps those in `Origin.gold_marks`.
+"""
 
 from collections.abc import Iterable
 from typing import Any
@@ -12,9 +16,76 @@ from pplcrowd.data.notes import count, notes_of, where_in
 from pplcrowd.errors import InputError
 
 SELECTION, RANDOM, TARGETED = "selection", "random", "targeted"
-"""The column of a gold table that holds the marks, and its two values."""
+"""The column of a gold table that says how its items were chosen, and the column's two values."""
+DRAWN_FROM = "drawn_from"
+"""The column of a review sheet that counts and names the items that a row was drawn from."""
 FEWEST_RANDOM = 10
 """Fewer random gold items correct nothing, and no interval rests on them."""
+MARKS = {"item": object, SELECTION: object, "weight": float, "round": int, "expert": bool}
+"""The columns of `Origin.gold_marks`.
+
+`selection` is "" where nobody said. `weight` is a random item's inverse chance of being drawn, with a mean of 1 in its
+draw and batch. `round` counts the fits that added gold, so a draw passed over the gold of its own and of earlier
+rounds; a draw that the user made from all the items has round 0. `expert` says that the experts' labels gave the gold.
+"""
+
+
+def with_targeted(gold: pd.Series, items: Iterable[Any]) -> pd.Series:
+    """`gold`, with these items marked as targeted."""
+    if marked := tuple(items):
+        gold.attrs[TARGETED] = marked
+    return gold
+
+
+def selection_column(table: pd.DataFrame) -> Any | None:
+    """The column of marks. One of that name that holds neither mark is about something else."""
+    named = (name for name in table.columns if header_key(name) == SELECTION)
+    return next((name for name in named if _plain(table[name]).isin([RANDOM, TARGETED]).any()), None)
+
+
+def stated_selection(table: pd.DataFrame, column: Any, items: pd.Series) -> dict[str, Any]:
+    """What the table says of its `items`, labelled or not, as `attrs` for its gold."""
+    marks = _plain(table[column])
+    if (odd := ~marks.isin([RANDOM, TARGETED, ""]).to_numpy()).any():
+        at = int(odd.argmax())
+        raise InputError(
+            f"{where_in(table, column)(at)}: {str(table[column].iloc[at])[:60]!r} does not say how the item was "
+            f"chosen. Write {RANDOM!r} if it was drawn at random, and {TARGETED!r} otherwise."
+        )
+    rows = {mark: (marks == mark).to_numpy(bool) & items.notna().to_numpy() for mark in (RANDOM, TARGETED)}
+    stated: dict[str, Any] = {mark: tuple(items[found]) for mark, found in rows.items() if found.any()}
+    if DRAWN_FROM in table.columns:
+        stated[DRAWN_FROM] = tuple(_plain(table[DRAWN_FROM])[rows[RANDOM]])
+    return stated
+
+
+def selection_table(stated: dict[Any, Any]) -> pd.DataFrame:
+    """`selection` and `drawn_from` by item, from the `attrs` of some gold."""
+    random, targeted = stated.get(RANDOM, ()), stated.get(TARGETED, ())
+    columns = {
+        SELECTION: [RANDOM] * len(random) + [TARGETED] * len(targeted),
+        DRAWN_FROM: [*(stated.get(DRAWN_FROM) or [""] * len(random)), *[""] * len(targeted)],
+    }
+    table = pd.DataFrame(columns, pd.Index([*random, *targeted], dtype=object), dtype=object)
+    return table[~table.index.duplicated()]
+
+
+def item_batches(labels: Any) -> np.ndarray:
+    """(N,) the batch that brought each item's first label."""
+    if labels.label_table is None or "batch" not in labels.label_table:
+        return np.zeros(labels.n_items, dtype=np.int64)
+    batch = labels.label_table["batch"].to_numpy(np.int64)
+    first = np.full(labels.n_items, batch.max())
+    for items in (labels.item, *labels.further.values()):
+        np.minimum.at(first, items, batch)
+    return first
+
+
+def _plain(column: pd.Series) -> pd.Series:
+    return column.astype("string").fillna("").str.strip().str.casefold()
+
+
+# OLD
 
 
 def is_targeted(gold: pd.Series) -> np.ndarray:
@@ -25,13 +96,6 @@ def is_targeted(gold: pd.Series) -> np.ndarray:
 
 def count_random(gold: pd.Series | None) -> int:
     return 0 if gold is None else int((~is_targeted(gold)).sum())
-
-
-def with_targeted(gold: pd.Series, items: Iterable[Any]) -> pd.Series:
-    """`gold`, with these items marked as targeted."""
-    if marked := tuple(items):
-        gold.attrs[TARGETED] = marked
-    return gold
 
 
 def describe_gold(n_items: int, n_targeted: int) -> str:
@@ -64,25 +128,3 @@ def with_leading_zeros(gold: pd.Series, items: pd.Index) -> pd.Series:
         f"Put back the leading zeros of {count(int(found.sum()), 'gold id')}, such as {ids[first]!r}.",
     )
     return with_targeted(restored, restored.index[is_targeted(gold)])
-
-
-def selection_column(table: pd.DataFrame) -> Any | None:
-    """The column of marks. One of that name that holds neither mark is about something else."""
-    named = (name for name in table.columns if header_key(name) == SELECTION)
-    return next((name for name in named if _marks(table[name]).isin([RANDOM, TARGETED]).any()), None)
-
-
-def targeted_rows(table: pd.DataFrame, column: Any) -> np.ndarray:
-    """Whether each row is marked as targeted. A row with no mark counts as random."""
-    marks = _marks(table[column])
-    if (odd := ~marks.isin([RANDOM, TARGETED, ""]).to_numpy()).any():
-        at = int(odd.argmax())
-        raise InputError(
-            f"{where_in(table, column)(at)}: {str(table[column].iloc[at])[:60]!r} does not say how the item was "
-            f"chosen. Write {RANDOM!r} if it was drawn at random, and {TARGETED!r} otherwise."
-        )
-    return (marks == TARGETED).to_numpy(bool)
-
-
-def _marks(column: pd.Series) -> pd.Series:
-    return column.astype("string").fillna("").str.strip().str.casefold()

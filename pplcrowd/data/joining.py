@@ -1,18 +1,28 @@
 """Two sets of labels on one footing: an earlier run's, and a batch that came later."""
 
+import filecmp
+import os
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from pplcrowd.data import limits
 from pplcrowd.data.annotations import Annotations
-from pplcrowd.data.gold_marks import is_targeted, with_targeted
-from pplcrowd.data.ids import class_array, class_order, encode_ids, match_classes, match_ids, plain_index
-from pplcrowd.data.indexing import sort_labels
+from pplcrowd.data.ids import (
+    class_array,
+    class_order,
+    encode_ids,
+    match_classes,
+    match_ids,
+    plain_index,
+    recode,
+)
 
-_FEW_CHANGES = 0.1  # people revise an answer now and then; more than this means other items under old ids
+_FEW_CHANGES = (
+    0.1  # people revise an answer or a text now and then; more than this means other items under old ids
+)
+_ENOUGH_SHARED, _LIKE_CHANCE = 30, 0.85  # labels on shared ids, and their disagreement as a share of chance's
 
 
 @dataclass(frozen=True)
@@ -23,6 +33,8 @@ class Overlap:
     """(earlier labels,) whether the batch has an answer from that annotator on that item."""
     unchanged: np.ndarray
     """(earlier labels,) whether it has the very same answer."""
+    earlier: np.ndarray
+    """(the batch's labels,) the position of an earlier answer by that annotator on that item, or -1."""
 
     @classmethod
     def of(cls, old: Annotations, new: Annotations, places: np.ndarray) -> "Overlap":
@@ -40,7 +52,10 @@ class Overlap:
         unchanged = answered.copy()
         earlier = pd.MultiIndex.from_arrays([then[answered], old.label[answered]])
         unchanged[answered] = earlier.isin(pd.MultiIndex.from_arrays([now, label]))
-        return cls(answered, unchanged)
+        first = np.flatnonzero(answered & ~pd.Index(then).duplicated())
+        before = np.full(new.n_labels, -1)
+        before[both] = recode(pd.Index(then[first]).get_indexer(now), first)
+        return cls(answered, unchanged, before)
 
     @property
     def n_changed(self) -> int:
@@ -61,29 +76,84 @@ def is_numbered(labels: Annotations) -> bool:
     return bool(numbers[0] <= 2 and (np.diff(numbers) == 1).all())  # under a header, a file starts at row 2
 
 
-def shows_other_items(old: Annotations, new: Annotations) -> bool:
-    """Whether the batch numbers its items anew: under most ids that both have, it shows another text or file."""
-    if old.content is None or new.content is None:
-        return False
-    places = match_ids(new.content.index, old.content.index)
-    shared = (places >= 0) & np.asarray(new.content.index.astype(str).str.isdigit())
-    pair = old.content.iloc[places[shared]].astype(str), new.content[shared].astype(str)
+def other_content(old: Annotations, new: Annotations, content: pd.Series | None) -> pd.Series:
+    """For each id under which both show a text or a file, whether they differ. `content` is the batch's."""
+    pairs = [] if old.content is None or content is None else [(old.content, content)]
+    if (
+        not pairs
+        and old.item_table is not None
+        and new.item_table is not None
+        and old.n_labels > 1.5 * old.n_items
+    ):
+        # With one label an item, the table also holds columns that are about the label.
+        names = old.item_table.columns.intersection(new.item_table.columns)
+        pairs = [
+            (old.item_table[name], new.item_table[name]) for name in names if _is_prose(old.item_table[name])
+        ]
+    if not pairs:
+        return pd.Series([], dtype=bool)
+    before, after = (each.dropna().astype(str) for each in pairs[0])
+    places = match_ids(after.index, before.index)
+    shared = (places >= 0) & (match_ids(after.index, new.item_ids) >= 0)
+    pair = before.iloc[places[shared]], after[shared]
     are_paths = [each.str.fullmatch(r"\S*/\S*").to_numpy(bool) for each in pair]
     # A file keeps its name when it moves, or when its link is signed or it is uploaded again.
-    then, now = (each.str.replace(r"^\S*/([0-9a-f]{8}-)?|\?\S+$", "", regex=True).to_numpy() for each in pair)
-    return bool(2 * ((then != now) & (are_paths[0] == are_paths[1])).sum() > shared.sum())
+    then, now = (
+        each.str.replace(r"^\S*/([0-9a-f]{8}-)?|\?\S+$|\s", "", regex=True).to_numpy() for each in pair
+    )
+    differs = then != now
+    for at in np.flatnonzero(~differs & (pair[0].to_numpy() != pair[1].to_numpy())):
+        files = pair[0].iloc[at], pair[1].iloc[at]
+        differs[at] = all(map(os.path.isfile, files)) and not filecmp.cmp(*files, shallow=False)
+    return pd.Series(differs, pair[1].index)[are_paths[0] == are_paths[1]]
+
+
+def shows_other_items(differs: pd.Series) -> bool:
+    """Whether more of the `other_content` differs than a few corrected texts explain."""
+    return bool(differs.sum() > _FEW_CHANGES * len(differs))
+
+
+def answers_are_unrelated(old: Annotations, new: Annotations, places: np.ndarray) -> bool:
+    """Whether the batch's answers under the run's ids agree with the run's no better than under any other ids."""
+    item = places[new.item]
+    if old.further or (item >= 0).sum() < _ENOUGH_SHARED:
+        return False
+    first = np.searchsorted(old.item, item[item >= 0]).clip(max=old.n_labels - 1)
+    then, now = old.label[first], new.label[item >= 0]
+    if old.classes is not None and new.classes is not None:
+        now = match_classes(new.classes, old.classes)[now]
+    orders = (then, np.random.default_rng(0).permutation(then))
+    same, other = (np.mean(np.abs(each - now) if old.classes is None else each != now) for each in orders)
+    return bool(same > _LIKE_CHANCE * other)
+
+
+def _is_prose(column: pd.Series) -> bool:
+    """Whether a column has a few words of its own for most items."""
+    return column.astype(str).str.contains(
+        r"[^\W\d]{2,} [^\W\d]{2,} "
+    ).mean() > 0.5 and 2 * column.nunique() > len(column)
+
+
+def batches_of(labels: Annotations) -> np.ndarray:
+    """(L,) the batch that brought each label."""
+    table = labels.label_table
+    return (
+        np.zeros(labels.n_labels, np.int64)
+        if table is None or "batch" not in table
+        else table["batch"].to_numpy()
+    )
 
 
 def in_classes(labels: Annotations, classes: np.ndarray, exact: bool = False) -> Annotations:
     """The labels as positions in `classes`, which must have every class that was given."""
     label = match_classes(np.asarray(labels.classes), classes, exact)[labels.label]
-    return _sorted(replace(labels, label=label, classes=classes))
+    return replace(labels, label=label, classes=classes).sorted()
 
 
 def after_annotators(labels: Annotations, known: pd.Index) -> Annotations:
     """The labels with the `known` annotators numbered as there, and everyone else after them."""
     ids, places = _extended(known, labels.annotator_ids, match_ids(labels.annotator_ids, known))
-    return _sorted(replace(labels, annotator=places[labels.annotator], annotator_ids=ids.rename("annotator")))
+    return replace(labels, annotator=places[labels.annotator], annotator_ids=ids.rename("annotator")).sorted()
 
 
 def join_labels(old: Annotations, new: Annotations, kept: np.ndarray) -> Annotations:
@@ -116,10 +186,14 @@ def join_labels(old: Annotations, new: Annotations, kept: np.ndarray) -> Annotat
         item_ids=item_ids,
         annotator_ids=annotator_ids,
         content=updated(old.content, new.content),
+        item_table=updated_table(old.item_table, new.item_table),
+        annotator_table=updated_table(old.annotator_table, new.annotator_table),
+        label_table=_joined_label_table(old, new, kept),
+        experts=old.experts if new.experts is None else new.experts,
         n_rows=None,
         row_ids=None,
     )
-    return _sorted(joined)
+    return joined.sorted()
 
 
 def updated(old: pd.Series | None, new: pd.Series | None) -> pd.Series | None:
@@ -130,29 +204,22 @@ def updated(old: pd.Series | None, new: pd.Series | None) -> pd.Series | None:
     return joined.set_axis(plain_index(joined.index))
 
 
-def updated_gold(old: pd.Series | None, new: pd.Series | None) -> pd.Series | None:
-    """The same for gold, in which each label keeps its mark of random or targeted."""
+def updated_table(old: pd.DataFrame | None, new: pd.DataFrame | None) -> pd.DataFrame | None:
+    """The same for each column of a table by id."""
     if old is None or new is None:
-        return updated(old, new)
-    marks = updated(*(pd.Series(is_targeted(each), each.index) for each in (old, new)))
-    joined: Any = updated(old, new)
-    joined.attrs = {}
-    return with_targeted(joined, joined.index[np.asarray(marks)])
+        return new if old is None else old
+    ids, places = _extended(old.index, new.index, match_ids(new.index, old.index))
+    joined = new.set_axis(places).combine_first(old.reset_index(drop=True))
+    return joined[list(dict.fromkeys([*old, *new]))].sort_index().set_axis(ids.rename(old.index.name))
 
 
-def _sorted(labels: Annotations) -> Annotations:
-    if not labels.further:
-        item, annotator, label = sort_labels(labels.item, labels.annotator, labels.label)
-        return replace(labels, item=item, annotator=annotator, label=label)
-    order = np.lexsort((labels.label, labels.annotator, labels.subject))
-    further = {role: items[order] for role, items in labels.further.items()}
-    return replace(
-        labels,
-        item=labels.item[order],
-        annotator=labels.annotator[order],
-        label=labels.label[order],
-        further=further,
-    )
+def _joined_label_table(old: Annotations, new: Annotations, kept: np.ndarray) -> pd.DataFrame | None:
+    if old.label_table is None and new.label_table is None:
+        return None
+    then, now = (pd.DataFrame(each.label_table, range(each.n_labels)) for each in (old, new))
+    if "batch" in then or "batch" in now:
+        then, now = then.assign(batch=batches_of(old)), now.assign(batch=batches_of(new))
+    return pd.concat([then[kept], now], ignore_index=True)
 
 
 def _joined_ids(then: pd.Index, now: pd.Index, role: str) -> tuple[tuple[np.ndarray, np.ndarray], pd.Index]:

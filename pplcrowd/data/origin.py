@@ -5,13 +5,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from functools import wraps
-from itertools import compress
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 import pandas as pd
 
-from pplcrowd.data.gold_marks import is_targeted, with_targeted
+from pplcrowd.data.gold_marks import MARKS
 from pplcrowd.data.ids import as_text
 
 _P = ParamSpec("_P")
@@ -24,6 +23,8 @@ class LabelFile:
     """As the user gave it; in `Origin.beside`, from the root."""
     read_at: str
     """In UTC, as in "2025-03-01T09:30:00+00:00"."""
+    absolute: str = ""
+    """The path from the root, where it is known."""
 
 
 @dataclass(frozen=True)
@@ -34,16 +35,23 @@ class Origin:
     """The options of `read_annotations` that the user stated."""
     excluded: tuple[str, ...] = ()
     """The annotators whom the user left out."""
-    spare_gold: tuple[tuple[Any, Any, bool], ...] = ()
-    """The item, the true label and whether it was targeted, of gold whose item has no label yet."""
+    spare_gold: tuple[tuple[Any, Any], ...] = ()
+    """The item and the true label of gold whose item has no label yet."""
     beside: dict[str, LabelFile] = field(default_factory=dict)
     """The files that the command line read with the labels, by flag: gold, features, texts or images."""
+    gold_marks: tuple[tuple[Any, ...], ...] = ()
+    """How the gold was chosen, in rows with the columns `MARKS`. Gold that came inside an export has no row."""
+    experts: tuple[str, ...] = ()
+    """The annotators whose labels are the reference."""
+    random_experts: bool = False
+    """Whether the user said that the experts labelled a random draw."""
 
     @classmethod
     def of(cls, paths: Iterable[Any], options: Mapping[str, Any]) -> "Origin":
         """Of labels that have just been read from `paths`."""
         now = _now()
-        return cls(tuple(LabelFile(os.fspath(path), now) for path in paths), stated_options(options))
+        files = tuple(LabelFile(os.fspath(path), now, os.path.abspath(path)) for path in paths)
+        return cls(files, stated_options(options))
 
     def with_beside(self, **paths: Any) -> "Origin":
         """With these files, which have just been read. A path of None is left out."""
@@ -55,29 +63,36 @@ class Origin:
 
     def keeping(self, gold: pd.Series) -> "Origin":
         """With this gold kept for a later batch that has its items."""
-        rows = zip(gold.index.tolist(), gold.tolist(), is_targeted(gold).tolist(), strict=True)
-        by_item = {as_text(row[0]): row for row in (*self.spare_gold, *rows)}
-        return replace(self, spare_gold=tuple((item, *row[1:]) for item, row in by_item.items()))
+        rows = zip(gold.index.tolist(), gold.tolist(), strict=True)
+        by_item = {as_text(row[0]): row[1] for row in (*self.spare_gold, *rows)}
+        return replace(self, spare_gold=tuple(by_item.items()))
 
     @property
     def kept_gold(self) -> pd.Series | None:
-        if not self.spare_gold:
-            return None
-        items, labels, targeted = zip(*self.spare_gold, strict=True)
-        return with_targeted(pd.Series(labels, pd.Index(items)), compress(items, targeted))
+        return pd.Series({row[0]: row[1] for row in self.spare_gold}) if self.spare_gold else None
+
+    @property
+    def marks(self) -> pd.DataFrame:
+        """`gold_marks` as a table by item."""
+        return pd.DataFrame(list(self.gold_marks), columns=list(MARKS)).astype(MARKS).set_index("item")
+
+    def marking(self, marks: pd.DataFrame) -> "Origin":
+        return replace(self, gold_marks=tuple(marks.itertuples(name=None)))
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        return asdict(replace(self, gold_marks=())) | {"gold_marks": self.gold_marks}  # copying them is slow
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Origin":
-        files = tuple(LabelFile(**file) for file in stored.get("files", ()))
         return cls(
-            files,
+            tuple(LabelFile(**file) for file in stored.get("files", ())),
             stored.get("reading", {}),
             tuple(stored.get("excluded", ())),
             tuple(map(tuple, stored.get("spare_gold", ()))),
             {flag: LabelFile(**file) for flag, file in stored.get("beside", {}).items()},
+            tuple(map(tuple, stored.get("gold_marks", ()))),
+            tuple(stored.get("experts", ())),
+            stored.get("random_experts", False),
         )
 
 

@@ -6,7 +6,7 @@ from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
 from pplcrowd.data.batch import CrowdData, to_device
-from pplcrowd.data.gold_marks import TARGETED
+from pplcrowd.data.gold_marks import RANDOM, SELECTION
 from pplcrowd.data.ids import match_ids
 
 # So that luck renames no poor fit, the present naming is credited with some gold labels for each class, and
@@ -15,12 +15,14 @@ _HEAD_START, _LOYALTY = 1.5, 0.5
 
 
 def random_gold(data: CrowdData) -> Tensor | None:
-    """(N,) the gold classes, with -1 for the items that are marked as targeted, which say nothing of the others."""
+    """(N,) the gold that was drawn at random, as no other says anything about other items. None if there is none."""
     gold, labels = data.labels.gold, data.annotations
-    if gold is None or labels.gold is None or TARGETED not in labels.gold.attrs:
-        return gold
-    places = match_ids(labels.gold.attrs[TARGETED], labels.item_ids)
-    return gold.index_fill(0, to_device(places[places >= 0], data.device), -1)
+    if gold is None:
+        return None
+    marks = labels.origin.marks
+    drawn = match_ids(labels.item_ids, marks.index[marks[SELECTION] == RANDOM]) >= 0
+    unknown = torch.nan if gold.is_floating_point() else -1
+    return gold.masked_fill(~to_device(drawn, data.device), unknown) if drawn.any() else None
 
 
 def order_by_gold(probabilities: Tensor, gold: Tensor | None) -> list[int]:
@@ -29,9 +31,8 @@ def order_by_gold(probabilities: Tensor, gold: Tensor | None) -> list[int]:
     They must come from a fit that did not see the gold. Clamping alone cannot undo a swap: the other
     items outvote the few gold ones, and a network learns those by heart.
 
-    A gold item counts for less if the fit is less sure of it than of most items. Unmarked gold may have been chosen
-    for being doubtful, and is then often against the fit, whichever way the classes are named. So gold that
-    has none of the surer half of the items renames nothing.
+    A gold item counts for less if the fit is less sure of it than of most items. Gold that has none of the surer half
+    of the items renames nothing: it is often against the fit, whichever way the classes are named.
     """
     n_classes = probabilities.shape[1]
     if gold is None:

@@ -1,12 +1,25 @@
 """The figures of a fit that its reader asks for first, each with a 90% interval and what it rests on."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from pplcrowd.data.ids import match_classes, match_ids
+from pplcrowd.data.notes import count
+from pplcrowd.errors import some
+from pplcrowd.results.facts import Facts, facts_of
+from pplcrowd.results.gold import PASSED_OVER
+from pplcrowd.results.means import Means, Numbers, Z, group_means
+from pplcrowd.results.result import Result
+
 GOLD, MODEL = "gold", "model"
-"""What an interval rests on: gold that was drawn at random, or the assumption that the model is right."""
+"""What an interval rests on: random gold for all the items, or for some the assumption that the model is right."""
+FIGURES = "figures"
+"""The key of `Result.details` under which a run stores its `Figures`."""
+_SINGLE = ("label_quality", "model_quality", "wrong")
+_TIE_BREAK = 1e-3  # what an item's gold counts for beside the experts' labels that it came from
 
 
 @dataclass(frozen=True)
@@ -18,6 +31,15 @@ class Figure:
     high: float
     basis: str
     """`GOLD` or `MODEL`."""
+
+    def widened(self, sd: float, most: float = 1.0) -> "Figure":
+        """With a further, independent error. The figure lies between 0 and `most`."""
+        below, above = np.hypot([self.value - self.low, self.high - self.value], Z * sd).tolist()
+        return replace(self, low=max(0.0, self.value - below), high=min(most, self.value + above))
+
+    def scaled(self, name: str, factor: float, offset: float = 0.0) -> "Figure":
+        low, high = sorted([offset + factor * self.low, offset + factor * self.high])
+        return Figure(name, offset + factor * self.value, low, high, self.basis)
 
 
 @dataclass(frozen=True)
@@ -31,21 +53,137 @@ class Figures:
     """Of the inferred labels of all the items, those fixed by gold included."""
     model_quality: Figure | None = None
     """Of the predictions for new items that are like the fitted ones."""
+    wrong: Figure | None = None
+    """How many of the inferred labels are wrong; for sets of tags, how many tags are missing or extra."""
+    caveat: str = ""
+    """Sentences on the items that the random gold does not stand for, if there are any."""
 
     def to_json(self) -> dict[str, Any]:
         """Without the shares' index, which follows from the classes."""
-        stored: dict[str, Any] = {"shares_basis": self.shares_basis}
+        stored: dict[str, Any] = {"shares_basis": self.shares_basis, "caveat": self.caveat}
         if self.shares is not None:
             stored["shares"] = self.shares.to_dict("list")
-        for name in ("label_quality", "model_quality"):
-            if (figure := getattr(self, name)) is not None:
-                stored[name] = asdict(figure)
-        return stored
+        return stored | {name: asdict(getattr(self, name)) for name in _SINGLE if getattr(self, name)}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any], index: pd.Index) -> "Figures":
         shares = pd.DataFrame(stored["shares"], index) if "shares" in stored else None
-        qualities = {
-            name: Figure(**stored[name]) for name in ("label_quality", "model_quality") if name in stored
-        }
-        return cls(shares, stored["shares_basis"], **qualities)
+        single: Any = {name: Figure(**stored[name]) for name in _SINGLE if name in stored}
+        return cls(shares, stored["shares_basis"], caveat=stored.get("caveat", ""), **single)
+
+
+def conclude(result: Result) -> Result:
+    """A method's result with all the gold in its items, its figures, and any warning about the gold."""
+    facts = facts_of(lay_over(result))
+    figures, result = _figures(facts), facts.result
+    return replace(
+        result,
+        details=result.details | {FIGURES: figures.to_json()},
+        notes=(*result.notes, figures.caveat) if figures.caveat else result.notes,
+        warnings=tuple(dict.fromkeys([*result.warnings, *_selection_warnings(facts)])),
+    )
+
+
+def figures_of(result: Result) -> Figures:
+    facts = facts_of(result)
+    return (
+        Figures.from_json(result.details[FIGURES], facts.names)
+        if FIGURES in result.details
+        else _figures(facts)
+    )
+
+
+def lay_over(result: Result) -> Result:
+    """The result with the gold that its method did not see. Where experts disagree, their votes are the belief."""
+    facts, labels = facts_of(result), result.annotations
+    if labels.gold is None or facts.fits_all_gold:
+        return result
+    gold, extras = facts.gold, dict(result.extras)
+    seen = gold.known if result.has_features else gold.random
+    if len(extras.get("without_gold", ())) == seen.sum() < gold.known.sum():
+        beliefs = facts.expected.copy()
+        beliefs[seen] = (
+            np.reshape(extras.get("without_gold", ()), (-1, beliefs.shape[1])) if seen.any() else 0
+        )
+        extras["without_gold"] = beliefs[gold.known] if labels.classes is not None else beliefs[gold.known, 0]
+
+    beliefs = facts.truth.astype(float)
+    if (experts := labels.experts) is not None and labels.classes is not None:
+        marks = labels.origin.marks
+        theirs = match_ids(labels.item_ids, marks.index[marks["expert"]]) >= 0
+        item = match_ids(experts.item_ids, labels.item_ids)[experts.item]
+        label = match_classes(np.asarray(experts.classes), labels.classes)[experts.label]
+        used = (item >= 0) & (label >= 0) & theirs[item]
+        votes = facts.mean_label(item[used], label[used])[gold.known]
+        beliefs += (
+            np.isin(np.flatnonzero(gold.known), item[used])[:, None] * (votes - beliefs) * (1 - _TIE_BREAK)
+        )
+    old = result.items
+    new = facts.table(old.index[gold.known], beliefs)
+    new = pd.concat([new, old[gold.known].drop(columns=new.columns)], axis=1)[old.columns].astype(old.dtypes)
+    order = np.argsort(np.argsort(gold.known, kind="stable"))
+    return replace(
+        result, items=pd.concat([old[~gold.known], new]).iloc[order].set_axis(old.index), extras=extras
+    )
+
+
+def basis_of(means: Means) -> str:
+    return GOLD if means.n_gold.any() and not means.n_on_model.any() else MODEL
+
+
+def mean_figure(name: str, numbers: Numbers, facts: Facts) -> Figure:
+    """The mean of one number over all the items."""
+    means = group_means(numbers, facts.gold)
+    low, high = means.interval.ravel().tolist()
+    return Figure(name, float(means.value[0, 0]), low, high, basis_of(means))
+
+
+def mean_losses(facts: Facts) -> tuple[Figure, Figure | None]:
+    """The mean loss of the result's labels, and that of the model on new items."""
+    numbers, n_items, most = facts.losses(facts.decide(facts.blind)), facts.labels.n_items, facts.bounds[1]
+    # The result has the gold items right, whatever it would have said of them.
+    found = mean_figure("loss", numbers, facts).scaled("loss", 1, -float(numbers.truth.sum()) / n_items)
+    leeway = 0.0 if "without_gold" in facts.result.extras else facts.distance(facts.blind)
+    found = Figure(
+        "loss",
+        *np.clip([found.value, found.low - leeway, found.high + leeway], 0, most).tolist(),
+        found.basis,
+    )
+    if (answers := facts.held_out()) is None:
+        return found, None
+    numbers = facts.losses(answers)
+    # The fitted items are themselves a sample of those to come.
+    luck = (numbers.predicted.var() + numbers.variance.mean() + numbers.step / n_items) / n_items
+    return found, mean_figure("loss", numbers, facts).widened(float(np.sqrt(luck)), most)
+
+
+def _figures(facts: Facts) -> Figures:
+    figures = Figures(None, MODEL, *facts.qualities())
+    if not facts.has_shares:
+        return figures
+    means = group_means(facts.numbers(), facts.gold)
+    low, high = means.interval[:, 0]
+    shares = pd.DataFrame({"share": means.value[0], "share_low": low, "share_high": high}, facts.names)
+    return replace(figures, shares=shares, shares_basis=basis_of(means), caveat=uncovered_note(facts))
+
+
+def uncovered_note(facts: Facts) -> str:
+    gold = facts.gold
+    if not gold.is_sample or not (lacking := ~gold.covered & ~gold.known).any():
+        return ""
+    strata = np.unique(gold.stratum[lacking])
+    batches = strata[strata != PASSED_OVER]
+    parts = [f"batch {some(batches.tolist(), 10)}, where the first is batch 0"] if len(batches) else []
+    parts += ["the targeted rows of the sheet that have no label"] if PASSED_OVER in strata else []
+    return (
+        f"No random gold stands for {count(int(lacking.sum()), 'item')} ({'; '.join(parts)}). Their part of each "
+        "figure rests on the model, and the intervals are wider for it. `pplcrowd review` draws from them."
+    )
+
+
+def _selection_warnings(facts: Facts) -> list[str]:
+    if not facts.gold.is_sample or not facts.has_shares or facts.unit is not None:
+        return []
+    n_labels = np.bincount(facts.labels.item, minlength=facts.labels.n_items)
+    traits = facts.traits() | {("have fewer labels", "have more labels"): n_labels}
+    return facts.gold.selection_warnings(traits, facts.decide(facts.blind) if facts.sum_to_one else None)

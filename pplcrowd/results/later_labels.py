@@ -11,17 +11,21 @@ import numpy as np
 import pandas as pd
 
 from pplcrowd.data.annotations import Annotations
+from pplcrowd.data.attach import split_experts
 from pplcrowd.data.features.containers import Images, Texts
 from pplcrowd.data.features.matching import as_features, item_ids
-from pplcrowd.data.gold_marks import is_targeted, with_targeted
-from pplcrowd.data.ids import match_ids
+from pplcrowd.data.gold_marks import item_batches
+from pplcrowd.data.ids import match_ids, recode
 from pplcrowd.data.joining import (
     Overlap,
     after_annotators,
+    answers_are_unrelated,
+    batches_of,
     is_numbered,
+    other_content,
     shows_other_items,
     updated,
-    updated_gold,
+    updated_table,
 )
 from pplcrowd.data.notes import count, warn
 from pplcrowd.data.origin import Origin, annotations_of, changed, stated_options
@@ -31,6 +35,7 @@ from pplcrowd.tasks.labels import LabelKind
 
 CARRIED = ("gold", "exclusions", "groups", "reading")
 _OF_THE_FILE = ("item_column", "annotator_column", "label_column", "layout", "annotator_per_file")
+_TABLES = ("item_table", "annotator_table")
 _WHO = ("annotator_column", "annotator_per_file")  # stating either one replaces both
 
 
@@ -108,15 +113,28 @@ class LaterLabels:
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
-    def to_fit(self, y: Any, append: bool) -> Any:
-        """The labels for a fit that starts from the run, with its gold inside them."""
+    def to_fit(self, y: Any, append: bool, X: Any = None) -> Any:
+        """The labels for a fit that starts from the run, with its gold inside them. `X` may show what the items are."""
         old, labels = self.kind.of_run(self.earlier), self._read(y)
         then, now = annotations_of(old), annotations_of(labels)
         places = self.kind.same_items(old, labels)
-        overlap = Overlap.of(then, now, places)
-        renumbered = (is_numbered(now) and overlap.reuses_ids) or shows_other_items(then, now)
+        overlap, differs = Overlap.of(then, now, places), self._other_content(then, now, X)
+        renumbered = (is_numbered(now) and overlap.reuses_ids) or shows_other_items(differs)
+        if append and renumbered:
+            example = f" (such as {some(differs.index[differs], 2)})" if differs.any() else ""
+            raise InputError(
+                "The batch cannot be appended: its items are known only by their row numbers or a counter that "
+                f"starts again, and the run has other answers or texts under those numbers{example}. Give every "
+                "item an id of its own (--item-column names its column), or fit all the label files together."
+            )
+        if not renumbered:
+            self._say_what_is_shared(then, now, places, differs)
         if append:
-            labels = self._append(old, labels, overlap, renumbered)
+            labels = self._append(old, labels, overlap)
+        elif not renumbered:
+            labels = self._in_batches(then, labels, overlap.earlier, places)
+            tables = {name: updated_table(getattr(then, name), getattr(now, name)) for name in _TABLES}
+            labels = changed(labels, **tables)
         labels = self._exclude(labels)
         if not renumbered:
             labels = self._with_gold(old, labels)
@@ -125,6 +143,7 @@ class LaterLabels:
                 "The earlier run's gold was not carried over: the items are known only by their numbers, and the "
                 "run has other answers or texts under those numbers. Give the items ids, or give the gold again."
             )
+        labels = self._with_experts(then, labels)
         if not append:
             self._compare(then, annotations_of(labels), overlap, places)
         return labels
@@ -146,20 +165,26 @@ class LaterLabels:
             )
         return X
 
-    def to_predict(self, y: Any) -> Any:
+    def to_predict(self, y: Any, X: Any = None) -> Any:
         """The labels in the run's classes. Its annotators keep their numbers, and newcomers follow."""
         old, labels = self.kind.of_run(self.earlier), self._exclude(self._read(y))
         then, labels = annotations_of(old), self.kind.in_terms_of(old, labels)
-        places = self.kind.same_items(old, labels)
+        labels = split_experts(self._with_experts(then, labels), [])
+        now, places = annotations_of(labels), self.kind.same_items(old, labels)
         other_items = False
         if then.gold is not None and (places >= 0).any():
-            overlap = Overlap.of(then, annotations_of(labels), places)
-            numbered_anew = is_numbered(annotations_of(labels)) and not overlap.answered.any()
-            other_items = overlap.reuses_ids or numbered_anew
+            overlap, differs = Overlap.of(then, now, places), self._other_content(then, now, X)
+            other_items = overlap.reuses_ids or (is_numbered(now) and not overlap.answered.any())
+            if len(differs):
+                other_items = shows_other_items(differs)
+            elif self.kind.has_item_ids and not other_items:
+                other_items = answers_are_unrelated(then, now, places)
+            if not other_items:
+                self._say_what_is_shared(then, now, places, differs)
         if other_items:
             self.notes.append(
-                "Some items have the same ids as items of the run, but other answers. They were taken for new "
-                "items, so the run's gold does not apply to them."
+                f"{count(int((places >= 0).sum()), 'item has', 'items have')} the same ids as items of the run, but "
+                "other answers or texts. They were taken for new items, so the run's gold does not apply to them."
             )
         else:
             labels = self._with_gold(old, labels)
@@ -176,7 +201,7 @@ class LaterLabels:
                     self.notes,
                     f"{message} None of its own annotators ({some(then.annotator_ids)}) gave any of these labels.",
                 )
-        renumbered = ("item", "annotator", "label", "further", "annotator_ids")
+        renumbered = ("item", "annotator", "label", "further", "annotator_ids", "label_table")
         return changed(labels, **{name: getattr(now, name) for name in renumbered})
 
     def annotator_groups(self, stated: dict[Any, int], labels: Any) -> dict[Any, int] | None:
@@ -205,17 +230,68 @@ class LaterLabels:
         reading = {name: value for name, value in before.items() if name not in taken} | own
         return changed(labels, origin=replace(annotations_of(y).origin, reading=reading))
 
-    def _append(self, old: Any, labels: Any, overlap: Overlap, renumbered: bool) -> Any:
-        then, now = annotations_of(old), annotations_of(labels)
-        if renumbered:
-            raise InputError(
-                "The batch cannot be appended: its items are known only by their row numbers or a counter, and "
-                "the run has other answers or texts under those numbers. Give every item an id of its own "
-                "(--item-column names its column), or fit all the label files together."
+    def _other_content(self, then: Annotations, now: Annotations, X: Any) -> pd.Series:
+        X, content = None if X is None or not self.kind.has_item_ids else as_features(X), now.content
+        if isinstance(X, Texts | Images) and (ids := item_ids(X)) is not None:
+            values = X.values if isinstance(X, Texts) else [str(Path(path).absolute()) for path in X.values]
+            content = pd.Series(values, ids)
+        return other_content(then, now, content) if self.kind.has_item_ids else pd.Series([], dtype=bool)
+
+    def _say_what_is_shared(
+        self, then: Annotations, now: Annotations, places: np.ndarray, differs: pd.Series
+    ) -> None:
+        """Ids alone cannot show that items are the same."""
+        if differs.any():
+            self.warnings.append(
+                f"The run has another text or file for {count(int(differs.sum()), 'item')} "
+                f"({some(differs.index[differs])}). They were taken for the same items, with corrected content."
             )
+        if len(differs) or now.further or not self.kind.has_item_ids or not (n := int((places >= 0).sum())):
+            return
+        message = (
+            f"The new labels share {count(n, 'item id')} with the run, and those are taken for the same items. If "
+            "the ids start again in each batch, give every item an id of its own."
+        )
+        if answers_are_unrelated(then, now, places):
+            self.warnings.append(
+                f"{message} The answers under the shared ids agree no better than by chance."
+            )
+        else:
+            self.notes.append(message)
+
+    def _in_batches(
+        self, then: Annotations, labels: Any, earlier: np.ndarray, places: np.ndarray | None = None
+    ) -> Any:
+        """The labels with the next batch's number, except that one which the run had keeps its own.
+
+        With `places`, the run's labels will not be joined to these, so each of its items must keep its batch here.
+        """
+        now, before = annotations_of(labels), batches_of(then)
+        batch = np.where(earlier < 0, before.max() + 1, before[earlier])
+        if places is not None:
+            anew = (places >= 0) & (np.bincount(now.item, earlier >= 0, now.n_items) == 0)
+            batch = np.where(anew[now.item], item_batches(then)[places[now.item]], batch)
+        if not batch.any():
+            return labels
+        return changed(
+            labels, label_table=pd.DataFrame(now.label_table, range(now.n_labels)).assign(batch=batch)
+        )
+
+    def _with_experts(self, then: Annotations, labels: Any) -> Any:
+        """The run's experts stay experts. They are part of its gold, and are forgotten with it."""
+        origin = annotations_of(labels).origin
+        if "gold" in self.forget:
+            return changed(labels, experts=None)
+        names = tuple(dict.fromkeys([*then.origin.experts, *origin.experts]))
+        return changed(
+            labels, origin=replace(origin, experts=names, random_experts=then.origin.random_experts)
+        )
+
+    def _append(self, old: Any, labels: Any, overlap: Overlap) -> Any:
+        then, now = annotations_of(old), annotations_of(labels)
         if self.kind.repeats_are_new(old, labels):
             overlap = self._count_repeats(overlap, now)
-        joined = self.kind.join(old, labels, ~overlap.answered)
+        joined = self.kind.join(old, self._in_batches(then, labels, overlap.earlier), ~overlap.answered)
         self.notes.append(
             f"Added {count(now.n_labels, 'label')} to the earlier run's {then.n_labels:,}."
             + (
@@ -240,7 +316,8 @@ class LaterLabels:
         )
         could_hold_all = overlap.unchanged.all() and now.n_labels >= len(overlap.unchanged)
         (self.warnings if could_hold_all else self.notes).append(message)
-        return Overlap(*np.zeros((2, len(overlap.answered)), dtype=bool))
+        none = np.zeros_like(overlap.answered)
+        return Overlap(none, none, np.full(now.n_labels, -1))
 
     def _exclude(self, labels: Any) -> Any:
         """Leave out those whom the run left out, and those named for a batch that they have no part in."""
@@ -258,21 +335,24 @@ class LaterLabels:
     def _with_gold(self, old: Any, labels: Any) -> Any:
         """Put the run's gold into the labels. What is for none of their items is kept for a later batch."""
         then, now = annotations_of(old), annotations_of(labels)
-        gold = updated_gold(then.origin.kept_gold, then.gold)
+        gold, marks = updated(then.origin.kept_gold, then.gold), then.origin.marks
         if gold is None or "gold" in self.forget:
             return labels
-        place = match_ids(gold.index, now.item_ids)
-        if not self.kind.has_item_ids:
-            place = self.kind.same_items(labels, old)[match_ids(gold.index, then.item_ids)]
-        found = place >= 0
+        place, origin = match_ids(gold.index, now.item_ids), now.origin
         if self.kind.has_item_ids:
-            labels = changed(labels, origin=now.origin.keeping(gold[~found]))
-        if not found.any():
+            origin = origin.keeping(gold[place < 0])
+        else:
+            moved = self.kind.same_items(labels, old)
+            place, marked = (recode(match_ids(each.index, then.item_ids), moved) for each in (gold, marks))
+            marks = marks[marked >= 0].set_axis(now.item_ids[marked[marked >= 0]].astype(str))
+        marks = pd.concat([marks, origin.marks])
+        labels = changed(labels, origin=origin.marking(marks[~marks.index.duplicated(keep="last")]))
+        if not (found := place >= 0).any():
             return labels
         self.notes.append(f"The run's gold still holds, for {count(found.sum(), 'item')}.")
-        carried = pd.Series(gold.array[found], now.item_ids[place[found]])
-        carried = with_targeted(carried, carried.index[is_targeted(gold)[found]])
-        return changed(labels, gold=updated_gold(carried, now.gold))
+        return changed(
+            labels, gold=updated(pd.Series(gold.array[found], now.item_ids[place[found]]), now.gold)
+        )
 
     def _compare(self, then: Annotations, now: Annotations, overlap: Overlap, places: np.ndarray) -> None:
         """Say how much of the earlier run is in this fit, which learns from nothing else."""

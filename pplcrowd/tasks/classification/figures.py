@@ -1,65 +1,80 @@
-"""Class shares, and the accuracy of the inferred labels and of the model on new items."""
+"""Classes, as shares and estimates see them: an item's numbers are 1 for its class and 0 for the others."""
 
-from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from pplcrowd.data.annotations import Annotations
-from pplcrowd.results.figures import GOLD, MODEL, Figures
-from pplcrowd.results.gold import Gold
-from pplcrowd.results.prediction_powered import Mean, share_by_gold, share_by_model
-from pplcrowd.results.result import Result
+from pplcrowd.results.facts import EVERY, Facts
+from pplcrowd.results.figures import Figure, mean_losses
+from pplcrowd.results.tables import most_likely, prediction_table
+
+
+class ClassFacts(Facts):
+    sum_to_one = True
+
+    @property
+    def names(self) -> pd.Index:
+        return pd.Index(self.labels.classes, name="class")
+
+    def values(self, label: np.ndarray) -> np.ndarray:
+        return (label[:, None] == np.arange(self.labels.n_classes)).astype(float)
+
+    def mean_label(self, item: np.ndarray, label: np.ndarray) -> np.ndarray:
+        votes = np.zeros((self.labels.n_items, self.labels.n_classes), dtype=np.float32)
+        np.add.at(votes, (item, label), 1)
+        return votes / votes.sum(1, keepdims=True).clip(min=1)
+
+    def decide(self, beliefs: np.ndarray) -> np.ndarray:
+        return self.result.label_codes if beliefs is self.expected else most_likely(beliefs)
+
+    def loss(self, answers: np.ndarray, beliefs: np.ndarray, rows: Any = EVERY) -> np.ndarray:
+        return 1 - beliefs[..., np.arange(beliefs.shape[-2])[rows], answers].astype(float)
+
+    def table(self, ids: pd.Index, beliefs: np.ndarray) -> pd.DataFrame:
+        return prediction_table(ids, np.asarray(self.labels.classes), beliefs)
+
+    def qualities(self) -> tuple[Figure | None, ...]:
+        ours, new = mean_losses(self)
+        wrong = ours.scaled("wrong labels", self.labels.n_items)
+        return ours.scaled("accuracy", -1, 1), new and new.scaled("accuracy", -1, 1), wrong
+
+    def stand_ins(self) -> list[np.ndarray]:
+        """Also Dawid and Skene's EM, which most of the published methods are near to."""
+        # Imported here so that reading a run does not wait for torch.
+        import torch
+
+        from pplcrowd.data.batch import CrowdData
+        from pplcrowd.inference.em import dawid_skene
+        from pplcrowd.inference.relabel import order_by_gold
+
+        found = dawid_skene(CrowdData(self.labels)).probabilities
+        order = order_by_gold(found, torch.as_tensor(np.where(self.gold.random, self.gold.value, -1)))
+        return [*super().stand_ins(), found[:, order].numpy()]
+
+    @classmethod
+    def consensus(cls, experts: Annotations) -> pd.Series:
+        """The class that most of them gave."""
+        votes = pd.Series(cls.say(experts)).groupby([experts.item, experts.label]).sum().sort_values()
+        best = votes.index.to_frame().groupby(level=0).last()[1].to_numpy()
+        return pd.Series(np.asarray(experts.classes)[best], experts.item_ids)
+
+
+FACTS = ClassFacts
+
+
+# OLD
 
 
 def class_index(labels: Annotations) -> pd.Index:
     return pd.Index(labels.classes, name="class")
 
 
-def class_figures(
-    result: Result, gold: Gold, probabilities: np.ndarray, labels: np.ndarray, basis: str, leeway: float = 0.0
-) -> Figures:
-    """From `probabilities` (N, C) and inferred `labels` (N,), neither of which has seen an item's own gold.
+def class_figures(result: Any, *_: Any) -> Any:
+    from pplcrowd.results.figures import figures_of
 
-    `leeway` is the share of the items without gold for which the result has another label than `labels`.
-    """
-    share = share_by_gold if basis == GOLD else share_by_model
-    truth, n_items = gold.value[gold.known], len(labels)
-    is_class = truth[:, None] == np.arange(probabilities.shape[1])
-    if basis == GOLD:
-        shares = share_by_gold(probabilities, is_class, gold)
-    else:
-        shares = share_by_model(probabilities, is_class, gold, _discounting(result, probabilities, gold))
-
-    def accuracy(of: np.ndarray) -> Mean:
-        chance = probabilities[np.arange(n_items), of]
-        return share(chance[:, None], (of[gold.known] == truth)[:, None], gold)
-
-    # The result has the gold items' labels right, whatever they would have been.
-    mended = np.sum(labels[gold.known] != truth) / n_items
-    found, leeway = accuracy(labels), leeway * np.mean(~gold.known)
-    found = Mean(found.value + mended, found.low + mended - leeway, found.high + mended + leeway)
-    if basis == MODEL and "discount_sd" in result.extras:  # the votes may be worth more than the fit assumes
-        found = replace(found, high=found.widened(result.extras["discount_sd"][0]).high)
-    model_quality = None
-    if "held_out" in result.extras:
-        new = accuracy(result.extras["held_out"])
-        # The fitted items are themselves a sample of those to come.
-        new = new.widened(np.sqrt((new.value * (1 - new.value) + 1 / n_items) / n_items))
-        model_quality = new.figure("accuracy", basis, 1)
-    table = shares.shares(class_index(result.annotations))
-    return Figures(table, basis, found.figure("accuracy", basis, 1), model_quality)
+    return figures_of(result)
 
 
-def _discounting(result: Result, probabilities: np.ndarray, gold: Gold) -> np.ndarray | float:
-    """(C,) the method's own class shares, less the probabilities' mean, which discounted votes pull towards even."""
-    if "shares" not in result.extras:
-        return 0.0
-    blind = result.extras.get("without_gold", probabilities[gold.known])
-    total = probabilities.sum(0, dtype=float) - probabilities[gold.known].sum(0) + blind.sum(0)
-    return result.extras["shares"] - total / len(probabilities)
-
-
-def figures_by_model(result: Result, gold: Gold) -> Figures:
-    probabilities = result.probabilities.to_numpy()
-    return class_figures(result, gold, probabilities, result.label_codes, MODEL)
+figures_by_model = class_figures

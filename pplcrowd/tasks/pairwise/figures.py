@@ -1,39 +1,53 @@
-"""The share of pairs of items that the inferred scores, and the model for new items, put in the right order."""
+"""Comparisons, as estimates see them: an item's one number is its score, and what can be right is an order."""
+
+from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 from scipy.special import ndtr
 
-from pplcrowd.results.figures import GOLD, MODEL, Figure, Figures
+from pplcrowd.results.facts import MEAN, Facts
+from pplcrowd.results.figures import GOLD, MODEL, Figure
 from pplcrowd.results.gold import Gold
-from pplcrowd.results.prediction_powered import MODEL_DOUBT, Mean
-from pplcrowd.results.result import Result
+from pplcrowd.results.means import MODEL_DOUBT, Numbers
 from pplcrowd.tasks.pairwise.pairs import Pairs
 
 _NAME = "share of pairs in the right order"
 _N_PAIRS, _MOST_GOLD = 50_000, 1000
 
 
-def ranking_figures(result: Result) -> Figures:
-    """Gold fixes its own items' scores, so it can check only the model for new items, which never saw them."""
-    score, sd = (result.items[name].to_numpy(float) for name in ("score", "sd"))
-    first, second = _pairs_within(Pairs.of(result.annotations).group)
-    distance = (score[first] - score[second]) / np.maximum(np.hypot(sd[first], sd[second]), 1e-12)
+class ScoreFacts(Facts):
+    names, has_shares, fits_all_gold, has_label_losses = MEAN, False, True, False
 
-    def by_model(ranked_by: np.ndarray) -> Figure:
-        """The interval allows for sds that are all too large or too small, and for the items being a sample."""
-        margin = np.sign(ranked_by[first] - ranked_by[second]) * distance
-        shares = np.array([ndtr(margin * np.exp(side * MODEL_DOUBT)).mean() for side in (0, -1, 1)])
-        value = shares[:1]
-        found = Mean(value, shares.min(keepdims=True), shares.max(keepdims=True))
-        return found.widened(np.sqrt(value * (1 - value) / len(score))).figure(_NAME, MODEL, 1)
+    @cached_property
+    def gold(self) -> Gold:
+        """Gold is on the scale of the scores, and already in them."""
+        return Gold.of(replace(self.labels, gold=None))
 
-    model_quality = None
-    if (predicted := result.extras.get("held_out")) is not None:
-        gold = Gold.of(result.annotations)
+    def numbers(self) -> Numbers:
+        score, sd = (self.result.items[[name]].to_numpy(float) for name in ("score", "sd"))
+        return Numbers(score, sd**2, score[:0], (-np.inf, np.inf), 0, shrunk=True, shared_sd=0.0)
+
+    def qualities(self) -> tuple[Figure | None, ...]:
+        """Gold fixes its own items' scores, so it can check only the model for new items, which never saw them."""
+        score, sd = (self.result.items[name].to_numpy(float) for name in ("score", "sd"))
+        first, second = _pairs_within(Pairs.of(self.labels).group)
+        distance = (score[first] - score[second]) / np.maximum(np.hypot(sd[first], sd[second]), 1e-12)
+
+        def by_model(ranked_by: np.ndarray) -> Figure:
+            """The interval allows for sds that are all too large or too small, and for the items being a sample."""
+            margin = np.sign(ranked_by[first] - ranked_by[second]) * distance
+            shares = [float(ndtr(margin * np.exp(side * MODEL_DOUBT)).mean()) for side in (0, -1, 1)]
+            found = Figure(_NAME, shares[0], min(shares), max(shares), MODEL)
+            return found.widened(np.sqrt(shares[0] * (1 - shares[0]) / len(score)))
+
+        if (predicted := self.held_out()) is None:
+            return by_model(score), None, None
+        gold = Gold.of(self.labels)
         drawn = np.flatnonzero(gold.random)[:_MOST_GOLD]
-        can_check = gold.is_sample and np.ptp(gold.value[drawn]) > 0
-        model_quality = _by_gold(predicted[drawn], gold.value[drawn]) if can_check else by_model(predicted)
-    return Figures(label_quality=by_model(score), model_quality=model_quality)
+        can_check = gold.is_sample and gold.covered.all() and np.ptp(gold.value[drawn]) > 0
+        new = _by_gold(predicted[drawn], gold.value[drawn]) if can_check else by_model(predicted)
+        return by_model(score), new, None
 
 
 def _pairs_within(group: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -50,7 +64,19 @@ def _by_gold(predicted: np.ndarray, true: np.ndarray) -> Figure:
     order = np.sign(true[:, None] - true)
     counted = np.abs(order).sum(1)
     right = (counted + (order * np.sign(predicted[:, None] - predicted)).sum(1)) / 2
-    value = np.array([right.sum() / counted.sum()])
+    value = float(right.sum() / counted.sum())
     error = 2 * np.sqrt(((right - value * counted) ** 2).sum()) / counted.sum()
     # A few gold items may all be in order by luck, which must not make the interval a point.
-    return Mean(value, value, value).widened(np.hypot(error, 1 / len(true))).figure(_NAME, GOLD, 1)
+    return Figure(_NAME, value, value, value, GOLD).widened(np.hypot(error, 1 / len(true)))
+
+
+FACTS = ScoreFacts
+
+
+# OLD
+
+
+def ranking_figures(result):  # type: ignore[no-untyped-def]
+    from pplcrowd.results.figures import figures_of
+
+    return figures_of(result)

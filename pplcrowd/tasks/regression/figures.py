@@ -1,75 +1,109 @@
-"""The mean of the true values, and the error of the inferred ones and of the model on new items."""
+"""Ratings, as means and estimates see them: an item's one number is its true value."""
 
 from dataclasses import replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import erf
 
-from pplcrowd.results.figures import GOLD, MODEL, Figures
-from pplcrowd.results.gold import Gold
-from pplcrowd.results.prediction_powered import MODEL_DOUBT, Mean, mean_by_gold
-from pplcrowd.results.result import Result
+from pplcrowd.data.annotations import Annotations
+from pplcrowd.results.facts import EVERY, MEAN, Facts
+from pplcrowd.results.figures import Figure, mean_losses
+from pplcrowd.results.means import MODEL_DOUBT, Numbers, Z
 
-MEAN = pd.Index(["mean"], name="statistic")
 _ERROR = "mean absolute error"
-_ERROR_PER_SD = np.sqrt(2 / np.pi)  # of a normal distribution
 
 
-def conclude(result: Result) -> tuple[Result, Figures]:
-    """The result with any warning about its gold, and its figures."""
-    labels, gold = result.annotations, Gold.of(result.annotations)
-    if not gold.is_sample or "without_gold" not in result.extras:
-        return result, figures_by_model(result)
-    values = result.items["label"].to_numpy(float, copy=True)
-    values[gold.known] = result.extras["without_gold"]
-    ratings = pd.Series(labels.label).groupby(labels.item)
-    traits = {
-        ("were rated more alike", "were rated further apart"): ratings.std().fillna(0).to_numpy(),
-        ("were rated lower", "were rated higher"): ratings.mean().to_numpy(),
-        ("have fewer ratings", "have more ratings"): ratings.size().to_numpy(),
-    }
-    warnings = (*result.warnings, *gold.selection_warnings(traits))
-    return replace(result, warnings=warnings), _figures_by_gold(result, gold, values)
+class RatingFacts(Facts):
+    bounds, step, names = (-np.inf, np.inf), 0.0, MEAN
+
+    @cached_property
+    def expected(self) -> np.ndarray:
+        return self.result.items[["label"]].to_numpy(float)
+
+    @cached_property
+    def variance(self) -> np.ndarray:
+        return self.result.items[["sd"]].fillna(0).to_numpy(float) ** 2
+
+    def values(self, label: np.ndarray) -> np.ndarray:
+        return label[:, None]
+
+    def decide(self, beliefs: np.ndarray) -> np.ndarray:
+        return beliefs[:, 0]
+
+    def loss(self, answers: np.ndarray, beliefs: np.ndarray, rows: Any = EVERY) -> np.ndarray:
+        return np.abs(answers - beliefs[..., rows, 0])
+
+    def table(self, ids: pd.Index, beliefs: np.ndarray) -> pd.DataFrame:
+        return pd.DataFrame({"label": beliefs[:, 0], "sd": 0.0}, ids)
+
+    def distance(self, beliefs: np.ndarray) -> float:
+        return float(np.abs(beliefs - self.expected)[:, 0] @ ~self.gold.known / len(beliefs))
+
+    def numbers(self) -> Numbers:
+        """Without gold the level is the crowd's, and these annotators are a sample of those who might have rated."""
+        table = self.result.annotators
+        weight = table["n_labels"].to_numpy() / table["n_labels"].sum()
+        level = table["bias"].var(ddof=int(len(table) > 1)) * (weight @ weight) if "bias" in table else 0.0
+        if (
+            self.gold.known.any()
+        ):  # too little gold may have moved the level wrongly, by as much as it moved it
+            level += np.mean((self.expected - self.stand_ins()[0])[:, 0] * ~self.gold.known) ** 2
+        return replace(super().numbers(), shared_sd=np.sqrt(level))
+
+    def losses(self, answers: np.ndarray) -> Numbers:
+        return self._with_doubt(super().losses(answers), EVERY)
+
+    def label_losses(self) -> Numbers:
+        return self._with_doubt(super().label_losses(), self.labels.item)
+
+    def _with_doubt(self, distances: Numbers, rows: Any) -> Numbers:
+        """From the distances to the expected values, those to true values that are normal around them."""
+        variance = self.variance[rows]
+        if not self.gold.known.all():  # the table has no doubt about gold items, so they get the others'
+            variance = np.where(self.gold.known[rows, None], self.variance[~self.gold.known].mean(), variance)
+        off, width = distances.predicted, np.sqrt(2 * variance).clip(min=1e-100)
+        mean = width / np.sqrt(np.pi) * np.exp(-((off / width) ** 2)) + off * erf(off / width)
+        spread = (off**2 + variance - mean**2).clip(min=0)
+        return Numbers(
+            mean,
+            spread,
+            distances.truth,
+            (0, np.inf),
+            0,
+            shared_sd=MODEL_DOUBT / Z * mean,
+            unit=distances.unit,
+        )
+
+    def qualities(self) -> tuple[Figure | None, ...]:
+        ours, new = mean_losses(self)
+        return ours.scaled(_ERROR, 1), new and new.scaled(_ERROR, 1), None
+
+    def traits(self) -> dict[tuple[str, str], np.ndarray]:
+        ratings = pd.Series(self.labels.label).groupby(self.labels.item)
+        return {
+            ("were rated more alike", "were rated further apart"): ratings.std().fillna(0).to_numpy(),
+            ("were rated lower", "were rated higher"): ratings.mean().to_numpy(),
+        }
+
+    @classmethod
+    def consensus(cls, experts: Annotations) -> pd.Series:
+        return pd.Series(experts.label).groupby(experts.item).mean().set_axis(experts.item_ids)
 
 
-def _figures_by_gold(result: Result, gold: Gold, values: np.ndarray) -> Figures:
-    """`values` (N,) are the inferred ones, those of the gold items as they would have been without their own gold."""
-    truth = gold.value[gold.known]
-
-    def error(of: np.ndarray) -> Mean:
-        return mean_by_gold(np.zeros((len(of), 1)), np.abs(of[gold.known] - truth)[:, None], gold)
-
-    # The result has the gold items' values right, whatever they would have been.
-    found, mended = error(values), np.abs(values[gold.known] - truth).sum() / len(values)
-    found = Mean(found.value - mended, found.low - mended, found.high - mended)
-    model_quality = None
-    if (predicted := result.extras.get("held_out")) is not None:
-        # The fitted items are themselves a sample of those to come.
-        luck = np.abs(predicted - gold.value)[gold.random].std() / np.sqrt(len(values))
-        model_quality = error(predicted).widened(luck).figure(_ERROR, GOLD)
-    shares = mean_by_gold(values[:, None], truth[:, None], gold).shares(MEAN)
-    return Figures(shares, GOLD, found.figure(_ERROR, GOLD), model_quality)
+FACTS = RatingFacts
 
 
-def figures_by_model(result: Result) -> Figures:
-    """Without gold the level is the crowd's, and these annotators are only a sample of those who might have rated."""
-    values, sd = (result.items[name].fillna(0).to_numpy(float) for name in ("label", "sd"))
-    table = result.annotators
-    weight = table["n_labels"].to_numpy() / table["n_labels"].sum()
-    level = np.mean(sd > 0) ** 2 * table["bias"].var(ddof=int(len(table) > 1)) * (weight @ weight)
-    if (unknown := ~result.has_gold).any() and not unknown.all():
-        # Gold that is too few or not random may have moved the level wrongly, by as much as it moved it.
-        labels = result.annotations
-        crowd = np.bincount(labels.item, labels.label) / np.bincount(labels.item)
-        level += np.mean((values - crowd) * unknown) ** 2
-    mean = Mean(*[np.array([values.mean()])] * 3).widened(np.sqrt(level + np.mean(sd**2) / len(sd)))
+# OLD
 
-    def error(sds: np.ndarray) -> Mean:
-        value = np.array([_ERROR_PER_SD * sds.mean()])
-        return Mean(value, value * np.exp(-MODEL_DOUBT), value * np.exp(MODEL_DOUBT))
 
-    model_quality = None
-    if (predicted := result.extras.get("held_out")) is not None:
-        spread = np.sqrt(np.mean((predicted - values) ** 2 + sd**2, keepdims=True))
-        model_quality = error(spread).figure(_ERROR, MODEL)
-    return Figures(mean.shares(MEAN), MODEL, error(sd).figure(_ERROR, MODEL), model_quality)
+def figures_by_model(result: Any) -> Any:
+    from pplcrowd.results.figures import figures_of
+
+    return figures_of(result)
+
+
+def conclude(result: Any) -> Any:
+    return result, figures_by_model(result)
