@@ -47,19 +47,21 @@ def plot_uri(draw: Callable[..., Any], size: tuple[float, float]) -> str:
     return _uri("image/svg+xml", svg.getvalue())
 
 
-def thumbnail_uri(content: str) -> str | None:
-    """A small copy of the image that `content` is the absolute path of, if it is one. Nothing is fetched."""
-    path = Path(content)
-    is_share = content.startswith(("//", "\\\\"))
-    if is_share or not path.is_absolute() or path.suffix.lower() not in IMAGE_SUFFIXES:
-        return None
+def picture_at(content: str) -> Any:
+    """The image that `content` is the absolute path of, or None if it is not one. Nothing is fetched."""
     from pplcrowd.data.features.pictures import open_picture
 
+    path, is_share = Path(content), content.startswith(("//", "\\\\"))
+    if is_share or not path.is_absolute() or path.suffix.lower() not in IMAGE_SUFFIXES:
+        return None
     try:
-        if not path.is_file():
-            return None
-        image = open_picture(path)
+        return open_picture(path) if path.is_file() else None
     except (InputError, OSError, ValueError):
+        return None
+
+
+def thumbnail_uri(content: str) -> str | None:
+    if (image := picture_at(content)) is None:
         return None
     image.thumbnail(_THUMBNAIL)
     jpeg = io.BytesIO()

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from pplcrowd.data.annotations import Annotations
+from pplcrowd.data.attach import attach_gold
 from pplcrowd.data.features.matching import take
 from pplcrowd.data.ids import match_ids
 from pplcrowd.data.io.numerals import to_numbers
@@ -54,7 +55,7 @@ class Validation:
     gold_meaning = "accuracy"
 
     def __init__(self, kind: LabelKind, y: Any, X: Any, gold: Any) -> None:
-        self.labels, self.truth = kind.with_gold(kind.convert(y), gold, [])
+        self.labels, self.truth = attach_gold(kind.convert(y), gold, [], sees_all=True)
         self.X, self.unit = X, np.arange(self.labels.n_items)
         """(N,) the number of each item's unit. A unit is held out whole, and its scores count as alike."""
 

@@ -13,7 +13,7 @@ from pplcrowd.data.io.writing import write_csv
 from pplcrowd.data.notes import notes_of
 from pplcrowd.errors import InputError
 from pplcrowd.registry import label_kind, task_part
-from pplcrowd.results.figures import Figures
+from pplcrowd.results.figures import Figures, conclude, figures_of, lay_over
 from pplcrowd.results.result import Result
 from pplcrowd.tasks.labels import LabelKind
 from pplcrowd.tasks.method import Method, methods_of, named_method
@@ -72,9 +72,7 @@ class Task:
         """A method's result with what the gold adds to it. `corrects` is `Method.corrected`."""
         from pplcrowd.analysis.annotators import gold_columns
 
-        result, figures = self.with_gold(result, corrects)
-        if figures is not None:
-            result = replace(result, details=result.details | {FIGURES: figures.to_json()})
+        result = conclude(self.with_gold(lay_over(result), corrects)[0])
         if result.annotations.gold is None:
             return result
         return replace(result, annotators=result.annotators.assign(**gold_columns(self.review(result))))
@@ -85,7 +83,7 @@ class Task:
 
     def figures(self, result: Result) -> Figures:
         """The class shares and how good the labels and the model are. A run that stores none gets the model's."""
-        return Figures()
+        return figures_of(result)
 
     def label_new(self, method: "Method", new: "NewItems") -> pd.DataFrame:
         """A table like `items_` for items that came after the fit, from their labels."""

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pplcrowd.data.gold_tags import with_gold_tags
+from pplcrowd.data.attach import attach_gold
 from pplcrowd.data.sequences import TaggedSentences, as_tagged, lengths_of
 from pplcrowd.results.result import Result
 from pplcrowd.tasks.classification.gain import class_gain
@@ -56,7 +56,7 @@ class HeldOutSentences(HeldOutClasses):
     score_meaning, gold_meaning = "log probability of each held-out crowd tag", "token accuracy"
 
     def __init__(self, kind: LabelKind, y: Any, X: Any, gold: Any) -> None:
-        tagged, self.truth = with_gold_tags(as_tagged(y, None) if X is None else as_tagged(X, y), gold, [])
+        tagged, self.truth = attach_gold(as_tagged(y, None) if X is None else as_tagged(X, y), gold, [])
         self.labels, self.X = tagged.annotations, tagged.tokens
         self.unit = np.repeat(np.arange(len(self.X)), lengths_of(self.X))
 
