@@ -24,6 +24,7 @@ _HOMES = {
     "TaggedSentences": "data",
     "TrainingError": "errors",
     "compare": "estimators.comparison",
+    "estimate": "analysis.estimate",
     "load": "estimators.loading",
     "read_annotations": "data",
     "read_conll": "data",

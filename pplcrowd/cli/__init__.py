@@ -6,7 +6,7 @@ import warnings
 from typing import Any
 
 from pplcrowd.cli.output import say, say_once
-from pplcrowd.errors import CrowdError, CrowdWarning
+from pplcrowd.errors import CrowdError, CrowdWarning, memory_explained
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -27,7 +27,8 @@ def main(arguments: list[str] | None = None) -> None:
         warnings.simplefilter("always", CrowdWarning)
         warnings.showwarning = show
         try:
-            app(arguments, prog_name="pplcrowd")
+            with memory_explained():
+                app(arguments, prog_name="pplcrowd")
         except (CrowdError, OSError) as error:
             say(str(error), "Error: ")
             sys.exit(2)

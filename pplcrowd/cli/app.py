@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable
 from dataclasses import fields, is_dataclass
 from functools import wraps
+from pathlib import Path
 from pkgutil import resolve_name
 from typing import Annotated, Any
 
@@ -11,8 +12,14 @@ import typer
 from typer.core import TyperCommand, TyperGroup
 
 from pplcrowd import __version__
+from pplcrowd.errors import InputError
 
-_COMMANDS = "demo fit predict export compare score suggest review report methods"
+_COMMANDS = "demo fit predict export compare score estimate suggest review report methods"
+_CHECKED_LATER = (
+    "out",
+    "run",
+    "start_from",
+)  # a run that is not there may be unfinished, or may be recovered
 
 
 class _NoTypes:
@@ -47,6 +54,7 @@ def _with_shared_flags(command: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(command)
     def run(**given: Any) -> None:
+        _check_paths(given)
         for name, group in groups.items():
             given[name] = group(**{field.name: given.pop(field.name) for field in fields(group)})
         command(**given)
@@ -54,6 +62,14 @@ def _with_shared_flags(command: Callable[..., None]) -> Callable[..., None]:
     run.__signature__ = inspect.Signature(flags)  # type: ignore[attr-defined]
     run.__annotations__ = {flag.name: flag.annotation for flag in flags}
     return run
+
+
+def _check_paths(given: dict[str, Any]) -> None:
+    """Refuse a mistyped input at once, before the seconds that importing torch takes."""
+    for name, value in given.items():
+        for path in value if isinstance(value, list | tuple) else [value]:
+            if isinstance(path, Path) and name not in _CHECKED_LATER and not path.expanduser().exists():
+                raise InputError(f"There is no {'folder' if name == 'images' else 'file'} {path}.")
 
 
 def _version(asked: bool) -> None:

@@ -1,172 +1,232 @@
 """pplcrowd fit"""
 
 import warnings
-from dataclasses import replace
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from pplcrowd.cli import options as o
-from pplcrowd.cli.inputs import Inputs
-from pplcrowd.cli.output import Overwrite, say
+from pplcrowd.cli.inputs import Inputs, comma_list
+from pplcrowd.cli.output import Overwrite, check_output, printable, say
 from pplcrowd.cli.reading import Reading
 from pplcrowd.cli.report import print_summary
 from pplcrowd.errors import InputError
+
+_TRUTH, _EARLIER = "What you know to be true", "Going on from an earlier run"
+AnnotatorFeatures = Annotated[
+    Path | None,
+    o.option(
+        "--annotator-features",
+        "What is known of the annotators: a table with a column 'annotator'. The method hierarchical uses it.",
+        "FILE",
+        o.FITTING,
+    ),
+]
+_GOLD = "True labels of some items, from someone you trust: a table with the columns 'item' and 'label'."
+_RANDOM = "The gold items, or the experts' items, were drawn at random. They then correct the rest and give intervals."
+_EXPERT = "An annotator whose labels are the reference. Can be repeated."
+_ITEM_TABLE = "Further columns about the items, such as their source: a table with a column 'item'."
+_BY = "Report estimates for each group of items that this column names, and their differences."
+_PAIRED = "With --by, a column that the groups share, such as the prompt, by which differences are paired."
+_METHOD = "The method to fit. `pplcrowd methods` lists them. Default: auto."
+_INFERENCE = (
+    "How to fit it: map or em for a point estimate, svi or nuts for a posterior. Default: the method decides."
+)
+_GROUPS = (
+    "Annotators who are not independent, such as variants of one language model: a table with the columns "
+    "'annotator' and 'group'. Each group counts as one voice."
+)
+_LABEL_FEATURES = "Further columns of the labels that the annotator model may read, such as the time taken."
+_MIXED = "Train networks with 16-bit numbers, which saves memory on a GPU."
+_START = (
+    "An earlier run to start from. Its gold, excluded annotators and flags for reading labels carry over."
+)
+_APPEND = "Fit LABELS together with the labels of the run that --start-from names."
+_FORGET = "What not to carry over from the earlier run: gold, exclusions, groups or reading. Can be repeated."
+
+
+@dataclass(frozen=True)
+class Model:
+    """The flags that are arguments of the estimator."""
+
+    method: Annotated[str, o.option("--method", _METHOD, "NAME", o.FITTING)] = "auto"
+    inference: Annotated[str | None, o.option("--inference", _INFERENCE, "NAME", o.FITTING)] = None
+    epochs: o.Epochs = None
+    annotator_groups: Annotated[Path | None, o.option("--annotator-groups", _GROUPS, "FILE", o.FITTING)] = (
+        None
+    )
+    annotator_features: AnnotatorFeatures = None
+    label_features: Annotated[
+        str | None, o.option("--label-features", _LABEL_FEATURES, "A,B,...", o.FITTING)
+    ] = None
+    seed: o.Seed = 0
+    device: o.Device = "auto"
+    mixed_precision: Annotated[bool, o.flag("--mixed-precision", _MIXED, o.FITTING)] = False
+
+    def estimator(self, inputs: Inputs, **more: Any) -> Any:
+        from pplcrowd.data.annotator_groups import as_groups
+        from pplcrowd.data.io.tables import read_table
+        from pplcrowd.estimators.loading import new_estimator
+
+        arguments = vars(self) | more | {"random_state": self.seed, "encoder": inputs.encoder}
+        arguments["label_features"] = comma_list(self.label_features)
+        if self.annotator_groups:
+            arguments["annotator_groups"] = as_groups(read_table(self.annotator_groups, inputs.encoding))
+        if self.annotator_features:
+            arguments["annotator_features"] = read_table(self.annotator_features, inputs.encoding)
+        estimator = new_estimator(inputs.task, inputs.has_features, **arguments)
+        if self.mixed_precision and "mixed_precision" not in estimator.get_params():
+            raise InputError(
+                "--mixed-precision is for a network, and without features there is none. Leave it out."
+            )
+        if self.annotator_groups and "annotator_groups" not in estimator.get_params():
+            raise InputError(
+                f"--annotator-groups is for classes, and the task is {inputs.task}. Leave it out."
+            )
+        estimator.check_settings()
+        return estimator
 
 
 def fit(
     context: typer.Context,
     labels: o.Labels,
     *,
-    out: Annotated[Path, o.option("--out", "The run folder to write.", "RUN")],
+    out: Annotated[Path | None, o.option("--out", "The run folder to write.", "RUN")] = None,
     features: o.Features = None,
     texts: o.Texts = None,
     images: o.Images = None,
     encoder: o.Encoder = None,
-    gold: Annotated[
-        Path | None,
-        o.option(
-            "--gold",
-            "True labels of some items, from someone you trust: a table with the columns 'item' and 'label'.",
-            "FILE",
-            o.ITEMS,
-        ),
-    ] = None,
+    item_table: Annotated[Path | None, o.option("--item-table", _ITEM_TABLE, "FILE", o.ITEMS)] = None,
+    by: Annotated[str | None, o.option("--by", _BY, "COLUMN", o.ITEMS)] = None,
+    paired_by: Annotated[str | None, o.option("--paired-by", _PAIRED, "COLUMN", o.ITEMS)] = None,
+    gold: Annotated[Path | None, o.option("--gold", _GOLD, "FILE", _TRUTH)] = None,
+    random_gold: Annotated[bool, o.flag("--random-gold", _RANDOM, _TRUTH)] = False,
+    expert: Annotated[list[str] | None, o.option("--expert", _EXPERT, "ID", _TRUTH)] = None,
     task: o.Task = "classification",
-    method: Annotated[
-        str,
-        o.option(
-            "--method", "The method to fit. `pplcrowd methods` lists them. Default: auto.", "NAME", o.FITTING
-        ),
-    ] = "auto",
-    inference: Annotated[
-        str | None,
-        o.option(
-            "--inference",
-            "How to fit it: map or em for a point estimate, svi or nuts for a posterior. Default: the method decides.",
-            "NAME",
-            o.FITTING,
-        ),
-    ] = None,
-    epochs: o.Epochs = None,
+    model: Model,
     reading: Reading,
-    annotator_groups: Annotated[
-        Path | None,
-        o.option(
-            "--annotator-groups",
-            "Annotators who are not independent, such as variants of one language model: a table with the "
-            "columns 'annotator' and 'group'. Each group counts as one voice.",
-            "FILE",
-            o.FITTING,
-        ),
-    ] = None,
-    start_from: Annotated[
-        Path | None,
-        o.option(
-            "--start-from",
-            "An earlier run to start from. Its gold, excluded annotators and flags for reading labels carry over.",
-            "RUN",
-            o.FITTING,
-        ),
-    ] = None,
-    append: Annotated[
-        bool,
-        o.flag(
-            "--append", "Fit LABELS together with the labels of the run that --start-from names.", o.FITTING
-        ),
-    ] = False,
-    forget: Annotated[
-        list[str] | None,
-        o.option(
-            "--forget",
-            "What not to carry over from the earlier run: gold, exclusions, groups or reading. Can be repeated.",
-            "WHAT",
-            o.FITTING,
-        ),
-    ] = None,
-    seed: o.Seed = 0,
-    device: o.Device = "auto",
-    mixed_precision: Annotated[
-        bool,
-        o.flag(
-            "--mixed-precision", "Train networks with 16-bit numbers, which saves memory on a GPU.", o.FITTING
-        ),
-    ] = False,
+    start_from: Annotated[Path | None, o.option("--start-from", _START, "RUN", _EARLIER)] = None,
+    append: Annotated[bool, o.flag("--append", _APPEND, _EARLIER)] = False,
+    forget: Annotated[list[str] | None, o.option("--forget", _FORGET, "WHAT", _EARLIER)] = None,
+    dry_run: Annotated[bool, o.flag("--dry-run", "Show how the labels are read, and fit nothing.")] = False,
     overwrite: Overwrite = False,
     resume: Annotated[bool, o.flag("--resume", "Go on with a fit that was interrupted.")] = False,
     quiet: o.Quiet = False,
 ) -> None:
     """Infer true labels and annotator reliability; with features, also a model for new items."""
-    inputs, forget = Inputs.among(locals() | vars(reading)), forget or []
-    from pplcrowd.data.annotator_groups import as_groups
+    inputs = Inputs.among(locals() | vars(reading))
+    task_is_stated = getattr(context.get_parameter_source("task"), "name", "") != "DEFAULT"
+    inputs = _following(inputs, task_is_stated, start_from, append, forget or [])
+    if dry_run:
+        print(printable(inputs.read(quiet)[1].describe()))
+        return
+    if out is None:
+        raise InputError(
+            "Name the run folder to write with --out, or pass --dry-run to see how the labels are read."
+        )
+    from pplcrowd.analysis.estimate import check_grouping
     from pplcrowd.data.io.tables import read_table
-    from pplcrowd.estimators.loading import new_estimator
+    from pplcrowd.data.origin import annotations_of
+    from pplcrowd.data.side_tables import with_item_table
     from pplcrowd.inference.training.distributed import Processes
-    from pplcrowd.results.checkpoint import discard, has_checkpoints
-    from pplcrowd.results.folder import EarlierRun, partial_folder
+    from pplcrowd.results.checkpoint import discard
+    from pplcrowd.results.folder import RUN_FILES, is_run, locked, partial_folder
+
+    leads = Processes.find().rank == 0  # under torchrun, one process prints and writes
+    partial, quiet = partial_folder(out), quiet or not leads
+    estimator = model.estimator(inputs, verbose=not quiet, checkpoint=partial)
+    tables = {"item-table": item_table, "annotator-groups": model.annotator_groups}
+    tables["annotator-features"] = model.annotator_features
+    with ExitStack() as stack:
+        if leads:
+            _check_folders(out, overwrite, resume, quiet)
+            given = [
+                path
+                for path in (*labels, gold, features, texts, *tables.values())
+                if path and not is_run(path)
+            ]
+            for name in RUN_FILES:
+                check_output(out / name, True, None, *given)
+            if is_run(out) and out.resolve() in [path.resolve() for path in (start_from, *labels) if path]:
+                stack.enter_context(locked(out))
+            stack.enter_context(_interruptible(partial))
+        else:
+            stack.enter_context(warnings.catch_warnings(action="ignore"))
+        X, y, truth = inputs.read(quiet)
+        X, y = _as_arguments(inputs, X, y, tables)
+        of_items = item_table and read_table(item_table, inputs.encoding)
+        if (by or paired_by) and not append:
+            check_grouping(annotations_of(with_item_table(y, of_items)), by, paired_by)
+        if leads and not resume:  # only now, so that a mistyped input loses nothing
+            discard(partial)
+        reference = {"gold": truth, "random_gold": random_gold, "experts": expert or ()}
+        earlier = {"start_from": start_from, "append": append, "forget": forget or ()}
+        estimator.fit(*X, y, **reference, **earlier, item_table=of_items, keep_checkpoint=True)
+        if by or paired_by:
+            check_grouping(estimator.result_.annotations, by, paired_by)
+            estimator.result_.details["estimate"] = {"by": by, "paired_by": paired_by}
+        if leads:
+            estimator.save(out, overwrite, report=True)
+            discard(partial)
+    if not quiet:
+        for note in estimator.result_.notes:
+            say(note)
+        print_summary(estimator.result_, out)
+
+
+def _following(
+    inputs: Inputs, task_is_stated: bool, start_from: Path | None, append: bool, forget: list[str]
+) -> Inputs:
+    """The inputs with the task and the reading flags of the run that they follow, if there is one."""
+    from pplcrowd.results.folder import EarlierRun
     from pplcrowd.results.later_labels import check_carrying, check_task
 
-    arguments: dict[str, Any] = {"method": method, "inference": inference, "epochs": epochs}
-    arguments |= {"random_state": seed, "device": device, "mixed_precision": mixed_precision}
-    arguments["annotator_groups"] = annotator_groups
-    task_is_stated = getattr(context.get_parameter_source("task"), "name", "") != "DEFAULT"
     check_carrying(start_from is not None, append, forget)
     if start_from is not None:
         earlier = EarlierRun.at(start_from)
         check_task(earlier.task, inputs.task if task_is_stated else earlier.task)
         earlier = replace(earlier, reading={}) if "reading" in forget else earlier
-        inputs = replace(inputs, earlier=earlier, task=earlier.task)
-    elif not task_is_stated and (run := inputs.run) is not None:
-        inputs = replace(inputs, task=EarlierRun.at(run).task)
-    leads = Processes.find().rank == 0  # under torchrun, one process prints and writes
-    partial, quiet = partial_folder(out), quiet or not leads
-    arguments = arguments | {"encoder": inputs.encoder, "verbose": not quiet, "checkpoint": partial}
-    if groups := arguments.get("annotator_groups"):
-        arguments["annotator_groups"] = as_groups(read_table(groups, inputs.encoding))
-    estimator = new_estimator(inputs.task, inputs.has_features, **arguments)
-    if arguments["mixed_precision"] and "mixed_precision" not in estimator.get_params():
+        return replace(inputs, earlier=earlier, task=earlier.task)
+    if not task_is_stated and (run := inputs.run) is not None:
+        return replace(inputs, task=EarlierRun.at(run).task)
+    return inputs
+
+
+def _as_arguments(inputs: Inputs, X: Any, y: Any, tables: dict[str, Path | None]) -> tuple[list[Any], Any]:
+    """The arguments of `fit` before the labels, and the labels with a record of the further files that were read."""
+    from pplcrowd.data.features.matching import features_of, with_content
+    from pplcrowd.data.origin import annotations_of, changed
+    from pplcrowd.tasks import find_task
+
+    origin = annotations_of(y).origin
+    y = changed(y, origin=replace(origin, beside=origin.beside | origin.with_beside(**tables).beside))
+    if X is None or find_task(inputs.task).estimator is not None:
+        return [] if X is None else [X], y
+    if inputs.images is None or inputs.encoder:
         raise InputError(
-            "--mixed-precision is for a network, and without features there is none. Leave it out."
+            f"The task {inputs.task} uses no features. It takes only --images, to show in the report."
         )
-    if groups and "annotator_groups" not in estimator.get_params():
-        raise InputError(f"--annotator-groups is for classes, and the task is {inputs.task}. Leave it out.")
-    estimator.check_settings()
-    if leads:
-        _check_folders(out, overwrite, resume, quiet)
+    return [], with_content(y, features_of(y, X))
+
+
+@contextmanager
+def _interruptible(partial: Path) -> Iterator[None]:
+    from pplcrowd.results.checkpoint import has_checkpoints
 
     try:
-        with warnings.catch_warnings():
-            if not leads:
-                warnings.simplefilter("ignore")
-            X, y, truth = inputs.read(quiet)
-            if leads and not resume:  # only now, so that a mistyped input loses nothing
-                discard(partial)
-            estimator.fit(
-                *([] if X is None else [X]),
-                y,
-                gold=truth,
-                start_from=start_from,
-                keep_checkpoint=True,
-                append=append,
-                forget=forget,
-            )
-        if leads:
-            estimator.save(out, overwrite, report=True)
-            discard(partial)
+        yield
     except KeyboardInterrupt:
-        if leads and has_checkpoints(partial):
-            say(
-                f"The fit was interrupted, and its progress is kept in {partial}. "
-                "To go on, repeat the command with --resume."
-            )
-        elif leads:
-            say("The fit was interrupted before there was any progress to keep.")
+        say(
+            f"The fit was interrupted, and its progress is kept in {partial}. To go on, repeat the command with "
+            "--resume."
+            if has_checkpoints(partial)
+            else "The fit was interrupted before there was any progress to keep."
+        )
         raise SystemExit(130) from None
-    if not quiet:
-        for note in estimator.result_.notes:
-            say(note)
-        print_summary(estimator.result_, out)
 
 
 def _check_folders(out: Path, overwrite: bool, resume: bool, quiet: bool) -> None:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Annotated
 
 from pplcrowd.cli import options as o
+from pplcrowd.cli.fit import AnnotatorFeatures
 from pplcrowd.cli.inputs import Inputs
 from pplcrowd.cli.output import Overwrite, check_output, say
 from pplcrowd.cli.reading import Reading
@@ -32,12 +33,14 @@ def predict(
             o.ITEMS,
         ),
     ] = None,
+    annotator_features: AnnotatorFeatures = None,
     reading: Reading,
     device: o.Device = "auto",
     overwrite: Overwrite = False,
     quiet: o.Quiet = False,
 ) -> None:
     """Label new items from their features, from the crowd's labels of them, or from both."""
+    from pplcrowd.data.io.tables import read_table
     from pplcrowd.data.notes import count
     from pplcrowd.estimators.aggregator import Aggregator
     from pplcrowd.estimators.loading import load
@@ -55,7 +58,7 @@ def predict(
         inputs.exclude_annotator or any((inputs.reading | {"encoding": None}).values())
     ):
         raise InputError("The flags for reading labels need --labels. Add it, or leave them out.")
-    check_output(out, overwrite, run, *given, *(inputs.labels or ()))
+    check_output(out, overwrite, run, annotator_features, *given, *(inputs.labels or ()))
     estimator = load(run, device=device).set_params(verbose=not quiet)
     task = find_task(estimator.result_.task)
     if inputs.labels:
@@ -63,6 +66,8 @@ def predict(
             raise InputError("Leave out --tokens: a file of tags has the tokens in its first column.")
         inputs = replace(inputs, task=task.name, earlier=EarlierRun.at(run))
         X, votes, _ = inputs.read(quiet)
+        if annotator_features:
+            estimator.set_params(annotator_features=read_table(annotator_features, inputs.encoding))
         table = estimator.predict_from_labels(votes, X)
         task.write_labels(table, out)
         notes = [*table.attrs["notes"], f"Wrote {count(len(table), 'label')} to {out}."]

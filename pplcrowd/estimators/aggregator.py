@@ -18,9 +18,10 @@ class Aggregator(CrowdEstimator):
 
     Args:
         method: a name from `pplcrowd methods` that needs no features, or an `AnnotatorModel` of your own.
-        task: the kind of label: "classification", "regression", "ordinal", "multi-label" or "pairwise".
+        task: the kind of label: "classification", "regression", "ordinal", "multi-label", "pairwise" or "boxes".
         inference, likelihood, chains, draws, prior_accuracy, prior_strength, annotator_groups: the model and its
             inference, as for `CrowdClassifier`.
+        annotator_features, label_features: what else an annotator model may read, as for `CrowdClassifier`.
         epochs, batch_size, learning_rate, device, checkpoint, random_state, verbose: how the fit runs, as for
             `CrowdClassifier`.
 
@@ -54,6 +55,9 @@ class Aggregator(CrowdEstimator):
         y: Any,
         gold: Any = None,
         *,
+        random_gold: bool = False,
+        experts: Any = (),
+        item_table: Any = None,
         start_from: Any = None,
         append: bool = False,
         forget: Any = (),
@@ -64,20 +68,33 @@ class Aggregator(CrowdEstimator):
         Args:
             y: the crowd's labels: `Annotations`, a long DataFrame or an items × annotators matrix.
             gold: known true labels for some items, as a Series or dict by item, a DataFrame or a file.
-            start_from, append, forget, keep_checkpoint: as for `CrowdClassifier.fit`.
+            random_gold, experts, item_table, start_from, append, forget, keep_checkpoint: as for
+                `CrowdClassifier.fit`.
 
         Returns:
             This estimator.
         """
-        return self._fit(None, y, gold, start_from, None, keep_checkpoint, append, forget)
+        return self._fit(
+            None,
+            y,
+            gold,
+            start_from,
+            None,
+            keep_checkpoint,
+            append,
+            forget,
+            item_table,
+            random_gold=random_gold,
+            experts=experts,
+        )
 
-    def fit_predict(self, y: Any, gold: Any = None) -> pd.Series:
+    def fit_predict(self, y: Any, gold: Any = None, **options: Any) -> pd.Series:
         """Fit, and give the inferred labels.
 
         Args:
-            y, gold: as for `fit`.
+            y, gold, **options: as for `fit`.
 
         Returns:
             Each item's label, or for comparisons its score, by item id.
         """
-        return self.fit(y, gold).items_[self._task.value_column]
+        return self.fit(y, gold, **options).items_[self._task.value_column]

@@ -1,8 +1,9 @@
 """What every estimator does around its method: check, prepare, fit, save and load."""
 
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import KW_ONLY, dataclass, field, fields, replace
+from html import escape
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,21 +15,17 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from torch import nn
 
+from pplcrowd.analysis.overview import summary
 from pplcrowd.analysis.report import report_file
 from pplcrowd.data.annotations import Annotations
+from pplcrowd.data.attach import attach_gold
 from pplcrowd.data.batch import CrowdData
 from pplcrowd.data.features.matching import align, as_features, n_rows, take, with_content
 from pplcrowd.data.features.preprocessing import Preprocessor
 from pplcrowd.data.notes import count
-from pplcrowd.errors import InputError
-from pplcrowd.estimators.searches import gold_for
-from pplcrowd.estimators.storage import (
-    describe_example,
-    feature_state,
-    rebuild_model,
-    store_model,
-    stored_feature_state,
-)
+from pplcrowd.data.side_tables import with_annotator_table, with_item_table
+from pplcrowd.errors import InputError, memory_explained
+from pplcrowd.estimators.folds import gold_by_item
 from pplcrowd.inference.diagnostics import warn_about_fit
 from pplcrowd.inference.new_items import NewItems
 from pplcrowd.inference.problem import Blueprint, Problem
@@ -37,14 +34,22 @@ from pplcrowd.inference.settings import Settings, from_json
 from pplcrowd.inference.training.distributed import Processes
 from pplcrowd.inference.training.execution import join, training
 from pplcrowd.inference.training.loop import Record, Trainer
-from pplcrowd.inference.training.placement import first_device, gpu_memory_explained, on_faster_device
+from pplcrowd.inference.training.placement import first_device, on_faster_device
 from pplcrowd.inference.warm_start import FeatureState, start_from_run
 from pplcrowd.models.annotators.base import AnnotatorModel
 from pplcrowd.models.fitted import hold_latents
 from pplcrowd.models.label_model import Values
-from pplcrowd.results.folder import StoredModel, load_run, save_run, under
+from pplcrowd.results.folder import StoredModel, load_run, locked, save_run, stamp, under
 from pplcrowd.results.latents import named_latents, with_estimates
 from pplcrowd.results.later_labels import LaterLabels, check_carrying, check_task
+from pplcrowd.results.model_store import (
+    describe_example,
+    feature_state,
+    fitted_method,
+    rebuild_model,
+    store_model,
+    stored_feature_state,
+)
 from pplcrowd.results.posterior import as_arviz
 from pplcrowd.results.result import Result
 from pplcrowd.tasks.task import Task
@@ -63,6 +68,8 @@ class CrowdEstimator(BaseEstimator):
     method: str | AnnotatorModel = "auto"
     _: KW_ONLY
     inference: str | None = None
+    annotator_features: Any = None
+    label_features: str | Sequence[str] | None = None
     epochs: int | None = None
     batch_size: int | None = None
     learning_rate: float | None = None
@@ -77,6 +84,12 @@ class CrowdEstimator(BaseEstimator):
     _latents: Values = field(init=False)
     _writes = True
     _has_features = False
+    _is_clone = False
+    _classes: Any = field(init=False, default=None)
+    _is_appended = False
+    _source = None
+    """The run folder that this fit was read from or appends to, and that folder's stamp at the time."""
+    __metadata_request__score = {"sample_weight": None}  # noqa: RUF012  # a Pipeline passes it even when it is None
 
     @property
     def _task(self) -> Task:
@@ -88,6 +101,7 @@ class CrowdEstimator(BaseEstimator):
         """Raise the `InputError` that `fit` would raise about the arguments, before any data is read."""
         self._task.find_method(self.method).check(self._settings(), self._has_features)
 
+    @memory_explained()
     def _fit(
         self,
         X: Any,
@@ -96,26 +110,34 @@ class CrowdEstimator(BaseEstimator):
         start_from: Any,
         callback: Callback | None,
         keep_checkpoint: bool,
-        append: bool = False,
-        forget: Any = (),
+        append: bool,
+        forget: Any,
+        item_table: Any = None,
+        **reference: Any,
     ) -> Self:
+        """`reference` has `random_gold` and `experts`."""
         task, settings, processes = self._task, self._settings(), Processes.find()
         method = task.find_method(settings.method)
         inference = method.check(settings, self._has_features)
         forget = check_carrying(start_from is not None, append, forget)
-        earlier, later = self._earlier(start_from), None
+        (earlier, source), later = self._earlier(start_from), None
         if earlier is not None:
             later = LaterLabels(task.labels, earlier[0], forget)
-            y = later.to_fit(y, append)
+            y = later.to_fit(y, append, X)
             X = later.with_earlier_features(X) if append and X is not None else X
             if settings.annotator_groups is None and "groups" in method.options:
                 groups = from_json(earlier[0].arguments).get("annotator_groups") or {}
                 settings = replace(settings, annotator_groups=later.annotator_groups(groups, y))
         settings = join(processes, settings, self.random_state)
         notes: list[str] = [] if later is None else later.notes
-        with isolated(settings.device), torch.enable_grad(), gpu_memory_explained(), ExitStack() as stack:
+        labels = y if task.has_own_features else task.labels.convert(y)
+        if isinstance(labels, Annotations):
+            gold = gold_by_item(gold, y, labels, self._is_clone, notes)
+        labels = with_annotator_table(with_item_table(labels, item_table), self.annotator_features)
+        labels, known = attach_gold(labels, gold, notes, sees_all=self._has_features, **reference)
+        with isolated(settings.device), torch.enable_grad(), ExitStack() as stack:
             seed_torch(settings.random_state, settings.device)
-            data, preprocessor = self._prepare(X, y, gold, settings, notes)
+            data, preprocessor = self._prepare(X, labels, known, settings, notes)
             settings, data = stack.enter_context(on_faster_device(self.device, settings, data, processes))
             example = data.features(np.zeros(2, dtype=np.int64))
             trainer = Trainer(settings.random_state, settings.verbose, settings.optimizer, world=processes)
@@ -135,7 +157,7 @@ class CrowdEstimator(BaseEstimator):
         stated = replace(settings, checkpoint=None)
         result = Result(
             **{each.name: getattr(fitted.estimates, each.name) for each in fields(fitted.estimates)}
-            | {"items": self._described(fitted.estimates.items, y)},
+            | {"items": self._described(fitted.estimates.items, labels)},
             task=task.name,
             method=method.name,
             inference=inference,
@@ -153,6 +175,7 @@ class CrowdEstimator(BaseEstimator):
         self.result_ = replace(result, warnings=tuple(problem.warnings))
         self._adopt(fitted.model, data.annotations, preprocessor, settings.device)
         self._latents, self._writes = fitted.latents, processes.rank == 0
+        self._source, self._is_appended = source if append else None, append
         self._blueprint = {"choices": fitted.choices, "example": describe_example(example)}
         self._hold_latents()
         return self
@@ -164,16 +187,15 @@ class CrowdEstimator(BaseEstimator):
         return replace(settings, device=device, verbose=settings.verbose and processes.rank == 0)
 
     def _prepare(
-        self, X: Any, y: Any, gold: Any, settings: Settings, notes: list[str]
+        self, X: Any, labels: Any, gold: np.ndarray | None, settings: Settings, notes: list[str]
     ) -> tuple[CrowdData, Any]:
         """The data on the device, and the fitted preprocessor: anything with `transform` and `get_state`."""
         kind = self._task.labels
-        labels = kind.convert(y)
-        labels, gold_vector = kind.with_gold(labels, gold_for(labels, gold), notes)
         kind.check(labels)
         notes += kind.suggestions(labels)
+        beside: dict[str, Any] = {"label_features": settings.label_features, "device": settings.device}
         if X is None:
-            return CrowdData(labels, gold=gold_vector, device=settings.device), None
+            return CrowdData(labels, gold=gold, **beside), None
         X = as_features(X)
         rows, left_out = align(X, labels)
         X = take(X, rows)
@@ -181,31 +203,34 @@ class CrowdEstimator(BaseEstimator):
         preprocessor = Preprocessor(settings.encoder, raw, settings.device, settings.verbose, counts=counts)
         source = preprocessor.fit_transform(X)
         notes += [*left_out, *preprocessor.notes]
-        return CrowdData(with_content(labels, X), source, gold_vector, device=settings.device), preprocessor
+        return CrowdData(with_content(labels, X), source, gold, **beside), preprocessor
 
     def _described(self, items: pd.DataFrame, labels: Any) -> pd.DataFrame:
         """The table of items, with any columns that say what each of the items of `labels` is."""
         return items
 
-    def _earlier(self, start_from: Any) -> tuple[Result, nn.Module | None, FeatureState] | None:
-        """The result, the model and the state of the preprocessor of the fit to start from."""
+    def _earlier(self, start_from: Any) -> tuple[tuple[Result, nn.Module | None, FeatureState] | None, Any]:
+        """The result, the model and the state of the preprocessor of the fit to start from, and its `_source`."""
         if start_from is None:
-            return None
+            return None, None
         if isinstance(start_from, str | Path):
             result, stored = load_run(Path(start_from))
-            model, state = None, stored_feature_state(stored)
+            model, state, source = None, stored_feature_state(stored), stored.source
             if not any(isinstance(result.settings[name], dict) for name in ("method", "network")):
                 model = rebuild_model(result, stored, torch.device("cpu"))
         elif isinstance(start_from, CrowdEstimator):
             result = start_from._fitted()
-            model = start_from.model_
-            state = feature_state(start_from._preprocessor)
+            model, state, source = (
+                start_from.model_,
+                feature_state(start_from._preprocessor),
+                start_from._source,
+            )
         else:
             raise InputError(
                 f"start_from takes a fitted estimator or a run folder, not {type(start_from).__name__}."
             )
         check_task(result.task, self._task.name)
-        return result, model, state
+        return (result, model, state), source
 
     def _watcher(
         self, callback: Callback, labels: Annotations, preprocessor: Any, settings: Settings
@@ -226,8 +251,7 @@ class CrowdEstimator(BaseEstimator):
     ) -> None:
         self.model_ = None if model is None else model.eval()
         self._preprocessor, self._device = preprocessor, device
-        if (classes := self._task.labels.class_names(labels)) is not None:
-            self.classes_ = classes
+        self._classes = self._task.labels.class_names(labels)
 
     def _hold_latents(self) -> None:
         """Make the model's latents read as fitted, and not as new draws from their priors."""
@@ -244,9 +268,18 @@ class CrowdEstimator(BaseEstimator):
         return self.result_
 
     @property
+    def classes_(self) -> np.ndarray:
+        """The names of the classes, levels or tags, in the order of every array."""
+        if self._classes is None:
+            raise AttributeError(
+                f"Only a fit to classes, levels or tags has classes_, and this {self!r} is none."
+            )
+        return self._classes
+
+    @property
     def items_(self) -> pd.DataFrame:
         """By item: the inferred label and how sure it is."""
-        return self._fitted().items
+        return self._task.inferred(self._fitted())
 
     @property
     def annotators_(self) -> pd.DataFrame:
@@ -298,6 +331,21 @@ class CrowdEstimator(BaseEstimator):
         """What the method chose and why."""
         return self._fitted().details
 
+    def summary(self) -> str:
+        """What the fit found, in the words that `pplcrowd fit` prints. A notebook shows it for a fitted estimator."""
+        return summary(self._fitted())
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
+        if not self.__sklearn_is_fitted__():
+            return super()._repr_mimebundle_(**options)
+        text = f"{self!r}\n{self.summary()}"
+        return {"text/plain": text, "text/html": f'<pre style="white-space: pre-wrap">{escape(text)}</pre>'}
+
+    @property
+    def _repr_html_(self) -> Callable[[], str]:
+        return lambda: self._repr_mimebundle_().get("text/html", "")
+
+    @memory_explained()
     def to_arviz(self) -> Any:
         """The posterior: `InferenceData` under ArviZ 0.x, `xarray.DataTree` from 1.0 on."""
         result = self._fitted()
@@ -313,6 +361,7 @@ class CrowdEstimator(BaseEstimator):
 
     # New items
 
+    @memory_explained()
     def predict_from_labels(self, y: Any, X: Any = None) -> pd.DataFrame:
         """Infer the true labels of new items from their votes, with the annotators as they were fitted.
 
@@ -329,18 +378,18 @@ class CrowdEstimator(BaseEstimator):
         """
         task, result = self._task, self._fitted()
         later = LaterLabels(task.labels, result)
-        labels = later.to_predict(y)
+        labels = with_annotator_table(later.to_predict(y, X), self.annotator_features)
+        labels, gold = attach_gold(labels, None, [], sees_all=True)
         with isolated(self._device), torch.no_grad():
-            new = NewItems(result, self.model_, self._latents, self._new_data(labels, X, later.notes))
-            table = self._described(task.label_new(task.find_method(self.method), new), labels)
+            new = NewItems(result, self.model_, self._latents, self._new_data(labels, gold, X, later.notes))
+            table = self._described(task.label_new(fitted_method(result, self.method), new), labels)
         table.attrs["notes"] = (*new.data.annotations.notes, *later.notes)
         return table
 
-    def _new_data(self, labels: Any, X: Any, notes: list[str]) -> CrowdData:
+    def _new_data(self, labels: Any, gold: np.ndarray | None, X: Any, notes: list[str]) -> CrowdData:
         """New labels on the device, with their features prepared as in `fit`."""
-        labels, gold = self._task.labels.with_gold(labels, None, [])
         if X is None:
-            return CrowdData(labels, gold=gold, device=self._device)
+            return CrowdData(labels, gold=gold, **self._as_fitted())
         if self._preprocessor is None:
             raise InputError(
                 "This run was fitted without features, so it cannot use any. Give the labels alone."
@@ -351,10 +400,16 @@ class CrowdEstimator(BaseEstimator):
             notes.append(f"Left out {count(unlabelled, 'item')} with features but no labels.")
         source = self._preprocessor.transform(take(X, rows))
         notes += self._preprocessor.notes
-        return CrowdData(labels, source, gold, device=self._device)
+        return CrowdData(labels, source, gold, **self._as_fitted())
+
+    def _as_fitted(self) -> dict[str, Any]:
+        """The arguments of `CrowdData` that encode new labels' covariates as the fit's were."""
+        columns = self.result_.settings.get("label_features")
+        return {"label_features": columns, "fitted": self.result_.annotations, "device": self._device}
 
     # Saving
 
+    @memory_explained()
     def save(self, path: str | Path, overwrite: bool = False, *, report: bool = False) -> None:
         """Write a run folder, whole or not at all.
 
@@ -362,21 +417,33 @@ class CrowdEstimator(BaseEstimator):
 
         Args:
             path: the folder to make.
-            overwrite: replace the folder if it is a run. Any other folder is never replaced.
+            overwrite: replace the run that is there. Any other folder is never replaced, and neither is a run that
+                has changed since this fit appended to it.
             report: also write report.html into it. If the report fails, the run is saved with a warning.
         """
-        result = self._fitted()
-        if self._writes:
-            meta = {"estimator": type(self).__name__, **self._blueprint}
-            stored = store_model(self.model_, self._latents, self._preprocessor, meta)
-            files = self._task.files(result) | (report_file(result, Path(path)) if report else {})
-            save_run(Path(path), result, stored, overwrite, files)
+        result, path = self._fitted(), Path(path).expanduser()
+        if not self._writes:
+            return
+        meta = {"estimator": type(self).__name__, **self._blueprint}
+        stored = store_model(self.model_, self._latents, self._preprocessor, meta)
+        files = self._task.files(result) | (report_file(result, path) if report else {})
+        folder, seen = self._source or (None, None)
+        extends = self._is_appended and folder == path.resolve() and path.exists()
+        with locked(path) if extends else nullcontext():
+            if extends and stamp(path) != seen:
+                raise InputError(
+                    f"The run {path} has changed since this fit started from it, and replacing it would lose that "
+                    "change. Append the batch to it again, or save this fit in another folder."
+                )
+            save_run(path, result, stored, overwrite, files)
+            if extends or folder is None:
+                self._source = path.resolve(), stamp(path)
 
     def _restore(self, result: Result, stored: StoredModel) -> Self:
         settings, preprocessor = self._settings((stored.meta["example"] or {}).get("shape", ())), None
         if (state := stored_feature_state(stored)) is not None:
             preprocessor = self._restore_preprocessor(*state, settings)
-        self.result_ = result
+        self.result_, self._source = result, stored.source
         model = rebuild_model(
             result, stored, settings.device, method=settings.method, network=settings.network
         )
@@ -391,6 +458,11 @@ class CrowdEstimator(BaseEstimator):
         self, meta: dict[str, Any], arrays: dict[str, np.ndarray], settings: Settings
     ) -> Any:
         return Preprocessor.from_state(meta, arrays, settings.device, settings.verbose)
+
+    def __sklearn_clone__(self) -> Self:
+        twin = super().__sklearn_clone__()
+        twin._is_clone = True
+        return twin
 
     def __sklearn_is_fitted__(self) -> bool:
         return "result_" in vars(self)

@@ -1,7 +1,7 @@
 """A classifier learned from crowd labels."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,7 @@ from pplcrowd.data.features.matching import as_features, features_of, item_ids, 
 from pplcrowd.data.ids import match_classes, match_ids
 from pplcrowd.data.limits import check_parameters
 from pplcrowd.errors import InputError, some
+from pplcrowd.estimators.folds import RECODED, may_be_recoded
 from pplcrowd.estimators.predictor import CrowdPredictor
 from pplcrowd.inference.predictive import new_transitions
 from pplcrowd.models.crowd import CrowdModel
@@ -47,6 +48,10 @@ class CrowdClassifier(CrowdPredictor):
         annotator_groups: annotators who count as one voice under `auto`, such as variants of one language
             model: a mapping from ids to group names, a list of lists of ids, or a table or file with the
             columns annotator and group.
+        annotator_features: what is known of the annotators, as a table or file with a row for each by id.
+            `hierarchical` predicts skill from it, and your own model reads `context.annotator_features`.
+        label_features: the names of further columns of the labels or of their items, such as the time that an
+            answer took. Your own model reads them as `context.label_features`.
         chains: the number of NUTS chains, usually 4.
         draws: posterior draws, usually 500 a chain for NUTS and 1,000 for SVI.
         device: a torch device. "auto" takes CUDA where there is one and the fit is large enough to gain from it.
@@ -56,7 +61,6 @@ class CrowdClassifier(CrowdPredictor):
         verbose: show a progress bar.
 
     Attributes:
-        classes_: (C,) the names of the classes.
         model_: the fitted torch module.
         result_: all that the fit found, with its `notes` on what was left out and its `warnings`.
 
@@ -80,6 +84,35 @@ class CrowdClassifier(CrowdPredictor):
     draws: int | None = None
 
     _task = find_task("classification")
+    _signs = None
+    """How far this estimator has gone through the calls by which `cross_val_predict` asks for probabilities: a
+    clone that no search has set up is fitted to a matrix of codes, gives probabilities, and then its classes."""
+
+    def set_params(self, **parameters: Any) -> Self:
+        """Set some arguments, as in scikit-learn.
+
+        Args:
+            **parameters: the new values by name.
+
+        Returns:
+            This estimator.
+        """
+        self._signs = "set up"
+        return super().set_params(**parameters)
+
+    def _fit(self, X: Any, y: Any, *arguments: Any, **options: Any) -> Self:
+        is_suspect = self._is_clone and self._signs != "set up" and may_be_recoded(y)
+        super()._fit(X, y, *arguments, **options)
+        self._signs = "fitted" if is_suspect else None
+        return self
+
+    @property
+    def classes_(self) -> np.ndarray:
+        """(C,) the names of the classes."""
+        signs, self._signs = self._signs, None
+        if signs == "asked":
+            raise InputError(RECODED)
+        return super().classes_
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """The probability of each class for new items.
@@ -90,6 +123,7 @@ class CrowdClassifier(CrowdPredictor):
         Returns:
             (N, C) probabilities, in the order of `classes_`.
         """
+        self._signs = "asked" if self._signs == "fitted" else None
         probabilities = self._apply(X, lambda predictor, x: predictor.classify(x)[0].exp())
         return probabilities / probabilities.sum(1, keepdims=True)
 
@@ -102,15 +136,17 @@ class CrowdClassifier(CrowdPredictor):
         Returns:
             (N,) names of classes.
         """
+        self._signs = None
         best = most_likely(self.predict_proba(X))
-        return self.classes_[best]
+        return self._classes[best]
 
     def _output(self, predictor: Any) -> tuple[nn.Module, str]:
         return Probabilities(predictor), "probabilities"
 
     def _table(self, X: Any, ids: pd.Index) -> pd.DataFrame:
+        self._signs = None
         probabilities = self.predict_proba(X)
-        return prediction_table(ids, self.classes_, probabilities)
+        return prediction_table(ids, self._classes, probabilities)
 
     def transitions(self, X: Any, annotators: Any = None) -> xr.DataArray:
         """p(given label | true label, x, annotator) for any items, labelled or new.
@@ -160,9 +196,9 @@ class CrowdClassifier(CrowdPredictor):
         Returns:
             The share of the labels that equal their item's prediction. For true labels, that is the accuracy.
         """
-        labels = as_annotations(y)
+        labels, self._signs = as_annotations(y), None
         predicted = most_likely(self.predict_proba(features_of(labels, X)))
         assert labels.classes is not None
         return float(
-            np.mean(predicted[labels.item] == match_classes(labels.classes, self.classes_)[labels.label])
+            np.mean(predicted[labels.item] == match_classes(labels.classes, self._classes)[labels.label])
         )

@@ -16,7 +16,9 @@ from pplcrowd.tasks import find_task
 def new_estimator(task: str, has_features: bool, /, **arguments: Any) -> Any:
     """The task's estimator, with those of the `arguments` that it takes."""
     own = find_task(task)
-    kind = getattr(pplcrowd, own.estimator if has_features or own.has_own_features else "Aggregator")
+    kind = getattr(
+        pplcrowd, (own.estimator if has_features or own.has_own_features else None) or "Aggregator"
+    )
     arguments["task"] = task
     return kind(**{name: arguments[name] for name in kind().get_params(deep=False) if name in arguments})
 
@@ -49,6 +51,7 @@ def load(
     """
     result, stored = load_run(Path(path))
     arguments = from_json(result.arguments) | {"device": device, "verbose": False, "checkpoint": None}
+    arguments["annotator_features"] = result.annotations.annotator_table
     for name, given in (("network", network), ("method", method)):
         own: Any = arguments[name]
         if isinstance(own, dict):

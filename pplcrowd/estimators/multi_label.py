@@ -13,7 +13,7 @@ from pplcrowd.models.predictors.scored import TagProbabilities
 from pplcrowd.tasks import find_task
 from pplcrowd.tasks.multi_label.estimates import chosen, prediction_table
 from pplcrowd.tasks.multi_label.labels import indicators
-from pplcrowd.tasks.multi_label.scoring import f1
+from pplcrowd.tasks.multi_label.review import f1
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -30,6 +30,7 @@ class CrowdMultiLabelClassifier(CrowdPredictor):
             form of f(x).
         network, encoder, hidden, dropout: the model for new items, as for `CrowdClassifier`.
         inference, chains, draws, epochs, batch_size, learning_rate, weight_decay, optimizer: its training, likewise.
+        annotator_features, label_features: what else an annotator model may read, likewise.
         device, mixed_precision, checkpoint, random_state, verbose: how the fit runs, likewise.
     """
 

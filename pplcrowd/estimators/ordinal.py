@@ -24,6 +24,7 @@ class CrowdOrdinalClassifier(CrowdClassifier):
             form of f(x).
         network, encoder, hidden, dropout: the model for new items, as for `CrowdClassifier`.
         inference, chains, draws, epochs, batch_size, learning_rate, weight_decay, optimizer: its training, likewise.
+        annotator_features, label_features: what else an annotator model may read, likewise.
         device, mixed_precision, checkpoint, random_state, verbose: how the fit runs, likewise.
         likelihood, loss, prior_accuracy, prior_strength, annotator_groups: no ordinal method takes these.
     """

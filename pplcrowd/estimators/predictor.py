@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from pplcrowd.data.batch import take_features
 from pplcrowd.data.features.matching import as_features, item_ids, n_rows
 from pplcrowd.data.features.sources import FeatureSource
-from pplcrowd.errors import InputError
+from pplcrowd.errors import InputError, memory_explained
 from pplcrowd.estimators.base import Callback, CrowdEstimator
 from pplcrowd.inference.scope import isolated
 from pplcrowd.models.predictors.networks import backbones
@@ -42,6 +42,9 @@ class CrowdPredictor(CrowdEstimator):
         y: Any,
         gold: Any = None,
         *,
+        random_gold: bool = False,
+        experts: Any = (),
+        item_table: Any = None,
         start_from: Any = None,
         append: bool = False,
         forget: Any = (),
@@ -54,6 +57,10 @@ class CrowdPredictor(CrowdEstimator):
             X: the items' features: a table or array with a row for each, `Texts`, `Images` or a `Dataset`.
             y: the crowd's labels: `Annotations`, a long DataFrame or an items × annotators matrix.
             gold: known true labels for some items, as a Series or dict by item, a DataFrame or a file.
+            random_gold: say that the gold items, and the experts' items, were drawn at random. Only such gold, and
+                that of a review sheet, corrects the other labels and carries intervals.
+            experts: the ids of annotators whose labels are the reference. They may disagree with each other.
+            item_table: further columns about the items, as a table or file by item, for `pplcrowd.estimate`.
             start_from: an earlier fit, or its run folder. Its gold, excluded annotators, annotator groups and
                 options of reading carry over; `gold` adds to its gold and wins where both have an item.
             append: add `y` to the labels of `start_from`. Otherwise the fit learns from `y` alone.
@@ -69,7 +76,19 @@ class CrowdPredictor(CrowdEstimator):
             raise InputError(
                 f"{type(self).__name__} needs features X. With labels alone, use Aggregator(task={self._task.name!r})."
             )
-        return self._fit(X, y, gold, start_from, callback, keep_checkpoint, append, forget)
+        return self._fit(
+            X,
+            y,
+            gold,
+            start_from,
+            callback,
+            keep_checkpoint,
+            append,
+            forget,
+            item_table,
+            random_gold=random_gold,
+            experts=experts,
+        )
 
     def predict_table(self, X: Any) -> pd.DataFrame:
         """The predictions for new items as a table.
@@ -149,6 +168,7 @@ class CrowdPredictor(CrowdEstimator):
         """The module from prepared features to the served output, and that output's name."""
         raise InputError(f"A {self._task.name} model cannot be exported. Predict with pplcrowd itself.")
 
+    @memory_explained()
     def _apply(self, X: Any, function: Callable[[Any, Tensor], Tensor]) -> np.ndarray:
         """`function(predictor, x)` over new items, which are prepared as in `fit`, in batches."""
         predictor = self._predictor

@@ -11,7 +11,6 @@ import torch
 
 from pplcrowd.data.batch import CrowdData
 from pplcrowd.data.features.tokens import TokenFeatures
-from pplcrowd.data.gold_tags import with_gold_tags
 from pplcrowd.data.notes import count
 from pplcrowd.data.sequences import as_sentences, as_tagged, by_sentence, lengths_of
 from pplcrowd.data.spans import tag_scores
@@ -44,6 +43,7 @@ class CrowdTagger(CrowdPredictor):
         batch_size: sentences in one step.
         hidden, dropout, inference, learning_rate, weight_decay, optimizer, prior_accuracy, prior_strength: the
             model and its training, as for `CrowdClassifier`.
+        annotator_features, label_features: what else an annotator model may read, likewise.
         device, mixed_precision, checkpoint, random_state, verbose: how the fit runs, likewise.
     """
 
@@ -59,6 +59,9 @@ class CrowdTagger(CrowdPredictor):
         y: Any = None,
         gold: Any = None,
         *,
+        random_gold: bool = False,
+        experts: Any = (),
+        item_table: Any = None,
         start_from: Any = None,
         append: bool = False,
         forget: Any = (),
@@ -71,12 +74,25 @@ class CrowdTagger(CrowdPredictor):
             X: `TaggedSentences`, or one list of tokens for each sentence.
             y: with lists of tokens, one {annotator: tags} for each sentence.
             gold: known true tags, as {sentence number: tags} or as `TaggedSentences` with one column.
-            start_from, append, forget, callback, keep_checkpoint: as for `CrowdClassifier.fit`.
+            random_gold, experts, item_table, start_from, append, forget, callback, keep_checkpoint: as for
+                `CrowdClassifier.fit`.
 
         Returns:
             This estimator.
         """
-        return self._fit(None, as_tagged(X, y), gold, start_from, callback, keep_checkpoint, append, forget)
+        return self._fit(
+            None,
+            as_tagged(X, y),
+            gold,
+            start_from,
+            callback,
+            keep_checkpoint,
+            append,
+            forget,
+            item_table,
+            random_gold=random_gold,
+            experts=experts,
+        )
 
     def predict_from_labels(self, y: Any, X: Any = None) -> pd.DataFrame:
         """Infer the true tags of new sentences from annotators' tags, with the annotators as they were fitted.
@@ -90,11 +106,10 @@ class CrowdTagger(CrowdPredictor):
         """
         return super().predict_from_labels(y if isinstance(y, str | PathLike) else as_tagged(X, y))
 
-    def _new_data(self, labels: Any, X: Any, notes: list[str]) -> CrowdData:
-        tagged, gold = with_gold_tags(labels, None, [])
+    def _new_data(self, tagged: Any, gold: np.ndarray | None, X: Any, notes: list[str]) -> CrowdData:
         source, previous = self._preprocessor.transform(tagged.tokens), tagged.previous()
         return CrowdData(
-            tagged.annotations, source, gold, previous=previous, lengths=tagged.lengths, device=self._device
+            tagged.annotations, source, gold, previous=previous, lengths=tagged.lengths, **self._as_fitted()
         )
 
     def _described(self, items: pd.DataFrame, labels: Any) -> pd.DataFrame:
@@ -117,11 +132,10 @@ class CrowdTagger(CrowdPredictor):
         return with_tokens(table.assign(label=tags, confidence=confidence), sentences)
 
     def _prepare(
-        self, X: Any, y: Any, gold: Any, settings: Settings, notes: list[str]
+        self, X: Any, tagged: Any, gold: np.ndarray | None, settings: Settings, notes: list[str]
     ) -> tuple[CrowdData, Any]:
         if settings.network is not None and settings.encoder is None:
             raise InputError("For tagging, network= takes an encoder's vectors, so it needs encoder= too.")
-        tagged, gold_tags = with_gold_tags(y, gold, notes)
         labels = tagged.annotations
         self._task.labels.check(labels)
         if untagged := labels.n_items - len(np.unique(labels.item)):
@@ -130,9 +144,10 @@ class CrowdTagger(CrowdPredictor):
         data = CrowdData(
             replace(labels, content=pd.Series(list(_in_context(tagged.tokens)), labels.item_ids)),
             features.fit_transform(tagged.tokens),
-            gold_tags,
+            gold,
             previous=tagged.previous(),
             lengths=tagged.lengths,
+            label_features=settings.label_features,
             device=settings.device,
         )
         return data, features

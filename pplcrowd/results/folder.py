@@ -74,7 +74,9 @@ def is_run(path: Path) -> bool:
 def source_files(path: Path) -> list[Path]:
     """The files and folders that the run at `path` was fitted to."""
     origin = Origin.from_json(_read_manifest(path)["origin"])
-    return [Path(file.path).expanduser() for file in (*origin.files, *origin.beside.values())]
+    return [
+        Path(file.absolute or file.path).expanduser() for file in (*origin.files, *origin.beside.values())
+    ]
 
 
 def stamp(path: Path) -> str:

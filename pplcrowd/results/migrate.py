@@ -6,6 +6,7 @@ The values here are those of the releases that wrote the formats. They must neve
 import ast
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from pplcrowd.data.annotations import Annotations
-from pplcrowd.data.gold_marks import with_targeted
+from pplcrowd.data.ids import as_text
 from pplcrowd.data.origin import Origin
 
 _LAYERS = {  # the hidden widths and the dropout, by task and method
@@ -25,6 +26,21 @@ _PER_LABEL = (
     *("lfcx", "lfc0", "lfcx-one-stage", "lfcx-dot", "conal"),
     *("crowd-layer", "crowd-layer-vw", "crowd-layer-vwb"),
 )
+_HOMES = {
+    "ConfusionMatrix": "models.annotators.confusion",
+    "OneCoin": "models.annotators.one_coin",
+    "GLAD": "models.annotators.glad",
+    "Hierarchical": "models.annotators.hierarchical",
+    "CoNAL": "models.annotators.conal",
+    "PreviousTag": "models.annotators.previous_tag",
+    **dict.fromkeys(("LFCX", "LFCXDot"), "models.annotators.lfcx"),
+    **dict.fromkeys(("CrowdLayer", "VectorCrowdLayer", "BiasedCrowdLayer"), "models.annotators.crowd_layer"),
+    **dict.fromkeys(("Pooled", "PooledWithLocalSkill"), "models.annotators.pooled"),
+    **dict.fromkeys(("FixedPredictor", "Prevalence"), "models.predictors.base"),
+    "Assigned": "models.predictors.assigned",
+    "CrowdModel": "models.crowd",
+    "SequenceModel": "tasks.tagging.model",
+}
 
 
 def is_consistent(manifest: Mapping[str, Any]) -> bool:
@@ -60,14 +76,63 @@ def convert(
         _resolve_settings(manifest, arrays)
     if manifest["format_version"] <= 2:
         labels = _with_marks(labels, path)
+        choices = manifest["model"]["choices"]
+        if "landmarks" in choices:
+            choices["norms"] = [2] * len(choices["landmarks"])
+        if manifest["posterior"] is not None and manifest["posterior"]["kind"] in ("classes", "tags"):
+            _convert_recipe(manifest["posterior"], arrays, labels)
     return labels
 
 
 def _with_marks(labels: Annotations, path: Path) -> Annotations:
-    """The marks of targeted gold stood in a column beside the labels."""
-    if labels.gold is not None and "targeted" in (rows := pd.read_parquet(path / "annotations.parquet")):
-        with_targeted(labels.gold, rows["item"][rows["targeted"].eq(True)].unique())
-    return labels
+    """Gold was marked only if it was targeted. The rest need not have been a random draw, so it gets no mark."""
+    spare = labels.origin.spare_gold
+    targeted = {item: is_targeted for item, _, is_targeted in spare}
+    if labels.gold is not None:
+        rows = pd.read_parquet(path / "annotations.parquet")
+        targeted |= dict.fromkeys(labels.gold.index, False)
+        targeted |= dict.fromkeys(rows["item"][rows["targeted"].eq(True)], True) if "targeted" in rows else {}
+    marks = tuple(
+        (as_text(item), "targeted" if mark else "", 1.0, 1, False) for item, mark in targeted.items()
+    )
+    origin = replace(labels.origin, gold_marks=marks, spare_gold=tuple(row[:2] for row in spare))
+    return replace(labels, origin=origin)
+
+
+def _convert_recipe(recipe: dict[str, Any], arrays: dict[str, np.ndarray], labels: Annotations) -> None:
+    """A posterior of classes or tags named only its annotator model, and had the rest in arrays."""
+
+    def made(name: str, **arguments: Any) -> dict[str, Any]:
+        return {"class": f"pplcrowd.{_HOMES[name]}:{name}", "arguments": arguments}
+
+    old, names = (
+        recipe["meta"]["annotators"],
+        [name.removeprefix("posterior/") for name in arrays if name.startswith("posterior/")],
+    )
+    arguments = {name: {"mapping": v} if isinstance(v, dict) else v for name, v in old["arguments"].items()}
+    parts = {"annotators": made(old["class"], **arguments)}
+    fixed = {
+        name: {"tensor": key} for name in ("log_probs", "hidden") if (key := f"predictor/{name}") in names
+    }
+    if fixed:
+        parts["predictor"] = made("FixedPredictor", **fixed)
+    elif "predictor/lean" in names:
+        sizes = {name: getattr(labels, name) for name in ("n_items", "n_annotators", "n_classes")}
+        parts["predictor"] = made(
+            "Assigned", sizes={"class": "pplcrowd.data.batch:Sizes", "arguments": sizes}
+        )
+    else:
+        parts["predictor"] = made("Prevalence", n_classes=labels.n_classes)
+    for name in names:
+        if name.startswith("annotators/" if fixed else ("annotators/", "predictor/")):
+            arrays[f"posterior/state/{name.replace('/', '.', 1)}"] = arrays.pop(f"posterior/{name}")
+    shape = labels.n_items, labels.n_classes
+    arrays["posterior/true_values"] = np.broadcast_to(arrays.pop("posterior/probabilities"), shape)
+    if recipe["kind"] == "tags":
+        recipe["meta"]["model"] = made("SequenceModel", **parts, tags=np.asarray(labels.classes).tolist())
+    else:
+        recipe["meta"]["model"] = made("CrowdModel", **parts, collapsed=True)
+    recipe["kind"] = "model"
 
 
 def _resolve_settings(manifest: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> None:

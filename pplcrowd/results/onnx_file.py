@@ -16,6 +16,7 @@ from torch.overrides import TorchFunctionMode
 from pplcrowd.data.io.atomic import write_whole
 from pplcrowd.errors import InputError
 
+_MOST_BYTES = 2**31 - 2**24  # protobuf's limit, less room for the graph
 _LANDMARKS_AT_ONCE = 64  # bounds the memory of the differences to items × 64 × features
 
 
@@ -26,6 +27,11 @@ def write_onnx(
     if find_spec("onnxscript") is None:
         raise InputError(
             "Export to ONNX needs further packages. Install them with: pip install 'pplcrowd[onnx]'."
+        )
+    if (size := sum(each.nbytes for each in (*module.parameters(), *module.buffers()))) > _MOST_BYTES:
+        raise InputError(
+            f"The model takes {size / 2**30:.1f} GiB, and one ONNX file holds less than 2 GiB. Fit a smaller network, "
+            "or in Python pass to_module() to torch.onnx.export, which puts the weights in a file of their own."
         )
     with _quietly():
         try:

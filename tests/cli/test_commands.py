@@ -6,7 +6,9 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+from filelock import FileLock
 
+import pplcrowd
 from pplcrowd.cli import main
 from pplcrowd.data import simulate_uniform
 from tests.every_method import METHODS
@@ -40,7 +42,7 @@ def test_fit_predict_and_score(files, capsys):
     assert said.startswith("Read 90 items, 3 annotators, 270 labels, 3 classes")
     assert "30 items with features but no labels" in said
     names = "annotations.parquet annotators.csv labels.csv model.safetensors report.html run.json shares.csv"
-    assert sorted(path.name for path in (files / "run").iterdir()) == names.split()
+    assert {path.name for path in (files / "run").iterdir()} >= set(names.split())
     assert run(capsys, "predict run --features features.csv --out new.csv")[0] == 0
     lines = (files / "new.csv").read_text().splitlines()
     assert lines[0] == "item,label,confidence,p_-2,p_=a,p_type O"
@@ -86,9 +88,98 @@ def test_compare_ranks_beside_majority_vote(files, capsys):
     assert re.search(r"majority-vote +-\d\.\d+ ± \d\.\d+ +0\.000 ± 0\.000 +0\.\d+ ±", table)
 
 
-def test_methods_lists_every_row(capsys):
+@pytest.mark.parametrize(
+    "command",
+    ["predict run --labels labels.csv", "suggest run --budget 3", "review run --budget 3", "export run"],
+)
+def test_no_command_replaces_a_file_unasked_or_ever_an_input(files, capsys, monkeypatch, command):
+    pd.read_csv("gold.csv", dtype=str)[:5].to_csv("gold.csv", index=False)
+    run(capsys, "fit labels.csv --gold gold.csv --method majority-vote --out run")
+    (files / "filled.csv").write_text("an afternoon's work")
+    (files / "link.csv").hardlink_to("labels.csv")
+    before = {path: path.read_bytes() for path in files.rglob("*.*")}
+    code, _, said = run(capsys, f"{command} --out filled.csv")
+    assert code == 2 and "--overwrite" in said
+    for name in (
+        "labels.csv",
+        "gold.csv",
+        "link.csv",
+        "run/labels.csv",
+        "run/../run/run.json",
+        "run/posterior.nc",
+    ):
+        code, _, said = run(capsys, f"{command} --out {name} --overwrite")
+        assert code == 2 and "would replace one of the inputs" in said, name
+    (files / "elsewhere").mkdir()
+    with monkeypatch.context() as patch:
+        patch.chdir("elsewhere")
+        line = command.replace(" run", " ../run").replace("labels.csv", "../gold.csv")
+        assert "would replace" in run(capsys, f"{line} --out ../labels.csv --overwrite")[2]
+    assert {path: path.read_bytes() for path in files.rglob("*.*")} == before
+    if not command.startswith("export"):
+        assert run(capsys, f"{command} --out filled.csv --overwrite")[0] == 0
+        assert "item" in (files / "filled.csv").read_text()
+
+
+def test_replacing_a_run_keeps_the_users_files_and_spares_its_inputs(files, capsys):
+    fit = "fit labels.csv --method majority-vote --out run --overwrite"
+    run(capsys, fit)
+    (files / "run" / "notes").mkdir()
+    for name in ("run/sheet.csv", "run/notes/sheet.csv"):
+        (files / name).write_text("item,label\n000,-2\n")
+    assert run(capsys, f"{fit} --gold run/sheet.csv")[0] == 0
+    assert [path.read_text() for path in files.rglob("sheet.csv")] == ["item,label\n000,-2\n"] * 2
+    code, _, said = run(capsys, f"{fit} --gold run/labels.csv")
+    assert code == 2 and "would replace one of the inputs" in said
+
+
+def test_of_two_appends_that_overlap_one_is_refused_and_can_be_repeated(files, capsys, monkeypatch):
+    for name in ("first", "second"):
+        (files / f"{name}.csv").write_text(f"item,annotator,label\n{name},0,-2\n")
+    run(capsys, "fit labels.csv --method majority-vote --out run")
+    append = "--method majority-vote --start-from run --append --out run --overwrite"
+    with FileLock(".run.lock"):  # as the first fit holds it
+        code, _, said = run(capsys, f"fit second.csv {append}")
+    assert code == 2 and "Another fit is adding to the run" in said
+
+    slow = pplcrowd.Aggregator("majority-vote").fit("first.csv", start_from=pplcrowd.load("run"), append=True)
+    assert run(capsys, f"fit second.csv {append}")[0] == 0
+    with pytest.raises(pplcrowd.InputError, match="has changed since this fit started"):
+        slow.save("run", overwrite=True)
+    slow.fit("first.csv", start_from="run", append=True).save("run", overwrite=True)
+    slow.save("run", overwrite=True)
+    assert {"first", "second"} <= set(pplcrowd.load("run").items_.index)
+
+
+def test_fit_takes_experts_and_tables_and_the_run_keeps_them(files, capsys):
+    pd.read_csv("gold.csv", dtype=str).assign(label=list("ab") * 60).rename(
+        columns={"label": "source"}
+    ).to_csv("items.csv", index=False)
+    (files / "people.csv").write_text("annotator,years\n0,1\n1,4\n2,9\n")
+    flags = "--expert 2 --random-gold --item-table items.csv --annotator-features people.csv --by source"
+    code, shown, _ = run(capsys, f"fit labels.csv --method hierarchical --epochs 5 {flags} --out run")
+    fit = pplcrowd.load("run")
+    labels = fit.result_.annotations
+    assert code == 0 and fit.shares_.attrs["basis"] == "gold" and shown.startswith(fit.summary())
+    assert labels.experts.n_labels == 90 and labels.annotator_ids.tolist() == ["0", "1"]
+    assert (
+        labels.annotator_table["years"].tolist() == [1, 4, 9]
+        and labels.item_table.loc["001", "source"] == "b"
+    )
+    assert "nothing" in run(capsys, "fit labels.csv --item-table items.csv --by nothing --out other")[2]
+
+
+def test_a_dry_run_writes_nothing(files, capsys):
+    before = set(files.iterdir())
+    for line in ("fit labels.csv --dry-run", "fit labels.csv --dry-run --out run"):
+        code, shown, _ = run(capsys, line)
+        assert code == 0 and "type O" in shown and set(files.iterdir()) == before
+
+
+def test_methods_lists_every_row_and_the_usual_ones_first(capsys):
     listed = [line.split()[0] for line in run(capsys, "methods")[1].splitlines() if line]
     assert all(name in listed for rows in METHODS.values() for name in rows)
+    assert listed.index("bradley-terry") < listed.index("lfcx-one-stage")
 
 
 def test_the_demo_beats_majority_vote(tmp_path, capsys):
@@ -102,11 +193,15 @@ def test_the_demo_beats_majority_vote(tmp_path, capsys):
     assert (tmp_path / "run" / "report.html").exists()
 
 
-def test_help_imports_nothing_heavy():
+@pytest.mark.parametrize(
+    ("line", "answer"),
+    [("--help", "suggest"), ("methods", "lfcx"), ("fit absent.csv --out run", "There is no file absent.csv")],
+)
+def test_a_quick_answer_imports_nothing_heavy(line, answer):
     done = subprocess.run(
-        [sys.executable, "-Ximporttime", "-m", "pplcrowd", "--help"], capture_output=True, text=True
+        [sys.executable, "-Ximporttime", "-m", "pplcrowd", *line.split()], capture_output=True, text=True
     )
-    assert done.returncode == 0 and "suggest" in done.stdout
+    assert answer in done.stdout + done.stderr
     assert not re.search(r"\| +(torch|pandas|numpy|pyro)$", done.stderr, re.MULTILINE)
 
 

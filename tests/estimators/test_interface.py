@@ -75,6 +75,14 @@ def test_the_users_network_is_copied_and_asked_for_again_at_load(wide, method, t
     np.testing.assert_array_equal(loaded.predict_proba(X), fitted.predict_proba(X))
 
 
+def test_a_notebook_shows_the_summary_of_a_fit_with_names_as_text():
+    fit = Aggregator("majority-vote")
+    assert "probably wrong" not in fit._repr_html_()
+    fit.fit([["<b>", "<b>", "a"], ["a", "a", "a"]])
+    assert "<b>" in fit.summary() and fit.summary() in fit._repr_mimebundle_()["text/plain"]
+    assert "&lt;b&gt;" in fit._repr_html_() and "<b>" not in fit._repr_html_()
+
+
 def test_a_loss_that_is_not_finite_stops_the_fit(wide):
     network = torch.nn.Linear(3, 4)
     torch.nn.init.constant_(network.bias, torch.inf)

@@ -98,6 +98,13 @@ def test_a_caller_can_make_the_terms_of_a_text_from_the_metadata(monkeypatch):
         np.testing.assert_allclose(estimator.to_module()(row / row.norm())[0], expected, atol=1e-6)
 
 
+def test_a_model_too_large_for_one_onnx_file_is_refused(tmp_path):
+    with pytest.raises(InputError, match=r"4\.0 GiB.*less than 2 GiB"):
+        huge = torch.nn.Linear(2**15, 2**15, device="meta")
+        predictor.write_onnx(huge, torch.zeros(3, 2**15), tmp_path / "model.onnx", "values", {})
+    assert not list(tmp_path.iterdir())
+
+
 def test_a_tagger_is_refused(monkeypatch):
     abridge(monkeypatch)
     with pytest.raises(InputError, match="tagging model cannot be exported"):

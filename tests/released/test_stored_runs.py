@@ -16,10 +16,12 @@ import pplcrowd
 from pplcrowd.cli import main
 from pplcrowd.inference.problem import Blueprint
 from pplcrowd.results.folder import FORMAT_VERSION
+from pplcrowd.results.gold import Gold
 from pplcrowd.tasks import find_task
 from tests.every_method import make, numbers
 
-RUNS = sorted((Path(__file__).parent.parent / "fixtures").glob("format_*/*/run"))
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+RUNS = sorted(FIXTURES.glob("format_*/*/run"))
 INPUTS = ("features", "texts", "tokens", "labels")
 
 
@@ -92,6 +94,24 @@ def test_a_stored_run_opens_whole_and_predicts_as_it_did(run, tmp_path):
         command("predict", copy, f"--{given.stem}", given, "--out", tmp_path / "predicted.txt")
         now, then = (pd.read_csv(folder / "predicted.txt") for folder in (tmp_path, run.parent))
         pd.testing.assert_frame_equal(now, then, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "n_gold"),
+    [("classification-auto-labels", 12), ("gold-partly-targeted", 20), ("gold-appended", 14)],
+)
+def test_a_refit_takes_an_old_runs_gold_for_a_random_draw_only_when_told(name, n_gold, tmp_path):
+    run = FIXTURES / "format_2" / name / "run"
+    pplcrowd.load(run).save(tmp_path / "again")
+    for source, flags, basis in [
+        (run, [], "model"),
+        (tmp_path / "again", [], "model"),
+        (run, ["--random-gold"], "gold"),
+    ]:
+        command("fit", source, "--method", "majority-vote", *flags, "--out", tmp_path / "new", "--overwrite")
+        refit = pplcrowd.load(tmp_path / "new")
+        assert refit.result_.has_gold.sum() == n_gold and refit.shares_.attrs["basis"] == basis
+    assert Gold.of(refit.result_.annotations).random.sum() == (12 if "targeted" in name else n_gold)
 
 
 @pytest.mark.parametrize("name", ["classification-lfcx", "regression-auto", "regression-mean", "tags"])

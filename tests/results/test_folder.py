@@ -1,6 +1,7 @@
 import json
 import re
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -61,6 +62,43 @@ def test_a_file_that_is_cut_short_or_missing_is_named(run, name):
     (run / name).unlink()
     with pytest.raises(InputError, match=re.escape(name)):
         pplcrowd.load(run)
+
+
+@pytest.mark.parametrize("key", ["classes", "annotators", "items"])
+def test_a_change_to_run_json_is_noticed(run, key):
+    rewrite(run, **{key: json.loads((run / "run.json").read_text())[key][::-1]})
+    with pytest.raises(InputError, match=r"run\.json has changed"):
+        pplcrowd.load(run)
+
+
+def test_reordered_classes_are_noticed_in_an_old_run_too(tmp_path):
+    run = shutil.copytree(Path(__file__).parents[1] / "fixtures/format_2/gold-none/run", tmp_path / "run")
+    rewrite(run, classes=["c1", "c0", "c2"])
+    with pytest.raises(InputError, match=r"run\.json has changed"):
+        pplcrowd.load(run)
+
+
+def test_the_tables_beside_the_labels_come_back_as_they_were(tmp_path):
+    long = pd.DataFrame({"item": [1, 1, 2, 2, 2], "annotator": list("ababc"), "label": list("xyxxy")})
+    items = pd.DataFrame({"item": [1, 2], "mixed": [7, "seven"], "when": pd.date_range("2020", periods=2)})
+    fitted = pplcrowd.Aggregator("majority-vote").fit(
+        long.assign(seconds=[1.5, np.nan, 3, 4, 5]), experts="c", item_table=items
+    )
+    fitted.save(tmp_path / "run")
+    then, now = (fit.result_.annotations for fit in (fitted, pplcrowd.load(tmp_path / "run")))
+    pd.testing.assert_frame_equal(now.label_table, then.label_table)
+    assert now.item_table["mixed"].tolist() == ["7", "seven"]
+    assert now.item_table["when"].tolist() == then.item_table["when"].tolist()
+    assert now.experts.to_long().to_numpy().tolist() == [[2, "c", "y"]]
+
+
+def test_an_item_that_is_only_ever_on_the_right_keeps_its_gold(tmp_path):
+    pairs = pd.DataFrame(
+        {"annotator": list("aabb"), "left": list("pqpq"), "right": list("qzzz"), "label": "left"}
+    )
+    gold = {"p": 2.0, "z": -1.0}
+    pplcrowd.Aggregator("win-rate", task="pairwise").fit(pairs, gold).save(tmp_path / "run")
+    assert pplcrowd.load(tmp_path / "run").result_.annotations.gold.to_dict() == gold
 
 
 def test_a_newer_format_asks_for_an_upgrade(run):

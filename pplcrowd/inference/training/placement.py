@@ -15,7 +15,6 @@ import torch
 from torch import nn
 
 from pplcrowd.data.batch import CrowdData
-from pplcrowd.errors import InputError
 from pplcrowd.inference.problem import HIDDEN
 from pplcrowd.inference.scope import asked_device, isolated, resolve_device, seed_torch
 from pplcrowd.inference.settings import Settings
@@ -53,18 +52,6 @@ def on_faster_device(
     with isolated(device):
         seed_torch(settings.random_state, device)
         yield replace(settings, device=device), data.to(device)
-
-
-@contextmanager
-def gpu_memory_explained() -> Iterator[None]:
-    try:
-        yield
-    except torch.OutOfMemoryError as error:
-        raise InputError(
-            "The GPU ran out of memory. Train in 16 bits (--mixed-precision, or mixed_precision=True), fit on the CPU "
-            "(--device cpu, or device='cpu'), or in Python lower batch_size. Features in a memory-mapped .npy file "
-            "or a torch Dataset are read a batch at a time, and so take little of the GPU's memory."
-        ) from error
 
 
 def gains_from_gpu(settings: Settings, data: CrowdData) -> bool:

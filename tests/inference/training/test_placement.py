@@ -92,3 +92,26 @@ def test_a_full_gpu_gets_advice_and_no_traceback():
     estimator, arguments = make("classification/lfcx/features", network=network, hidden=None)
     with pytest.raises(pplcrowd.InputError, match=r"ran out of memory\. Train in 16 bits"):
         estimator.fit(*arguments)
+
+
+@pytest.mark.parametrize("fault", ["CUDA error: no kernel image is available", "CUDA out of memory"])
+def test_auto_takes_the_cpu_where_a_listed_gpu_does_not_work(fault, monkeypatch):
+    def zeros(*size, device):
+        raise RuntimeError(fault)
+
+    monkeypatch.delenv("PPLCROWD_DEVICE")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch, "zeros", zeros)
+    with pytest.warns(pplcrowd.CrowdWarning, match=f"{fault}.*the CPU is used"):
+        assert placement.first_device(Settings(encoder="any"), Processes()).type == "cpu"
+    with pytest.raises(pplcrowd.InputError, match=f"{fault}.*Try 'cpu'.$"):
+        placement.first_device(Settings(device="cuda"), Processes())
+
+
+@pytest.mark.parametrize("library", [torch, np])
+def test_a_full_computer_gets_advice_and_no_traceback(library):
+    network = torch.nn.Linear(30, 4)
+    network.register_forward_pre_hook(lambda layer, inputs: library.empty(2**55) if layer.training else None)
+    estimator, arguments = make("classification/lfcx/features", network=network, hidden=None)
+    with pytest.raises(pplcrowd.InputError, match="The computer ran out of memory"):
+        estimator.fit(*arguments)

@@ -1,5 +1,7 @@
 """A fitted model as the arrays of a run folder, and back."""
 
+import re
+from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,7 @@ from pplcrowd.models.label_model import Values
 from pplcrowd.results.folder import StoredModel, under
 from pplcrowd.results.result import Result
 from pplcrowd.tasks import find_task
+from pplcrowd.tasks.method import Method
 
 
 def store_model(
@@ -41,6 +44,19 @@ def stored_feature_state(stored: StoredModel) -> FeatureState:
     return None if meta is None else (meta, under("preprocessing/", stored.arrays))
 
 
+class _Converted(Method):
+    @property
+    def procedure(self) -> Any:
+        return resolve_name(self.code)
+
+
+def fitted_method(result: Result, method: Any) -> Method:
+    """The method that can use the fit's weights. For a converted run that may be one which `migrate` has named."""
+    row, code = find_task(result.task).find_method(method), result.details.get("procedure", "")
+    is_converted = re.fullmatch(r"pplcrowd\.results\.migrate\w*:\w+", code)
+    return _Converted(**vars(row) | {"code": code}) if is_converted else row
+
+
 def rebuild_model(result: Result, stored: StoredModel, device: torch.device, **own: Any) -> nn.Module | None:
     """From the settings as the run resolved them. `own` gives the user's `method` and `network` again."""
     settings = Settings.of(from_json(result.settings) | own | {"device": device})
@@ -48,9 +64,11 @@ def rebuild_model(result: Result, stored: StoredModel, device: torch.device, **o
     if described is not None:
         dtype = torch.int64 if described["dtype"] == "int64" else torch.get_default_dtype()
         example = torch.zeros(2, *described["shape"], dtype=dtype, device=settings.device)
-    blueprint = Blueprint(Sizes.of(result.annotations), settings, example, stored.meta["choices"])
+    blueprint = Blueprint(
+        Sizes.of(result.annotations, settings.label_features), settings, example, stored.meta["choices"]
+    )
     with isolated(settings.device):
-        model = find_task(result.task).find_method(settings.method).procedure.build(blueprint)
+        model = fitted_method(result, settings.method).procedure.build(blueprint)
     if model is None:
         return None
     try:
