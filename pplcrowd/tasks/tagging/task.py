@@ -11,11 +11,7 @@ from pplcrowd.data.io.conll import format_conll, read_columns
 from pplcrowd.data.notes import count
 from pplcrowd.data.sequences import by_sentence
 from pplcrowd.errors import InputError
-from pplcrowd.results.figures import Figures
-from pplcrowd.results.gold import Gold
 from pplcrowd.results.result import Result
-from pplcrowd.tasks.classification.figures import figures_by_model
-from pplcrowd.tasks.classification.warnings import chance_warnings
 from pplcrowd.tasks.tagging.labels import refuse_table_flags
 from pplcrowd.tasks.task import Task
 
@@ -27,17 +23,10 @@ class Tagging(Task):
     name, estimator = "tagging", "CrowdTagger"
     labels_file, has_own_features = "labels.conll", True
 
-    def figures(self, result: Result) -> Figures:
-        """By token. They rest on the model even with gold, as the tokens of a few sentences are no random draw."""
-        return figures_by_model(result, Gold.of(result.annotations))
-
     def usual_label_new(self, new: "NewItems") -> pd.DataFrame:
         from pplcrowd.tasks.tagging.training import label_new_tags
 
         return label_new_tags(new)
-
-    def warnings(self, result: Result) -> list[str]:
-        return [*chance_warnings(result.annotations), *self.review(result).departures()]
 
     def files(self, result: Result) -> dict[str, pd.DataFrame | str]:
         return super().files(result) | {self.labels_file: _as_conll(result.items)}

@@ -1,0 +1,1 @@
+"""Boxes that several people drew round the objects in an image."""

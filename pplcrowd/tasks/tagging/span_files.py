@@ -1,0 +1,177 @@
+"""Character spans, as they are read from a table, Label Studio, doccano and Prodigy.
+
+Offsets are held as Python counts them, in code points. So do Prodigy and Label Studio. doccano counts as JavaScript
+does, in UTF-16 units, of which most emoji take two; early releases of Label Studio did too.
+"""
+
+import re
+from collections import defaultdict
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+from pplcrowd.data.annotations import Annotations
+from pplcrowd.data.io.answers import Answers, Choices
+from pplcrowd.data.io.json_records import cell_text
+from pplcrowd.data.io.platforms import prodigy
+from pplcrowd.data.io.platforms.export import Export
+from pplcrowd.data.notes import count, warn
+from pplcrowd.errors import InputError
+from pplcrowd.tasks.classification.regions import Regions, pack
+
+_BY_CHANCE = 0.01  # a run of texts with no span that is rarer than this was not read
+
+
+class Spans(Regions):
+    noun = "span"
+    fields: ClassVar = {
+        "start": ("start", "startoffset", "startchar", "begin"),
+        "end": ("end", "endoffset", "endchar"),
+    }
+
+    def region(self, label: Any, numbers: Any, place: str) -> tuple[Any, ...]:
+        name, start, end = super().region(label, numbers, place)
+        if start < 0 or start % 1 or end % 1:
+            raise InputError(
+                f"{place}: {start:g} to {end:g} are not the offsets of characters, counted from 0."
+            )
+        return name, int(start), int(end)
+
+    def facts(self, text: pd.Series | None, regions: list[Any]) -> dict[str, Any]:
+        """A column `text` has the whole text, or else each span's own words."""
+        given = set() if text is None else set(text) - {""}
+        is_quote = any(regions) and all(
+            len(words) == span[2] - span[1] if span else not words
+            for words, span in zip(text if given else (), regions, strict=False)
+        )
+        return {"text": given.pop()} if len(given) == 1 and not is_quote else {}
+
+    def with_facts(self, labels: Annotations, facts: pd.DataFrame) -> Annotations:
+        return replace(labels, content=facts["text"].dropna() if "text" in facts else None)
+
+    def _located(
+        self, text: str, label: Any, span: dict[str, Any], place: str, utf16: bool = False
+    ) -> tuple[Any, ...]:
+        """The span in code points. Where the tool also gives its words, they settle how it counted."""
+        name, *offsets = self.region(label, (span.get("start"), span.get("end")), place)
+        units, quote = text.encode("utf-16-le", "surrogatepass"), span.get("text")
+        readings = [offsets]
+        if 2 * offsets[1] <= len(units):
+            converted = [len(units[: 2 * offset].decode("utf-16-le", "replace")) for offset in offsets]
+            readings = [converted] if utf16 else [offsets, converted]
+        for start, end in readings:
+            if not isinstance(quote, str) or _bare(text[start:end]) == _bare(quote):
+                return name, start, end
+        raise InputError(
+            f"{place}: the span {str(quote)[:60]!r} is said to be at {offsets[0]} to {offsets[1]}, where the text has "
+            f"{text[offsets[0] : offsets[1]][:60]!r}. Was the text changed after it was marked?"
+        )
+
+    def from_label_studio(self, results: list[dict[str, Any]], data: dict[str, Any], place: str) -> str:
+        strings = [value for value in data.values() if isinstance(value, str)]
+        text = data["text"] if isinstance(data.get("text"), str) else max(strings, key=len, default="")
+        spans = []
+        for result in results:
+            value, kind = result.get("value"), str(result.get("type"))
+            if kind.endswith("labels") and (kind != "labels" or not isinstance(value, dict) or "x" in value):
+                raise InputError(
+                    f"{place}: --task tagging reads spans of plain text, and this is a region of {kind}."
+                )
+            if kind == "labels":
+                names = value.get("labels")
+                if not isinstance(names, list) or len(names) != 1:
+                    raise InputError(f"{place}: a span needs one label, and this one has {str(names)[:60]}.")
+                spans.append(self._located(text, names[0], value, place))
+        return pack(spans, text=text)
+
+    def from_tool(self, table: pd.DataFrame, choices: Choices) -> Answers | None:
+        export = Export(table, choices, prodigy.NAME)
+        if prodigy.recognises(export):
+            return self._from_prodigy(export)
+        export = Export(table, choices, "doccano")
+        lists = (
+            name
+            for name in ("entities", "label", "labels", "annotations")
+            if export.cells(name).str.startswith("[").any()
+        )
+        question = next(lists, None)
+        return (
+            None
+            if question is None or export.column("text", "data") is None
+            else self._from_doccano(export, question)
+        )
+
+    def _from_prodigy(self, export: Export) -> Answers:
+        if export.cells("_view_id").isin(["ner", "spans", "classification", "choice"]).any():
+            raise InputError(
+                f"{export.source} holds decisions on single suggestions or on classes, which do not say what else is "
+                "in a text. --task tagging reads the recipes in which people mark spans, such as ner.manual."
+            )
+        texts, marked = export.cells("text").tolist(), export.lists("spans", dict)
+
+        def answer(row: int) -> str:
+            place = export.place(row, "spans")
+            return pack(
+                [self._located(texts[row], span.get("label"), span, place) for span in marked[row]],
+                text=texts[row],
+            )
+
+        return prodigy.read(export, answer)
+
+    def _from_doccano(self, export: Export, question: str) -> Answers:
+        """It writes a file for each person; early releases wrote one, with a `user` in each span."""
+        texts = export.cells("text", "data").tolist()
+        spans: dict[tuple[int, str], list[Any]] = defaultdict(list)
+        for row, marked in enumerate(export.lists(question)):
+            for span in marked:
+                keys = ("start_offset", "end_offset", "label")
+                parts = [span.get(key) for key in keys] if isinstance(span, dict) else span
+                if not isinstance(parts, list) or len(parts) != 3:
+                    raise export.malformed(row, question, span)
+                offsets, user = (
+                    {"start": parts[0], "end": parts[1]},
+                    span.get("user") if isinstance(span, dict) else None,
+                )
+                spans[row, cell_text(user)].append(
+                    self._located(texts[row], parts[2], offsets, export.place(row, question), True)
+                )
+        is_early = any(user for _, user in spans)
+        if not is_early:
+            n_seen = _texts_seen(export, [row for row, _ in spans])
+            spans = {(row, ""): spans[row, ""] for row in range(n_seen)}
+        answers = export.answers(
+            question,
+            [row for row, _ in spans],
+            export.either("item", "id", "text", "data"),
+            [user for _, user in spans] if is_early else None,
+            [pack(found, text=texts[row]) for (row, _), found in spans.items()],
+            inputs={"text": export.cells("text", "data")},
+        )
+        answers.named_by_file = not is_early
+        return answers
+
+
+def _bare(words: str) -> str:
+    """Label Studio writes a line break in a span's words as a backslash and an n."""
+    return re.sub(r"\s|\\n", "", words)
+
+
+def _texts_seen(export: Export, marked: list[int]) -> int:
+    """doccano gives an empty list both for a text with no spans and for one that was never opened, unless only
+    approved texts are exported. Work goes in order, so a long run of them at the end is where the person stopped."""
+    n_texts, n_done = len(export.table), max(marked, default=-1) + 1
+    empty_share = (n_done - len(marked) + 1) / (n_done + 2)
+    n_seen = n_texts if marked and empty_share ** (n_texts - n_done) >= _BY_CHANCE else n_done
+    advice = "doccano does not say which texts were opened, unless you export only the approved ones."
+    if n_seen < n_texts:
+        warn(
+            export.notes,
+            f"Took the last {count(n_texts - n_seen, 'text')} of {export.source}, with no span, as not seen. {advice}",
+        )
+    if n_empty := n_seen - len(np.unique(marked)):
+        export.notes.append(
+            f"Took {count(n_empty, 'text')} of {export.source} with no span as seen. {advice}"
+        )
+    return n_seen
