@@ -198,7 +198,6 @@ def _following(
 
 def _as_arguments(inputs: Inputs, X: Any, y: Any, tables: dict[str, Path | None]) -> tuple[list[Any], Any]:
     """The arguments of `fit` before the labels, and the labels with a record of the further files that were read."""
-    from pplcrowd.data.features.matching import features_of, with_content
     from pplcrowd.data.origin import annotations_of, changed
     from pplcrowd.tasks import find_task
 
@@ -210,7 +209,9 @@ def _as_arguments(inputs: Inputs, X: Any, y: Any, tables: dict[str, Path | None]
         raise InputError(
             f"The task {inputs.task} uses no features. It takes only --images, to show in the report."
         )
-    return [], with_content(y, features_of(y, X))
+    pictures = {name: str(path.absolute()) for path in X for name in (path.stem, path.name)}
+    names = y.item_ids.astype(str).str.replace(r"^.*[/\\]", "", regex=True)  # an export has a path or a URL
+    return [], changed(y, content=names.to_series(y.item_ids).map(pictures).dropna())
 
 
 @contextmanager

@@ -130,10 +130,7 @@ class CrowdEstimator(BaseEstimator):
                 settings = replace(settings, annotator_groups=later.annotator_groups(groups, y))
         settings = join(processes, settings, self.random_state)
         notes: list[str] = [] if later is None else later.notes
-        labels = y if task.has_own_features else task.labels.convert(y)
-        if isinstance(labels, Annotations):
-            gold = gold_by_item(gold, y, labels, self._is_clone, notes)
-        labels = with_annotator_table(with_item_table(labels, item_table), self.annotator_features)
+        labels, gold = self._converted(y, gold, item_table, notes)
         labels, known = attach_gold(labels, gold, notes, sees_all=self._has_features, **reference)
         with isolated(settings.device), torch.enable_grad(), ExitStack() as stack:
             seed_torch(settings.random_state, settings.device)
@@ -185,6 +182,13 @@ class CrowdEstimator(BaseEstimator):
         settings, processes = Settings.of(self.get_params(deep=False)), Processes.find()
         device = first_device(settings, processes, shape)
         return replace(settings, device=device, verbose=settings.verbose and processes.rank == 0)
+
+    def _converted(self, y: Any, gold: Any, item_table: Any, notes: list[str]) -> tuple[Any, Any]:
+        """The labels with their tables of items and annotators, and the gold by item."""
+        labels = y if self._task.has_own_features else self._task.labels.convert(y)
+        if isinstance(labels, Annotations):
+            gold = gold_by_item(gold, y, labels, self._is_clone, notes)
+        return with_annotator_table(with_item_table(labels, item_table), self.annotator_features), gold
 
     def _prepare(
         self, X: Any, labels: Any, gold: np.ndarray | None, settings: Settings, notes: list[str]
@@ -378,7 +382,7 @@ class CrowdEstimator(BaseEstimator):
         """
         task, result = self._task, self._fitted()
         later = LaterLabels(task.labels, result)
-        labels = with_annotator_table(later.to_predict(y, X), self.annotator_features)
+        labels = self._converted(later.to_predict(y, X), None, None, later.notes)[0]
         labels, gold = attach_gold(labels, None, [], sees_all=True)
         with isolated(self._device), torch.no_grad():
             new = NewItems(result, self.model_, self._latents, self._new_data(labels, gold, X, later.notes))

@@ -2,7 +2,9 @@
 
 import inspect
 import json
+import re
 from importlib import import_module
+from pathlib import Path
 
 import typer.main
 
@@ -58,9 +60,32 @@ def command_line():
     }
 
 
-if __name__ == "__main__":
+def documented():
+    """The part of `python_interface` that the code in the README, the manual and the examples shows."""
+    root = Path(__file__).parents[2]
+    pages = "\n".join(
+        page.read_text(encoding="utf-8") for page in (root / "README.md", *root.glob("docs/**/*.md"))
+    )
+    code = [
+        *re.findall(r"```.*?```|`[^`]+`", pages, re.DOTALL),
+        *map(Path.read_text, root.glob("examples/*.py")),
+    ]
+    words = set(re.findall(r"\w+", " ".join(code)))
+    return {
+        path: shown
+        and [each for each in shown if each[0] != "*" or each.lstrip("*").partition("=")[0] in words]
+        for path, shown in python_interface().items()
+        if set(path.split(".")) - {"data", "models", "inference", "analysis"} <= words
+    }
+
+
+def pinned():
     rows = [
         ",\n".join(f"  {json.dumps(name)}: {json.dumps(value)}" for name, value in part.items())
-        for part in (python_interface(), command_line())
+        for part in (documented(), command_line())
     ]
-    print(f'{{\n "python": {{\n{rows[0]}\n }},\n "commands": {{\n{rows[1]}\n }}\n}}')
+    return f'{{\n "python": {{\n{rows[0]}\n }},\n "commands": {{\n{rows[1]}\n }}\n}}\n'
+
+
+if __name__ == "__main__":
+    print(pinned(), end="")

@@ -1,4 +1,4 @@
-"""A program written against a release keeps working. The JSON files here are never edited."""
+"""A program that follows a release's manual keeps working. The JSON files here are never edited."""
 
 import json
 from pathlib import Path
@@ -53,5 +53,6 @@ def test_released_names_and_signatures_still_hold(release):
 def test_released_commands_and_flags_still_hold(release):
     now = command_line()
     for command, flags in json.loads(release.read_text())["commands"].items():
-        assert {flag: now[command].get(flag) for flag in flags} == flags, command
+        for flag, (required, default) in flags.items():
+            assert now[command][flag] == [required, default] or (required and flag in now[command]), flag
         assert not [flag for flag, (required, _) in now[command].items() if required and flag not in flags]

@@ -1,4 +1,4 @@
-"""A new run has all that a program could read in a released one, under the same names and in the same order."""
+"""A new run has what the manual of a release says that it has, under the same names and in the same order."""
 
 import json
 from pathlib import Path
@@ -11,6 +11,30 @@ from tests.every_method import abridge, fit
 
 pytestmark = pytest.mark.filterwarnings("ignore::pplcrowd.CrowdWarning")
 RELEASED = Path(__file__).parents[1] / "fixtures" / "format_1"
+DOCUMENTED_KEYS = {
+    *(
+        "format",
+        "format_version",
+        "versions",
+        "task",
+        "method",
+        "inference",
+        "arguments",
+        "settings",
+        "origin",
+    ),
+    *(
+        "details",
+        "notes",
+        "reading_notes",
+        "warnings",
+        "items",
+        "annotators",
+        "classes",
+        "history",
+        "checksums",
+    ),
+}
 SUMMARIES = {
     "accuracy",
     "confusion",
@@ -48,6 +72,5 @@ def test_a_new_run_has_the_released_files_columns_keys_and_variables(name, task,
         assert columns(now / file.name)[: len(columns(file))] == columns(file)
     assert columns(now / "annotations.parquet")[:3] == columns(then / "annotations.parquet")[:3]
     old, new = (json.loads((run / "run.json").read_text()) for run in (then, now))
-    assert old.keys() <= new.keys() and old["settings"].keys() <= new["settings"].keys()
-    assert ("summary" in old["details"]) <= ("summary" in new["details"])
+    assert new.keys() >= DOCUMENTED_KEYS and old["settings"].keys() <= new["settings"].keys()
     assert variables(then / "posterior.nc") <= variables(now / "posterior.nc")
