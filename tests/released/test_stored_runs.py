@@ -114,6 +114,14 @@ def test_a_refit_takes_an_old_runs_gold_for_a_random_draw_only_when_told(name, n
     assert Gold.of(refit.result_.annotations).random.sum() == (12 if "targeted" in name else n_gold)
 
 
+def test_a_run_of_format_1_still_leaves_out_those_whom_it_named_in_a_note(tmp_path):
+    run = shutil.copytree(FIXTURES / "format_1" / "dawid-skene" / "run", tmp_path / "run")
+    manifest = json.loads((run / "run.json").read_text())
+    manifest["reading_notes"] = ["""Left out 2 labels by 'p', "O'Neil, Jo", as asked."""]
+    (run / "run.json").write_text(json.dumps(manifest))
+    assert pplcrowd.load(run).result_.annotations.origin.excluded == ("p", "O'Neil, Jo")
+
+
 @pytest.mark.parametrize("name", ["classification-lfcx", "regression-auto", "regression-mean", "tags"])
 def test_a_later_default_changes_no_stored_run(name, tmp_path, monkeypatch):
     old = next(run for run in RUNS if run.parent.name == name and run.parent.parent.name == "format_1")
