@@ -15,7 +15,7 @@ _HOMES = {
     "CrowdClassifier": "estimators.classifier",
     "CrowdError": "errors",
     "CrowdMultiLabelClassifier": "estimators.multi_label",
-    "CrowdOrdinalClassifier": "estimators.ordinal",
+    "CrowdOrdinalClassifier": "estimators.classifier",
     "CrowdRanker": "estimators.ranker",
     "CrowdRegressor": "estimators.regressor",
     "CrowdTagger": "estimators.tagger",

@@ -1,4 +1,4 @@
-"""A classifier learned from crowd labels."""
+"""Classifiers learned from crowd labels: of classes, and of levels on a scale."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -21,6 +21,7 @@ from pplcrowd.models.priors import PerAnnotator
 from pplcrowd.models.serving import Probabilities
 from pplcrowd.results.tables import most_likely, prediction_table
 from pplcrowd.tasks import find_task
+from pplcrowd.tasks.ordinal.estimates import with_mean
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -202,3 +203,28 @@ class CrowdClassifier(CrowdPredictor):
         return float(
             np.mean(predicted[labels.item] == match_classes(labels.classes, self._classes)[labels.label])
         )
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class CrowdOrdinalClassifier(CrowdClassifier):
+    """Infers the true levels, each annotator's thresholds and noise, and a model for new items, together.
+
+    The labels are numbers, an ordered Categorical, or names that were read with `task="ordinal"` and `classes=`.
+
+    After `fit`, `classes_` has the levels in order. `items_` and `predict_table` have the columns of classes and
+    also `mean`, the expected level. `annotators_` adds `bias`, `noise_sd` and `threshold_<level>`.
+
+    Args:
+        method: "auto" or "majority-vote". Given `network` or `hidden`, "auto" uses that network and tries no other
+            form of f(x).
+        network, encoder, hidden, dropout: the model for new items, as for `CrowdClassifier`.
+        inference, chains, draws, epochs, batch_size, learning_rate, weight_decay, optimizer: its training, likewise.
+        annotator_features, label_features: what else an annotator model may read, likewise.
+        device, mixed_precision, checkpoint, random_state, verbose: how the fit runs, likewise.
+        likelihood, loss, prior_accuracy, prior_strength, annotator_groups: no ordinal method takes these.
+    """
+
+    _task = find_task("ordinal")
+
+    def _table(self, X: Any, ids: pd.Index) -> pd.DataFrame:
+        return with_mean(super()._table(X, ids), self.classes_)

@@ -262,7 +262,7 @@ class EarlierRun:
 
 
 def load_run(path: Path) -> tuple[Result, StoredModel]:
-    manifest = _read_manifest(path)
+    manifest = _read_manifest(path := path.expanduser())
     for name in manifest["checksums"].keys() & set(RUN_FILES):
         with _reading(path / name) as file:
             if _checksum(file) != manifest["checksums"][name]:
