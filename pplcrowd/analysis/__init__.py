@@ -19,6 +19,7 @@ _HOMES = {
     "regression_scores": "tasks.regression.review",
     "review_annotators": "analysis.annotators",
     "review_items": "analysis.runs",
+    "review_judges": "analysis.judges",
     "review_sheet": "analysis.sheet",
     "span_scores": "data.spans",
     "suggest": "analysis.next_labels",

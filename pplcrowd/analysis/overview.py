@@ -1,5 +1,6 @@
 """A run in plain words: the first screen of the report, and what `fit` prints."""
 
+import warnings
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -16,9 +17,11 @@ from pplcrowd.analysis.annotators import (
     ranked,
     share_interval,
 )
+from pplcrowd.analysis.estimate import Estimate, estimate
 from pplcrowd.analysis.runs import review_of
 from pplcrowd.data.agreement import raw_agreement
 from pplcrowd.data.notes import count
+from pplcrowd.errors import CrowdWarning
 from pplcrowd.results.figures import GOLD, MODEL
 from pplcrowd.tasks import find_task
 from pplcrowd.tasks.review import NEW_ITEMS, WRONG, Answer, Review
@@ -45,7 +48,8 @@ def summary(run: Any) -> str:
     findings = [f"{action.finding}. {action.advice}" for action in overview.actions()]
     first = f"The method is {result.method}, and the inference is {result.inference}. {overview.agreement()}"
     points = [f"- {text}" for text in (*figures, *overview.too_alike(), *findings)]
-    return "\n".join([first.strip(), *points, basis])
+    groups = [] if overview.estimate is None else [repr(overview.estimate)]
+    return "\n".join([first.strip(), *points, basis, *groups])
 
 
 @dataclass(frozen=True)
@@ -73,6 +77,14 @@ class Overview:
         return cls(review_of(run))
 
     # The figures
+
+    @cached_property
+    def estimate(self) -> Estimate | None:
+        """By the groups that the fit was asked for, if any. Its warnings are among its notes."""
+        if (asked := self.result.details.get("estimate")) is None:
+            return None
+        with warnings.catch_warnings(action="ignore", category=CrowdWarning):
+            return estimate(self.result, **asked)
 
     def about_labels(self) -> Answer:
         quality = self.figures.label_quality
@@ -124,6 +136,8 @@ class Overview:
         basis = "They rest on the model. Only gold that was drawn at random can check it."
         if bases == {GOLD}:
             basis = "They rest on the random gold, and hold even if the model is wrong."
+        elif self.review.gold.is_sample and self.figures.caveat:
+            basis = self.figures.caveat
         elif GOLD in bases:
             basis = "That for new items rests on the gold, and the others rest on the model."
         return [*(each.sentence() for each in answers), f"The brackets hold 90% intervals. {basis}"]
@@ -221,7 +235,7 @@ class Overview:
             return Action(
                 f"The {plain} stands", f"No inferred {self.words.label} goes against it.{tied}", False
             )
-        for_fit, for_plain = self.review.gold_verdict()
+        for_fit, for_plain = self._gold_verdict()
         advice = f"If you have been using it, {'fix' if for_fit > for_plain else 'check'} these first."
         if for_plain > for_fit:
             advice = (
@@ -231,6 +245,17 @@ class Overview:
         elif self.is_disputed or (not for_fit and (self.is_near_chance or self.shared_mistakes)):
             advice = "It is not known which is right. Have an expert check some before you change any."
         return Action(f"The {plain} is overruled on {count(n, noun)}", advice + tied)
+
+    def _gold_verdict(self) -> tuple[int, int]:
+        """Of the gold items on which the fit would have gone against the votes, how many side with each in turn."""
+        facts, labels, known = self.review.facts, self.review.labels, self.review.gold.known
+        if not known.any() or len(blind := self.result.extras.get("without_gold", ())) != known.sum():
+            return 0, 0
+        votes = facts.mean_label(labels.item, labels.label)[known]
+        ours, plain = facts.decide(np.reshape(blind, votes.shape)), facts.decide(votes)
+        overruled = facts.loss(ours, votes) > facts.loss(plain, votes) + 1e-6
+        gain = (facts.loss(plain, facts.truth) - facts.loss(ours, facts.truth))[overruled]
+        return int((gain > 0).sum()), int((gain < 0).sum())
 
 
 def round_size(review: Review) -> int:

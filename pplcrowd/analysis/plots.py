@@ -1,6 +1,6 @@
 """The report's plots. Each draws on `ax`, or on a new pyplot figure, and returns the axes."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from pplcrowd.wording import short
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-BLUE, RED, AMBER, GREY = "#1f6fb2", "#c0392b", "#c77700", "#6b7280"
+BLUE, RED, AMBER, GREY, _GRID = "#1f6fb2", "#c0392b", "#c77700", "#6b7280", "#e5e7eb"
 _MARKS = {"": (BLUE, "o"), POOR: (RED, "X"), ONE_ANSWER: (AMBER, "s"), DRIFT: (RED, "v")}
 MOST_NAMED = 30
 _MOST_POINTS = 500
@@ -59,7 +59,7 @@ def draw_annotators(table: pd.DataFrame, measure: Measure, ax: "Axes | None") ->
             ax.plot(rank[rows], value[rows], markersize=2.5 if many else 4, markeredgewidth=0, **dots)
     axis = ax.xaxis if named else ax.yaxis
     axis.set_label_text(f"{measure.title}, with its 90% interval")
-    axis.grid(color="#e5e7eb")
+    axis.grid(color=_GRID)
     (ax.axvline if named else ax.axhline)(
         table[measure.column].median(), color=GREY, ls=":", lw=1, label="median"
     )
@@ -195,6 +195,31 @@ def plot_history(run: Any, stage: str | None = None, ax: "Axes | None" = None) -
     else:
         ax.set_title(short(stage, 40), **_verbatim(stage))
     return ax
+
+
+def draw_forest(groups: pd.DataFrame, text: Callable[[float], str], ax: "Axes") -> None:
+    """Rows of `Estimate.groups`, from the top down."""
+    ax, rows = _axes(ax, ()), np.arange(len(groups))
+    ax.hlines(rows, groups["low"], groups["high"], color=BLUE, alpha=0.45, linewidth=3)
+    ax.plot(groups["estimate"], rows, "o", color=BLUE)
+    ax.set_yticks(rows, **_names(groups["group"], 26))
+    ax.set_ylim(len(rows) - 0.4, -0.6)
+    ax.xaxis.set_major_formatter(lambda value, _: text(value))
+    ax.xaxis.grid(color=_GRID)
+
+
+def draw_batches(each: pd.DataFrame, crowd: pd.Series, worse: pd.Index, measure: Measure, ax: "Axes") -> None:
+    """`each` has a row for every batch and a column for every annotator. Those who got `worse` stand out."""
+    ax = _axes(ax, ())
+    lines = [ax.plot(each[name].dropna(), "o-", ms=4, lw=3 if name in worse else 1)[0] for name in each]
+    lines += ax.plot(crowd, "--", color="black")
+    names = _names([*each.columns, "everyone"], 24)
+    legend = ax.legend(lines, names.pop("labels"), loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
+    for text in legend.get_texts():
+        text.set(**names)
+    ax.set(xlabel="Batch, from 0", ylabel="Accuracy" if measure.is_share else "Mean error")
+    ax.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+    ax.yaxis.set_major_formatter(lambda value, _: measure.text(value))
 
 
 def crowd_confusion(result: Result) -> np.ndarray:

@@ -19,6 +19,7 @@ from pplcrowd.analysis.annotators import has_intervals
 from pplcrowd.analysis.images import plot_uri, thumbnail_uri
 from pplcrowd.analysis.overview import Overview
 from pplcrowd.analysis.runs import as_result
+from pplcrowd.analysis.sections import sections
 from pplcrowd.analysis.steps import Step, command, next_steps, without_flagged
 from pplcrowd.data.ids import match_ids
 from pplcrowd.data.io.atomic import write_whole
@@ -93,7 +94,7 @@ def render(overview: Overview, run: Path, is_saved: bool = True) -> str:
         arviz_note=arviz_note,
         notes=[note for note in dict.fromkeys(result.notes) if note not in said][:_MOST_NOTES],
         warnings=list(dict.fromkeys(result.warnings))[:_MOST_NOTES],
-        sections=review.sections(),
+        sections=sections(overview),
         annotators=_annotators(overview),
         doubtful=_item_rows(overview, "doubt", items["doubt"] >= review.least_doubt),
         overruled=_item_rows(overview, "surprise", items["overruled"]),

@@ -83,6 +83,8 @@ def refit_command(
         for name in _REPEATED if keeps_method else ("encoder",):
             flags += [] if stated.get(name) in (None, "auto") else [f"--{name}", stated[name]]
         flags += ["--encoding", origin.reading["encoding"]] if "encoding" in origin.reading else []
+    for name, column in result.details.get("estimate", {}).items():
+        flags += [f"--{name.replace('_', '-')}={column}"] if column else []
     if stated.get("annotator_groups"):
         flags += ["--start-from", run]
     return command("fit", run, *more, *flags, "--out", out or _next_version(run))

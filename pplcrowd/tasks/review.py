@@ -17,6 +17,7 @@ import pandas as pd
 from pplcrowd.data.agreement import krippendorff_alpha
 from pplcrowd.data.annotations import Annotations
 from pplcrowd.errors import InputError
+from pplcrowd.results.facts import Facts, facts_of
 from pplcrowd.results.figures import Figure, Figures
 from pplcrowd.results.gold import Gold
 from pplcrowd.results.result import Result
@@ -55,6 +56,7 @@ class Words:
     overruled: str = (
         "Here weighing who gave the votes points away from most of them. The surest cases come first."
     )
+    wrong: str = "is the {name} of what was inferred"
     new_items: str = "is the {name} that the model will have on new items like these"
     no_sheet: str = ""
     """How an expert can help, if not by filling in a review sheet."""
@@ -190,13 +192,23 @@ class Review:
         """
         return labels
 
-    def loss(self, given: np.ndarray, true: np.ndarray) -> np.ndarray:
-        """Between two answers to one question, each in the form of `labels.label`."""
-        return (given != true).astype(float)
+    @cached_property
+    def facts(self) -> Facts:
+        """It has the loss of an answer to one of the `questions`."""
+        return facts_of(self.result)
 
     def losses(self, against_gold: bool) -> np.ndarray | None:
-        """(n_labels,) each label's loss against its item's gold, or against what was inferred. None if unknown."""
-        return None
+        """(n_labels,) each label's loss against its item's gold, or its expected loss. None if there is none."""
+        if not (facts := self.facts).has_label_losses:
+            return None
+        beliefs = facts.expected.copy()
+        if against_gold:
+            beliefs[self.gold.known] = facts.truth
+        return facts.loss(facts.answers(self.labels.label), beliefs, self.labels.item)
+
+    def distance(self, answers: np.ndarray, others: np.ndarray) -> np.ndarray:
+        """(n,) how far each answer is from the mean of other answers. Both are (n, K), as `Facts.values` gives."""
+        return self.facts.loss(self.facts.decide(answers), others)
 
     def alpha(self) -> tuple[float, str]:
         """Krippendorff's alpha, and any words on which labels it leaves out."""
@@ -205,9 +217,8 @@ class Review:
     # The figures
 
     def about_labels(self, figures: Figures) -> Answer:
-        quality = figures.label_quality
-        assert quality is not None
-        return Answer.of(WRONG, quality, f"is the {quality.name} of the inferred {self.words.label}s")
+        assert figures.label_quality is not None
+        return self._answer(WRONG, figures.label_quality, self.words.wrong)
 
     def about_shares(self, figures: Figures) -> Answer:
         assert figures.shares is not None
@@ -215,7 +226,11 @@ class Review:
         return Answer(f"Shares of {self.words.classes}", rows=rows, basis=figures.shares_basis)
 
     def about_model(self, quality: Figure) -> Answer:
-        return Answer.of(NEW_ITEMS, quality, self.words.new_items.format(name=quality.name))
+        return self._answer(NEW_ITEMS, quality, self.words.new_items)
+
+    def _answer(self, question: str, figure: Figure, meaning: str) -> Answer:
+        text = share_text if self.measure.is_share else self.measure.text
+        return Answer.of(question, figure, meaning.format(name=figure.name), text=text)
 
     # Annotators
 
@@ -243,10 +258,6 @@ class Review:
         """`items` from a table that has a confidence."""
         table, doubt = table.filter(regex="^(?!p_)").assign(**columns), 1 - table["confidence"]
         return table.assign(gold=self.gold.known, doubtful=doubt > 1 - SURE + 1e-6, doubt=doubt)
-
-    def gold_verdict(self) -> tuple[int, int]:
-        """Of the gold items on which the fit would have overruled the baseline, how many side with each in turn."""
-        return 0, 0
 
     def cells(self, row: Mapping[str, Any]) -> dict[str, str]:
         """What the report shows of a row of `items`, by the columns' titles."""

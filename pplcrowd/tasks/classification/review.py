@@ -53,10 +53,6 @@ class ClassReview(Review):
         votes.eliminate_zeros()
         return votes
 
-    def losses(self, against_gold: bool) -> np.ndarray:
-        true = self.gold.value if against_gold else self.result.label_codes
-        return self.loss(self.labels.label, true[self.labels.item])
-
     def about_labels(self, figures: Figures) -> Answer:
         quality, n = figures.label_quality, self.labels.n_items
         assert quality is not None
@@ -94,17 +90,6 @@ class ClassReview(Review):
         best[overruled] = leaders.indices[leaders.indptr[:-1][overruled]]
         majority = pd.Categorical.from_codes(best, pd.Index(self.labels.classes))
         return self.flagged(self.result.items, majority=majority, tied=n_leaders > 1, overruled=overruled)
-
-    def gold_verdict(self) -> tuple[int, int]:
-        if (probabilities := self.result.extras.get("without_gold")) is None or self.labels.gold is None:
-            return 0, 0
-        leads, truth = (
-            self._leaders[np.flatnonzero(self.gold.known)].toarray() > 0,
-            self.gold.value[self.gold.known],
-        )
-        rows, inferred = np.arange(len(truth)), most_likely(probabilities)
-        overruled = ~leads[rows, inferred]
-        return int((overruled & (inferred == truth)).sum()), int((overruled & leads[rows, truth]).sum())
 
     def warnings(self) -> list[str]:
         """Chance is judged on raw agreement, as a fit would call a crowd that is below it good and swap the classes."""

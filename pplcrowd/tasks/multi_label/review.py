@@ -56,19 +56,10 @@ class SetReview(Review):
         """(N, K) how many answers have each tag."""
         return summed(self.members[self.labels.label], self.labels.item, self.labels.n_items).toarray()
 
-    @property
-    def lead(self) -> np.ndarray:
-        """(N, K) the answers that have each tag, less those that lack it."""
-        return 2 * self.ticks - np.bincount(self.labels.item)[:, None]
-
-    def loss(self, given: np.ndarray, true: np.ndarray) -> np.ndarray:
-        """1 less the F1. `true` may also be a sparse table of tags."""
-        ours, theirs = self.members[given], true if sparse.issparse(true) else self.members[true]
-        return abs(ours - theirs).sum(axis=1) / (ours + theirs).sum(axis=1).clip(min=1)
-
     def losses(self, against_gold: bool) -> np.ndarray:
-        """The inferred tags of a gold item are its gold."""
-        return self.loss(self.labels.label, sparse.csr_array(chosen(self.chance))[self.labels.item])
+        """1 less each answer's F1. The inferred tags of a gold item are its gold."""
+        given, true = self.members[self.labels.label], sparse.csr_array(chosen(self.chance))[self.labels.item]
+        return abs(given - true).sum(axis=1) / (given + true).sum(axis=1).clip(min=1)
 
     def about_labels(self, figures: Figures) -> Answer:
         """1 − F1 is the number of wrong and missing tags, over that of the inferred and the true ones together."""
@@ -96,29 +87,12 @@ class SetReview(Review):
 
     @cached_property
     def items(self) -> pd.DataFrame:
-        tags, sure, lead = (
-            self.result.probabilities.columns.to_numpy(),
-            0.5 + abs(self.chance - 0.5),
-            self.lead,
-        )
-        table = self.result.items[["label", "n_labels"]].assign(
-            least_sure=tags[sure.argmin(1)], confidence=sure.min(1)
-        )
+        tags, sure = self.result.probabilities.columns.to_numpy(), 0.5 + abs(self.chance - 0.5)
+        lead = 2 * self.ticks - np.bincount(self.labels.item)[:, None]  # answers with a tag, less those without
+        table = self.result.items[["label", "n_labels"]].assign(least_sure=tags[sure.argmin(1)])
+        table = table.assign(confidence=sure.min(1), majority=set_names(lead > 0, tags))
         overruled = ((lead != 0) & (chosen(self.chance) != (lead > 0))).any(1)
-        return self.flagged(
-            table, majority=set_names(lead > 0, tags), tied=(lead == 0).any(1), overruled=overruled
-        )
-
-    def gold_verdict(self) -> tuple[int, int]:
-        if (probabilities := self.result.extras.get("without_gold")) is None:
-            return 0, 0
-        lead, found, truth = (
-            self.lead[self.gold.known],
-            chosen(probabilities),
-            chosen(self.chance)[self.gold.known],
-        )
-        score = (((lead != 0) & (found != (lead > 0))) * np.where(found == truth, 1, -1)).sum(1)
-        return int((score > 0).sum()), int((score < 0).sum())
+        return self.flagged(table, tied=(lead == 0).any(1), overruled=overruled)
 
     def cells(self, row: Mapping[str, Any]) -> dict[str, str]:
         inferred, least_sure = (

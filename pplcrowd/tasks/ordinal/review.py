@@ -33,6 +33,9 @@ class LevelReview(ClassReview):
         )
         return replace(super().measure, meaning=meaning)
 
+    def distance(self, answers: np.ndarray, others: np.ndarray) -> np.ndarray:
+        return np.abs((answers - others) @ level_values(self.labels.classes))
+
     def about_shares(self, figures: Figures) -> Answer:
         return replace(super().about_shares(figures), rows=figures.shares)  # in the order of the scale
 

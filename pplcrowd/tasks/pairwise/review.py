@@ -19,9 +19,11 @@ from pplcrowd.data.ids import match_ids
 from pplcrowd.data.io.columns import find_column, pick
 from pplcrowd.data.io.tables import read_table
 from pplcrowd.errors import InputError
+from pplcrowd.results.facts import Facts
 from pplcrowd.results.figures import MODEL, Figure, Figures
 from pplcrowd.results.result import Result
 from pplcrowd.results.tables import INTERVAL
+from pplcrowd.tasks.classification.figures import ClassFacts
 from pplcrowd.tasks.pairwise.pairs import LEFT, RIGHT, TIE, Pairs
 from pplcrowd.tasks.review import WRONG, Answer, Gain, Measure, Review, Section, Vote, Words
 from pplcrowd.tasks.scoring import PRIOR_LABELS, Validation, number_column, shared_items
@@ -81,6 +83,11 @@ class ComparisonReview(Review):
         who, label = labels.annotator[rows], np.where(turned, RIGHT - labels.label[rows], labels.label[rows])
         return replace(labels, item=item, annotator=who, label=label, item_ids=ids, further={})
 
+    @cached_property
+    def facts(self) -> Facts:
+        """An answer is one of three classes."""
+        return ClassFacts(self.result)
+
     def losses(self, against_gold: bool) -> np.ndarray | None:
         """Whether they chose the item with the lower score. A tie says nothing."""
         score, labels = self.result.items["score"].to_numpy(), self.labels
@@ -88,9 +95,8 @@ class ComparisonReview(Review):
         return None if against_gold else np.where(labels.label == TIE, np.nan, is_wrong)
 
     def about_labels(self, figures: Figures) -> Answer:
-        right = figures.label_quality
-        assert right is not None
-        wrong = Figure(right.name, 1 - right.value, 1 - right.high, 1 - right.low, right.basis)
+        assert figures.label_quality is not None
+        wrong = figures.label_quality.scaled("wrong pairs", -1, 1)
         pairs = "pairs of items" if self.pairs.n_groups == 1 else "pairs of items within a group"
         return Answer.of(WRONG, wrong, f"of all {pairs} are probably ranked in the wrong order")
 

@@ -1,6 +1,7 @@
 """How a result with ratings is reviewed and scored."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -34,6 +35,8 @@ class RatingReview(Review):
         doubtful="The annotators were furthest apart on these items. A slip is a rating so far off that the fit set it "
         "aside. An inferred rating is usually within two standard deviations (sd) of the truth.",
         overruled="Here the inferred rating is over two sd from the plain average. The largest change comes first.",
+        wrong="is how far an inferred rating is from the truth, on average",
+        new_items="is how far the model will be from the truth on new items like these, on average",
     )
     least_doubt = 1e-12
 
@@ -49,23 +52,11 @@ class RatingReview(Review):
         """(n_labels,) whether the fit set the rating aside as a slip, such as 38 for 3.8."""
         return np.isin(np.arange(self.labels.n_labels), self.result.extras.get("slips", []))
 
-    def loss(self, given: np.ndarray, true: np.ndarray) -> np.ndarray:
-        return np.abs(given - true)
-
-    def losses(self, against_gold: bool) -> np.ndarray:
-        true = self.gold.value if against_gold else self.result.items["label"].to_numpy()
-        return self.loss(self.labels.label, true[self.labels.item])
-
     def alpha(self) -> tuple[float, str]:
         """One typing error can outweigh all the other ratings, so the slips are left out."""
         if not 0 < self.is_slip.mean() < 1:
             return super().alpha()
         return krippendorff_alpha(self.labels.select(~self.is_slip)), " without the slips"
-
-    def about_labels(self, figures: Figures) -> Answer:
-        assert figures.label_quality is not None
-        meaning = "is how far an inferred rating is from the truth, on average"
-        return Answer.of(WRONG, figures.label_quality, meaning, text=self.measure.text)
 
     def about_shares(self, figures: Figures) -> Answer:
         assert figures.shares is not None
@@ -73,11 +64,9 @@ class RatingReview(Review):
         return Answer.of("The mean", mean, "is the mean of the items' true ratings", text=self.measure.text)
 
     def about_model(self, quality: Figure) -> Answer:
-        inferred, text = self.result.items["label"], self.measure.text
-        meaning = "is how far the model will be from the truth on new items like these, on average"
-        constant = text((inferred - inferred.median()).abs().mean())
+        constant = self.measure.text((self.items["label"] - self.items["label"].median()).abs().mean())
         remark = f"Always answering the median would be {constant} from the inferred ratings."
-        return Answer.of(NEW_ITEMS, quality, meaning, text=text, remark=remark)
+        return replace(super().about_model(quality), remark=remark)
 
     def reconsider(self, reasons: pd.Series) -> pd.Series:
         if "scale_high" in (table := self.result.annotators):
@@ -106,14 +95,6 @@ class RatingReview(Review):
         moved, spread = (table["label"] - mean).abs(), np.nan_to_num(spread)
         table = table.assign(doubtful=((spread > 2 * usual) | (slips > 0)) & ~gold, overruled=moved > 2 * sd)
         return table.assign(doubt=~gold * (spread + (slips > 0) * (spread.max() + 1)), surprise=moved)
-
-    def gold_verdict(self) -> tuple[int, int]:
-        if (inferred := self.result.extras.get("without_gold")) is None:
-            return 0, 0
-        truth, mean = self.items.loc[self.gold.known, ["label", "mean"]].to_numpy().T
-        overruled = np.abs(inferred - mean) > 2 * self.items["sd"][~self.gold.known].median()
-        closer = np.abs(inferred - truth) < np.abs(mean - truth)
-        return int((overruled & closer).sum()), int((overruled & ~closer).sum())
 
     def cells(self, row: Mapping[str, Any]) -> dict[str, str]:
         shown = {"Inferred": "label", "± sd": "sd", "Average": "mean"}
