@@ -11,10 +11,8 @@ from pplcrowd.tasks.review import Review
 from pplcrowd.wording import short
 
 _FEWEST = 10  # labels of one annotator, both in the newest batch and before it
-_FALL, _RISE = (
-    0.1,
-    0.5,
-)  # the least change that matters: in a share, and in noise as a part of what was expected
+_FALL = 0.05  # the least fall in a share that matters
+_RISE = 0.25  # the same for an error, as a part of what was expected
 _FALSE_ALARM, _NAMED = 0.05, 10
 
 
@@ -40,8 +38,8 @@ def drifted(review: Review) -> dict[Any, str]:
 
     It is a difference in differences. The change is taken within each inferred class, with the weights of Mantel and
     Haenszel, so that other class shares explain nothing. Any rise in the others' loss is taken off, so that a harder
-    batch explains nothing. A one-sided z-test asks whether what is left exceeds 10 points, or half of the noise, at
-    a level of 5% shared among the annotators (Bonferroni).
+    batch explains nothing. A one-sided z-test asks whether what is left exceeds 5 points, or a quarter of the error,
+    at a level of 5% shared among the annotators (Bonferroni).
     """
     if (table := batch_losses(review)) is None:
         return {}

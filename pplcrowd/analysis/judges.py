@@ -1,4 +1,4 @@
-"""Which judges are needed: their agreement with the experts, the smallest good panel, and the alternative annotator test."""
+"""Which judges are needed: agreement with experts, the smallest good panel and the alternative annotator test."""
 
 from typing import Any
 

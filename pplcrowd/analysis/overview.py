@@ -249,7 +249,11 @@ class Overview:
     def _gold_verdict(self) -> tuple[int, int]:
         """Of the gold items on which the fit would have gone against the votes, how many side with each in turn."""
         facts, labels, known = self.review.facts, self.review.labels, self.review.gold.known
-        if not known.any() or len(blind := self.result.extras.get("without_gold", ())) != known.sum():
+        if (
+            labels.further
+            or not known.any()
+            or len(blind := self.result.extras.get("without_gold", ())) != known.sum()
+        ):
             return 0, 0
         votes = facts.mean_label(labels.item, labels.label)[known]
         ours, plain = facts.decide(np.reshape(blind, votes.shape)), facts.decide(votes)

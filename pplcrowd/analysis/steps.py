@@ -26,7 +26,7 @@ class Step:
 
 
 def next_steps(overview: Overview, run: Path) -> list[Step]:
-    """The files that the commands write lie beside the folder `run`, since overwriting a run empties it."""
+    """The files that the commands write lie beside the folder `run`."""
     result, review = overview.result, overview.review
     n_unknown, steps = int((~result.has_gold).sum()), []
     if not n_unknown:

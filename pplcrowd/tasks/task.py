@@ -15,6 +15,7 @@ from pplcrowd.errors import InputError
 from pplcrowd.registry import label_kind, task_part
 from pplcrowd.results.figures import Figures, conclude, figures_of, lay_over
 from pplcrowd.results.result import Result
+from pplcrowd.tasks.export import Exporter
 from pplcrowd.tasks.labels import LabelKind
 from pplcrowd.tasks.method import Method, methods_of, named_method
 
@@ -37,6 +38,8 @@ class Task:
     """The file of a run that holds the inferred labels."""
     value_column = "label"
     """The column of `Result.items` that holds what was inferred."""
+    exporter = Exporter
+    """Makes the files that annotation tools import."""
     has_own_features = False
     """Whether the features come with the labels, as tokens do, so that there is no fit without them."""
 

@@ -87,3 +87,18 @@ def test_configured_estimators_keep_their_settings(crowd):
     for wrong in (CrowdClassifier(), Aggregator(task="regression")):
         with pytest.raises(InputError, match=r"takes estimators like Aggregator\(\)"):
             compare(labels, methods=[wrong])
+
+
+def test_honest_doubt_costs_nothing(crowd):
+    class Doubting(Aggregator):
+        """Gives the same labels, with less confidence."""
+
+        def fit(self, y):
+            items = super().fit(y).result_.items
+            softer = items.filter(like="p_") ** 0.25
+            items[softer.columns] = softer.div(softer.sum(axis=1), axis=0)
+            return self
+
+    table = compare(crowd[1], methods={"sure": "dawid-skene", "doubting": Doubting("dawid-skene")})
+    assert table.loc["doubting", "score"] == pytest.approx(table.loc["sure", "score"], abs=0.005)
+    assert table.index[-1] == "majority-vote"

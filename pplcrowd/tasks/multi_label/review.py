@@ -88,7 +88,9 @@ class SetReview(Review):
     @cached_property
     def items(self) -> pd.DataFrame:
         tags, sure = self.result.probabilities.columns.to_numpy(), 0.5 + abs(self.chance - 0.5)
-        lead = 2 * self.ticks - np.bincount(self.labels.item)[:, None]  # answers with a tag, less those without
+        lead = (
+            2 * self.ticks - np.bincount(self.labels.item)[:, None]
+        )  # answers with a tag, less those without
         table = self.result.items[["label", "n_labels"]].assign(least_sure=tags[sure.argmin(1)])
         table = table.assign(confidence=sure.min(1), majority=set_names(lead > 0, tags))
         overruled = ((lead != 0) & (chosen(self.chance) != (lead > 0))).any(1)

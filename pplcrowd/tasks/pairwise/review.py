@@ -20,7 +20,7 @@ from pplcrowd.data.io.columns import find_column, pick
 from pplcrowd.data.io.tables import read_table
 from pplcrowd.errors import InputError
 from pplcrowd.results.facts import Facts
-from pplcrowd.results.figures import MODEL, Figure, Figures
+from pplcrowd.results.figures import MODEL, Figures
 from pplcrowd.results.result import Result
 from pplcrowd.results.tables import INTERVAL
 from pplcrowd.tasks.classification.figures import ClassFacts
@@ -32,6 +32,7 @@ from pplcrowd.wording import percent
 _DOUBTFUL = 0.5  # sd, as a share of the sd of all the scores
 _N_TOP, _N_RANKED = 5, 200
 _MOVED = 0.25  # of a group's length
+_SETTLED = 3  # standard deviations between two scores
 _RIVALS = 300  # gold items that each item's place is checked against
 
 
@@ -171,8 +172,8 @@ def _asks_again(labels: Annotations) -> bool:
 class ComparisonGain:
     """The fall in the variances v of the two scores: (v₁² + v₂²) / (v₁ + v₂ + 1 / information).
 
-    As in a Swiss tournament, an item is on offer with one neighbour in its group's ranking, or with both if pairs may
-    be asked again.
+    As in a Swiss tournament, an item is on offer with one neighbour in its group's ranking. If pairs may be asked
+    again, all the neighbours whose order is not settled are.
     """
 
     def __init__(self, result: Result, group: np.ndarray) -> None:
@@ -210,7 +211,9 @@ def _neighbours(score: np.ndarray, group: np.ndarray, variance: np.ndarray, both
     """(pairs, 2) each group's first item with its second, its third with its fourth, and so on."""
     order = np.lexsort((score, group))
     if both:
-        return np.c_[order[:-1], order[1:]][np.diff(group[order]) == 0]
+        near = np.c_[order[:-1], order[1:]][np.diff(group[order]) == 0]
+        is_open = np.diff(score[near])[:, 0] < _SETTLED * np.sqrt(variance[near].sum(1))
+        return near[is_open] if is_open.any() else near
     table = pd.DataFrame({"group": group, "variance": variance}).iloc[order]
     is_odd = np.bincount(group)[table["group"]] % 2 == 1
     # In a group of odd size the surest item sits out, of those that leave the others next to each other.

@@ -18,7 +18,7 @@ from pplcrowd.data.io.tables import read_table
 from pplcrowd.results.figures import Figure, Figures
 from pplcrowd.results.result import Result
 from pplcrowd.results.tables import INTERVAL
-from pplcrowd.tasks.review import NEW_ITEMS, WRONG, Answer, Gain, Measure, Review, Vote, Words
+from pplcrowd.tasks.review import Answer, Gain, Measure, Review, Vote, Words
 from pplcrowd.tasks.scoring import PRIOR_LABELS, Validation, number_column, shared_items
 
 _FLAT = 0.25  # of the median annotator's scale
