@@ -6,19 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from pplcrowd.cli.output import say
+from pplcrowd.cli.reading import Reading
 from pplcrowd.errors import InputError
 from pplcrowd.tasks import find_task
-
-_READING = (
-    "item_column",
-    "annotator_column",
-    "label_column",
-    "layout",
-    "annotator_per_file",
-    "exact_labels",
-    "ignore_export_gold",
-    "encoding",
-)
 
 
 @dataclass(frozen=True)
@@ -39,7 +29,7 @@ class Inputs:
     @classmethod
     def among(cls, flags: dict[str, Any]) -> "Inputs":
         """From a command's arguments. Those that the command does not have are None."""
-        reading = {name: flags.get(name) for name in _READING}
+        reading = {each.name: flags.get(each.name) for each in fields(Reading)[:-1]}
         reading |= {"missing": flags["missing"] or None, "classes": comma_list(flags.get("classes"))}
         flags = flags | {"reading": reading}
         return cls(**{each.name: flags.get(each.name) for each in fields(cls)})  # type: ignore[arg-type]

@@ -62,61 +62,11 @@ Encoder = Annotated[
 Task = Annotated[
     str, option("--task", f"The kind of label: {', '.join(TASKS)}. Default: {TASKS[0]}.", "TASK", FITTING)
 ]
-ItemColumn = Annotated[str | None, option("--item-column", "The column of item ids.", "COLUMN", READING)]
-AnnotatorColumn = Annotated[
-    str | None, option("--annotator-column", "The column of annotator ids.", "COLUMN", READING)
-]
-LabelColumn = Annotated[
-    str | None, option("--label-column", "The column or question with the labels.", "COLUMN", READING)
-]
-Layout = Annotated[
-    str | None,
-    option(
-        "--layout",
-        "The table's shape: long (a row per label), wide (a column per annotator), survey (a row per annotator) "
-        "or counts (a column per class).",
-        "LAYOUT",
-        READING,
-    ),
-]
-AnnotatorPerFile = Annotated[
-    bool, flag("--annotator-per-file", "Each file is one annotator's work.", READING)
-]
-Missing = Annotated[
-    list[str] | None,
-    option("--missing", "A label that means no answer, such as 'skip'. Can be repeated.", "VALUE", READING),
-]
-Classes = Annotated[
-    str | None,
-    option(
-        "--classes", "All the classes; for levels on a scale, from lowest to highest.", "A,B,...", READING
-    ),
-]
-ExactLabels = Annotated[
-    bool,
-    flag(
-        "--exact-labels",
-        "Keep apart labels that are spelt slightly differently, such as 'Cat' and 'cat'.",
-        READING,
-    ),
-]
 Encoding = Annotated[
     str | None,
     option(
         "--encoding", "The encoding of the text files, such as cp1251, if it is not UTF-8.", "NAME", READING
     ),
-]
-IgnoreExportGold = Annotated[
-    bool,
-    flag(
-        "--ignore-export-gold",
-        "Treat the labels that a platform's export marks as ground truth as ordinary labels.",
-        READING,
-    ),
-]
-Exclude = Annotated[
-    list[str] | None,
-    option("--exclude-annotator", "Leave out this annotator's labels. Can be repeated.", "ID", READING),
 ]
 Epochs = Annotated[
     int | None,

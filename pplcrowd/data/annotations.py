@@ -22,16 +22,14 @@ from pplcrowd.data.ids import (
     plain_index,
     spell_class,
 )
-from pplcrowd.data.indexing import count_repeats, encode, note_repeats, sort_labels
-from pplcrowd.data.io.answers import Answers, Choices
-from pplcrowd.data.io.columns import header_key
-from pplcrowd.data.io.layouts import from_long_table, from_table
+from pplcrowd.data.indexing import encode, note_repeats, sort_labels
+from pplcrowd.data.io.answers import Answers, anonymous
+from pplcrowd.data.io.columns import ReadOptions, header_key
+from pplcrowd.data.io.layouts import from_table
 from pplcrowd.data.io.numerals import NULL_WORDS
 from pplcrowd.data.io.wide import from_grid, from_wide_table
-from pplcrowd.data.label_column import LabelColumn
-from pplcrowd.data.label_values import LabelRules
 from pplcrowd.data.notes import count
-from pplcrowd.data.origin import Origin
+from pplcrowd.data.origin import Origin, changed
 from pplcrowd.errors import InputError, some
 from pplcrowd.registry import label_kind
 
@@ -117,10 +115,10 @@ class Annotations:
             The labels.
         """
         if not isinstance(df := as_pandas(df), pd.DataFrame):
-            raise InputError(f"from_long takes a pandas DataFrame, not {type(df).__name__}.")
-        answers = from_long_table(df, Choices(item, annotator, label, "long", task=task))
-        columns = {"item_column": item, "annotator_column": annotator, "label_column": label}
-        return _build_in_memory(answers, LabelRules(task, classes, missing, exact_labels), columns)
+            raise InputError(f"from_long takes a DataFrame, not {type(df).__name__}.")
+        stated = {"item_column": item, "annotator_column": annotator, "label_column": label}
+        stated |= {"classes": classes, "missing": missing, "exact_labels": exact_labels}
+        return changed(as_annotations(df, task, stated | {"layout": "long"}), origin=Origin.of((), stated))
 
     @classmethod
     def from_wide(
@@ -145,11 +143,11 @@ class Annotations:
         grid = matrix if isinstance(matrix := as_pandas(matrix), pd.DataFrame) else _frame(matrix)
         if not grid.size:
             raise InputError("The table has no labels.")
-        if any(header_key(name) in ("item", "itemid", "task", "taskid", "id") for name in grid.columns):
-            answers = from_wide_table(grid, Choices(layout="wide", task=task))
-        else:
-            answers = from_grid(grid, grid.index)
-        return _build_in_memory(answers, LabelRules(task, classes, missing, exact_labels), {})
+        stated = {"classes": classes, "missing": missing, "exact_labels": exact_labels}
+        options = ReadOptions.of(task, stated | {"layout": "wide"})
+        has_ids = any(header_key(name) in ("item", "itemid", "task", "taskid", "id") for name in grid.columns)
+        answers = from_wide_table(grid, options) if has_ids else from_grid(grid, grid.index)
+        return replace(options.kind.build(answers, options), origin=Origin.of((), stated))
 
     @property
     def task(self) -> str:
@@ -175,7 +173,7 @@ class Annotations:
     @cached_property
     def n_repeats(self) -> int:
         """How many labels come from an annotator who had already labelled that item."""
-        return count_repeats(self.subject, self.annotator)
+        return int(np.count_nonzero((np.diff(self.subject) == 0) & (np.diff(self.annotator) == 0)))
 
     @property
     def subject(self) -> np.ndarray:
@@ -248,7 +246,7 @@ class Annotations:
             annotator_ids=annotator_ids,
         )
 
-    def take(self, rows: np.ndarray) -> "Annotations":
+    def take(self, rows: np.ndarray | slice) -> "Annotations":
         """The labels at these positions, or under this mask, with their rows of `label_table`. All ids stay."""
         return replace(
             self,
@@ -331,24 +329,28 @@ def as_annotations(
 
     `reading` has options of `read_annotations`, of which those that are not about files apply.
     """
-    y, stated = as_pandas(y), dict(reading or {}).get
-    rules = LabelRules(task, stated("classes"), stated("missing"), bool(stated("exact_labels")))
+    y, options = as_pandas(y), ReadOptions.of(task, reading or {})
     if isinstance(y, Annotations):
-        return y if y.task == task and not reading else _for_other_task(y, rules)
-    if isinstance(y, pd.DataFrame):
-        item, annotator, label = (stated(f"{role}_column") for role in ("item", "annotator", "label"))
-        return label_kind(task).build(
-            from_table(y, Choices(item, annotator, label, stated("layout"), task=task)), rules
+        return (
+            y
+            if y.task == task and (y.further or not reading)
+            else _for_other_task(y, replace(options, scores=False))
         )
     if isinstance(y, pd.Series) and y.index.nlevels > 1:
-        return label_kind(task).build(from_long_table(y.to_frame("label"), Choices(task=task)), rules)
-    grid = y.to_frame(0) if isinstance(y, pd.Series) else _frame(y, vector=True)
-    if not grid.size:
-        raise InputError("The table has no labels.")
-    answers = from_grid(grid, grid.index)
-    if grid.shape[1] == 1:
-        answers.annotator = None
-    return label_kind(task).build(answers, rules)
+        y, options = (
+            y.to_frame("label"),
+            replace(options, item=None, annotator=None, label=None, layout="long"),
+        )
+    if isinstance(y, pd.DataFrame):
+        answers = options.kind.answers(y, options) or from_table(y, options)
+    else:
+        grid = y.to_frame(0) if isinstance(y, pd.Series) else _frame(y, vector=True)
+        if not grid.size:
+            raise InputError("The table has no labels.")
+        answers = from_grid(grid, grid.index)
+        if grid.shape[1] == 1:
+            del answers.table["annotator"]
+    return options.kind.build(anonymous(answers) if options.no_annotator else answers, options)
 
 
 def _frame(matrix: Any, vector: bool = False) -> pd.DataFrame:
@@ -378,7 +380,7 @@ def _frame(matrix: Any, vector: bool = False) -> pd.DataFrame:
     return pd.DataFrame(array.astype(np.float32) if array.dtype == np.float16 else array, index=rows)
 
 
-def _for_other_task(labels: Annotations, rules: LabelRules) -> Annotations:
+def _for_other_task(labels: Annotations, rules: ReadOptions) -> Annotations:
     def where(at: int) -> str:
         return f"item {as_text(labels.item_ids[labels.item[at]])!r}"
 
@@ -387,12 +389,12 @@ def _for_other_task(labels: Annotations, rules: LabelRules) -> Annotations:
             f"These labels were read for the task {labels.task}, and cannot be used for {rules.task}. "
             "Give the same task= when reading and when fitting."
         )
-    long = labels.to_long()
-    column = LabelColumn(long["label"], where, notes=list(labels.notes))
+    # A column that stays with its label shows where each row of the label table belongs afterwards.
+    table = labels.to_long().assign(ranking=range(labels.n_labels))
     answers = Answers(
-        long["item"], long["annotator"], column, "the labels", None, labels.gold, labels.content
+        table, where, "the labels", list(labels.notes), gold=labels.gold, content=labels.content
     )
-    answers.row_ids, answers.other = labels.row_ids, pd.DataFrame({"ranking": range(labels.n_labels)})
+    answers.row_ids = labels.row_ids
     new = label_kind(rules.task).build(answers, rules)
     return replace(
         new,
@@ -405,37 +407,10 @@ def _for_other_task(labels: Annotations, rules: LabelRules) -> Annotations:
     )
 
 
-def _build_in_memory(answers: Answers, rules: LabelRules, columns: dict[str, Any]) -> Annotations:
-    values = {"classes": rules.classes, "missing": rules.missing, "exact_labels": rules.exact}
-    return replace(label_kind(rules.task).build(answers, rules), origin=Origin.of((), columns | values))
-
-
-def build(answers: Answers, rules: LabelRules) -> Annotations:
+def build(answers: Answers, rules: ReadOptions) -> Annotations:
+    """The labels in the long table, as the task's parser reads them."""
     n_rows = None if answers.row_ids is None else len(answers.row_ids)
-    encoded, keep = encode(answers, rules)
-    labels = Annotations(
-        *encoded, answers.gold, answers.content, tuple(answers.notes), n_rows, answers.row_ids, rules.task
-    )
-    if answers.other is not None:
-        other = answers.other[keep].reset_index(drop=True)
-        other.attrs = {}
-        first = np.unique(labels.item, return_index=True)[1]
-        fixed = [
-            n
-            for n in other
-            if not answers.label.further
-            and n != "ranking"
-            and other[n].iloc[first[labels.item]].array.equals(other[n].array)
-        ]
-        rest = other.drop(columns=fixed).rename(columns={"batch": "batch_column", "score": "score_column"})
-        labels = replace(
-            labels,
-            item_table=other[fixed].iloc[first].set_axis(labels.item_ids) if fixed else None,
-            label_table=rest if rest.shape[1] else None,
-        )
-    labels = labels.sorted()
-    notes = list(labels.notes)
-    note_repeats(
-        replace(answers, label=replace(answers.label, notes=notes)), labels.n_repeats, labels.n_labels
-    )
-    return replace(labels, notes=tuple(notes))
+    known = {"gold": answers.gold, "content": answers.content, "row_ids": answers.row_ids}
+    labels = Annotations(**encode(answers, rules), **known, n_rows=n_rows, kind=rules.task).sorted()
+    note_repeats(answers, labels.n_repeats, labels.n_labels)
+    return replace(labels, notes=tuple(answers.notes))

@@ -1,8 +1,6 @@
 """From the values in a label column to classes or numbers: what is missing, merged or refused."""
 
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,6 +10,7 @@ from pplcrowd.data import limits
 from pplcrowd.data.faults import Faults
 from pplcrowd.data.ids import (
     SPREADSHEET_ERROR,
+    as_numbers,
     as_text,
     class_array,
     class_key,
@@ -23,6 +22,7 @@ from pplcrowd.data.ids import (
     recode,
     spell_class,
 )
+from pplcrowd.data.io.columns import ReadOptions
 from pplcrowd.data.io.json_records import parse_cell
 from pplcrowd.data.io.numerals import NULL_WORDS, parse_number, parse_numbers
 from pplcrowd.data.label_column import (
@@ -35,38 +35,16 @@ from pplcrowd.data.label_column import (
 )
 from pplcrowd.data.notes import Where, warn
 from pplcrowd.errors import InputError, some
-from pplcrowd.registry import label_kind
 
 NEVER_A_CLASS = frozenset({"nan", "#n/a", "<na>", "\\n"})  # only programs write these, for no value
+_CODES = [int(digit * n + last) for n in range(5) for digit, last in ("77", "88", "97", "98", "99")]
 _OFTEN_A_CLASS = frozenset({"none", "-1", "-", "?", "."})
 
 
-@dataclass(frozen=True)
-class LabelRules:
-    """What the user said about the labels."""
-
-    task: str = "classification"
-    classes: Iterable[Any] | None = None
-    missing: Any = None
-    exact: bool = False
-
-    def __post_init__(self) -> None:
-        label_kind(self.task).check_rules(self)
-
-    @property
-    def missing_values(self) -> list[Any]:
-        values = self.missing if pd.api.types.is_list_like(self.missing) else [self.missing]
-        return [value for value in values if not pd.isna(value)]
-
-    @property
-    def settled(self) -> bool:
-        """Whether the user has said what is missing, so that nothing more is."""
-        return self.missing is not None and (
-            not pd.api.types.is_list_like(self.missing) or len(self.missing) > 0
-        )
+LabelRules = ReadOptions
 
 
-def encode_classes(column: LabelColumn, rules: LabelRules) -> tuple[np.ndarray, np.ndarray]:
+def encode_classes(column: LabelColumn, rules: ReadOptions) -> tuple[np.ndarray, np.ndarray]:
     """Class indices, -1 where missing, and the classes."""
     found = _distinct(column)
     if len(found.names):
@@ -110,7 +88,7 @@ def only_answer(text: str, where: Where, at: int) -> str:
     return "" if answer is None else as_text(answer).strip()
 
 
-def encode_numbers(column: LabelColumn, rules: LabelRules, advice: str = "") -> np.ndarray:
+def encode_numbers(column: LabelColumn, rules: ReadOptions, advice: str = "") -> np.ndarray:
     """The numbers given, NaN where missing. `advice` says what to do about a cell that is no number."""
     found = _distinct(column)
     names = found.names
@@ -131,10 +109,33 @@ def encode_numbers(column: LabelColumn, rules: LabelRules, advice: str = "") -> 
         raise InputError(f"{found.where(0)}: {names[0]} is not a number, which the task {rules.task} needs.")
     if np.isinf(numbers).any():
         raise InputError(f"{found.where(int(np.argmax(np.isinf(numbers))))}: a label cannot be infinite.")
+    numbers = np.where(_leave_out_codes(found, numbers, rules), np.nan, numbers)
     negative = numbers < 0
     if not rules.settled and negative.any() and (numbers[negative] == -1).all() and (numbers > 0).any():
         _keep_doubtful(found, negative, "number")
     return np.append(numbers, np.nan)[found.codes]
+
+
+def _leave_out_codes(found: Distinct, numbers: np.ndarray, rules: ReadOptions) -> np.ndarray:
+    """Which numbers are such as -99 or 99, far from a scale, by which survey tools and statisticians mean no answer."""
+    is_code = found.kept & np.isin(np.abs(numbers), _CODES)
+    rest = numbers[found.kept & ~is_code & ~np.isnan(numbers)]
+    if len(rest) < 2 or rules.classes is not None or "" in rules.missing_values:
+        return np.zeros_like(is_code)
+    low, high = rest.min(), rest.max()
+    is_above = (
+        (numbers > 7 * max(high, -low)) & (numbers > 9) & rules.kind.numeric
+    )  # as a class, 99 may be "other"
+    is_below = (numbers < -7 * max(high, -low)) | ((low >= 0) & (numbers < -min(high, 9)))
+    is_code &= is_above | is_below
+    if is_code.any():
+        warn(
+            found.column.notes,
+            f"Read {found.amount(is_code)} as missing, because it is a usual code for no answer and the other labels "
+            f"run from {low:g} to {high:g}. To keep it, pass --missing=''.",
+        )
+        found.kept &= ~is_code
+    return is_code
 
 
 def _keep_doubtful(found: Distinct, doubtful: np.ndarray, kind: str, filler: bool = False) -> None:
@@ -153,7 +154,7 @@ def _keep_doubtful(found: Distinct, doubtful: np.ndarray, kind: str, filler: boo
     )
 
 
-def _settle_missing(found: Distinct, keys: list[str], rules: LabelRules) -> None:
+def _settle_missing(found: Distinct, keys: list[str], rules: ReadOptions) -> None:
     """Decide whether NA, None, -1 and the like are classes."""
     doubtful = found.kept & np.array([key in NULL_WORDS or key == "-1" for key in keys], dtype=bool)
     if rules.settled or not doubtful.any():
@@ -187,7 +188,7 @@ def _settle_missing(found: Distinct, keys: list[str], rules: LabelRules) -> None
         _keep_doubtful(found, doubtful, "class", not np.isin(keys, list(_OFTEN_A_CLASS))[doubtful].all())
 
 
-def _classes(found: Distinct, rules: LabelRules, faults: Faults) -> tuple[np.ndarray, np.ndarray]:
+def _classes(found: Distinct, rules: ReadOptions, faults: Faults) -> tuple[np.ndarray, np.ndarray]:
     column = found.column
     if is_text(found.names):
         texts = [
@@ -199,6 +200,8 @@ def _classes(found: Distinct, rules: LabelRules, faults: Faults) -> tuple[np.nda
             texts = [
                 text.replace(",", ".") if comma else text for text, comma in zip(texts, decimal, strict=True)
             ]
+        if rules.kind.numeric and not rules.exact:
+            texts = list(map(_by_value, texts))
         found.names = pd.Index(texts, dtype=str)
         found.kept &= np.asarray(found.names != "")
     if rules.missing_values:
@@ -209,6 +212,8 @@ def _classes(found: Distinct, rules: LabelRules, faults: Faults) -> tuple[np.nda
             faults.append(f"{found.where(at)}: {found.names[at]!r} is a failed calculation, not a label.")
             found.kept[at] = False
     _settle_missing(found, keys, rules)
+    if not np.isnan((numbers := as_numbers(found.names))[found.kept]).any() and not rules.exact:
+        _leave_out_codes(found, numbers, rules)
     kept = np.flatnonzero(found.kept)
 
     if rules.classes is not None:
@@ -249,6 +254,12 @@ def _classes(found: Distinct, rules: LabelRules, faults: Faults) -> tuple[np.nda
     return recode(found.codes, position), class_array(classes)
 
 
+def _by_value(name: Any) -> Any:
+    """A level's one spelling. On a scale, 1.50 is 1.5 and 01 is 1."""
+    is_number = isinstance(name, str) and re.fullmatch(r"[+-]?[0-9]{0,12}\.?[0-9]{1,15}", name)
+    return as_text(float(name)) if is_number else name
+
+
 def _has_decimal_commas(texts: list[str], decimal: list[bool], column: LabelColumn) -> bool:
     """Whether "1,5" is one and a half, and not two ticked answers."""
     parts = {
@@ -257,10 +268,12 @@ def _has_decimal_commas(texts: list[str], decimal: list[bool], column: LabelColu
     return column.mark() == "," and (parts <= {"0", "00", "5", "50"} or not parts <= set(texts))
 
 
-def _given_classes(rules: LabelRules) -> pd.Index:
+def _given_classes(rules: ReadOptions) -> pd.Index:
     if not pd.api.types.is_list_like(rules.classes):
         raise InputError(f"classes must be a list of class names, not {rules.classes!r}.")
-    classes = plain_index(list(rules.classes))  # type: ignore[arg-type]
+    classes = plain_index(
+        map(_by_value, rules.classes) if rules.kind.numeric and not rules.exact else rules.classes
+    )  # type: ignore[arg-type]
     limits.check_classes(len(classes), "The list of classes")
     if classes.has_duplicates:
         raise InputError(f"The classes given name {some(classes[classes.duplicated()])} twice.")

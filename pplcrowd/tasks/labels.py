@@ -1,7 +1,6 @@
 """How a task's labels and gold are parsed. Nothing here or in a task's `labels.py` imports torch."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,16 +8,15 @@ import numpy as np
 import pandas as pd
 
 from pplcrowd.data.annotations import Annotations, as_annotations, build
-from pplcrowd.data.gold import as_gold, read_gold
-from pplcrowd.data.gold_marks import describe_gold, is_targeted, with_leading_zeros, with_targeted
+from pplcrowd.data.gold import read_gold
 from pplcrowd.data.ids import match_classes, match_ids
 from pplcrowd.data.io.answers import Answers
+from pplcrowd.data.io.columns import ReadOptions
 from pplcrowd.data.io.conll import looks_like_conll
 from pplcrowd.data.io.label_files import read_annotations
 from pplcrowd.data.joining import in_classes, join_labels
 from pplcrowd.data.label_column import LabelColumn
-from pplcrowd.data.label_values import LabelRules, encode_numbers
-from pplcrowd.data.notes import notes_of, warn
+from pplcrowd.data.label_values import encode_numbers
 from pplcrowd.errors import InputError, some
 from pplcrowd.registry import TASKS, label_kind
 
@@ -45,6 +43,19 @@ class LabelKind:
     label_headers: Collection[str] = ()
     """Headers that mark the label's column, besides those that do for every task."""
 
+    other_forms = ""
+    """A sentence on the other forms of table that the task takes, for the refusal of one without `further_columns`."""
+    has_regions = False
+    """Whether a label marks parts of an item. Texts then keep their outer spaces, which offsets count."""
+
+    def answers(self, table: pd.DataFrame, options: ReadOptions) -> Answers | None:
+        """The answers in a table of a form that only this task has. None leaves it to the usual reading."""
+        return None
+
+    def suits_columns(self, keys: set[str]) -> bool:
+        """Whether a table with these headers, as `header_key` spells them, plainly is one for this task."""
+        return False
+
     def read(self, paths: Sequence[Path], **options: Any) -> Any:
         """The labels in these files. `options` are those of `read_annotations`."""
         try:
@@ -68,14 +79,14 @@ class LabelKind:
         """The same under `reading`, options of `read_annotations` that an earlier run's labels were read with."""
         return as_annotations(y, self.name, reading) if reading else self.convert(y)
 
-    def check_rules(self, rules: LabelRules) -> None:
+    def check_rules(self, rules: ReadOptions) -> None:
         """Refuse a flag that means nothing for these labels."""
 
-    def build(self, answers: Answers, rules: LabelRules) -> Annotations:
+    def build(self, answers: Answers, rules: ReadOptions) -> Annotations:
         """The labels from the answers in a file or a table, all of which pass through here."""
         return build(answers, rules)
 
-    def encode(self, column: LabelColumn, rules: LabelRules) -> tuple[np.ndarray, np.ndarray | None]:
+    def encode(self, column: LabelColumn, rules: ReadOptions) -> tuple[np.ndarray, np.ndarray | None]:
         """Positions (-1 where missing) and the classes that they stand for; or numbers (NaN) and None."""
         raise NotImplementedError
 
@@ -115,6 +126,10 @@ class LabelKind:
 
     # An earlier run's labels `old`, and a batch `new` that came later. Both are what `convert_as` gives.
 
+    def for_run(self, labels: Annotations) -> "LabelKind":
+        """The kind that later batches of a run with these labels are of."""
+        return self
+
     def of_run(self, result: "Result") -> Any:
         """The labels that a run was fitted to."""
         return result.annotations
@@ -143,46 +158,6 @@ class LabelKind:
             )
         return in_classes(new, old.classes, exact)
 
-    def with_gold(
-        self, labels: Annotations, gold: Any, notes: list[str]
-    ) -> tuple[Annotations, np.ndarray | None]:
-        """The labels with `gold` joined to any that they came with, and all of that as a vector by item."""
-        given = None if gold is None else with_leading_zeros(as_gold(gold, self.name), labels.item_ids)
-        if given is not None and len(given) and (match_ids(given.index, labels.item_ids) < 0).all():
-            raise InputError(
-                f"None of the gold items ({some(given.index)}) is among the labelled items ({some(labels.item_ids)}). "
-                "Check that their ids are spelt alike."
-            )
-        notes += notes_of(given)
-        if given is not None and given.empty:
-            notes.append("The gold that was given has no labels.")
-        sources = [series for series in (labels.gold, given) if series is not None and len(series)]
-        if sources:
-            labels = self.admit_gold(labels, given, sources)
-        vector = np.full(labels.n_items, self.unknown)
-        known, targeted = np.zeros((2, labels.n_items), dtype=bool)
-        for series in sources:  # the user's own come last, and win
-            place = match_ids(series.index, labels.item_ids)
-            vector[place[place >= 0]] = self.gold_values(series, labels)[place >= 0]
-            known[place[place >= 0]] = True
-            targeted[place[place >= 0]] = is_targeted(series)[place >= 0]
-            if (place < 0).any():
-                ids = series.index[place < 0]
-                left_out = (
-                    f"Left out the gold labels of items that nobody labelled: {len(ids):,} ({some(ids)})."
-                )
-                if series is given:
-                    warn(notes, f"{left_out} Check that their ids are spelt as in the labels.")
-                else:
-                    notes.append(left_out)
-                labels = replace(labels, origin=labels.origin.keeping(series[place < 0]))
-        if not known.any():
-            return replace(labels, gold=None), None
-        notes.append(describe_gold(int(known.sum()), int(targeted.sum())))
-        names = vector[known] if labels.classes is None else labels.classes[vector[known]]
-        joined = pd.Series(names, index=labels.item_ids[known], name="gold")
-        return replace(labels, gold=with_targeted(joined, labels.item_ids[targeted])), vector
-
     def admit_gold(
         self, labels: Annotations, given: pd.Series | None, sources: list[pd.Series]
     ) -> Annotations:
@@ -201,7 +176,7 @@ class NumericGold(LabelKind):
     about_gold = "The gold of ratings is a number. Leave the cell empty if it is not known."
 
     def encode_gold(self, column: LabelColumn, from_file: bool) -> tuple[pd.Index, np.ndarray]:
-        numbers = encode_numbers(column, LabelRules(self.name, missing=""), self.about_gold)
+        numbers = encode_numbers(column, ReadOptions(self.name, missing=""), self.about_gold)
         return pd.Index(numbers), ~np.isnan(numbers)
 
     def gold_values(self, gold: pd.Series, labels: Annotations) -> np.ndarray:

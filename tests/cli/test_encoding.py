@@ -26,8 +26,6 @@ def files(tmp_path, monkeypatch):
 @pytest.mark.parametrize("X", ["--features features.csv", "--texts texts.csv"])
 def test_the_encoding_reaches_every_table(capsys, X):
     fit = f"fit labels.csv {X} --gold gold.csv --method majority-vote --epochs 2 --out run"
-    code, _, said = run(capsys, fit)
-    assert code == 2 and "--encoding" in said
     code, _, said = run(capsys, f"{fit} --encoding cp1251")
     assert code == 0 and "'кошка', 'собака'" in said
     assert run(capsys, f"predict run {X} --out new.csv --encoding cp1251")[0] == 0

@@ -1,98 +1,228 @@
-"""Answers as a table gave them, before ids and classes become positions."""
+"""The long table that every source of labels becomes, and the steps that make any table long."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from pplcrowd.data.ids import class_key
-from pplcrowd.data.io.columns import CONTENT_HEADERS, header_key
-from pplcrowd.data.io.numerals import NULL_WORDS, decimal_mark
+from pplcrowd.data import limits
+from pplcrowd.data.ids import TEXT, encode_ids, factorize
+from pplcrowd.data.io.columns import (
+    CONTENT_HEADERS,
+    PROMPT_HEADERS,
+    TIME_HEADERS,
+    ReadOptions,
+    header_key,
+    is_nameless,
+    is_truth,
+)
+from pplcrowd.data.io.numerals import decimal_mark, parse_numbers
 from pplcrowd.data.label_column import LabelColumn
-from pplcrowd.data.notes import Where, source_of
+from pplcrowd.data.notes import Where, count, notes_of, source_of, where_in
 from pplcrowd.errors import InputError, some
+
+Choices = ReadOptions
+
+ROLES = ("item", "annotator", "label", "answer_id")
+"""The columns with a role. `answer_id` is a platform's id of an answer: the same one twice counts once."""
+_RESERVED = re.compile("|".join([*ROLES, "left|right|ranking|sided|score|p_.*"]))
 
 
 @dataclass
 class Answers:
-    """Answers as they were given, before ids and classes become positions. The Series are of one length."""
+    """A row for each answer as it was given, before ids and classes become positions."""
 
-    item: pd.Series
-    annotator: pd.Series | None  # None where the source does not say who answered
-    label: LabelColumn
+    table: pd.DataFrame
+    """The columns `item` and `label`, those other `ROLES` that the source has, and whatever else it says."""
+    where: Where
     source: str
-    answer_id: pd.Series | None = None  # the platform's id of an answer: the same one twice counts once
+    notes: list[str] = field(default_factory=list)
+    mark: Callable[[], str | None] = lambda: None  # the file's decimal mark
+    further: tuple[str, ...] = ()  # see `LabelKind.further_columns`
     gold: pd.Series | None = None
     content: pd.Series | None = None
     row_ids: pd.Index | None = None
-    numbered_rows: bool = False  # a wide file with no item column
+    full_grid: bool = False  # from a wide table with no empty cell
+    numbered_rows: bool = False  # from a wide file with no item column
     named_by_file: bool = False  # the platform writes one file per annotator
-    reconcile: "Callable[[list[Answers]], None] | None" = (
-        None  # makes ids agree among the files that share it
-    )
-    inputs: dict[str, pd.Series] = field(default_factory=dict)  # a task's fields, where they name its item
     from_file: bool = False
-    other: pd.DataFrame | None = None
+    # Makes ids agree among the files that share it, perhaps by the tasks' `inputs`, of which `named_by` is one.
+    reconcile: "Callable[[list[Answers]], None] | None" = None
+    inputs: dict[str, pd.Series] = field(default_factory=dict)
+    named_by: Any = None
+
+    @classmethod
+    def of(cls, table: pd.DataFrame, roles: Mapping[str, Any], other: Sequence[Any], place: Any) -> "Answers":
+        """A row for each of a table's. `roles` has columns by role, and messages name the column `place`."""
+        further = tuple(role for role in roles if role not in (*ROLES, "count"))
+        columns = {role: cells.array for role, cells in roles.items() if cells is not None}
+        frame = pd.DataFrame(other_columns({name: table[name] for name in other}, bool(further)) | columns)
+        head, notes = table.iloc[:200, :200].copy(), list(notes_of(table))
+        answers = cls(
+            frame, where_in(table, place), source_of(table), notes, lambda: decimal_mark(head), further
+        )
+        shown = min((n for n in other if header_key(n) in CONTENT_HEADERS), key=header_key, default=None)
+        if shown is not None and "item" in frame and not further:
+            answers.content = by_item(frame["item"], table[shown])
+        return answers
 
     @property
-    def notes(self) -> list[str]:
-        return self.label.notes
+    def item(self) -> pd.Series:
+        return self.table["item"]
+
+    @property
+    def annotator(self) -> pd.Series | None:
+        return self.table.get("annotator")
+
+    @property
+    def label(self) -> LabelColumn:
+        further = {role: self.table[role] for role in self.further}
+        return LabelColumn(self.table["label"], self.where, self.mark, self.full_grid, self.notes, further)
+
+    def take(self, rows: np.ndarray, **columns: Any) -> "Answers":
+        """The rows at these positions, with any `columns` set anew."""
+        table, where = self.table.iloc[rows].reset_index(drop=True).assign(**columns), self.where
+        return replace(self, table=table, where=lambda at: where(rows[at]))
 
     def rename_items(self, new: pd.Series) -> None:
         """`new` has the new ids, indexed by the old."""
         new = new[~new.index.duplicated()]
-        self.item = self.item.map(new).astype(self.item.dtype).rename(new.name)
+        self.table["item"], self.named_by = self.item.map(new).astype(self.item.dtype), new.name
         self.gold, self.content = (
             None if old is None else old.rename(new) for old in (self.gold, self.content)
         )
 
 
-@dataclass(frozen=True)
-class Choices:
-    """The columns and the layout that the user named, if any."""
+def other_columns(columns: Mapping[Any, pd.Series], compares: bool) -> dict[str, Any]:
+    """The columns that a run keeps beside the labels, with the `time` and, for comparisons, the `prompt` among them."""
+    kept = {
+        f"column_{name}" if _RESERVED.fullmatch(str(name)) else str(name): (
+            cells.astype(TEXT) if cells.dtype == object or isinstance(cells.dtype, pd.ArrowDtype) else cells
+        ).array
+        for name, cells in columns.items()
+        if not (is_truth(name) or is_nameless(name))
+    }
+    names = {header_key(name): name for name in kept}
+    stamp = next((names[key] for key in TIME_HEADERS if key in names), None)
+    if stamp and (times := _times(pd.Series(kept[stamp]))) is not None:
+        del kept[stamp]
+        kept["time"] = times.array
+    if compares and (prompt := next((names[key] for key in PROMPT_HEADERS if key in names), None)):
+        kept |= {"column_prompt": kept["prompt"]} if prompt != "prompt" and "prompt" in kept else {}
+        kept["prompt"] = pd.Series(kept[prompt]).astype(TEXT).array
+    return kept
 
-    item: Any = None
-    annotator: Any = None
-    label: Any = None
-    layout: str | None = None
-    annotator_per_file: bool = False
-    task: str = "classification"
-    ignore_export_gold: bool = False
 
-    @property
-    def items(self) -> list[str]:
-        """The item columns, for a task whose labels are about several items."""
-        return [] if self.item is None else [name.strip() for name in str(self.item).split(",")]
+def _times(cells: pd.Series) -> pd.Series | None:
+    """Moments in UTC, if the cells are seconds since 1970 or dates in which day and month cannot be mistaken."""
+    text = cells.astype(TEXT).replace("", None)
+    try:
+        if text.str.fullmatch(r"1[0-9]{9}(\.[0-9]*)?").all():
+            return pd.to_datetime(text.astype(float), unit="s", utc=True)
+        if text.str.contains(" P[SD]T ").all():  # MTurk's
+            text = text.str.replace("PST", "-0800").str.replace("PDT", "-0700")
+            return pd.to_datetime(text, format="%a %b %d %H:%M:%S %z %Y", utc=True)
+        is_dated = text.str.match(r"[0-9]{4}-").all()
+        return pd.to_datetime(text.str.removesuffix(" UTC"), format="ISO8601", utc=True) if is_dated else None
+    except ValueError:
+        return None
 
 
-def label_column(table: pd.DataFrame, values: pd.Series, where: Where) -> LabelColumn:
-    head = table.iloc[:200, :200].copy()
-    return LabelColumn(values, where, lambda: decimal_mark(head), notes=list(table.attrs.get("notes", ())))
+def by_item(item: pd.Series, values: pd.Series, every: bool = False) -> pd.Series:
+    """The first value that each item has, or every one."""
+    series = pd.Series(values.array, index=pd.Index(item.array, name="item"))
+    series = series[is_filled(series)]
+    return series if every else series[~series.index.duplicated()]
+
+
+def is_filled(cells: pd.Series) -> np.ndarray:
+    filled = cells.notna().to_numpy()
+    return (
+        filled & (cells.astype(str) != "").to_numpy(bool, na_value=False)
+        if cells.dtype.kind == "O"
+        else filled
+    )
+
+
+def stacked(rows: Answers, grid: pd.DataFrame, header: str, cell: str = "label") -> Answers:
+    """An answer for each filled cell of `grid`, which has the same rows. `header` is the role of the columns' names."""
+    check_headers(grid)
+    source, places, names = rows.source, grid.index, grid.columns
+    if all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in grid.dtypes):
+        matrix = grid.to_numpy()
+        filled = matrix == matrix
+        limits.check_labels(int(np.count_nonzero(filled)), source)
+        row, column = np.nonzero(filled)
+        values = pd.Series(matrix[filled])
+    else:
+        positions = [np.flatnonzero(is_filled(cells)) for _, cells in grid.items()]
+        limits.check_labels(sum(map(len, positions)), source)
+        row, column = np.concatenate(positions), np.repeat(np.arange(len(names)), list(map(len, positions)))
+        parts = [grid.iloc[at, n] for n, at in enumerate(positions) if len(at) or not len(row)]
+        mixed = len({str(part.dtype) for part in parts}) > 1
+        values = pd.concat([part.astype(object) if mixed else part for part in parts], ignore_index=True)
+    codes, ids = factorize(names.to_flat_index())
+    texts = {name: "category" for name, dtype in rows.table.dtypes.items() if dtype == TEXT}  # held once
+    new = {header: pd.Categorical.from_codes(codes[column], ids), cell: values}
+    return replace(
+        replace(rows, table=rows.table.astype(texts)).take(row, **new),
+        where=lambda at: f"{source}, row {places[row[at]]}, column {str(names[column[at]])!r}",
+        full_grid=cell == "label" and len(values) == grid.size and grid.shape[1] > 1,
+    )
+
+
+def unlisted(answers: Answers, lists: Mapping[str, Sequence[Sequence[Any]]]) -> Answers:
+    """An answer for each place in the rows' lists, which are given by role and run side by side."""
+    lengths = np.array([list(map(len, cells)) for cells in lists.values()], dtype=int)
+    if (uneven := (lengths != lengths[0]).any(axis=0)).any():
+        at = int(uneven.argmax())
+        sizes = ", ".join(count(n, role) for n, role in zip(lengths[:, at], lists, strict=True))
+        raise InputError(f"{answers.where(at)}: the lists differ in length ({sizes}).")
+    flat = {
+        role: pd.Series([one for cell in cells for one in cell], dtype=object)
+        for role, cells in lists.items()
+    }
+    return answers.take(np.repeat(np.arange(lengths.shape[1]), lengths[0]), **flat)
+
+
+def counted(answers: Answers) -> Answers:
+    """Each answer as many times as its column `count` says, and each time by someone else."""
+    cells = answers.table.pop("count")
+    numbers: Any = parse_numbers(cells.astype(TEXT).fillna(""), answers.where, lambda: None)
+    counts = np.nan_to_num(numbers, posinf=-1)
+    if (wrong := (counts < 0) | (counts % 1 != 0)).any():
+        at = int(wrong.argmax())
+        raise InputError(f"{answers.where(at)}: {cells.iloc[at]!r} is not a count of votes.")
+    limits.check_labels(int(counts.sum()), answers.source)
+    answers.notes.append(f"Read {answers.source} as counts of {count(int(counts.sum()), 'vote')}.")
+    return anonymous(answers.take(np.repeat(np.arange(len(cells)), counts.astype(int))))
+
+
+def anonymous(answers: Answers) -> Answers:
+    """The answers as given by made-up annotators, of whom none has an item twice.
+
+    The models need to know that an item's votes come from different people. So each item's votes are dealt
+    at random to "vote 1", "vote 2" and so on, which makes each of those a sample of the whole crowd.
+    """
+    given = answers.take(np.flatnonzero(is_filled(answers.table["label"])))
+    asked = [name for name in ("item", *given.further, "prompt") if name in given.table]
+    keys = [encode_ids(given.table[name].astype(TEXT), name, given.where)[0] for name in (*asked, "label")]
+    item = pd.DataFrame(dict(enumerate(keys[:-1]))).groupby(list(range(len(asked)))).ngroup().to_numpy()
+    rows = np.lexsort((keys[-1], item))  # so that the order of the rows changes nothing
+    rows = rows[np.lexsort((np.random.default_rng(0).random(len(rows)), item[rows]))]
+    turn = np.arange(len(rows)) - np.searchsorted(item[rows], item[rows])
+    names = [f"vote {n + 1}" for n in range(turn.max(initial=0) + 1)]
+    answers.notes.append(
+        f"Who voted is not known in {answers.source}, so each item's votes were dealt at random to annotators "
+        "called 'vote 1', 'vote 2' and so on, who are not real people."
+    )
+    return given.take(rows, annotator=pd.Categorical.from_codes(turn, names))
 
 
 def check_headers(table: pd.DataFrame) -> None:
     if table.columns.has_duplicates:
         twice = table.columns[table.columns.duplicated()]
         raise InputError(f"{source_of(table)} has the column {some(twice)} twice. Rename or remove one.")
-
-
-def content_of(table: pd.DataFrame, item: pd.Series, spare: list[Any]) -> pd.Series | None:
-    names = sorted((name for name in spare if header_key(name) in CONTENT_HEADERS), key=header_key)
-    return by_item(item, table[names[0]]) if names else None
-
-
-def by_item(item: pd.Series, values: pd.Series, every: bool = False) -> pd.Series:
-    """The first value that each item has, or every one."""
-    series = pd.Series(values.array, index=pd.Index(item.array, name="item"))
-    series = series[series.notna().to_numpy() & (series.astype(str) != "").to_numpy()]
-    return series if every else series[~series.index.duplicated()]
-
-
-def sample_values(column: pd.Series) -> set[str]:
-    """The class names near the top of a column, to tell by them what the column is."""
-    return (
-        {class_key(value) for value in column.dropna().iloc[:20_000].astype(str).unique()[:500]}
-        - NULL_WORDS
-        - {""}
-    )

@@ -103,6 +103,7 @@ def make_table(
     notes: list[str],
     *,
     spreadsheet: bool = True,
+    strip: bool = True,
 ) -> pd.DataFrame:
     """The table that `read_table` describes. `columns` is used up, so that a large table is not held twice."""
     names = [" ".join(name.strip(_SPACES).split()) for name in header]
@@ -113,7 +114,8 @@ def make_table(
     is_header = np.ones(len(row_numbers), dtype=bool)
     kept: dict[str, Column] = {}
     for position, name in enumerate(names):
-        cells = pc.utf8_trim(columns.pop(0).cast(pa.large_string()).fill_null(""), _SPACES)
+        cells = columns.pop(0).cast(pa.large_string()).fill_null("")
+        cells = pc.utf8_trim(cells, _SPACES) if strip else cells
         cells = unescape_formulas(cells) if escaped else cells
         filled = _flags(pc.not_equal(cells, ""))
         n_filled += filled
@@ -122,7 +124,7 @@ def make_table(
         if name in kept:
             raise InputError(
                 f"{source} has the column {name!r} twice. Rename or remove one or, "
-                "if its first row is data, add a header row."
+                "if it has no header row, pass --no-header."
             )
         if name or filled.any():
             kept[name or f"Unnamed: {position}"] = cells

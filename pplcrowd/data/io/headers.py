@@ -6,18 +6,17 @@ from string import ascii_lowercase
 
 import pandas as pd
 
-from pplcrowd.data.io.answers import Choices
-from pplcrowd.data.io.columns import header_key
+from pplcrowd.data.io.columns import ReadOptions, header_key
 from pplcrowd.data.io.grid import count_known, find_header, span
 from pplcrowd.data.io.numerals import as_number
 
 
-def label_header(rows: Sequence[list[str]], choices: Choices) -> tuple[int, list[str]] | None:
+def label_header(rows: Sequence[list[str]], options: ReadOptions) -> tuple[int, list[str]] | None:
     """The header's position and the columns' names, or None to leave them to the table's reader."""
-    if _starts_with_labels(rows, choices):
+    if options.no_header or _starts_with_labels(rows, options):
         return -1, [f"column {n + 1}" for n in range(max(map(len, rows)))]
     at = find_header(rows)
-    if at is None or (choices.layout != "survey" and header_key(rows[at][0]) != "timestamp"):
+    if at is None or (options.layout != "survey" and header_key(rows[at][0]) != "timestamp"):
         return None
     # A form that asks the same question about each picture writes it above each column.
     total, seen, names = Counter(rows[at]), Counter[str](), []
@@ -32,9 +31,9 @@ def is_numbered(names: Sequence[str]) -> bool:
     return any(list(names) == [str(n + start) for n in range(len(names))] for start in (0, 1))
 
 
-def _starts_with_labels(rows: Sequence[list[str]], choices: Choices) -> bool:
+def _starts_with_labels(rows: Sequence[list[str]], options: ReadOptions) -> bool:
     """Whether the rows are labels alone, with a row per item and a column per annotator."""
-    if choices.layout not in (None, "wide") or (choices.item, choices.label) != (None, None):
+    if options.layout not in (None, "wide", "survey") or (options.item, options.label) != (None, None):
         return False
     rows = [[cell.strip() for cell in row] for row in rows if span(row)]
     if len(rows) < 3 or not 1 < max(map(len, rows)) == len(rows[0]):
@@ -46,7 +45,7 @@ def _starts_with_labels(rows: Sequence[list[str]], choices: Choices) -> bool:
         is_data = not count_known(others) and set(first) - {""} > set(others)
     else:
         is_lettered = [cell.lower() for cell in first] == list(ascii_lowercase[: len(first)])
-        is_data = not (others or choices.layout == "wide" or is_numbered(first) or is_lettered)
+        is_data = not (others or options.layout or is_numbered(first) or is_lettered)
     return is_data and not _has_ids(pd.DataFrame(rows).fillna(""))
 
 

@@ -3,6 +3,7 @@
 import ast
 import json
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from pplcrowd.data.io.columns import USUAL, header_key
+from pplcrowd.data.io.columns import CONTENT_HEADERS, PLURALS, header_key, is_usual
 from pplcrowd.data.io.grid import count_known, make_table
 from pplcrowd.errors import InputError
 
@@ -28,7 +29,7 @@ def is_json(text: str, source: str) -> bool:
     return re.match(r"\s*[{\[/]" if named else r'\s*(\{\s*["}]|\[\s*[{\[\]])', text) is not None
 
 
-def read_json(text: str, source: str, notes: list[str]) -> pd.DataFrame:
+def read_json(text: str, source: str, notes: list[str], strip: bool = True) -> pd.DataFrame:
     """A row for each record, numbered by its line (in JSON Lines) or by its place (in a list)."""
     numbers, records = json_values(text, source)
     if len(records) == 1:
@@ -38,7 +39,7 @@ def read_json(text: str, source: str, notes: list[str]) -> pd.DataFrame:
         header = [cell_text(name) for name in records[0]]
         if len(set(header)) == len(header):
             numbers, records = numbers[1:], [dict(zip(header, row, strict=True)) for row in records[1:]]
-    return records_table(records, numbers, source, notes)
+    return records_table(records, numbers, source, notes, strip)
 
 
 def json_values(text: str, source: str) -> tuple[list[int], list[Any]]:
@@ -65,14 +66,20 @@ def _unwrap(value: Any, source: str) -> list[Any]:
     """The records in one JSON value: a list, an object around a list, or one of pandas's layouts."""
     if not isinstance(value, dict):
         return value if isinstance(value, list) else [value]
-    if "_task_hash" in value or ("annotations" in value and {"id", "data"} & set(value)):  # a platform's task
+    if "_task_hash" in value or (
+        "annotations" in value and {"id", "data", "images"} & set(value)
+    ):  # one task or project
         return [value]
     kinds = set(map(type, value.values()))
     if kinds == {dict} and not _is_frame(value, source):
+        if _are_records(list(value.values())):
+            return _with_keys(value.items())
         return [list(NESTED), *([outer, *pair] for outer, inner in value.items() for pair in inner.items())]
     lists = [part for part in value.values() if isinstance(part, list) and part and isinstance(part[0], dict)]
     if len(lists) == 1:
         return lists[0]
+    if len(lists) == len(value) > 1:
+        return _with_keys((key, one) for key, part in value.items() for one in part if isinstance(one, dict))
     try:
         if {"columns", "data"} <= set(value):
             frame = pd.DataFrame(value["data"], value.get("index"), value["columns"], dtype=object)
@@ -86,9 +93,25 @@ def _unwrap(value: Any, source: str) -> list[Any]:
     return [list(frame.columns), *frame.to_numpy(object, na_value=None).tolist()]
 
 
+def _are_records(objects: list[dict[str, Any]]) -> bool:
+    """Whether the objects' keys are fields, and not annotators or classes."""
+    first = objects[0]
+    known = any(
+        is_usual(key, "label") or header_key(key) in CONTENT_HEADERS | PLURALS["label"] for key in first
+    )
+    return (known and all(one.keys() & first.keys() for one in objects[:100])) or {str, list} <= set(
+        map(type, first.values())
+    )
+
+
+def _with_keys(keyed: Iterable[tuple[str, dict[str, Any]]]) -> list[dict[str, Any]]:
+    """Records with the key that each stood under, which is its item's id unless it has one."""
+    return [{"key" if any(is_usual(name, "item") for name in one) else "id": key} | one for key, one in keyed]
+
+
 def _is_frame(columns: dict[str, dict[str, Any]], source: str) -> bool:
     """Whether an object of objects is a table as pandas writes it, to judge by the outer keys."""
-    has_items = any(header_key(name) in group for name in columns for group in USUAL["item"])
+    has_items = any(is_usual(name, "item") for name in columns)
     return has_items if is_peerannot_name(source) else count_known(list(columns)) > 0
 
 
@@ -122,7 +145,9 @@ def text_array(cells: list[str]) -> pa.Array:
         return pa.array([cell.encode(errors="replace").decode() for cell in cells], pa.large_string())
 
 
-def records_table(records: list[Any], numbers: list[Any], source: str, notes: list[str]) -> pd.DataFrame:
+def records_table(
+    records: list[Any], numbers: list[Any], source: str, notes: list[str], strip: bool = True
+) -> pd.DataFrame:
     """One column for each key. A nested value becomes its JSON text."""
     example = '{"item": ..., "annotator": ..., "label": ...}'
     for number, record in zip(numbers, records, strict=True):
@@ -137,4 +162,4 @@ def records_table(records: list[Any], numbers: list[Any], source: str, notes: li
         )
     columns = [text_array([cell_text(record.get(name)) for record in records]) for name in names]
     header = text_array(names).to_pylist()
-    return make_table(header, columns, pd.Index(numbers), source, notes, spreadsheet=False)
+    return make_table(header, columns, pd.Index(numbers), source, notes, spreadsheet=False, strip=strip)

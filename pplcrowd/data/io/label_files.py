@@ -1,7 +1,8 @@
 """Reading one or more label files into Annotations."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,35 +12,34 @@ import pandas as pd
 import pyarrow as pa
 
 from pplcrowd.data import limits
-from pplcrowd.data.annotations import Annotations
+from pplcrowd.data.annotations import Annotations, as_annotations
 from pplcrowd.data.faults import Faults
+from pplcrowd.data.frames import as_pandas
 from pplcrowd.data.gold import clean_gold
 from pplcrowd.data.ids import TEXT, as_text
-from pplcrowd.data.io.answers import Answers, Choices
+from pplcrowd.data.io.answers import Answers, anonymous
+from pplcrowd.data.io.columns import ReadOptions
 from pplcrowd.data.io.headers import label_header
 from pplcrowd.data.io.layouts import from_table
 from pplcrowd.data.io.pieces import pool_pieces
 from pplcrowd.data.io.platforms import read_export
 from pplcrowd.data.io.tables import read_table
 from pplcrowd.data.label_column import LabelColumn
-from pplcrowd.data.label_values import LabelRules
 from pplcrowd.data.notes import count, warn
-from pplcrowd.data.origin import records_origin
+from pplcrowd.data.origin import Origin, changed
 from pplcrowd.errors import InputError, some
-from pplcrowd.registry import label_kind
 
 FilePath = str | os.PathLike[str]
-LAYOUTS = ("long", "wide", "survey", "counts")
+_FEWEST_COPIES = 20  # so many labels do not all come out the same by chance
 
 
-@records_origin
 def read_annotations(
-    paths: FilePath | Iterable[FilePath],
+    paths: FilePath | Iterable[FilePath] | pd.DataFrame,
     *,
     task: str = "classification",
-    item_column: str | None = None,
-    annotator_column: str | None = None,
-    label_column: str | None = None,
+    item_column: str | list[str] | None = None,
+    annotator_column: str | list[str] | None = None,
+    label_column: str | list[str] | None = None,
     layout: str | None = None,
     annotator_per_file: bool = False,
     missing: Any = None,
@@ -47,6 +47,9 @@ def read_annotations(
     exact_labels: bool = False,
     encoding: str | None = None,
     ignore_export_gold: bool = False,
+    no_annotator: bool = False,
+    no_header: bool = False,
+    scores: bool = False,
 ) -> Annotations:
     """Read crowd labels from long or wide tables, or from an annotation platform's export.
 
@@ -55,19 +58,24 @@ def read_annotations(
 
     Args:
         paths: one file or several, whose labels are pooled; or the folder of an export with a file per item
-            or annotation.
+            or annotation; or a table of pandas, polars, Arrow or Hugging Face, or a list of dicts.
         task: the kind of label, such as "classification" or "regression".
-        item_column, annotator_column: columns whose headers are not the usual ones.
-        label_column: the same for the label; in an export with several questions, the question;
-            in a survey, a list or pattern of the items' columns, such as "Q*".
+        item_column, annotator_column: columns whose headers are not the usual ones. An item may be several
+            columns, as a list or as "system,seg_id". A field of a nested record has a dotted name.
+        label_column: the same for the label; in an export with several questions, the question. A list, or a
+            pattern such as "Q*", names a wide table's annotators, a survey's items, the classes that have counts
+            or probabilities, the options that have 0/1 columns, or the places of a ranking.
         layout: where the headers leave it open: "long" (a row per label), "wide" (a column per annotator),
             "survey" (a row per annotator) or "counts" (votes counted by class).
         annotator_per_file: each file is one annotator, named after the file.
         missing: the value, or list of values, that means no answer. An empty cell always does.
         classes: the classes, in order. Any other label is an error.
         exact_labels: keep apart labels that differ only in letter case or number spelling.
-        encoding: that of text files which are not in Unicode or Windows-1252, such as "cp1251".
+        encoding: that of text files which are not in Unicode, such as "cp1251". Otherwise it is guessed.
         ignore_export_gold: take no gold from an export. Answers that it marks as true count as crowd labels.
+        no_annotator: an item's labels are by different people, who are not named.
+        no_header: the first row is data. The columns are then called 1, 2 and so on.
+        scores: a label may be a number on any scale in place of one of two classes, or a probability for each class.
 
     Returns:
         The labels, with any gold that came inside an export.
@@ -77,40 +85,48 @@ def read_annotations(
         >>> pplcrowd.read_annotations("labels.csv").annotator_ids.tolist()
         ['ann', 'ben']
     """
-    if layout not in (None, *LAYOUTS):
-        raise InputError(f"layout must be one of {some(LAYOUTS)}, not {layout!r}.")
-    if annotator_per_file and annotator_column is not None:
-        raise InputError("Give either --annotator-per-file or --annotator-column, not both.")
-    if classes is not None and pd.api.types.is_list_like(classes):
-        classes = [as_text(name).strip() for name in classes]
-    rules = LabelRules(task, classes, missing, exact_labels)
-    choices = Choices(
-        item_column, annotator_column, label_column, layout, annotator_per_file, task, ignore_export_gold
-    )
+    stated = {
+        name: list(value) if isinstance(value, Iterator) and not hasattr(value, "read") else value
+        for name, value in locals().items()
+    }
+    if isinstance(source := as_pandas(stated.pop("paths")), pd.DataFrame):
+        return changed(as_annotations(source, task, stated), origin=Origin.of((), stated))
+    options, files = ReadOptions.of(task, stated), _files(source)
+    if pd.api.types.is_list_like(options.classes):
+        options = replace(options, classes=[as_text(name).strip() for name in stated["classes"]])
     with Faults() as faults:
-        answers = _read_answers(_files(paths), choices, encoding, faults)
+        answers = _read_answers(files, options, faults)
         answers.from_file = True
         if answers.gold is not None:
             with faults.noted():
                 _clean_export_gold(answers, task)
         if len(answers.item) or not faults:
-            labels = label_kind(task).build(answers, rules)
+            labels = options.kind.build(answers, options)
     del answers
     pa.default_memory_pool().release_unused()
-    return labels
+    return changed(labels, origin=Origin.of(files, stated))
 
 
-def _read_answers(files: list[FilePath], choices: Choices, encoding: str | None, faults: Faults) -> Answers:
+def _read_answers(files: list[FilePath], options: ReadOptions, faults: Faults) -> Answers:
     """The answers of all the files that can be read. What is wrong with the others joins `faults`."""
-    sources = pool_pieces(files, encoding, folders_only=choices.annotator_per_file)
+    sources = pool_pieces(files, options.encoding, folders_only=options.annotator_per_file)
     parts, names = [], []
     for (path, table), name in zip(sources, _file_names([path for path, _ in sources]), strict=True):
         with faults.noted():
             if table is None:
+                rule = partial(label_header, options=options)
                 table = read_table(
-                    path, encoding, header_rule=partial(label_header, choices=choices), faults=faults
+                    path,
+                    options.encoding,
+                    header_rule=rule,
+                    faults=faults,
+                    strip=not options.kind.has_regions,
                 )
-            parts.append(read_export(table, choices) or from_table(table, choices))
+            parts.append(
+                options.kind.answers(table, options)
+                or read_export(table, options)
+                or from_table(table, options)
+            )
             names.append(name)
         limits.check_labels(sum(len(part.item) for part in parts), "The input")
     del table
@@ -118,7 +134,9 @@ def _read_answers(files: list[FilePath], choices: Choices, encoding: str | None,
         raise InputError(faults.pop())
     for reconcile in dict.fromkeys(part.reconcile for part in parts if part.reconcile):
         reconcile([part for part in parts if part.reconcile is reconcile])
-    _name_annotators(parts, names, choices.annotator_per_file)
+    if options.no_annotator:
+        return anonymous(_join(parts))
+    _name_annotators(parts, names, options.annotator_per_file)
     return _join(parts)
 
 
@@ -130,10 +148,6 @@ def _clean_export_gold(answers: Answers, task: str) -> None:
 
 
 def _files(paths: Any) -> list[FilePath]:
-    if isinstance(paths, pd.DataFrame):
-        raise InputError(
-            "read_annotations takes paths. For a DataFrame, use Annotations.from_long or from_wide."
-        )
     files = list(paths) if pd.api.types.is_list_like(paths) and not hasattr(paths, "read") else [paths]
     if not files:
         raise InputError("No label file was given.")
@@ -168,16 +182,20 @@ def _name_annotators(parts: list[Answers], names: list[str], per_file: bool) -> 
                 f"Counted the annotators {some(people)} of {part.source} as one, {name!r}, as asked.",
             )
         if per_file or part.named_by_file:
-            part.annotator = pd.Series(name, index=part.item.index, dtype=TEXT)
+            part.table["annotator"] = pd.Series(name, index=part.item.index, dtype=TEXT)
     if per_file or len(parts) == 1:
         return
+    if any(
+        len(_people(part)) > 1 for part in parts
+    ):  # two people who work alone may well agree on everything
+        _drop_copies(parts)
     _check_people_differ(parts)
     alone: dict[str, Answers] = {}
     for part in parts:
         if part.annotator is None and len(part.item):
             raise InputError(
                 f"{part.source} has no annotator column. If each file is one person's work, pass "
-                "--annotator-per-file; else name the column with --annotator-column."
+                "--annotator-per-file; else name the column with --annotator-column, or pass --no-annotator."
             )
         if len(people := _people(part)) == 1:
             earlier = alone.setdefault(people[0], part)
@@ -194,7 +212,7 @@ def _check_people_differ(parts: list[Answers]) -> None:
     tables = [
         pd.DataFrame({"item": part.item.array, "person": part.annotator.array})
         for part in parts
-        if part.annotator is not None and part.answer_id is None and part.item.is_unique
+        if part.annotator is not None and "answer_id" not in part.table and part.item.is_unique
     ]
     if len(tables) < len(parts):
         return
@@ -208,21 +226,40 @@ def _check_people_differ(parts: list[Answers]) -> None:
         )
 
 
-def _text(values: pd.Series) -> pd.Series:
-    """Row numbers and column names as text, like every id from a file."""
-    if isinstance(values.dtype, pd.CategoricalDtype):
-        return values.cat.rename_categories(values.cat.categories.astype(str))
-    return values
+def _drop_copies(parts: list[Answers]) -> None:
+    """Leave out what a file repeats of the earlier ones, as a copy or a later download of one job does."""
+    if any(part.annotator is None for part in parts):
+        return
+    shared = set.intersection(*(set(part.table) for part in parts))
+    asked = sorted(shared & {"item", "annotator", "prompt", *parts[0].further})
+    questions, rows = np.zeros((2, 0), dtype=np.uint64)
+    for number, part in enumerate(parts):
+        table = part.table[sorted(shared)].astype(TEXT)
+        question, row = (
+            pd.util.hash_pandas_object(table[names], index=False) for names in (asked, table.columns)
+        )
+        is_copy = row.isin(rows).to_numpy()
+        # Someone who labels the same items anew answers some of them differently.
+        if (
+            is_copy.any()
+            and (is_copy == question.isin(questions)).all()
+            and (is_copy.sum() >= _FEWEST_COPIES or is_copy.all() or np.isin(rows, row).all())
+        ):
+            part.notes.append(
+                f"Left out {count(is_copy.sum(), 'label')} in {part.source} that an earlier file has too."
+            )
+            parts[number] = part.take(np.flatnonzero(~is_copy))
+        questions, rows = np.append(questions, question), np.append(rows, row)
 
 
 def _join(parts: list[Answers]) -> Answers:
-    for part in parts:
-        part.item = _text(part.item)
+    for part in parts:  # row numbers and column names become text, like every id from a file
+        if isinstance(part.item.dtype, pd.CategoricalDtype):
+            part.table["item"] = part.item.cat.rename_categories(part.item.cat.categories.astype(str))
         part.row_ids = None if part.row_ids is None else part.row_ids.astype(str)
     if len(parts) == 1:
         return parts[0]
-    numbered = [part.source for part in parts if part.numbered_rows]
-    if numbered:
+    if numbered := [part.source for part in parts if part.numbered_rows]:
         raise InputError(
             f"{numbered[0]} has no item column, so its rows cannot be matched with the other files'."
         )
@@ -232,33 +269,20 @@ def _join(parts: list[Answers]) -> Answers:
         return pd.concat(present) if present else None
 
     starts = np.cumsum([0] + [len(part.item) for part in parts])
-    places = [part.label.where for part in parts]
 
     def where(at: int) -> str:
         index = int(np.searchsorted(starts, at, side="right")) - 1
-        return places[index](at - starts[index])
+        return parts[index].where(at - starts[index])
 
-    marks = [part.label.mark for part in parts]
-    label = LabelColumn(
-        joined(part.label.values for part in parts),
-        where,
-        lambda: found.pop() if len(found := {mark() for mark in marks} - {None}) == 1 else None,
-        any(part.label.full_grid for part in parts),
-        [note for part in parts for note in part.notes],
-        {role: joined(part.label.further[role] for part in parts) for role in parts[0].label.further},
-    )
-    answers = Answers(
-        joined(part.item for part in parts),
-        joined(part.annotator for part in parts),
-        label,
-        some((part.source for part in parts), 3),
-        gold=joined(part.gold for part in parts),
-    )
-    if any(part.answer_id is not None for part in parts):
-        answers.answer_id = joined(
-            pd.Series("", index=part.item.index) if part.answer_id is None else part.answer_id
-            for part in parts
-        )
     content = joined(part.content for part in parts)
-    answers.content = None if content is None else content[~content.index.duplicated()]
-    return answers
+    return Answers(
+        pd.concat([part.table for part in parts], ignore_index=True),
+        where,
+        some((part.source for part in parts), 3),
+        [note for part in parts for note in part.notes],
+        lambda: found.pop() if len(found := {part.mark() for part in parts} - {None}) == 1 else None,
+        parts[0].further,
+        gold=joined(part.gold for part in parts),
+        content=None if content is None else content[~content.index.duplicated()],
+        full_grid=any(part.full_grid for part in parts),
+    )

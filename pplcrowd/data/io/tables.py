@@ -35,6 +35,7 @@ def read_table(
     *,
     header_rule: HeaderRule | None = None,
     faults: Faults | None = None,
+    strip: bool = True,
 ) -> pd.DataFrame:
     """Read CSV in any dialect, xlsx, Parquet, JSON or JSON Lines.
 
@@ -42,6 +43,7 @@ def read_table(
     The index holds each row's number in the file, as a spreadsheet shows it. A column with no header
     is called "Unnamed: <position>". `attrs["source"]` is the path, and `attrs["notes"]` says what
     was skipped or assumed. Rows that cannot be read are an error, unless there are `faults` to add them to.
+    With `strip=False`, the cells of a JSON file keep their spaces, which the offsets of spans count.
     """
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"Expected the path of a file, not {type(path).__name__}.")
@@ -61,7 +63,7 @@ def read_table(
     if text.startswith("```"):  # copied from Markdown with its code fence
         text = re.sub(r"\A```[^\r\n]*|```\s*\Z", "", text)
     if is_json(text, source):
-        return read_json(text, source, notes)
+        return read_json(text, source, notes, strip)
     data = text.replace("\r\r\n", "\r\n").encode()  # such line ends come from a text file on Windows
     del text
     with Faults() as own:

@@ -5,14 +5,12 @@ import re
 import zlib
 from pathlib import Path
 
-import charset_normalizer
+import chardet
 
 from pplcrowd.data import limits
 from pplcrowd.errors import InputError, some
 
-# Given all the code pages that it knows, charset_normalizer takes short Western files for other ones.
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
-_UTF8_LETTER = re.compile(rb"[\xc2\xc3][\x80-\xbf]|\xe2\x80[\x80-\xbf]")
+_FORMATS = "Tables are read from CSV, TSV, xlsx, Parquet, JSON and JSON Lines."
 _NAME_IT = "Name its encoding with --encoding (such as cp1251, cp1252 or shift_jis), or save it as UTF-8."
 
 
@@ -42,38 +40,21 @@ def read_bytes(path: Path, source: str) -> bytes:
 
 def decode(data: bytes, source: str, notes: list[str], encoding: str | None = None) -> str:
     """A file's text. One flag covers all of a command's files, so `encoding` yields to those in Unicode."""
+    # With the code pages of DOS and the old Macintosh in the running, Western files are taken for those.
+    found = chardet.detect(
+        data, encoding_era=chardet.EncodingEra.MODERN_WEB, max_bytes=len(data) + 1, prefer_superset=True
+    )
+    guess = found["encoding"] or "utf-8"
+    is_unicode = guess.lower().startswith("utf")
+    name = guess if is_unicode else encoding or guess
     try:
-        text = data.decode()
-    except UnicodeDecodeError:
-        text = None
-    if text is None or "\x00" in text:  # UTF-16 has zero bytes, and may pass for UTF-8
-        applies = b"\x00" not in data or str(encoding).lower().startswith("utf")
-        name = encoding if encoding and applies else _usual_encoding(data, source, notes)
-        try:
-            text = data.decode(name)
-        except (LookupError, UnicodeError) as error:
-            raise InputError(f"Cannot read {source} as {name} ({error}). {_NAME_IT}") from None
+        text = data.decode(name)
+    except (LookupError, UnicodeError) as error:
+        raise InputError(f"Cannot read {source} as {name} ({error}). {_NAME_IT} {_FORMATS}") from None
     if "\x00" in text:
-        raise InputError(
-            f"{source} holds zero bytes, so it is damaged or is not text. "
-            "Tables are read from CSV, TSV, xlsx, Parquet, JSON and JSON Lines."
-        )
+        raise InputError(f"{source} holds zero bytes, so it is damaged or is not text. {_FORMATS}")
+    if not (is_unicode or encoding or text.isascii()):
+        words = dict.fromkeys(word for word in re.split(r'[\s,;|"]', text[: 10**6]) if not word.isascii())
+        notes.append(f"Read {source} as {name}. If its words look wrong ({some(words, 3)}), pass --encoding.")
     # Files that were joined end to end have a byte-order mark at the start of each part.
     return text.replace("\ufeff", "").removesuffix("\x1a")
-
-
-def _usual_encoding(data: bytes, source: str, notes: list[str]) -> str:
-    match = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS).best()
-    if match is None:
-        raise InputError(f"{source} does not look like text in UTF-8, UTF-16 or Windows-1252. {_NAME_IT}")
-    if match.encoding == "cp1252":
-        if _UTF8_LETTER.search(data):  # it would become other letters, and one class would become two
-            line = data.decode(errors="replace").partition("\ufffd")[0].count("\n") + 1
-            raise InputError(f"{source}, line {line}: the text is in a mixed or unknown encoding. {_NAME_IT}")
-        words = dict.fromkeys(
-            word for word in re.split(r'[\s,;|"]', str(match)[: 10**6]) if not word.isascii()
-        )
-        notes.append(
-            f"Read {source} as Windows-1252. If its words look wrong ({some(words, 3)}), pass --encoding."
-        )
-    return match.encoding

@@ -33,8 +33,10 @@ def escape_formulas(cells: Any) -> Any:
 def is_own_table(names: list[str]) -> bool:
     """Whether pplcrowd wrote a table, to judge by its header. In any other, an apostrophe is the user's own."""
     is_result = names[1:2] in (["label"], ["score"]) and re.match("confidence$|sd$|p_", "".join(names[2:3]))
-    has_own_column = not {"n_labels", "gain", "selection"}.isdisjoint(names)
-    return names[:1] in (["item"], ["annotator"]) and bool(is_result or has_own_column)
+    has_own_column = not {"n_labels", "gain", "selection"}.isdisjoint(
+        names
+    )  # the columns may have been moved
+    return not {"item", "annotator"}.isdisjoint(names) and bool(is_result or has_own_column)
 
 
 def unescape_formulas(cells: Any) -> Any:

@@ -10,6 +10,7 @@ import pandas as pd
 from pplcrowd.data import limits
 from pplcrowd.data.ids import (
     SPREADSHEET_ERROR,
+    TEXT,
     as_numbers,
     as_text,
     class_key,
@@ -18,20 +19,24 @@ from pplcrowd.data.ids import (
     match_classes,
     spell_class,
 )
+from pplcrowd.data.io.answers import Answers
+from pplcrowd.data.io.columns import ReadOptions
 from pplcrowd.data.io.numerals import NULL_WORDS
 from pplcrowd.data.label_column import Distinct, LabelColumn
-from pplcrowd.data.label_values import NEVER_A_CLASS, LabelRules
+from pplcrowd.data.label_values import NEVER_A_CLASS
 from pplcrowd.data.notes import warn
 from pplcrowd.errors import InputError, some
 from pplcrowd.tasks.multi_label.tag_sets import as_classes, split_tags
 
 _FORM = 'Write tags as a|b or as ["a", "b"], and [] for none of them.'
+JOINTS = r"\s*[\n;,]\s*|(?<=\w)#(?=[^\W\d])"
+"""What else people and tools put between tags."""
 
 Sets = dict[int, list[str]]
 """The tags in each distinct cell that holds an answer, by its position in `Distinct.names`."""
 
 
-def read_sets(column: LabelColumn, rules: LabelRules) -> tuple[Distinct, Sets]:
+def read_sets(column: LabelColumn, rules: ReadOptions) -> tuple[Distinct, Sets]:
     values = column.values
     if values.dtype == object or isinstance(values.dtype, pd.ArrowDtype):
         values = values.astype(object).map(_as_cell)
@@ -52,7 +57,58 @@ def read_sets(column: LabelColumn, rules: LabelRules) -> tuple[Distinct, Sets]:
             raise InputError(
                 f"{found.where(at)}: {texts[at][:80]!r} is not a list of tags, which --task multi-label needs. {_FORM}"
             ) from None
-    return found, sets
+    return found, sets if rules.exact else _split_joined(sets, texts, rules, column.notes)
+
+
+def _split_joined(sets: Sets, texts: list[str], rules: ReadOptions, notes: list[str]) -> Sets:
+    """Split cells such as "dog, cat", where the other cells or the tags given show that its parts are tags."""
+    plain = [at for at in sets if texts[at][0] not in "[{"]
+    parts = {tag: list(filter(None, re.split(JOINTS, tag))) for at in plain for tag in sets[at]}
+    times = Counter(key for each in parts.values() for key in set(map(class_key, each)))
+    listed = None if rules.classes is None else set(map(class_key, _listed_tags(rules)))
+    has_own_form = len(plain) < len(sets) - ("[]" in texts) or any(len(each) > 1 for each in sets.values())
+
+    def is_joined(tag: str) -> bool:
+        if listed is not None:
+            return class_key(tag) not in listed and listed.issuperset(map(class_key, parts[tag]))
+        return "\n" in tag or (all if has_own_form else any)(
+            times[class_key(part)] > 1 for part in parts[tag]
+        )
+
+    joined = [tag for tag, each in parts.items() if len(each) > 1 and is_joined(tag)]
+    if not joined:
+        return sets
+    notes.append(f"Read cells such as {some(joined, 2)} as several tags. --exact-labels keeps them whole.")
+    # A file that joins tags with line breaks or semicolons may have commas within them.
+    joint = next(each for each in "\n;,#" if any(each in tag for tag in joined))
+    split = (
+        parts
+        if has_own_form or listed
+        else {tag: [*filter(None, map(str.strip, tag.split(joint)))] for tag in parts}
+    )
+    whole = set(parts) - set(joined) if has_own_form or listed else ()
+    return sets | {
+        at: [one for tag in sets[at] for one in ([tag] if tag in whole else split[tag])] for at in plain
+    }
+
+
+def one_row_each(answers: Answers, rules: ReadOptions) -> Answers:
+    """In a table with a row for each ticked tag, one person's rows for an item become one answer."""
+    keys, cells = answers.table.filter(["item", "annotator"]), answers.table["label"].astype(TEXT).fillna("")
+    if cells.str.contains(r"\||^\s*[\[{(][^\]]").any() or not (again := keys.duplicated().to_numpy()).any():
+        return answers
+    is_tag = (
+        (cells != "")
+        & ~cells.str.lower().isin(NEVER_A_CLASS)
+        & (match_classes(cells, rules.missing_values) < 0)
+    )
+    group = keys.groupby(list(keys), sort=False, dropna=False, observed=True).ngroup()
+    joined = cells[is_tag & (cells != "[]")].groupby(group).agg(lambda tags: "|".join(sorted(set(tags))))
+    first = np.flatnonzero(~again)
+    answers.notes.append(
+        f"Read {answers.source} as a row for each tag, so one annotator's rows for an item are one set."
+    )
+    return answers.take(first, label=joined.reindex(group[first]).fillna(pd.Series(cells[first].array)).array)
 
 
 def _as_cell(value: object) -> object:
@@ -65,7 +121,7 @@ def _plain(value: object) -> object:
     return value.tolist() if isinstance(value, np.generic | np.ndarray) else str(value)
 
 
-def encode_sets(column: LabelColumn, rules: LabelRules) -> tuple[np.ndarray, np.ndarray]:
+def encode_sets(column: LabelColumn, rules: ReadOptions) -> tuple[np.ndarray, np.ndarray]:
     """Each row's class, -1 where the annotator did not see the item, and the classes."""
     found, sets = read_sets(column, rules)
     times: Counter[str] = Counter()
@@ -119,7 +175,7 @@ def _commonest_spellings(times: Counter[str], exact: bool) -> list[str]:
     return tags[class_order(tags)].tolist()
 
 
-def _listed_tags(rules: LabelRules) -> list[str]:
+def _listed_tags(rules: ReadOptions) -> list[str]:
     if not pd.api.types.is_list_like(rules.classes):
         raise InputError(f"classes must be a list of the tags, not {rules.classes!r}.")
     tags = [as_text(tag).strip() for tag in rules.classes]  # type: ignore[union-attr]
@@ -133,11 +189,8 @@ def _other_kind(times: Counter[str], sets: Sets) -> tuple[str, str] | None:
     tags = list(times)
     known = {class_key(tag) for tag in tags}
     several = any(len(each) > 1 for each in sets.values())
-    for tag in tags:
-        for separator in ";,#\n" if not several else "":
-            parts = [class_key(part) for part in tag.split(separator)]
-            if len(parts) > 1 and known.issuperset(parts):
-                return tag, f"{tag!r} looks like several tags joined by {separator!r}. {_FORM}"
+    if not several and (joined := [tag for tag in tags if re.search("[,;]", tag)]):
+        return joined[0], f"{joined[0]!r} could be one tag or several. {_FORM}"
     numbers = as_numbers(tags)
     if not several and len(fractions := np.flatnonzero(numbers % 1 > 0)) > len(tags) / 2:
         tag = tags[fractions[0]]

@@ -1,5 +1,6 @@
 """Sets of tags, as they are read. `data/tag_sets.py` says how they are held."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
@@ -9,12 +10,13 @@ import pandas as pd
 
 from pplcrowd.data.annotations import Annotations
 from pplcrowd.data.ids import as_text, class_key, class_order, match_classes
+from pplcrowd.data.io.answers import Answers
+from pplcrowd.data.io.columns import ReadOptions
 from pplcrowd.data.label_column import LabelColumn
-from pplcrowd.data.label_values import LabelRules
 from pplcrowd.data.notes import count
 from pplcrowd.errors import InputError, some
 from pplcrowd.tasks.labels import LabelKind
-from pplcrowd.tasks.multi_label.cells import encode_sets, read_sets
+from pplcrowd.tasks.multi_label.cells import JOINTS, encode_sets, one_row_each, read_sets
 from pplcrowd.tasks.multi_label.tag_sets import TagSets, as_classes, set_name, split_tags, summed, tags_of
 
 
@@ -23,11 +25,14 @@ class Sets(LabelKind):
     several_answers = True
     label_headers = ("tags",)
 
-    def encode(self, column: LabelColumn, rules: LabelRules) -> tuple[np.ndarray, np.ndarray]:
+    def build(self, answers: Answers, rules: ReadOptions) -> Annotations:
+        return super().build(one_row_each(answers, rules), rules)
+
+    def encode(self, column: LabelColumn, rules: ReadOptions) -> tuple[np.ndarray, np.ndarray]:
         return encode_sets(column, rules)
 
     def encode_gold(self, column: LabelColumn, from_file: bool) -> tuple[pd.Index, np.ndarray]:
-        found, sets = read_sets(column, LabelRules(self.name))
+        found, sets = read_sets(column, ReadOptions(self.name))
         names = [
             set_name(sorted(set(sets.get(at, [])), key=str.casefold)) for at in range(len(found.names) + 1)
         ]
@@ -106,6 +111,9 @@ class Sets(LabelKind):
 def check_gold_tags(names: Iterable[str], tags: np.ndarray) -> None:
     """Gold may bring a tag that nobody gave. With several tags and none in common, it names them otherwise."""
     own = _tags_in(names)
+    for tag in own:
+        if match_classes([tag], tags)[0] < 0 and (match_classes(re.split(JOINTS, tag), tags) >= 0).all():
+            raise InputError(f"The gold tag {tag!r} looks like several tags. Join an item's tags with |.")
     if len(own) > 1 and (match_classes(own, tags) < 0).all():
         raise InputError(
             f"None of the gold's tags ({some(own)}) is among the labels' ({some(tags)}). Spell them alike, and join "

@@ -10,8 +10,9 @@ from scipy import sparse
 
 from pplcrowd.data.annotations import Annotations
 from pplcrowd.data.ids import class_key, class_order, match_classes, plain_index
+from pplcrowd.data.io.columns import ReadOptions
 from pplcrowd.data.label_column import LabelColumn
-from pplcrowd.data.label_values import LabelRules, encode_classes
+from pplcrowd.data.label_values import encode_classes
 from pplcrowd.data.notes import count
 from pplcrowd.errors import InputError, some
 from pplcrowd.tasks.classification.labels import Classes
@@ -44,7 +45,7 @@ class Levels(Classes):
             return replace(y, kind=self.name)
         return super().convert(y)
 
-    def encode(self, column: LabelColumn, rules: LabelRules) -> tuple[np.ndarray, np.ndarray]:
+    def encode(self, column: LabelColumn, rules: ReadOptions) -> tuple[np.ndarray, np.ndarray]:
         kind = column.values.dtype
         if rules.classes is None and isinstance(kind, pd.CategoricalDtype) and kind.ordered:
             listed = kind.categories
@@ -61,6 +62,18 @@ class Levels(Classes):
                 f"{column.where(first)}: {str(levels[codes[first]])!r} is not a number, so its place on the scale is "
                 f"not known. List the levels ({some(levels, 12)}) from lowest to highest with --classes "
                 "(classes=, or an ordered Categorical), or pass --missing if it means no answer."
+            )
+        values = as_numbers(levels)
+        if (
+            not rules.settled
+            and rules.classes is None
+            and len(values) > 3
+            and values[-1] == 9
+            and values[-2] <= 5
+        ):
+            raise InputError(
+                f"{column.where(int(np.argmax(codes == len(levels) - 1)))}: 9 is far from the other levels, and often "
+                "means no answer. If it does, pass --missing 9. If it is a level, pass --missing ''."
             )
         return codes, levels
 

@@ -1,8 +1,5 @@
 """Comparisons, as they are read: who saw which two items, and whether the left one won, the right one, or neither."""
 
-from dataclasses import replace
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
@@ -14,17 +11,18 @@ from pplcrowd.data.ids import (
     match_classes,
     match_ids,
     recode,
-    refuse_rounded_ids,
 )
 from pplcrowd.data.io.answers import Answers
-from pplcrowd.data.io.columns import header_key
+from pplcrowd.data.io.cells import first_cell, flattened
+from pplcrowd.data.io.columns import ReadOptions, header_key
 from pplcrowd.data.io.numerals import NULL_WORDS
+from pplcrowd.data.io.platforms import find_export
 from pplcrowd.data.label_column import Distinct, LabelColumn
-from pplcrowd.data.label_values import LabelRules
 from pplcrowd.data.notes import count, warn
 from pplcrowd.errors import InputError
 from pplcrowd.tasks.labels import NumericGold
 from pplcrowd.tasks.pairwise.pairs import LEFT, OUTCOMES, RIGHT, TIE
+from pplcrowd.tasks.pairwise.rankings import WINNERS, as_pairs, with_sides, without_sides
 
 _FEW_REPEATS = 0.1  # of the labels; more show that a pair is compared on several prompts or occasions
 _STEMS = ("item", "model", "option", "response", "image", "text", "candidate", "system")
@@ -50,22 +48,37 @@ class Comparisons(NumericGold):
     )
     further_columns = _SIDES
     label_headers = ("winner", "preferred", "preference")
+    other_forms = (
+        " It also takes the columns winner and loser, or best and worst beside the options, or a ranking, "
+        "whose column or columns --label-column names."
+    )
 
-    def check_rules(self, rules: LabelRules) -> None:
+    def check_rules(self, rules: ReadOptions) -> None:
         if rules.classes is not None:
             raise InputError("Comparisons have no classes: leave out --classes, or --task pairwise.")
 
-    def build(self, answers: Answers, rules: LabelRules) -> Annotations:
-        """The usual checks and sorting are done with a number for each pair, which is then taken apart again."""
-        if not answers.label.further:
+    def answers(self, table: pd.DataFrame, options: ReadOptions) -> Answers | None:
+        is_export = "source" in table.attrs and find_export(table, options) is not None
+        return None if is_export else without_sides(flattened(table, options), options)
+
+    def suits_columns(self, keys: set[str]) -> bool:
+        return not any(map(keys.isdisjoint, _SIDES.values())) or any(
+            set(ends) <= keys for ends in WINNERS.items()
+        )
+
+    def build(self, answers: Answers, rules: ReadOptions) -> Annotations:
+        if not answers.further and not isinstance(first_cell(answers.table["label"]), list):
             raise InputError(
                 f"The task pairwise takes a table with the columns annotator, left, right and label, "
                 f"and {answers.source} is not one."
             )
-        if not len(answers.item):
-            return super().build(answers, rules)
-        column = answers.label
-        (left, right), ids = _items(column, answers.from_file)
+        answers = with_sides(answers if answers.further else as_pairs(answers))
+        return super().build(answers, rules)
+
+    def encode(self, column: LabelColumn, rules: ReadOptions) -> tuple[np.ndarray, np.ndarray]:
+        sides = pd.concat(column.further.values(), ignore_index=True)
+        codes, ids = encode_ids(sides, "item", lambda at: column.where(at % len(column.values)))
+        left, right = codes.reshape(2, -1)
         outcome = _outcomes(column, left, right, ids, rules)
         if (alone := (left == right) & (outcome >= 0)).any():
             warn(
@@ -73,32 +86,7 @@ class Comparisons(NumericGold):
                 f"Left out {count(alone.sum(), 'comparison')} of an item with itself. "
                 f"The first is in {column.where(int(alone.argmax()))}.",
             )
-        if (blank := outcome < 0).any():
-            column.notes.append(f"Left out {count(blank.sum(), 'row')} with no label.")
-        rows = np.flatnonzero(~alone & ~blank)
-        by_pair = super().build(
-            replace(
-                answers,
-                item=pd.Series(left[rows] * len(ids) + right[rows]),
-                annotator=None if answers.annotator is None else answers.annotator.iloc[rows],
-                answer_id=None if answers.answer_id is None else answers.answer_id.iloc[rows],
-                other=None if answers.other is None else answers.other.iloc[rows],
-                label=LabelColumn(
-                    pd.Series(outcome[rows]),
-                    lambda at: column.where(rows[at]),
-                    notes=column.notes,
-                    further={side: items.iloc[rows] for side, items in column.further.items()},
-                ),
-            ),
-            rules,
-        )
-        left, right = np.divmod(by_pair.item_ids.to_numpy()[by_pair.item], len(ids))
-        labels = replace(by_pair, item=left, further={"right": right}, item_ids=ids, content=None)
-        # Selecting every label drops the items that are left with none.
-        return labels.select(np.ones(labels.n_labels, dtype=bool))
-
-    def encode(self, column: LabelColumn, rules: LabelRules) -> tuple[np.ndarray, np.ndarray]:
-        return column.values.to_numpy(), np.array(OUTCOMES, dtype=object)
+        return np.where(alone, -1, outcome), np.array(OUTCOMES, dtype=object)
 
     def repeats_are_new(self, old: Annotations, new: Annotations) -> bool:
         return any(labels.n_repeats > _FEW_REPEATS * labels.n_labels for labels in (old, new))
@@ -128,34 +116,9 @@ class Comparisons(NumericGold):
         left, ties, right = np.bincount(labels.label, minlength=3)
         return f" ({left:,} for the left item, {right:,} for the right one, {count(ties, 'tie')})"
 
-    def with_gold(
-        self, labels: Annotations, gold: Any, notes: list[str]
-    ) -> tuple[Annotations, np.ndarray | None]:
-        """Gold is not among the outcomes, so they are out of sight while it is matched."""
-        matched, vector = super().with_gold(replace(labels, classes=None), gold, notes)
-        return replace(matched, classes=labels.classes), vector
-
-
-def _items(column: LabelColumn, from_file: bool) -> tuple[np.ndarray, pd.Index]:
-    """(2, rows) the left and right items as positions, -1 where empty, and their sorted ids."""
-
-    def where(at: int) -> str:
-        return _row(column, at % len(column.values))
-
-    codes, ids = encode_ids(
-        pd.concat([column.further[side] for side in _SIDES], ignore_index=True), "item", where
-    )
-    if from_file:
-        refuse_rounded_ids(codes, ids, where)
-    return codes.reshape(2, -1), ids
-
-
-def _row(column: LabelColumn, at: int) -> str:
-    return column.where(at).partition(", column ")[0]
-
 
 def _outcomes(
-    column: LabelColumn, left: np.ndarray, right: np.ndarray, ids: pd.Index, rules: LabelRules
+    column: LabelColumn, left: np.ndarray, right: np.ndarray, ids: pd.Index, rules: ReadOptions
 ) -> np.ndarray:
     """Each row's position in `OUTCOMES`, or -1 where it has no label. An id in the pair goes before a word."""
     try:
@@ -180,7 +143,7 @@ def _outcomes(
     for side, items in zip(_SIDES, (left, right), strict=True):
         if (nameless := is_given & (items < 0)).any():
             raise InputError(
-                f"{_row(column, int(nameless.argmax()))}: this comparison has no {side} item "
+                f"{column.where(int(nameless.argmax())).partition(', column ')[0]}: this comparison has no {side} item "
                 f"({count(nameless.sum(), 'row')} in all). --task pairwise needs both items in every row."
             )
     outcome = np.select(

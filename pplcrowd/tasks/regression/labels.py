@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 
 from pplcrowd.data.annotations import Annotations
+from pplcrowd.data.io.columns import ReadOptions
 from pplcrowd.data.label_column import LabelColumn
-from pplcrowd.data.label_values import LabelRules, encode_numbers
+from pplcrowd.data.label_values import encode_numbers
 from pplcrowd.data.notes import warn
 from pplcrowd.errors import InputError, some
 from pplcrowd.tasks.labels import NumericGold
@@ -17,11 +18,11 @@ class Ratings(NumericGold):
     name = "regression"
     numeric = True
 
-    def check_rules(self, rules: LabelRules) -> None:
+    def check_rules(self, rules: ReadOptions) -> None:
         if rules.classes is not None:
             raise InputError("Regression has no classes: leave out --classes, or --task regression.")
 
-    def encode(self, column: LabelColumn, rules: LabelRules) -> tuple[np.ndarray, None]:
+    def encode(self, column: LabelColumn, rules: ReadOptions) -> tuple[np.ndarray, None]:
         return encode_numbers(column, rules), None
 
     def describe_values(self, labels: Annotations) -> str:

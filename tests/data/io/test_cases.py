@@ -34,6 +34,8 @@ def test_each_case_gives_its_right_result(case):
         assert krippendorff_alpha(labels) == pytest.approx(case["alpha"], abs=1e-3)
 
 
-def test_another_code_page_is_refused_with_the_flag():
-    with pytest.raises(InputError, match="--encoding"):
-        read_annotations(FOLDER / "cyrillic" / "labels.csv")
+def test_another_code_page_is_read_and_named():
+    path = FOLDER / "cyrillic" / "labels.csv"
+    labels = read_annotations(path)
+    assert labels.to_long().equals(read_annotations(path, encoding="cp1251").to_long())
+    assert "Windows-1251" in labels.notes[0] and "--encoding" in labels.notes[0]

@@ -197,7 +197,6 @@ def test_irregular_files(path, content, expected):
         ('item,label\na,"x\nb,"y\nc,z\n', "row 2: a quote"),
         ("item,label\na,x\nb,x\nc;y\n", "row 4 is not split"),
         ("item,label,label\na,x,y\n", "'label' twice"),
-        ("item,label\na,café\n".encode() + b"b,caf\xe9\n", "line 3.*mixed"),
         ('{"item": 1}\n{"item": \n', "line 3.*JSON is broken"),
         (b"\xd0\xcf\x11\xe0abc", "Excel"),
         (b"PK\x03\x04abc", "damaged"),

@@ -130,7 +130,7 @@ def test_spellings_are_merged_and_a_word_for_none_is_pointed_out(tmp_path):
             r"row 3, column 'label': .* is not a list of tags, which --task multi-label",
         ),
         (["a", '[["a"], "b"]'], {}, r"row 3, .*not a list of tags"),
-        (["a", "b", "a;b"], {}, r"row 4, .*joined by ';'.*--exact-labels"),
+        (["a", "b", "c;d"], {}, r"row 4, .*one tag or several.*--exact-labels"),
         (["0.25", "3.5", "1"], {}, r"row 2, .*--task regression"),
         (["0", "1", "1"], {}, r"row 2, .*not a column or a row for each tag"),
         ([f"some words {n}" for n in range(30)], {}, r"row 2, .*free text.*--label-column"),

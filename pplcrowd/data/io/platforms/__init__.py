@@ -10,7 +10,8 @@ from typing import Any
 
 import pandas as pd
 
-from pplcrowd.data.io.answers import Answers, Choices
+from pplcrowd.data.io.answers import Answers
+from pplcrowd.data.io.columns import ReadOptions
 from pplcrowd.data.io.platforms import (
     argilla,
     doccano,
@@ -31,14 +32,15 @@ _PLATFORMS: tuple[Any, ...] = (mturk, toloka, prodigy, label_studio_rows, label_
 _PLATFORMS += (zooniverse, doccano, potato, sagemaker, qualtrics, peerannot)
 
 
-def read_export(table: pd.DataFrame, choices: Choices) -> Answers | None:
-    """The answers in a platform's export. None for any other table, or if the user named another layout."""
-    for platform in _PLATFORMS:
-        if choices.layout is None or choices.layout in getattr(platform, "LAYOUTS", ()):
-            export = Export(table, choices, platform.NAME)
-            if platform.recognises(export):
-                return platform.read(export)
-    return None
+def find_export(table: pd.DataFrame, choices: ReadOptions) -> Any:
+    """The platform that wrote a table. None for any other table, or if the user named another layout."""
+    possible = (each for each in _PLATFORMS if choices.layout in (None, *getattr(each, "LAYOUTS", ())))
+    return next((each for each in possible if each.recognises(Export(table, choices, each.NAME))), None)
+
+
+def read_export(table: pd.DataFrame, choices: ReadOptions) -> Answers | None:
+    platform = find_export(table, choices)
+    return platform and platform.read(Export(table, choices, platform.NAME))
 
 
 def is_piece(document: Any) -> bool:

@@ -1,7 +1,9 @@
 """Argilla's flattened records: for each question, parallel lists of responses, users and statuses."""
 
-from pplcrowd.data.io.answers import Answers
-from pplcrowd.data.io.platforms.export import Export
+import pandas as pd
+
+from pplcrowd.data.io.answers import Answers, unlisted
+from pplcrowd.data.io.platforms.export import Export, text_series
 from pplcrowd.errors import InputError
 
 NAME = "Argilla"
@@ -24,25 +26,19 @@ def read(export: Export) -> Answers:
         sorted(name for name in names if export.column(f"{name}.responses") is not None)
     )
     name = f"{question}.responses"
-    columns = export.lists(name), export.lists(f"{name}.users"), export.lists(f"{name}.status")
-    rows, annotators, labels = [], [], []
-    for row, (values, users, statuses) in enumerate(zip(*columns, strict=True)):
-        statuses = statuses or [None] * len(values)  # early versions wrote none
-        if not len(values) == len(users) == len(statuses):
-            raise InputError(
-                f"{export.place(row, name)}: the lists of responses, users and statuses differ in length "
-                f"({len(values)}, {len(users)} and {len(statuses)})."
-            )
-        for value, user, status in zip(values, users, statuses, strict=True):
-            state = "submitted" if status is None else str(status).strip().lower()
-            if state not in ("submitted", "draft", "discarded"):
-                raise export.malformed(row, f"{name}.status", status)
-            if state != "submitted":
-                export.left_out[state] += 1
-                continue
-            rows.append(row)
-            annotators.append(user)
-            labels.append(export.label(value, row, name))
+    values, users = export.lists(name), export.lists(f"{name}.users")
+    statuses = [
+        each or [None] * len(given)
+        for each, given in zip(export.lists(f"{name}.status"), values, strict=True)
+    ]  # early versions wrote none
+    records = Answers(
+        pd.DataFrame({"row": range(len(values))}), lambda at: export.place(at, name), export.source
+    )
+    given = unlisted(records, {"response": values, "user": users, "status value": statuses}).table
+    status = text_series(list(given["status value"])).rename(f"{name}.status")
+    given = given.iloc[export.keep(status, {"submitted"}, {"draft", "discarded"}, given["row"].to_numpy())]
+    rows, annotators = given["row"].tolist(), given["user"].tolist()
+    labels = [export.label(value, row, name) for row, value in zip(rows, given["response"], strict=True)]
     item = export.either("item", "id", "_server_id")
     fields = {
         field: cells

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from pplcrowd.data.io.answers import Answers
-from pplcrowd.data.io.columns import USUAL, header_key
+from pplcrowd.data.io.cells import as_list
+from pplcrowd.data.io.columns import PLURALS, is_usual
 from pplcrowd.data.io.json_records import cell_text
 from pplcrowd.data.io.platforms.export import Export
 from pplcrowd.data.notes import count
@@ -20,16 +21,22 @@ _JOINT = r"(?<=.)#(?=[^#])"  # its CSV joins the ticked classes with #, which ma
 def recognises(export: Export) -> bool:
     if not export.has("id") or not any(map(export.has, _SHOWN)):
         return False
+    if export.choices.no_annotator or any(map(export.has, PLURALS["annotator"])):
+        return False
     if _is_early(export):
         return True
     if not export.has(_question(export)) or export.choices.annotator is not None:
         return False
     # An item's metadata are written beside its text, so a column called "user" may well be its author.
-    has_person = any(
-        header_key(name) in group for name in export.table.columns for group in USUAL["annotator"]
-    )
+    has_person = any(is_usual(name, "annotator") for name in export.table.columns)
     is_marked, is_one_each = "Comments" in export.table.columns, export.cells("id").is_unique
     if _has_lists(export):
+        # A list with a label twice is one of votes, and not of ticks.
+        if any(
+            len(set(map(str, each))) < len(each)
+            for each in map(as_list, export.cells(_question(export))[:200])
+        ):
+            return False
         return not has_person or (is_marked and is_one_each)
     if (has_person and not export.choices.annotator_per_file) or not is_one_each or _is_shared(export):
         return False

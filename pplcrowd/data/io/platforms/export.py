@@ -9,15 +9,24 @@ import numpy as np
 import pandas as pd
 
 from pplcrowd.data.ids import TEXT
-from pplcrowd.data.io.answers import Answers, Choices, by_item
-from pplcrowd.data.io.columns import REMARK_HEADERS, find_column, header_key, pick
+from pplcrowd.data.io.answers import Answers, by_item, other_columns
+from pplcrowd.data.io.columns import (
+    REMARK_HEADERS,
+    ReadOptions,
+    find_columns,
+    header_key,
+    joined_ids,
+    listed,
+    pick,
+)
 from pplcrowd.data.io.json_records import cell_text, parse_cell, records_table, text_array
 from pplcrowd.data.io.numerals import decimal_mark
 from pplcrowd.data.io.platforms.inputs import Inputs, inputs_as_items, longest, matching_inputs, name_items
-from pplcrowd.data.label_column import LabelColumn, multi_label_error
+from pplcrowd.data.label_column import multi_label_error
 from pplcrowd.data.notes import count, source_of, warn
 from pplcrowd.errors import InputError, some
-from pplcrowd.registry import label_kind
+
+_TIMES = ("SubmitTime", "ASSIGNMENT:submitted", "_timestamp", "submissionTime", "created_at")
 
 
 def is_true(value: Any) -> bool:
@@ -41,9 +50,9 @@ def fields_of(objects: Sequence[Any]) -> Inputs:
 class Export:
     """A table that a platform wrote. Its methods take rows by position, and headers in any letter case."""
 
-    def __init__(self, table: pd.DataFrame, choices: Choices, platform: str) -> None:
+    def __init__(self, table: pd.DataFrame, choices: ReadOptions, platform: str) -> None:
         self.table, self.choices, self.platform = table, choices, platform
-        self.source, self.kind = source_of(table), label_kind(choices.task)
+        self.source, self.kind = source_of(table), choices.kind
         self.notes: list[str] = list(table.attrs.get("notes", ()))
         self.left_out: Counter[str] = Counter()  # reason -> answers
         self._names = {header_key(name): name for name in table.columns}
@@ -85,19 +94,30 @@ class Export:
         if wanted is None or (role == "item" and self.kind.further_columns):
             return None
         short = {re.sub(r"^\w+[.:]", "", name): name for name in self.table.columns}
-        if pick(wanted, self.table.columns) is None and (bare := pick(wanted, short)) is not None:
-            wanted = short[bare]
-        return self.table[find_column(self.table, role, wanted)]
+        names = (
+            [wanted] if pick(wanted, [*self.table.columns, *short]) and "," not in wanted else listed(wanted)
+        )
+        names = [
+            name if pick(name, self.table.columns) else short.get(pick(name, short), name) for name in names
+        ]
+        return joined_ids(self.table, find_columns(self.table, role, names))
 
     def field(self, inputs: Inputs) -> pd.Series | None:
         """The one of a task's inputs that the user named for the item, if any."""
-        wanted = self.choices.item
-        return None if wanted is None else inputs.get(pick(str(wanted).removeprefix("data."), inputs) or "")
+        names = [pick(str(name).removeprefix("data."), inputs) for name in listed(self.choices.item)]
+        is_named = names and None not in names and not self.kind.further_columns
+        return joined_ids(pd.DataFrame(inputs), names) if is_named else None
 
     def either(self, role: str, *names: str) -> pd.Series:
         """The user's column for a role, else the platform's."""
         cells = self.chosen(role)
         cells = self.column(*names) if cells is None else cells
+        if (
+            cells is None
+            and role == "annotator"
+            and (self.choices.no_annotator or self.choices.annotator_per_file)
+        ):
+            return self.cells()
         if cells is None:
             raise InputError(
                 f"{self.source} is an export of {self.platform} with nothing under {names[0]!r}, so the {role} is "
@@ -145,10 +165,12 @@ class Export:
     def label(self, value: Any, row: int, name: str) -> str:
         """The label for an answer or a list of them: a JSON list if the task takes several, else the only one."""
         ticked = value if isinstance(value, list) else [value]
+        if self.kind.further_columns and len(ticked) > 1:  # a ranking
+            return cell_text(ticked)
         if any(isinstance(part, list | dict) for part in ticked):
             raise InputError(
                 f"{self.place(row, name)}: {cell_text(ticked)[:60]!r} marks spans or regions, or ranks options. "
-                "Only classes or a number for a whole item can be read."
+                "Pass --task tagging for spans, --task boxes for rectangles, or --task pairwise for a ranking."
             )
         if self.kind.several_answers and value not in (None, ""):
             return cell_text([cell_text(part) for part in ticked])
@@ -194,13 +216,18 @@ class Export:
             self.notes.append(f"Left out the questions {some(rest)} of {self.source}.")
         return candidates[0]
 
-    def keep(self, status: pd.Series, good: set[str], bad: set[str]) -> np.ndarray:
-        """The positions of the rows whose status is good or empty. The bad ones are counted."""
+    def keep(
+        self, status: pd.Series, good: set[str], bad: set[str], rows: np.ndarray | None = None
+    ) -> np.ndarray:
+        """The positions of the rows whose status is good or empty. The bad ones are counted.
+
+        `rows` has the row of each status, if a row may have several.
+        """
         words = status.str.lower()
         unknown = ~words.isin({"", *good, *bad}).to_numpy()
         if unknown.any():
             row = int(np.argmax(unknown))
-            raise self.malformed(row, str(status.name), status.iloc[row])
+            raise self.malformed(row if rows is None else rows[row], str(status.name), status.iloc[row])
         dropped = words.isin(bad).to_numpy()
         self.left_out.update(words[dropped].tolist())
         return np.flatnonzero(~dropped)
@@ -216,6 +243,7 @@ class Export:
         answer_id: Iterable[Any] | None = None,
         inputs: Mapping[str, Iterable[Any]] | None = None,
         marked: tuple[str, Iterable[bool]] | None = None,
+        time: Iterable[Any] | None = None,
     ) -> Answers:
         """The result. `rows` has each answer's row. A Series is a column of the table, and a list is by answer.
 
@@ -234,11 +262,6 @@ class Export:
         fields = {name: by_answer(cells) for name, cells in (inputs or {}).items()}
         items, labels = inputs_as_items(fields) if item is None else by_answer(item), by_answer(label)
         is_gold = np.zeros(len(rows), dtype=bool) if marked is None else self._gold(*marked, items, labels)
-        kept = np.flatnonzero(~is_gold)
-
-        def crowd(values: Any) -> Any:
-            return values if values is None or not is_gold.any() else values.iloc[kept].reset_index(drop=True)
-
         self.notes.insert(
             0, f"Read {self.source} as an export of {self.platform}, with the answers to {question!r}."
         )
@@ -247,23 +270,46 @@ class Export:
             self.notes.append(
                 f"Left out {count(self.left_out.total(), 'answer')} in {self.source}: {reasons}."
             )
-        column = LabelColumn(
-            crowd(labels),
-            lambda at: self.place(rows[kept[at]], question),
-            lambda: decimal_mark(self.table),
-            notes=self.notes,
-            further=self._further(fields),
+        time = self.column(*_TIMES) if time is None else time
+        is_ranking = bool(self.kind.further_columns) and labels.str.match(r"\[.*,").any()
+        further = {} if is_ranking else self._further(fields)
+        other = (
+            fields
+            | ({} if time is None else {"time": by_answer(time)})
+            | ({"prompt_id": items} if is_ranking else {})
+        )
+        other = {
+            name: cells
+            for name, cells in other.items()
+            if not any(cells is side for side in further.values())
+        }
+        roles = {
+            "item": items,
+            "label": labels,
+            "annotator": by_answer(annotator),
+            "answer_id": by_answer(answer_id),
+        }
+        table = pd.DataFrame(
+            other_columns(other, bool(self.kind.further_columns))
+            | further
+            | {role: cells for role, cells in roles.items() if cells is not None}
         )
         answers = Answers(
-            crowd(items), crowd(by_answer(annotator)), column, self.source, crowd(by_answer(answer_id))
+            table,
+            lambda at: self.place(rows[at], question),
+            self.source,
+            self.notes,
+            lambda: decimal_mark(self.table),
+            tuple(further),
         )
-        answers.gold = by_item(items[is_gold], labels[is_gold], every=True) if is_gold.any() else None
-        if not column.further:
+        if not self.kind.further_columns:
             shown = longest(fields)
             answers.content = None if shown is None or shown.eq("").all() else by_item(items, shown)
             if item is None:
-                answers.inputs, answers.reconcile = fields, name_items
-        return answers
+                answers.inputs, answers.reconcile, answers.named_by = fields, name_items, items.name
+        if is_gold.any():
+            answers.gold = by_item(items[is_gold], labels[is_gold], every=True)
+        return answers.take(np.flatnonzero(~is_gold))
 
     def _gold(self, mark: str, flags: Iterable[bool], item: pd.Series, label: pd.Series) -> np.ndarray:
         """Which answers are true labels and not the crowd's. Label Studio marks all that it imports."""
@@ -294,7 +340,9 @@ class Export:
         roles = self.kind.further_columns
         if not roles:
             return {}
-        named = [pick(re.sub(r"^(Input\.|INPUT:|data\.)", "", name), inputs) for name in self.choices.items]
+        named = [
+            pick(re.sub(r"^(Input\.|INPUT:|data\.)", "", name), inputs) for name in listed(self.choices.item)
+        ]
         names = named or matching_inputs(inputs, roles)
         if len(names) != len(roles) or None in names:
             raise InputError(

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
+from pplcrowd.data.io.cells import flat_record
 from pplcrowd.data.io.columns import pick
 from pplcrowd.data.io.platforms.export import Export, fields_of
 from pplcrowd.errors import InputError
@@ -17,15 +18,7 @@ Question: TypeAlias = pd.Series | pd.DataFrame
 
 def form_columns(forms: Iterable[dict[str, Any]]) -> dict[str, pd.Series]:
     """A column for each field of the forms. A nested field's name has dots: pet.label."""
-    return fields_of([_flatten(form) for form in forms])
-
-
-def _flatten(value: Any, name: str = "") -> dict[str, Any]:
-    if not isinstance(value, dict):
-        return {name: value}
-    return {
-        k: v for key, part in value.items() for k, v in _flatten(part, f"{name}.{key}".lstrip(".")).items()
-    }
+    return fields_of([flat_record(form) for form in forms])
 
 
 def form_questions(columns: dict[str, pd.Series], wanted: Any) -> dict[str, Question]:
@@ -54,7 +47,11 @@ def form_questions(columns: dict[str, pd.Series], wanted: Any) -> dict[str, Ques
     }
     if len(together) > 1 and pick(str(wanted).removeprefix("Answer."), by_itself) is None:
         buttons = pd.DataFrame({group: groups[group][alone[group]] for group in together})
-        return questions | {",".join(buttons): buttons}
+        values = [alone[group] for group in together]
+        is_valued = len(set(values)) == len(
+            values
+        )  # else the value is "on", and the name says what was chosen
+        return questions | {",".join(buttons): buttons.set_axis(values, axis=1) if is_valued else buttons}
     return questions | by_itself
 
 

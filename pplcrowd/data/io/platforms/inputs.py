@@ -48,8 +48,8 @@ def name_items(parts: list[Answers]) -> None:
     """Name the items of all the batches together, as an input that numbers the tasks may start again in each."""
     batches = [part for part in parts if len(part.item)]
     if len(batches) > 1:
-        ids, first = _pooled_items(batches), batches[0].item.name
-        if any(part.item.name != ids.name for part in batches):
+        ids, first = _pooled_items(batches), batches[0].named_by
+        if any(part.named_by != ids.name for part in batches):
             warn(
                 batches[-1].notes,
                 f"The input {first!r} does not name the same items in every file, so {ids.name!r} names them.",
@@ -58,7 +58,7 @@ def name_items(parts: list[Answers]) -> None:
             part.rename_items(ids.loc[number].set_axis(part.item.array))
     for part in batches:
         part.notes.append(
-            f"The items of {part.source} are named by {part.item.name!r}. --item-column changes that."
+            f"The items of {part.source} are named by {part.named_by!r}. --item-column changes that."
         )
 
 

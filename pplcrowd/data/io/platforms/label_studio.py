@@ -51,6 +51,7 @@ def read(export: Export) -> Answers:
         labels,
         answer_id=[annotation.get("id") for _, annotation, _ in annotations],
         inputs=inputs,
+        time=[annotation.get("created_at") for _, annotation, _ in annotations],
         marked=(
             "ground_truth",
             [is_true(annotation.get("ground_truth")) for _, annotation, _ in annotations],

@@ -7,7 +7,8 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from pplcrowd.data.io.answers import Answers, sample_values
+from pplcrowd.data.io.answers import Answers
+from pplcrowd.data.io.cells import sample_values
 from pplcrowd.data.io.columns import header_key
 from pplcrowd.data.io.delimited import SHORT_ROWS
 from pplcrowd.data.io.platforms.export import Export, text_series

@@ -1,9 +1,9 @@
 """peerannot's answers.json, {item: {annotator: label}}, and other objects nested in the same way."""
 
-from pplcrowd.data.io.answers import Answers
+from pplcrowd.data.io.answers import Answers, counted
 from pplcrowd.data.io.json_records import NESTED, is_peerannot_name
 from pplcrowd.data.io.platforms.export import Export
-from pplcrowd.data.io.tallies import check_not_counts, from_counts
+from pplcrowd.data.io.tallies import check_not_counts
 from pplcrowd.errors import InputError
 
 NAME = "peerannot"
@@ -27,10 +27,14 @@ def read(export: Export) -> Answers:
         if not is_peerannot_name(export.source):  # the inner keys may be classes
             head = export.table.iloc[:1000].drop_duplicates(list(NESTED[:2]))
             grid = head.set_index(list(NESTED[:2]))[NESTED[2]].unstack(fill_value="")
-            check_not_counts(grid, export.source, export.notes)
+            grid.attrs = export.table.attrs
+            check_not_counts(grid, export.notes)
         export.notes.append(
             f"Took the outer keys of {export.source} for items. If they are annotators, pass --layout survey."
         )
     item, annotator = (inner, outer) if export.choices.layout == "survey" else (outer, inner)
     answers = export.answers(export.question(["label"]), range(len(label)), item, annotator, label)
-    return from_counts(answers) if export.choices.layout == "counts" else answers
+    if export.choices.layout == "counts":
+        answers.table = answers.table.rename(columns={"label": "count", "annotator": "label"})
+        return counted(answers)
+    return answers

@@ -1,10 +1,10 @@
-"""Potato's annotated_instances: a column for each `schema:::label`, or the same nested in `label_annotations`."""
+"""Potato's exports: a column for each `schema:::label` or `schema.label`, or the same nested in one column."""
 
 import re
 from collections import defaultdict
 
 from pplcrowd.data.io.answers import Answers
-from pplcrowd.data.io.columns import header_key
+from pplcrowd.data.io.columns import header_key, is_usual
 from pplcrowd.data.io.json_records import cell_text
 from pplcrowd.data.io.numerals import as_number
 from pplcrowd.data.io.platforms.export import Export
@@ -15,14 +15,19 @@ _TYPED = ("slider", "select-one", "text_box")  # for these, the cell holds the a
 
 def recognises(export: Export) -> bool:
     has_answers = export.has("label_annotations") or any(":::" in name for name in export.table.columns)
-    return has_answers and (export.has("instance_id") or export.has("id", "displayed_text"))
+    if has_answers:
+        return export.has("instance_id") or export.has("id", "displayed_text")
+    has_label = any(is_usual(name, "label") for name in export.table.columns)
+    is_dotted = any("." in name for name in export.table.columns) and not has_label
+    return export.has("instance_id", "user_id") and (is_dotted or export.has("labels", "spans"))
 
 
 def read(export: Export) -> Answers:
-    forms = export.objects("label_annotations")
+    forms = export.objects("labels" if export.has("labels", "spans") else "label_annotations")
+    joint = ":::" if any(":::" in name for name in export.table.columns) else "."
     for name, cells in export.table.items():
-        if ":::" in name and not name.startswith("span_annotation"):
-            schema, option = name.split(":::", 1)
+        if joint in name and not name.startswith("span_annotation") and not name.endswith("._spans"):
+            schema, option = name.split(joint, 1)
             for form, cell in zip(forms, cells, strict=True):
                 form.setdefault(schema, {})[option] = cell
     cells_of: dict[tuple[str, str], dict[int, str]] = defaultdict(dict)

@@ -2,9 +2,9 @@
 
 import re
 from collections import Counter
-from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from pplcrowd.data.io.answers import Answers
 from pplcrowd.data.io.platforms.export import Export
@@ -12,15 +12,8 @@ from pplcrowd.data.notes import count
 from pplcrowd.errors import InputError, some
 
 NAME = "Prodigy"
-_NOT_CLASSES = (
-    "ner_manual",
-    "spans_manual",
-    "pos_manual",
-    "image_manual",
-    "audio_manual",
-    "relations",
-    "text_input",
-)
+_TIME = r"\d{4}-\d\d-\d\d_\d\d-"  # a session with no name is called by its time
+_NOT_CLASSES = r".*_manual|relations|text_input"  # interfaces
 
 
 def recognises(export: Export) -> bool:
@@ -40,11 +33,11 @@ def read(export: Export) -> Answers:
             f"{export.place(int(np.argmax(mixed)), 'accept')} is absent, so the file mixes choice tasks with other "
             "tasks. Export each as a data set of its own."
         )
-    views = sorted(set(export.cells("_view_id")) & set(_NOT_CLASSES))
+    views = sorted(view for view in set(export.cells("_view_id")) if re.fullmatch(_NOT_CLASSES, view))
     if views and not is_choice:
         raise InputError(
             f"{export.source} is a Prodigy export of the interface {some(views)}, whose answers are not classes. "
-            "Only binary and choice tasks can be read."
+            "Pass --task tagging for spans, or --task boxes for rectangles."
         )
     question = "accept" if is_choice else "answer"
     if export.choices.label is not None and export.has(str(export.choices.label)):
@@ -100,8 +93,8 @@ def read(export: Export) -> Answers:
     )
     if annotator is not None and export.choices.annotator is None:
         if is_review:
-            _name_people([answers], always=True)
-        answers.reconcile = _name_people
+            name_people([answers], always=True)
+        answers.reconcile = name_people
     return answers
 
 
@@ -127,17 +120,24 @@ def _versions(export: Export) -> Export:
     return export.expanded(decisions)
 
 
-def _name_people(parts: list[Answers], always: bool = False) -> None:
-    """Sessions are called DATASET-NAME. Drop the data sets where that shows a person to have worked on two."""
-    people: list[Any] = [part.annotator for part in parts]
-    sessions = set().union(*(each.unique() for each in people))
-    names = _without_data_sets(sessions)
-    if names and (always or len({names.get(session, session) for session in sessions}) < len(sessions)):
-        for part, each in zip(parts, people, strict=True):
-            part.annotator = each.replace(names)
-        parts[-1].notes.append(
-            "Prodigy calls a session DATASET-NAME. Each annotator is called by the NAME alone."
-        )
+def name_people(parts: list[Answers], always: bool = False) -> None:
+    """Sessions are called DATASET-NAME, or after data sets such as NAME-BATCH.
+
+    Keep only the names where that shows a person to have worked on two, and gives nobody another's item.
+    """
+    seen = pd.concat([part.table[["item", "annotator"]] for part in parts]).drop_duplicates()
+    sessions = set(seen["annotator"])
+    backwards = _without_data_sets({session[::-1] for session in sessions if not re.search(_TIME, session)})
+    for names in (_without_data_sets(sessions), {old[::-1]: new[::-1] for old, new in backwards.items()}):
+        people = seen["annotator"].replace(names)
+        if not seen.assign(annotator=people).duplicated().any():
+            if names and (always or people.nunique() < len(sessions)):
+                for part in parts:
+                    part.table["annotator"] = part.table["annotator"].replace(names)
+                parts[-1].notes.append(
+                    "Prodigy's sessions also name a data set. Each annotator is called by their name alone."
+                )
+            return
 
 
 def _without_data_sets(sessions: set[str]) -> dict[str, str]:
@@ -145,7 +145,7 @@ def _without_data_sets(sessions: set[str]) -> dict[str, str]:
     cuts = {
         session: [hyphen.end() for hyphen in re.finditer("-(?=.)", session)]
         for session in sessions
-        if not re.search(r"\d{4}-\d\d-\d\d_\d\d-", session)  # a session with no name is called by its time
+        if not re.search(_TIME, session)
     }
     starts = Counter(session[:end] for session, ends in cuts.items() for end in ends)
     sets = {

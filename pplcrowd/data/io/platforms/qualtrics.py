@@ -10,6 +10,7 @@ from pplcrowd.data.notes import count
 NAME = "Qualtrics"
 LAYOUTS = ("survey",)
 _NOT_ANSWERS = r"(?i)1|2|8|9|12|17|survey preview|survey test|.*spam.*"  # the Status, as a code or as text
+_UNANSWERED = ("-99", '["-99"]')
 _CHOICE = r"""ImportId["']\s*:\s*["'](\d+_)?QID(?![^"']*[_-](TEXT|DO|CLICK|SUBMIT|COUNT)["'])"""
 
 
@@ -27,6 +28,14 @@ def read(export: Export) -> Answers:
     is_trial = export.cells("Status").iloc[start:].str.fullmatch(_NOT_ANSWERS).to_numpy(bool)
     questions = [name for name, text in import_ids.items() if re.search(_CHOICE, text)]
     answers = from_survey(people[~is_trial], export.choices, questions or None)
+    if (
+        unanswered := answers.table["label"].isin(_UNANSWERED).to_numpy()
+    ).any() and "" not in export.choices.missing_values:
+        answers.notes.append(
+            f"Read -99 ({count(unanswered.sum(), 'cell')}) as missing: a question that was seen and not answered."
+        )
+        answers.table["label"] = answers.table["label"].mask(unanswered, "")
+    answers.full_grid = False
     answers.content = texts[answers.row_ids].rename_axis("item").rename(None)
     answers.notes.insert(0, f"Read {export.source} as an export of {NAME}, with a row per annotator.")
     if is_trial.any():

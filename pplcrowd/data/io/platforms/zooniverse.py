@@ -11,6 +11,7 @@ from pplcrowd.data.notes import warn
 from pplcrowd.errors import some
 
 NAME = "Zooniverse"
+_NOT_FOUND = "unknown answer label"  # what the exporter writes when it cannot look an answer up
 
 
 def recognises(export: Export) -> bool:
@@ -59,14 +60,21 @@ def _tasks(annotations: list[dict[str, Any]]) -> Iterator[tuple[dict[str, Any], 
     """Each task and its answer. A combined task holds others, a survey names species, and a menu has labels."""
     for annotation in annotations:
         value = annotation.get("value")
+        value = [value] if isinstance(value, dict) and "select_label" in value else value
         if isinstance(value, list) and value and all(isinstance(part, dict) for part in value):
             if all("task" in part for part in value):
                 yield from _tasks(value)
                 continue
+            # What a volunteer typed into a menu is not one of its options, and has only a value.
             value = [
-                part.get("choice", part.get("label") if "select_label" in part else part) for part in value
+                part.get("label", None if is_true(part.get("option")) else part.get("value"))
+                if "select_label" in part
+                else part.get("choice", part)
+                for part in value
             ]
-        yield annotation, value
+        if isinstance(value, list):
+            value = [part for part in value if part not in (None, _NOT_FOUND)] or (None if value else [])
+        yield annotation, None if value == _NOT_FOUND else value
 
 
 def _is_drawn(value: Any) -> bool:
