@@ -4,12 +4,15 @@ from pathlib import Path
 from typing import Annotated
 
 from pplcrowd.cli import options as o
-from pplcrowd.cli.output import say
+from pplcrowd.cli.output import Overwrite, say
 
 _N_TRAIN, _N_ANNOTATORS, _LABELS_PER_ITEM = 1200, 12, 3
 
 
-def demo(out: Annotated[Path | None, o.option("--out", "Also save the run here.", "RUN")] = None) -> None:
+def demo(
+    out: Annotated[Path | None, o.option("--out", "Also save the run here.", "RUN")] = None,
+    overwrite: Overwrite = False,
+) -> None:
     """Learn digits from a simulated crowd, and compare with majority vote. Needs no download."""
     import numpy as np
     import pandas as pd
@@ -20,7 +23,7 @@ def demo(out: Annotated[Path | None, o.option("--out", "Also save the run here."
     from pplcrowd.results.folder import check_destination
 
     if out is not None:
-        check_destination(out, overwrite=False)
+        check_destination(out, overwrite)
     rng = np.random.default_rng(0)
     X, truth = load_digits(return_X_y=True)
     train, test = np.split(rng.permutation(len(X)), [_N_TRAIN])
@@ -46,5 +49,5 @@ def demo(out: Annotated[Path | None, o.option("--out", "Also save the run here."
     print("\nEach annotator's accuracy, its 90% interval, and the value that was simulated")
     print(annotators.reset_index().to_string(float_format="%.2f", index=False))
     if out is not None:
-        fit.save(out, report=True)
+        fit.save(out, overwrite, report=True)
         say(f"The run is in {out}.")

@@ -122,7 +122,9 @@ def fit(
     task_is_stated = getattr(context.get_parameter_source("task"), "name", "") != "DEFAULT"
     inputs = _following(inputs, task_is_stated, start_from, append, forget or [])
     if dry_run:
-        print(printable(inputs.read(quiet)[1].describe()))
+        from pplcrowd.data.io.preview import preview
+
+        print(printable(preview(inputs.read(quiet)[1])))
         return
     if out is None:
         raise InputError(

@@ -29,14 +29,15 @@ def gold_by_item(gold: Any, y: Any, labels: Annotations, is_clone: bool, notes: 
     if gold is None or labels.row_ids is None:
         return gold
     is_vector = np.ndim(gold) == 1 and not isinstance(gold, pd.Series | Mapping)
-    if is_clone and not is_vector and labels.row_ids.name == "row" and not isinstance(y, Annotations):
+    keeps_index = isinstance(y, pd.DataFrame | pd.Series | Annotations)
+    if is_clone and not is_vector and not keeps_index and labels.row_ids.equals(pd.RangeIndex(len(y))):
         # scikit-learn cuts a Series to the fold only if it has every row, and then most of its rows are empty.
         is_vector = isinstance(gold, pd.Series) and gold.hasnans and gold.index.is_monotonic_increasing
         if not is_vector or len(gold) != labels.n_rows:
             raise InputError(
                 "In cross-validation, as in GridSearchCV or permutation_test_score, each fold of an array y is "
                 "numbered anew, so gold by row number would land on other rows. Give gold as a list with an entry "
-                "for each row and None where there is none, or give y as a DataFrame."
+                "for each row and None where there is none, or give y as a pandas DataFrame."
             )
     if is_vector and len(gold) == labels.n_rows:
         values = gold.detach().cpu().numpy() if hasattr(gold, "detach") else gold

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from sklearn import config_context
 from sklearn.model_selection import GridSearchCV, cross_val_predict, cross_validate, permutation_test_score
@@ -50,6 +51,11 @@ def test_each_fold_gets_its_own_gold_or_none(y, gold):
 def test_gold_by_row_number_is_refused_where_folds_number_the_rows_anew(function, gold):
     with pytest.raises(InputError, match=r"permutation_test_score.*entry for each row"):
         function(quick(), X, VOTES, cv=2, params={"gold": gold})
+
+
+def test_an_arrow_table_has_no_index_either():
+    with pytest.raises(InputError, match="numbered anew"):
+        folds(pa.table({"ann": VOTES[:, 0], "ben": VOTES[:, 1]}), params={"gold": {2: "b"}})
 
 
 def test_a_permutation_test_gives_gold_to_its_own_row():
