@@ -63,7 +63,7 @@ def review_sheet(
     drawn = _draw(
         shuffled[~np.isin(shuffled, targeted)], budget - len(targeted), gold, item_batches(labels), groups
     )
-    places = rng.permutation(np.concatenate([targeted, drawn.index]).astype(int))
+    places = rng.permutation([*targeted, *drawn])
 
     sheet = pd.DataFrame({"item": labels.item_ids[places]})
     if labels.content is not None:
@@ -72,16 +72,16 @@ def review_sheet(
     sheet["votes"] = [_votes(review, int(place)) for place in places]
     sheet["label"] = pd.Series([None] * len(sheet), dtype=object)
     sheet[SELECTION] = np.where(np.isin(places, targeted), TARGETED, RANDOM)
-    sheet[DRAWN_FROM] = drawn.reindex(places).to_numpy(object, na_value=None)
+    sheet[DRAWN_FROM] = pd.Series([drawn.get(place) for place in places], dtype=object)
     return sheet
 
 
-def _draw(shuffled: np.ndarray, n: int, gold: Gold, batch: np.ndarray, groups: Grouping) -> pd.Series:
+def _draw(shuffled: np.ndarray, n: int, gold: Gold, batch: np.ndarray, groups: Grouping) -> dict[int, str]:
     """By the position of each of `n` of the `shuffled` items, the words for what it was drawn from."""
     group = groups.codes + 1  # the items in no group are one too
     claim = 1 / np.bincount(group)[group]
     owed = _apportion(n, np.bincount(batch, claim), np.bincount(batch, gold.random) + 0.5, batch[shuffled])
-    drawn = {}
+    drawn: dict[int, str] = {}
     for number in np.flatnonzero(owed):
         items = shuffled[batch[shuffled] == number]
         where = f"{np.sum(batch == number)} items" + (f" in batch {number}" if batch.any() else "")
@@ -94,7 +94,7 @@ def _draw(shuffled: np.ndarray, n: int, gold: Gold, batch: np.ndarray, groups: G
             name = f"; {groups.title} {groups.names[each - 1] if each else 'unknown'}" if is_split else ""
             rows = items[part == each]
             drawn |= dict.fromkeys(rows[: shares[each]], f"{len(rows)} of {where}{name}")
-    return pd.Series(drawn, dtype=object)
+    return drawn
 
 
 def _apportion(n: int, claims: np.ndarray, have: np.ndarray, part: np.ndarray) -> np.ndarray:

@@ -67,8 +67,6 @@ def attach_gold(
         is_meant = random_gold and (given is None or bool(named))
         inner = replace(inner, origin=replace(inner.origin, random_experts=is_meant))
     marks, own = inner.origin.marks, inner.gold
-    if own is not None and TARGETED in own.attrs:
-        marks = _with_marks(marks, pd.Index(own.attrs[TARGETED]), TARGETED, 1)
     this_round = int(marks["round"].max()) + 1 if len(marks) else 1
 
     agreed = None if inner.experts is None else facts.consensus(inner.experts)
@@ -189,8 +187,9 @@ def _with_gold(
         if (place >= 0).any():
             joined = updated(joined, pd.Series(values[place >= 0], place[place >= 0]))
         if len(ids := series.index[place < 0]):
+            nobody = "nobody" if labels.experts is None else "nobody but the experts"
             left_out = (
-                f"Left out the gold labels of items that nobody else labelled: {len(ids):,} ({some(ids)})."
+                f"Left out the gold labels of items that {nobody} labelled: {len(ids):,} ({some(ids)})."
             )
             if series is given:
                 warn(notes, f"{left_out} Check that their ids are spelt as in the labels.")

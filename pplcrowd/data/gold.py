@@ -22,6 +22,7 @@ from pplcrowd.data.io.columns import (
     CONTENT_HEADERS,
     GOLD_HEADERS,
     REMARK_HEADERS,
+    ReadOptions,
     find_column,
     header_key,
     is_nameless,
@@ -29,7 +30,7 @@ from pplcrowd.data.io.columns import (
 from pplcrowd.data.io.numerals import NULL_WORDS, as_number, decimal_mark, parse_number
 from pplcrowd.data.io.tables import read_table
 from pplcrowd.data.label_column import LabelColumn
-from pplcrowd.data.label_values import LabelRules, encode_classes, only_answer
+from pplcrowd.data.label_values import encode_classes, only_answer
 from pplcrowd.data.notes import Where, count, notes_of, source_of, warn, where_in
 from pplcrowd.errors import InputError, some
 from pplcrowd.registry import label_kind
@@ -158,7 +159,7 @@ def clean_gold(items: pd.Series, column: LabelColumn, task: str, from_file: bool
 
 def gold_classes(column: LabelColumn, from_file: bool) -> tuple[pd.Index, np.ndarray]:
     """Each row's class, and whether it has one. Spellings are not merged: `match_classes` sees to that."""
-    codes, classes = encode_classes(column, LabelRules(missing="", exact=True))
+    codes, classes = encode_classes(column, ReadOptions(missing="", exact=True))
     names: Any = classes
     keys = [class_key(name) for name in names]
     doubtful = np.array([key in NULL_WORDS for key in keys], dtype=bool)

@@ -8,7 +8,6 @@ import pandas as pd
 
 from pplcrowd.data.ids import match_classes, match_ids
 from pplcrowd.data.notes import count
-from pplcrowd.errors import some
 from pplcrowd.results.facts import Facts, facts_of
 from pplcrowd.results.gold import PASSED_OVER
 from pplcrowd.results.means import Means, Numbers, Z, group_means
@@ -173,7 +172,7 @@ def uncovered_note(facts: Facts) -> str:
         return ""
     strata = np.unique(gold.stratum[lacking])
     batches = strata[strata != PASSED_OVER]
-    parts = [f"batch {some(batches.tolist(), 10)}, where the first is batch 0"] if len(batches) else []
+    parts = [f"batch {', '.join(map(str, batches))}, where the first is batch 0"] if len(batches) else []
     parts += ["the targeted rows of the sheet that have no label"] if PASSED_OVER in strata else []
     return (
         f"No random gold stands for {count(int(lacking.sum()), 'item')} ({'; '.join(parts)}). Their part of each "

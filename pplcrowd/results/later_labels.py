@@ -34,9 +34,17 @@ from pplcrowd.results.result import Result
 from pplcrowd.tasks.labels import LabelKind
 
 CARRIED = ("gold", "exclusions", "groups", "reading")
-_OF_THE_FILE = ("item_column", "annotator_column", "label_column", "layout", "annotator_per_file")
+_OF_THE_FILE = (
+    "item_column",
+    "annotator_column",
+    "label_column",
+    "layout",
+    "annotator_per_file",
+    "no_annotator",
+    "no_header",
+)
 _TABLES = ("item_table", "annotator_table")
-_WHO = ("annotator_column", "annotator_per_file")  # stating either one replaces both
+_WHO = ("annotator_column", "annotator_per_file", "no_annotator")  # stating one replaces them all
 
 
 def check_carrying(has_run: bool, append: bool, forget: str | Collection[str]) -> set[str]:
@@ -112,6 +120,9 @@ class LaterLabels:
     forget: Collection[str] = ()
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.kind = self.kind.for_run(self.earlier.annotations)
 
     def to_fit(self, y: Any, append: bool, X: Any = None) -> Any:
         """The labels for a fit that starts from the run, with its gold inside them. `X` may show what the items are."""

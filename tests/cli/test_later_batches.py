@@ -43,7 +43,9 @@ def command(tmp_path, monkeypatch, capsys):
     return run
 
 
-STATED = "--gold gold.csv --exclude-annotator a4 --label-column verdict --missing skip --classes 1,0"
+STATED = (
+    "--gold gold.csv --random-gold --exclude-annotator a4 --label-column verdict --missing skip --classes 1,0"
+)
 
 
 def fitted(run):

@@ -10,6 +10,7 @@ from pplcrowd import InputError
 from pplcrowd.analysis import review_items, review_sheet
 from pplcrowd.cli import main
 from pplcrowd.data import simulate_uniform
+from pplcrowd.results.gold import Gold
 
 IDS = pd.Index([f"{n:03d}" for n in range(300)], name="item")
 TRUTH = pd.Series(np.random.default_rng(0).choice(["=cat", "dog"], 300), IDS, name="label")
@@ -46,7 +47,9 @@ def test_the_sheet_goes_straight_back_as_gold_and_its_marks_last(files, capsys):
     code, _, said = run(capsys, "review one --budget 80 --out sheet.csv")
     assert code == 0 and "40 in doubt and 40 drawn at random" in said and "--gold sheet.csv" in said
     sheet = read("sheet.csv")
-    assert list(sheet) == ["item", "votes", "label", "selection"] and (sheet["label"] == "").all()
+    assert (
+        list(sheet) == ["item", "votes", "label", "selection", "drawn_from"] and (sheet["label"] == "").all()
+    )
     assert not sheet["votes"].str.startswith("=").any()
     sheet.assign(label=TRUTH[sheet["item"]].to_numpy()).to_csv("sheet.csv", index=False)
 
@@ -59,7 +62,8 @@ def test_the_sheet_goes_straight_back_as_gold_and_its_marks_last(files, capsys):
 
     targeted = set(sheet["item"][sheet["selection"] == "targeted"])
     assert run(capsys, f"{FIT} --start-from two --out three")[0] == 0
-    assert set(pplcrowd.load("three").result_.annotations.gold.attrs["targeted"]) == targeted
+    drawn = Gold.of(pplcrowd.load("three").result_.annotations).random
+    assert set(IDS[drawn]) == set(sheet["item"]) - targeted
     assert "pplcrowd fit three --gold next.csv" in run(capsys, "review three --budget 500 --out next.csv")[2]
     assert set(read("next.csv")["item"]) == set(IDS) - set(sheet["item"])
 
@@ -72,7 +76,7 @@ def test_a_workbook_holds_text_offers_the_classes_and_comes_back_as_the_same_gol
     assert {cell.data_type for row in [*rows, *book["choices"]] for cell in row if cell.value} == {"s"}
     assert list(book["choices"].values) == [("=cat",), ("dog",)]
     assert str(book.active.data_validations.dataValidation[0].sqref) == "C2:C21"
-    for item, _, label, _ in rows:
+    for item, _, label, *_ in rows:
         label.value, label.data_type = TRUTH[item.value], "s"
     book.save("sheet.xlsx")
     gold = pplcrowd.read_gold("sheet.xlsx")

@@ -17,8 +17,7 @@ from pplcrowd import (
     read_annotations,
 )
 from pplcrowd.data import Texts
-from pplcrowd.data.gold_marks import is_targeted
-from pplcrowd.results.migrate import origin_from_notes
+from pplcrowd.results.gold import Gold
 from tests.every_method import CASES, abridge, crowd, make
 
 pytestmark = pytest.mark.filterwarnings("ignore::pplcrowd.CrowdWarning")
@@ -69,7 +68,7 @@ def test_everything_carries_over_in_memory(is_read, tmp_path):
     later = vote(again, start_from=tmp_path / "run").result_.annotations
     pd.testing.assert_frame_equal(later.to_long(), load(tmp_path / "run").result_.annotations.to_long())
     assert list(later.classes) == ["b", "a"] and later.gold.to_dict() == {0: "b", 1: "b"}
-    assert is_targeted(later.gold).tolist() == [True, False]
+    assert Gold.of(later).random[:2].tolist() == [False, True]
     assert vote(again, start_from=tmp_path / "run", forget="gold").result_.annotations.gold is None
 
 
@@ -106,6 +105,61 @@ def test_a_counter_that_starts_again_in_a_later_batch_is_not_appended():
         vote(batch("bob", "old/1{}.jpg"), start_from=first, append=True)
 
 
+def numbered(seed, who, words="text"):
+    """300 items that are numbered from 0, each with a text and three labels of which most are right."""
+    rng = np.random.default_rng(seed)
+    truth = rng.integers(2, size=300)
+    rows = {(f"i{n}", f"{who}{r}"): truth[n] ^ (rng.random() < 0.1) for n in range(300) for r in range(3)}
+    table = long(rows)
+    return table.assign(**{words: [f"this is the text {item} of {seed}" for item in table["item"]]}), truth
+
+
+@pytest.mark.parametrize("column", ["text", "utterance_as_shown", "--texts"])
+def test_other_texts_under_old_ids_are_not_appended_and_get_no_gold(column):
+    def given(table):
+        if column != "--texts":
+            return (table,)
+        return Texts(table.groupby("item")[column].first()), table.drop(columns=column)
+
+    def estimator():
+        return (
+            CrowdClassifier("majority-vote", epochs=1) if column == "--texts" else Aggregator("majority-vote")
+        )
+
+    today, tomorrow = (numbered(0, who, column)[0] for who in "pq")
+    voted = today["label"][:3].sum() // 2
+    first = estimator().fit(*given(today), gold={"i0": 1 - voted})
+    assert len(estimator().fit(*given(tomorrow), start_from=first, append=True).items_) == 300
+    assert first.predict_from_labels(*given(tomorrow)[::-1]).loc["i0", "label"] == 1 - voted
+    tomorrow[column] += " again"
+    with pytest.raises(InputError, match="other answers or texts under those numbers"):
+        estimator().fit(*given(tomorrow), start_from=first, append=True)
+    assert first.predict_from_labels(*given(tomorrow)[::-1]).loc["i0", "label"] == voted
+
+
+def test_where_only_the_answers_can_tell_the_shared_ids_are_counted():
+    (today, truth), again, other = numbered(0, "p"), numbered(0, "q")[0], numbered(1, "q")[0]
+    today, again, other = (each.drop(columns="text") for each in (today, again, other))
+    first = vote(today, {f"i{n}": truth[n] for n in range(50)})
+    same = vote(again, start_from=first, append=True).result_
+    assert "share 300 item ids" in " ".join(same.notes) and not same.warnings
+    with pytest.warns(CrowdWarning, match="share 300 item ids.*no better than by chance"):
+        vote(other, start_from=first, append=True)
+    assert first.predict_from_labels(other)["label"].tolist() == vote(other).items_["label"].tolist()
+
+
+def test_each_label_keeps_its_batch_and_its_columns_and_each_item_its_own():
+    first = long({(1, "p"): "a", (1, "q"): "b", (2, "p"): "b"}).assign(
+        seconds=[1, 2, 3], source=["x", "x", "y"]
+    )
+    second = long({(0, "p"): "a", (0, "q"): "a", (1, "q"): "a", (2, "q"): "b"})
+    second = second.assign(seconds=[4, 5, 6, 7], source=["z", "z", "x", "y"])
+    joined = vote(second, start_from=vote(first), append=True).result_.annotations
+    assert joined.label_table["batch"].tolist() == [1, 1, 0, 0, 0, 1]
+    assert joined.label_table["seconds"].astype(int).tolist() == [4, 5, 1, 6, 3, 7]
+    assert joined.item_table["source"].to_dict() == {0: "z", 1: "x", 2: "y"}
+
+
 def test_appending_needs_the_earlier_features_but_not_the_earlier_texts():
     first, second = (
         long({(f"i{n}", who): "ab"[n % 2] for n in part for who in "pq"}) for part in (range(8), (8, 9))
@@ -138,12 +192,6 @@ def test_sentences_are_known_by_their_tokens():
         1,
         1,
     ]
-
-
-def test_a_run_of_format_1_gives_up_its_exclusions():
-    labels = Annotations.from_long(long({(1, who): "a" for who in ("p", "O'Neil, Jo", "r")}))
-    notes = labels.without_annotators(["p", "O'Neil, Jo"]).notes
-    assert origin_from_notes({"reading_notes": notes}).excluded == ("p", "O'Neil, Jo")
 
 
 @pytest.mark.parametrize("case", {case.split("/")[0]: case for case in CASES if "/auto/" in case}.values())

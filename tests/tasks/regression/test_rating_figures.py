@@ -21,7 +21,7 @@ def test_gold_covers_the_mean_and_the_error_of_a_crowd_that_is_off():
     covered, widths = [], []
     for seed in range(20):
         fitted = Aggregator("mean", task="regression")
-        fitted.fit(LABELS, TRUTH.sample(40, random_state=seed))
+        fitted.fit(LABELS, TRUTH.sample(40, random_state=seed), random_gold=True)
         (_, low, high), quality = fitted.shares_.loc["mean"], figures(fitted.result_).label_quality
         error = (fitted.items_["label"] - TRUTH).abs().mean()
         covered.append([low < TRUTH.mean() < high, quality.low < error < quality.high])
@@ -36,11 +36,10 @@ def test_without_gold_the_mean_is_the_crowds_and_says_so():
     assert shares.loc["mean", "share_low"] < SEEN.mean() < shares.loc["mean", "share_high"]
 
 
-def test_the_interval_allows_for_targeted_gold_that_moved_the_level_wrongly():
+def test_corrections_do_not_move_the_level_of_the_other_items():
     truth = SEEN + np.where(SEEN.index < 20, 3, 0)  # the crowd is right but for the items that were checked
-    gold = truth[:20].to_frame("label").assign(selection="targeted").rename_axis("item")
-    value, low, high = Aggregator(task="regression", inference="em").fit(LABELS, gold).shares_.loc["mean"]
-    assert value > truth.mean() + 1 and low < truth.mean() < high
+    value, low, high = Aggregator(task="regression").fit(LABELS, truth[:20]).shares_.loc["mean"]
+    assert value == pytest.approx(truth.mean(), abs=0.05) and low < truth.mean() < high
 
 
 def test_each_annotators_error_on_gold():
@@ -52,12 +51,12 @@ def test_each_annotators_error_on_gold():
 def test_gold_chosen_for_its_spread_is_warned_about():
     estimator = Aggregator("mean", task="regression")
     with pytest.warns(CrowdWarning, match="random draw.*rated further apart"):
-        estimator.fit(LABELS, TRUTH[review_items(estimator.fit(LABELS)).index[:40]])
+        estimator.fit(LABELS, TRUTH[review_items(estimator.fit(LABELS)).index[:40]], random_gold=True)
 
 
 def test_the_error_on_new_items():
     fitted = CrowdRegressor(inference="em", epochs=3, random_state=0).fit(
-        X[:400], LABELS, TRUTH.sample(200, random_state=0)
+        X[:400], LABELS, TRUTH.sample(200, random_state=0), random_gold=True
     )
     quality, error = (
         figures(fitted.result_).model_quality,
