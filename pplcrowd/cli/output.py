@@ -53,5 +53,5 @@ def check_output(out: Path, overwrite: bool, run: Path | None = None, *inputs: P
                 f"--out {out} would replace one of the inputs, which include the run's files and those that it was "
                 "fitted to. Choose another file."
             )
-    if out.is_file() and not overwrite:
+    if out.is_file() and not overwrite and out != Path("/dev/stdout"):  # the shell has just made that file
         raise InputError(f"{out} exists. Choose another file, or pass --overwrite to replace it.")
