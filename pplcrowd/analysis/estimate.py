@@ -160,7 +160,7 @@ def estimate(run: Any, by: Any = None, paired_by: Any = None) -> Estimate:
             f"{count(n_groups, 'group')} and {count(n_classes, 'class', 'classes')} make more than "
             f"{_MOST_DIFFERENCES:,} differences. Merge the groups into fewer, and give those as `by`."
         )
-    low, high = means.interval
+    low, high = means.borrowing()
     best, worst = (
         np.quantile(rankdata(-means.draws, tie, axis=1), end, axis=0, method="nearest").astype(int)
         for tie, end in zip(("min", "max"), INTERVAL, strict=True)

@@ -79,6 +79,8 @@ def attach_gold(
         marks = _with_stated(marks, given, stated, inner, this_round, notes)
     sources = [each for each in (own, agreed, given) if each is not None and len(each)]
     if not sources:
+        if random_gold and inner.experts is None:
+            warn(notes, "--random-gold (random_gold=) has no effect, as this fit has no gold and no expert.")
         return _holding(labels, replace(inner, gold=None)), None
     if random_gold:
         marks = _stated_as_random(marks, own, given, bool(named))

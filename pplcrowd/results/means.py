@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
-from scipy.special import ndtri, stdtrit
+from scipy.special import ndtr, ndtri, stdtrit
 
 from pplcrowd.data.gold_marks import FEWEST_RANDOM
 from pplcrowd.results.gold import Gold
@@ -22,6 +22,7 @@ Z = float(ndtri(INTERVAL[1]))
 _POOLED_ITEMS = 10  # what the variance of all the cells counts for in that of each one
 _LEAST_SLOPE = 0.2  # predictions that follow the truth less than this are not stretched further
 _DRAWS, _FEWEST_DRAWS, _MOST_NUMBERS = 4000, 200, 10_000_000
+_STEPS = np.linspace(-3, 3, 301)[:, None, None]  # true values to try, in standard errors from the estimate
 _TINY = 1e-300
 
 
@@ -64,11 +65,37 @@ class Means:
     """(G,) the items that have no gold, and for which no gold stands."""
     spread: np.ndarray
     """(G, K) the variance of the errors that the gold found."""
+    correction: np.ndarray
+    sd: np.ndarray
+    """(G, K) how far the gold moved the mean from the weighted predictions', and the standard error of that."""
 
     @property
     def interval(self) -> np.ndarray:
         """(2, G, K) the ends of the 90% intervals."""
         return interval_of(self.value, self.draws)
+
+    def borrowing(self) -> np.ndarray:
+        """The same intervals, but shorter where a group's correction is like those of the others.
+
+        These are FAB intervals (Yu and Hoff 2018). The other groups give a Cauchy prior for a group's correction, which
+        only decides how the 10% is split between the two tails. So the coverage stays 90% however unlike them it is.
+        """
+        ends, usable = self.interval, (self.n_on_model == 0) & (self.sd > 0).all(1)
+        if (n_others := usable.sum() - 1) < 2:
+            return ends
+        correction, variance = self.correction[usable], self.sd[usable] ** 2
+        centre, square, noise = (
+            (each.sum(0) - each) / n_others for each in (correction, correction**2, variance)
+        )
+        scatter = (square - centre**2) * n_others / (n_others - 1)
+        prior = (scatter - noise).clip(min=0) + np.maximum(scatter, noise) / n_others
+        away = correction - centre + _STEPS * np.sqrt(variance)
+        tilt = 2 * np.sqrt(variance) * away / (prior + away**2)
+        accepted = np.abs(ndtr(-_STEPS) - ndtr(2 * tilt + _STEPS)) <= INTERVAL[1] - INTERVAL[0]
+        steps = np.stack([np.where(accepted, _STEPS, 0).min(0), np.where(accepted, _STEPS, 0).max(0)])
+        draws = self.draws[:, usable]
+        ends[:, usable] = (self.value[usable] + steps * self.sd[usable]).clip(draws.min(0), draws.max(0))
+        return ends
 
 
 def interval_of(value: np.ndarray, draws: np.ndarray) -> np.ndarray:
@@ -107,7 +134,8 @@ def group_means(
     total, variance, freedom = cells.by_gold()
     on_model = np.where(cells.n_drawn > 0, 0, cells.n_unknown)
     noise = normal() if pair is None else cells.correlated(normal(), pair)
-    noise *= np.sqrt(cells.by_group(variance)) * stdtrit(freedom, INTERVAL[1])[:, None] / Z
+    gold_sd = np.sqrt(cells.by_group(variance)) * stdtrit(freedom, INTERVAL[1])[:, None] / Z
+    noise *= gold_sd
     if on_model.any():
         guess, sd, shared = cells.by_model(total, on_model)
         total, error = total + guess, None if cells.n_drawn.any() else cells.own_errors(n_draws, rng)
@@ -130,6 +158,8 @@ def group_means(
         cells.by_group(on_model).astype(int),
         cells.by_group(cells.spread * cells.n_drawn[:, None])
         / cells.by_group(cells.n_drawn[:, None]).clip(min=1),
+        (total - cells.trust * cells.by_group(cells.predicted)) / size,
+        gold_sd / size,
     )
 
 

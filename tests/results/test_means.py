@@ -82,6 +82,21 @@ def test_shares_are_covered_however_wrong_the_model_is(model, widest, share):
     assert np.mean(high - low) < widest * 3.29 * np.sqrt(share * (1 - share) / 100)
 
 
+@pytest.mark.parametrize("bias", [0, 2, 4, 10])
+def test_borrowing_from_the_other_groups_costs_no_group_its_coverage(bias):
+    """The predictions of the first group are off by `bias` standard errors."""
+    rng, group, covered, ratio = np.random.default_rng(bias), np.arange(2400) % 8, [], []
+    seen = rng.normal(0, 3, 2400)
+    for _ in range(120):
+        truth = seen + rng.normal(size=2400) + (group == 0) * bias / 5
+        found = means(seen, truth, range(200), group=group, **UNBOUNDED)
+        (low, high), true = found.borrowing()[..., 0], truth.reshape(-1, 8).mean(0)
+        covered.append((low <= true) & (true <= high))
+        ratio.append((high - low).sum() / np.diff(found.interval, axis=0).sum())
+    assert 0.86 < np.mean(covered) < 0.93 and np.mean(covered, 0)[0] > 0.82
+    assert np.mean(ratio) < (1.08 if bias else 0.88)
+
+
 def test_targeted_gold_counts_for_itself_and_for_no_other_item():
     found = means(np.full(1000, 0.5), np.arange(1000) < 100, range(100, 150), targeted=range(100))
     low, high = found.interval.ravel()
