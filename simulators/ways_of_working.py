@@ -93,6 +93,12 @@ class _Simulator:
         answers, place = self.answers(self.people(12)), self.places(12)
         return answers, place < np.where(self.kind(answers[place == 0]) == self.n_kinds - 1, 3, 1)[:, None]
 
+    def escalated_to_seniors(self) -> Work:
+        """The same, but the further labels come from a team that sees no other items."""
+        answers, first = self.answers(self.people(12)), self.some(6, 1)
+        positive = self.kind(answers[:, :6][first]) == self.n_kinds - 1
+        return answers, np.c_[first, self.some(6, 2 * positive)]
+
     def until_two_agree(self) -> Work:
         answers, place = self.answers(self.people(12)), self.places(12)
         in_turn = np.take_along_axis(answers, place.argsort(1), 1)[:, :5]
@@ -166,6 +172,7 @@ WAYS: dict[str, Callable[[_Simulator], Work]] = {
     "routed": _Simulator.routed,
     "by topic": _Simulator.by_topic,
     "escalated": _Simulator.escalated,
+    "escalated to seniors": _Simulator.escalated_to_seniors,
     "until two agree": _Simulator.until_two_agree,
     "adjudicated": _Simulator.adjudicated,
     "more for hard items": lambda crowd: crowd.hard_items(10, 3),

@@ -4,6 +4,7 @@ Repeats and copies count once, and an account that gives one answer whatever the
 matters of probability, so a weight falls smoothly as the evidence grows. Labels are only compared for equality.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -45,6 +46,16 @@ class Weighing:
         one_answer, worth = _one_answer(subject, who, answer)
         same = _copies(subject, who, answer, groups).maximum(_same_rules(subject, who, answer, one_answer))
         return cls(same.maximum(member @ member.T), worth, one_answer)
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        """For a fit's `extras`."""
+        return {"same": np.stack(sparse.find(self.same)), "worth": self.worth, "one_answer": self.one_answer}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Weighing":
+        rows, columns, chances = arrays["same"]
+        same = sparse.csr_array((chances, (rows.astype(int), columns.astype(int))))
+        return cls(same, arrays["worth"], arrays["one_answer"])
 
     def groups(self) -> np.ndarray:
         """(R,) a number that annotators share if they are more likely than not to be copies."""
@@ -126,7 +137,11 @@ def _one_answer(subject: np.ndarray, who: np.ndarray, answer: np.ndarray) -> tup
     log_odds = np.where(lift < 0, log_odds.clip(max=0), log_odds)
     backed, idle = expit([log_odds - 2, -log_odds - 2]) / (1 + noise)
     one_answer *= 1 - backed[1::2]
-    return one_answer, 1 - one_answer * (1 - backed - (1 - backed - idle) * rest)[::2]
+    # The rules of a common class rightly fire more, so each is measured against the others of its class.
+    silent = rest[::2]
+    of_class = np.bincount(favourite, one_answer * silent) / (np.bincount(favourite, one_answer) + 1e-9)
+    unjudged = (silent * (1 + of_class.max() - of_class[favourite])).clip(max=1)
+    return one_answer, 1 - one_answer * (1 - backed[::2] - (1 - backed - idle)[::2] * unjudged)
 
 
 def _same_rules(

@@ -1,0 +1,294 @@
+"""Allowing for the models being wrong: a small Bayesian logistic regression from what they say to the true class.
+
+    kind ~ Categorical(chances)      weights ~ Normal(mean[kind], sd[kind])      t_i ~ softmax(terms_i · weights)
+
+Each kind of crowd has a `Prior` of its own. Random gold updates the weights and the kind. A likelihood of the labels
+would count a gold item as one among thousands, but here the gold is all the data, so it can talk the models round.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import linalg, sparse
+from scipy.optimize import brentq
+from scipy.special import log_softmax, softmax
+from torch import Tensor
+
+from pplcrowd.data.annotations import Annotations
+from pplcrowd.data.batch import Batch, CrowdData, to_device, to_host
+from pplcrowd.inference.fit import fit_latents, posterior_draws
+from pplcrowd.inference.problem import Problem
+from pplcrowd.inference.scope import isolated
+from pplcrowd.models.label_model import LabelModel
+from pplcrowd.models.priors import standard_normal
+
+N_DRAWS = 200
+_FOLDS = 10
+_MOST_CELLS, _ENOUGH_ITEMS = 20_000, 300  # of items × classes that are learned from
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What each class's score is a weighted sum of."""
+
+    inputs: np.ndarray
+    """(N, C, F) numbers such as the models' log probabilities, each with one weight for all classes."""
+    group: np.ndarray | None = None
+    """(N,) numbers from 0. Each group of items has an offset for each class."""
+    further: Sequence[sparse.csr_array] = ()
+    """Blocks (N × C, Q) of terms whose weights are expected to be 0."""
+    n_groups: int = 0
+    """At least this many groups have offsets, whether or not they have items here."""
+
+    @cached_property
+    def blocks(self) -> list[sparse.csr_array]:
+        n, n_classes, n_inputs = self.inputs.shape
+        group = np.zeros(n, dtype=int) if self.group is None else self.group
+        column = (group[:, None] * n_classes + np.arange(n_classes)).ravel()
+        shape = (len(column), max(self.n_groups, group.max() + 1) * n_classes)
+        offsets = sparse.csr_array(
+            (np.ones(len(column), np.float32), column, np.arange(len(column) + 1)), shape
+        )
+        return [self.inputs.reshape(-1, n_inputs), offsets, *self.further]
+
+    @property
+    def widths(self) -> list[int]:
+        return [block.shape[1] for block in self.blocks]
+
+    def logits(self, weights: np.ndarray) -> np.ndarray:
+        """(..., N, C) from `weights` (..., P)."""
+        parts = np.split(weights.T.astype(np.float32), np.cumsum(self.widths)[:-1])
+        total: Any = sum(block @ part for block, part in zip(self.blocks, parts, strict=True))
+        return total.T.reshape(*weights.shape[:-1], *self.inputs.shape[:2])
+
+    def take(self, rows: np.ndarray) -> "Terms":
+        n_classes = self.inputs.shape[1]
+        cells = (rows[:, None] * n_classes + np.arange(n_classes)).ravel()
+        group, further = (
+            None if self.group is None else self.group[rows],
+            [each[cells] for each in self.further],
+        )
+        return Terms(self.inputs[rows], group, further, self.widths[1] // n_classes)
+
+    def design(self) -> sparse.csr_array:
+        """(N × C, P)"""
+        return sparse.hstack([sparse.csr_array(block) for block in self.blocks], "csr", dtype=float)
+
+
+@dataclass(frozen=True)
+class Prior:
+    """Independent normal priors on the weights, for one kind of crowd."""
+
+    mean: Sequence[float]
+    sd: Sequence[float]
+    """Both by input."""
+    offset: float
+    """The sd of the offsets."""
+    further: Sequence[float] = ()
+    """The sd in each further block."""
+    chance: float = 1.0
+
+    def spelled_out(self, terms: Terms) -> np.ndarray:
+        """(2, P) the mean and the sd of every weight."""
+        rest = np.repeat([self.offset, *self.further], terms.widths[1:])
+        return np.array([[*self.mean, *0 * rest], [*self.sd, *rest]])
+
+
+class CalibrationModel(LabelModel):
+    """The regression as a Pyro model, with the kind of crowd summed out. Its items are the gold items.
+
+    Args:
+        design: (n, C, P) their terms.
+        normals: (K, 2, P) each kind's prior means and sds.
+        chances: (K,) of the kinds.
+    """
+
+    unit = "crowd"
+    design: Tensor
+    normals: Tensor
+    chances: Tensor
+
+    def __init__(self, design: Tensor, normals: Tensor, chances: Tensor) -> None:
+        super().__init__()
+        for name, value in (("design", design), ("normals", normals), ("chances", chances)):
+            self.register_buffer(name, value)
+        self.departure = standard_normal(design.shape[2])
+
+    def log_joint(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """(K,) log p(kind, the gold classes), and (K, n, C) each kind's log probabilities."""
+        assert batch.label is not None
+        weights = self.normals[:, 0] + self.normals[:, 1] * self.departure
+        log_probs = (self.design[batch.index] @ weights.T).permute(2, 0, 1).log_softmax(2)
+        return self.chances.log() + log_probs[:, batch.item, batch.label].sum(1), log_probs
+
+    def log_likelihood(self, batch: Batch) -> Tensor:
+        return self.log_joint(batch)[0].logsumexp(0, keepdim=True)
+
+    def posterior(self, batch: Batch) -> Tensor:
+        kinds, log_probs = self.log_joint(batch)
+        return torch.tensordot(kinds.softmax(0), log_probs.exp(), 1)
+
+
+@dataclass(frozen=True)
+class Calibration:
+    weights: np.ndarray
+    """(P,) the posterior mean, scaled so that the confidences are on average those of the draws."""
+    weight_draws: np.ndarray
+    """(S, P)"""
+    without_gold: np.ndarray | None = None
+    """(n, C) for the gold items in order, from fits that did not see them. It is not stored."""
+
+    def probabilities(self, terms: Terms) -> np.ndarray:
+        """(N, C)"""
+        return _softmax(terms.logits(self.weights))
+
+    def draws(self, terms: Terms) -> np.ndarray:
+        """(S, N, C)"""
+        return _softmax(terms.logits(self.weight_draws))
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        return {"calibration": self.weights, "calibration_draws": self.weight_draws}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Calibration":
+        return cls(arrays["calibration"], arrays["calibration_draws"])
+
+
+def calibrate(
+    terms: Terms, gold: np.ndarray, priors: Prior | Sequence[Prior], problem: Problem | None = None
+) -> Calibration:
+    """The posterior of the weights, by Laplace's approximation for each kind of crowd.
+
+    Args:
+        terms: of all N items.
+        gold: (N,) the classes of the random gold items, and -1 for the others.
+        priors: one for each kind of crowd.
+        problem: if its inference is SVI or NUTS, that makes the draws.
+    """
+    priors = [priors] if isinstance(priors, Prior) else priors
+    normals, chances = (
+        np.stack([each.spelled_out(terms) for each in priors]),
+        np.array([each.chance for each in priors]),
+    )
+    known, most = np.flatnonzero(gold >= 0), max(_ENOUGH_ITEMS, _MOST_CELLS // terms.inputs.shape[1])
+    rows, rng = known[:: 1 + len(known) // most], np.random.default_rng(0)
+    means, noise = normals[:, 0], rng.normal(size=(N_DRAWS // 2, normals.shape[2]))
+    if len(rows):
+        fits = [Regression(terms.take(rows), gold[rows], *each) for each in normals]
+        before, chances = chances, softmax(np.log(chances) + [fit.log_evidence for fit in fits])
+        means = np.stack([fit.weights(fit.mode) for fit in fits])
+    chances, draws = chances / chances.sum(), np.empty((len(noise), 2, noise.shape[1]))
+    kinds = np.searchsorted(chances.cumsum(), (np.arange(len(noise)) + 0.5) / len(noise))
+    for kind in np.unique(kinds):
+        own = noise[kinds == kind]
+        steps = normals[kind, 1] * (linalg.solve_triangular(fits[kind].factor, own.T).T if len(rows) else own)
+        draws[kinds == kind] = means[kind] + np.stack([steps, -steps], 1)
+    draws, weights = rng.permutation(draws).reshape(N_DRAWS, -1), chances @ means
+    if len(rows) and problem is not None and problem.inference in ("svi", "nuts"):
+        draws = _sampled(problem, fits[chances.argmax()], normals, before, rng)
+        weights = draws.mean(0)
+    sharpness = _sharpness(terms.take(np.arange(0, len(gold), 1 + len(gold) // most)), weights, draws)
+    found = Calibration((sharpness * weights).astype(np.float32), draws.astype(np.float32))
+    if not len(rows):
+        return replace(found, without_gold=np.zeros((0, terms.inputs.shape[1]), np.float32))
+    without_gold = found.probabilities(terms.take(known))
+    held_out = np.mean([fits[kind].held_out for kind in kinds], 0)
+    without_gold[np.isin(known, rows)] = _softmax(sharpness * held_out)
+    return replace(found, without_gold=without_gold)
+
+
+class Regression:
+    """The posterior mode for one kind of crowd, in units of the prior's sd from its mean, by Newton's method."""
+
+    def __init__(self, terms: Terms, truth: np.ndarray, mean: np.ndarray, sd: np.ndarray) -> None:
+        self.terms, self.truth, self.mean, self.sd = terms, truth, mean, sd
+        self.design, self.start = (terms.design() * sd).tocsr(), terms.logits(mean)
+        self.mode, everything = np.zeros(len(mean)), np.ones(len(truth))
+        for _ in range(50):
+            step, self.factor = self._newton(everything)
+            """The upper Cholesky factor of the posterior precision."""
+            before = self._log_density(self.mode)
+            while self._log_density(self.mode + step) < before - 1e-9:
+                step /= 2
+            self.mode = self.mode + step
+            if self._log_density(self.mode) - before < 1e-2:
+                break
+        self.log_evidence = self._log_density(self.mode) - np.log(self.factor.diagonal()).sum()
+
+    def weights(self, departure: np.ndarray) -> np.ndarray:
+        return self.mean + self.sd * departure
+
+    @cached_property
+    def held_out(self) -> np.ndarray:
+        """(n, C) each item's logits after one step from the mode without its fold."""
+        fold, logits = np.arange(len(self.truth)) % _FOLDS, np.empty(self.start.shape)
+        for each in np.unique(fold):
+            logits[fold == each] = self._logits(self.mode + self._newton(fold != each)[0])[fold == each]
+        return logits
+
+    def _logits(self, departure: np.ndarray) -> np.ndarray:
+        return self.start + (self.design @ departure).reshape(self.start.shape)
+
+    def _log_density(self, departure: np.ndarray) -> float:
+        log_probs = log_softmax(self._logits(departure), 1)
+        return float(log_probs[np.arange(len(self.truth)), self.truth].sum() - departure @ departure / 2)
+
+    def _newton(self, counted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        chances = softmax(self._logits(self.mode), 1) * counted[:, None]
+        (n, n_classes), weighted = chances.shape, (self.design * chances.reshape(-1, 1)).tocsr()
+        by_item = sparse.csr_array(
+            (np.ones(chances.size), np.arange(chances.size), np.arange(n + 1) * n_classes)
+        )
+        expected = (by_item @ weighted).toarray()
+        factor = linalg.cholesky(
+            (self.design.T @ weighted).toarray() - expected.T @ expected + np.eye(len(self.mode))
+        )
+        seen = counted @ self.design[np.arange(n) * n_classes + self.truth]
+        return linalg.cho_solve((factor, False), seen - expected.sum(0) - self.mode), factor
+
+
+def _sampled(
+    problem: Problem, best: Regression, normals: np.ndarray, chances: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """(S, P) the weights by SVI or NUTS, from the most probable kind's mode."""
+    device, (n, n_classes) = problem.data.device, best.start.shape
+    gold = Annotations.from_wide(best.truth[:, None], classes=range(n_classes))
+    design = best.terms.design().toarray().reshape(n, n_classes, -1)
+    model, data = (
+        CalibrationModel(*(to_device(each, device) for each in (design, normals, chances))),
+        CrowdData(gold, device=device),
+    )
+    start = {"departure": (best.mode, 1 / linalg.norm(best.factor, axis=0))}
+    guide = fit_latents(problem, model, data, name="SVI, calibration", steps=100, rate=0.03, start=start)
+    walked, draws = list(posterior_draws(problem, model, guide, data)), []
+    with isolated(device), torch.no_grad():
+        for values in (walked[at] for at in np.linspace(0, len(walked) - 1, N_DRAWS).astype(int)):
+            kind = np.argmax(
+                to_host(model.at(values, model.log_joint, data.labels)[0]) + rng.gumbel(size=len(chances))
+            )
+            draws.append(normals[kind, 0] + normals[kind, 1] * to_host(values["departure"]))
+    return np.array(draws)
+
+
+def _sharpness(terms: Terms, weights: np.ndarray, draws: np.ndarray) -> float:
+    """The factor on the mean weights at which the likeliest classes have the draws' mean probability.
+
+    Unlike a plain mean over the draws, it leaves chance no part in any label, and keeps a tie a tie.
+    """
+    logits = terms.logits(weights)
+    best = (np.arange(len(logits)), logits.argmax(1))
+    target = np.mean([_softmax(terms.logits(part))[:, *best].mean() for part in np.array_split(draws, 10)])
+
+    def gap(factor: float) -> float:
+        return float(_softmax(factor * logits)[best].mean() - target)
+
+    return 0.1 if gap(0.1) >= 0 else 1.0 if gap(1.0) <= 0 else brentq(gap, 0.1, 1.0, xtol=1e-5)
+
+
+def _softmax(logits: np.ndarray) -> np.ndarray:
+    """Over the last axis. Torch's is several times as fast as scipy's where that axis is short."""
+    return torch.from_numpy(np.ascontiguousarray(logits)).softmax(-1).numpy()
