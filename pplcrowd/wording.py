@@ -1,5 +1,6 @@
 """Names and numbers as a reader sees them."""
 
+import math
 from collections.abc import Collection, Sequence
 from itertools import islice
 from typing import Any
@@ -18,6 +19,16 @@ def short(name: Any, most: int) -> str:
 def percent(share: float) -> str:
     """Never 0% or 100% by rounding."""
     return "under 1%" if 0 < share < 0.01 else "over 99%" if 0.99 < share < 1 else f"{share:.0%}"
+
+
+def spec_for(scale: float) -> str:
+    """The format of numbers that differ by about this much."""
+    return f"z,.{min(12, max(0, math.ceil(1.5 - math.log10(scale)))) if scale > 0 else 2}f"
+
+
+def ranged(column: str, spec: str) -> str:
+    """A format string for a row's `column` with its interval, from `low` to `high`."""
+    return f"{{{column}:{spec}}} ({{low:{spec}}} to {{high:{spec}}})"
 
 
 def named(names: Collection[Any], most: int) -> str:

@@ -60,7 +60,7 @@ def ranked(table: pd.DataFrame, measure: Measure) -> pd.DataFrame:
 def flag_annotators(review: Review) -> pd.DataFrame:
     """The result's annotators in their order, each with an interval, a `flag` and its `reason`."""
     table, drawn = _with_intervals(review), gold_record(review, review.gold.random)
-    reasons = _why_poor(table, review.measure).where(table["n_labels"] >= _FEWEST, "")
+    reasons = _why_poor(table, review.measure)
     if drawn is not None and review.measure.is_share:
         bar = (1 - drawn["others"] - _BEHIND).clip(0, 1)
         for name, row in drawn[bdtr(drawn["right"], drawn["n"], bar) < _by_luck(table)].iterrows():
@@ -76,10 +76,7 @@ def flag_annotators(review: Review) -> pd.DataFrame:
         # On doubtful items a guesser does as well as anyone, so a tie counts only on random gold.
         better = (table["flag"] != "") & _no_worse(gold_record(review, review.gold.known), 2)
         cleared = better | (table["flag"] == POOR) & _no_worse(drawn, 0)
-        table.loc[cleared, ["flag", "reason"]] = (
-            "",
-            "The fit doubts them, but on gold they did as well as others.",
-        )
+        table.loc[cleared, ["flag", "reason"]] = "", "The fit doubts them, but on gold they did no worse."
     for name, reason in drifted(review).items():
         table.loc[name, ["flag", "reason"]] = DRIFT, reason
     return table
@@ -187,11 +184,7 @@ def gold_columns(review: Review) -> dict[str, Any]:
 def contradictions(review: Review, figures: Figures) -> list[str]:
     """A warning if the random gold rules out what the fit says of its accuracy, or of an annotator's."""
     quality, found = figures.label_quality, []
-    if quality is None or (quality.basis, quality.name, review.measure.column) != (
-        GOLD,
-        "accuracy",
-        "accuracy",
-    ):
+    if not quality or quality.basis != GOLD or not quality.name == review.measure.column == "accuracy":
         return []
     if (confidence := review.result.items["confidence"].mean()) > quality.high + _CONFIDENCE_GAP:
         found.append(

@@ -17,20 +17,15 @@ _FALSE_ALARM, _NAMED = 0.05, 10
 
 
 def batch_losses(review: Review) -> pd.DataFrame | None:
-    """Each label's `annotator`, `batch`, inferred `class` and `loss` against what was inferred; None for one batch."""
+    """Each label's `annotator`, `batch`, inferred class as `kind`, and `loss`; None if there is only one batch."""
     labels, known = review.labels, review.labels.label_table
     if known is None or "batch" not in known or known["batch"].nunique() < 2:
         return None
     if (loss := review.losses(against_gold=False)) is None:
         return None
     kind = 0 if review.result.confusions is None else review.result.label_codes[labels.item]
-    table = {
-        "annotator": labels.annotator,
-        "batch": known["batch"].to_numpy(int),
-        "class": kind,
-        "loss": loss,
-    }
-    return pd.DataFrame(table).dropna()
+    table = known[["batch"]].assign(annotator=labels.annotator, kind=kind, loss=loss)
+    return table.dropna()
 
 
 def drifted(review: Review) -> dict[Any, str]:
@@ -44,8 +39,8 @@ def drifted(review: Review) -> dict[Any, str]:
     if (table := batch_losses(review)) is None:
         return {}
     measure, table["new"] = review.measure, table["batch"] == table["batch"].max()
-    own = table.groupby(["annotator", "class", "new"])["loss"].agg(["size", "sum"]).unstack(fill_value=0)
-    others = own.groupby("class").transform("sum") - own
+    own = table.groupby(["annotator", "kind", "new"])["loss"].agg(["size", "sum"]).unstack(fill_value=0)
+    others = own.groupby("kind").transform("sum") - own
     before, now, their_before, their_now = (
         each["sum", new] / each["size", new] for each in (own, others) for new in (False, True)
     )
@@ -53,11 +48,8 @@ def drifted(review: Review) -> dict[Any, str]:
     expected = np.fmax(before, expected)
     excess = now - expected - (_FALL if measure.is_share else _RISE * expected)
     weight, their_weight = (each["size"].prod(axis=1) / each["size"].sum(axis=1) for each in (own, others))
-    sums = (
-        pd.DataFrame({"own": weight, "others": their_weight, "excess": weight * excess})
-        .groupby("annotator")
-        .sum()
-    )
+    sums = pd.DataFrame({"own": weight, "others": their_weight, "excess": weight * excess})
+    sums = sums.groupby("annotator").sum()
 
     each = table.groupby(["annotator", "new"])["loss"].agg(["size", "mean", "var"]).unstack()
     variance = np.fmax(each["var", True], table.groupby("annotator")["loss"].var())

@@ -33,17 +33,13 @@ def plot_uri(draw: Callable[..., Any], size: tuple[float, float]) -> str:
     defaults = {key: value for key, value in matplotlib.rcParamsDefault.items() if key != "backend"}
     svg = io.BytesIO()
     with warnings.catch_warnings(), matplotlib.rc_context(defaults | _STYLE):  # type: ignore[arg-type]
-        warnings.filterwarnings(
-            "ignore", "Glyph .* missing|Matplotlib currently does not support|Tight layout"
-        )
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not|Tight layout")
         figure = Figure(figsize=size, dpi=72)
         FigureCanvasSVG(figure)
         draw(ax=figure.subplots())
         figure.tight_layout(pad=0.6)
         figure.set_layout_engine(None)  # or saving would draw everything twice
-        figure.savefig(
-            svg, format="svg", dpi=160, metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))
-        )
+        figure.savefig(svg, format="svg", dpi=160, metadata=dict.fromkeys(("Date", "Creator", "Type")))
     return _uri("image/svg+xml", svg.getvalue())
 
 

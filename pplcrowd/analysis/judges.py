@@ -62,7 +62,7 @@ def review_judges(run: Any) -> pd.DataFrame:
     return table
 
 
-def _answers(review: Review) -> tuple[pd.DataFrame, pd.DataFrame] | None:
+def _answers(review: Review) -> list[pd.DataFrame] | None:
     """The judges' answers and the experts', each with a row for every question and a column for every annotator."""
     labels, gold = review.labels, review.gold
     if labels.experts is None and (not gold.known.any() or labels.further):
@@ -75,28 +75,23 @@ def _answers(review: Review) -> tuple[pd.DataFrame, pd.DataFrame] | None:
         used = np.flatnonzero(gold.random if gold.is_sample else gold.known)
         theirs = pd.DataFrame({"question": used, "annotator": "gold", "answer": gold.value[used]})
     questions = np.random.default_rng(0).permutation(theirs["question"].unique())[:_MOST_QUESTIONS]
-    ours = _long(asked, asked).drop_duplicates(["question", "annotator"], keep="last")
-    n = ours.loc[ours["question"].isin(questions), "annotator"].value_counts()[:_MOST_JUDGES]
-    if len(questions) < FEWEST or (n := n[2 * n >= len(questions)]).empty:
+    ours = _long(asked, asked).loc[lambda rows: rows["question"].isin(questions)]
+    n = ours.groupby("annotator")["question"].nunique().nlargest(_MOST_JUDGES)
+    if len(questions) < FEWEST or 2 * n.max() < len(questions):
         return None
-    judges, reference = (
-        each.pivot_table("answer", "question", "annotator", "last").reindex(questions)
-        for each in (ours[ours["annotator"].isin(n.index) & ours["question"].isin(questions)], theirs)
-    )
-    return judges, reference
+    tables = ours[ours["annotator"].isin(n.index[2 * n >= len(questions)])], theirs
+    return [each.pivot_table("answer", "question", "annotator", "last").reindex(questions) for each in tables]
 
 
 def _long(labels: Annotations, asked: Annotations) -> pd.DataFrame:
     """The labels whose questions and answers are among those of `asked`, in its numbering."""
     ids, known = labels.item_ids, asked.item_ids
     question = (known.get_indexer(ids) if ids.nlevels > 1 else match_ids(ids, known))[labels.item]
-    answer = (
-        labels.label if asked.classes is None else match_classes(labels.classes, asked.classes)[labels.label]
-    )
-    table = pd.DataFrame(
-        {"question": question, "annotator": labels.annotator_ids[labels.annotator], "answer": answer}
-    )
-    return table[(question >= 0) & ((answer >= 0) | (asked.classes is None))]
+    table = pd.DataFrame({"question": question, "annotator": labels.annotator_ids[labels.annotator]})
+    if asked.classes is None:
+        return table.assign(answer=labels.label)[question >= 0]
+    answer = match_classes(labels.classes, asked.classes)[labels.label]
+    return table.assign(answer=answer)[(question >= 0) & (answer >= 0)]
 
 
 def _values(facts: Facts, answers: pd.Series) -> np.ndarray:
@@ -146,9 +141,7 @@ def _alternative_test(review: Review, judge: np.ndarray, experts: np.ndarray) ->
             continue
         others = np.nanmean(np.delete(experts[rows], expert, 1), 1)
         behind = review.distance(judge[rows], others) - review.distance(experts[rows, expert], others)
-        lead = np.sign(
-            behind.round(9)
-        )  # 1 where the expert is nearer to the others, and -1 where the judge is
+        lead = np.sign(behind.round(9))  # 1 where the expert is nearer to the others
         error = max(lead.std(ddof=1), 1e-9) / np.sqrt(len(lead))
         p_values.append(stdtr(len(lead) - 1, (lead.mean() - EPSILON) / error))
         advantages.append(np.mean(lead <= 0))

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
+from scipy.sparse import csr_array
 
 from pplcrowd.analysis.runs import review_of
 from pplcrowd.data.annotations import Annotations
@@ -96,9 +96,7 @@ class _Plan:
     def __init__(self, gain: Gain, labels: Annotations, allowed: Any, room: np.ndarray) -> None:
         self.gain, self.allowed, self.room, self.doubt = gain, allowed, room, gain.doubt.copy()
         shape = len(gain.ids), len(room)
-        self.done = (
-            sparse.csr_array(shape) if gain.unit is None else _pairs(gain.unit, labels.annotator, shape)
-        )
+        self.done = csr_array(shape) if gain.unit is None else _pairs(gain.unit, labels.annotator, shape)
         self.live = (self.doubt > 0) & (True if allowed is None else np.diff(allowed.indptr) > 0)
         self.model = np.minimum(np.arange(len(room)), labels.n_annotators)  # all newcomers are alike
         self.width = int(np.clip(100_000 // max(1, labels.n_classes) ** 2, 32, 128))
@@ -159,8 +157,8 @@ class _Plan:
         return not self.room[annotator]
 
 
-def _pairs(units: np.ndarray, annotators: np.ndarray, shape: tuple[int, int]) -> sparse.csr_array:
-    return sparse.csr_array((np.ones(len(units), dtype=bool), (units, annotators)), shape=shape)
+def _pairs(units: np.ndarray, annotators: np.ndarray, shape: tuple[int, int]) -> csr_array:
+    return csr_array((np.ones(len(units), dtype=bool), (units, annotators)), shape=shape)
 
 
 def _available(annotators: Any, people: pd.Index) -> np.ndarray:
@@ -176,12 +174,10 @@ def _available(annotators: Any, people: pd.Index) -> np.ndarray:
     return np.isin(np.arange(len(people)), places)
 
 
-def _allowed_pairs(candidates: Any, ids: pd.Index, people: pd.Index) -> tuple[sparse.csr_array, pd.Index]:
+def _allowed_pairs(candidates: Any, ids: pd.Index, people: pd.Index) -> tuple[csr_array, pd.Index]:
     """The pairs as a matrix, and the run's annotators followed by the newcomers."""
     if ids.nlevels > 1:
-        raise InputError(
-            "candidates lists single items, and a request in this run is about several. Leave it out."
-        )
+        raise InputError("candidates lists single items, and a request here is about several. Leave it out.")
     if not isinstance(candidates, pd.DataFrame) or not {"item", "annotator"} <= set(candidates.columns):
         raise InputError("candidates must be a DataFrame with the columns item and annotator.")
     items, names = candidates["item"], candidates["annotator"]

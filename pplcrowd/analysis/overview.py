@@ -31,9 +31,7 @@ _ALL_SURE = 0.9  # the least accuracy that goes with having few items in doubt
 _NEAR_CHANCE_ALPHA = 0.1
 _N_TRUSTED, _N_GROUPS = 3, 3
 _FEWEST_TO_RANK = 10  # gold labels of one annotator
-_TOO_ALIKE = (
-    0.03  # agreement above accuracy; those who err independently agree less often than they are right
-)
+_TOO_ALIKE = 0.03  # agreement above accuracy, which those who err independently stay under
 _FLAGS = {
     POOR: ("is clearly poor", "are clearly poor"),
     ONE_ANSWER: ("gives one answer only", "give one answer only"),
@@ -103,9 +101,7 @@ class Overview:
             return replace(answer, remark=useless) if self.result.details.get("features_ignored") else answer
         remark = "This fit had only the labels, so it has no model for new items."
         if self.result.has_features:
-            remark = (
-                "The model for new items was not tested on any that it had not seen, as the method auto's is."
-            )
+            remark = "The model for new items was not tested on unseen ones. The method auto would test it."
         elif find_task(self.result.task).estimator:
             remark += " To train one, give the fit --features, --texts or --images."
         return Answer(NEW_ITEMS, remark=remark)
@@ -156,9 +152,7 @@ class Overview:
         alpha = f"Krippendorff's alpha is {self.alpha:.2f}{self.alpha_remark}"
         if self.raw_agreement is None:
             return f"{alpha}, where 1 is full agreement and 0 is chance."
-        return (
-            f"Two annotators give the same answer {percent(self.raw_agreement[0])} of the time, and {alpha}."
-        )
+        return f"Two annotators agree {percent(self.raw_agreement[0])} of the time, and {alpha}."
 
     @cached_property
     def shared_mistakes(self) -> list[str]:
@@ -198,9 +192,7 @@ class Overview:
         if not len(flagged):
             advice = "Nobody is clearly poor or keeps to one answer."
             if self.is_unchecked:
-                advice = (
-                    f"But little can be checked until some {self.words.item}s are labelled by two people."
-                )
+                advice = f"But little can be checked until two people label the same {self.words.item}s."
             return Action("No annotator is flagged", advice, False)
         kinds: list[str] = []
         for flag, verbs in _FLAGS.items():
@@ -232,9 +224,7 @@ class Overview:
         ties = int((self.items.get("tied", False) & ~self.items["overruled"]).sum())
         tied = f" The vote is tied on {count(ties, 'other' if n else noun)}." if ties else ""
         if not n:
-            return Action(
-                f"The {plain} stands", f"No inferred {self.words.label} goes against it.{tied}", False
-            )
+            return Action(f"The {plain} stands", f"No {self.words.label} goes against it.{tied}", False)
         for_fit, for_plain = self._gold_verdict()
         advice = f"If you have been using it, {'fix' if for_fit > for_plain else 'check'} these first."
         if for_plain > for_fit:
@@ -249,11 +239,8 @@ class Overview:
     def _gold_verdict(self) -> tuple[int, int]:
         """Of the gold items on which the fit would have gone against the votes, how many side with each in turn."""
         facts, labels, known = self.review.facts, self.review.labels, self.review.gold.known
-        if (
-            labels.further
-            or not known.any()
-            or len(blind := self.result.extras.get("without_gold", ())) != known.sum()
-        ):
+        blind = self.result.extras.get("without_gold", ())
+        if labels.further or not 0 < len(blind) == known.sum():
             return 0, 0
         votes = facts.mean_label(labels.item, labels.label)[known]
         ours, plain = facts.decide(np.reshape(blind, votes.shape)), facts.decide(votes)

@@ -1,6 +1,6 @@
 """The report's plots. Each draws on `ax`, or on a new pyplot figure, and returns the axes."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -60,9 +60,8 @@ def draw_annotators(table: pd.DataFrame, measure: Measure, ax: "Axes | None") ->
     axis = ax.xaxis if named else ax.yaxis
     axis.set_label_text(f"{measure.title}, with its 90% interval")
     axis.grid(color=_GRID)
-    (ax.axvline if named else ax.axhline)(
-        table[measure.column].median(), color=GREY, ls=":", lw=1, label="median"
-    )
+    line = ax.axvline if named else ax.axhline
+    line(np.nanmedian(value), color=GREY, ls=":", lw=1, label="median")
     top = 1.02 if measure.is_share else 1.05 * min(np.nanmax(high), 2.5 * np.nanmax(value)) or 1
     (ax.set_xlim if named else ax.set_ylim)(0, top)
     if measure.is_share:
@@ -103,15 +102,12 @@ def plot_confusion(
     else:
         place = match_ids([annotator], labels.annotator_ids)[0]
         if place < 0:
-            raise InputError(
-                f"There is no annotator {some([annotator])}. The run has {some(labels.annotator_ids)}."
-            )
+            known = some(labels.annotator_ids)
+            raise InputError(f"There is no annotator {some([annotator])}. The run has {known}.")
         matrix, title = result.confusions.to_numpy()[place], short(annotator, 22)
         title = f"Annotator {title}" if title.isdigit() and len(title) < 10 else title
     shown = _most_confused(matrix, max_classes)
-    rows = "True class" + (
-        f"\n({len(shown)} most confused of {len(matrix)})" if len(shown) < len(matrix) else ""
-    )
+    part = f"\n({len(shown)} most confused of {len(matrix)})" if len(shown) < len(matrix) else ""
     ax = _axes(ax, (min(8, 3.2 + 0.3 * len(shown)),) * 2)
     matrix, names = matrix[np.ix_(shown, shown)], _names(np.asarray(labels.classes)[shown], 16)
     # The square root makes a mistake of a few percent visible.
@@ -120,18 +116,14 @@ def plot_confusion(
     slant: dict[str, Any] = {} if upright else {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
     ax.set_xticks(range(len(shown)), **names, **slant)
     ax.set_yticks(range(len(shown)), **names)
-    ax.set(xlabel="Answer given, %", ylabel=rows)
+    ax.set(xlabel="Answer given, %", ylabel=f"True class{part}")
     ax.set_title(title, **_verbatim(title))
     ax.tick_params(length=0)
     ax.spines[:].set_visible(False)
-    least = 0 if len(shown) <= 4 else 0.05
-    for row, column in zip(*np.nonzero(matrix >= least), strict=True) if len(shown) <= 30 else ():
-        share = matrix[row, column]
-        ink: dict[str, Any] = {
-            "color": "white" if share > 0.36 else "#111827",
-            "size": "medium" if len(shown) <= 6 else "small",
-        }
-        ax.text(column, row, f"{100 * share:.0f}", ha="center", va="center", in_layout=False, **ink)
+    least, size = 0 if len(shown) <= 4 else 0.05, "medium" if len(shown) <= 6 else "small"
+    for row, column in np.argwhere(matrix >= least) if len(shown) <= 30 else ():
+        text, ink = f"{100 * matrix[row, column]:.0f}", "white" if matrix[row, column] > 0.36 else "#111827"
+        ax.text(column, row, text, ha="center", va="center", in_layout=False, color=ink, size=size)
     return ax
 
 
@@ -179,10 +171,8 @@ def plot_history(run: Any, stage: str | None = None, ax: "Axes | None" = None) -
     if not len(history):
         raise InputError(f"{result.method} was worked out in one step, so it has no training curve.")
     if stage is not None:
-        if stage not in set(history["stage"]):
-            raise InputError(
-                f"There is no stage {stage!r}. The run has {some(history['stage'].unique(), 20)}."
-            )
+        if stage not in (stages := history["stage"].unique().tolist()):
+            raise InputError(f"There is no stage {stage!r}. The run has {some(stages, 20)}.")
         history = history[history["stage"] == stage]
     ax = _axes(ax, (6, 2.8))
     for name, part in history.reset_index(drop=True).groupby("stage", sort=False):
@@ -197,29 +187,29 @@ def plot_history(run: Any, stage: str | None = None, ax: "Axes | None" = None) -
     return ax
 
 
-def draw_forest(groups: pd.DataFrame, text: Callable[[float], str], ax: "Axes") -> None:
+def draw_forest(groups: pd.DataFrame, spec: str, ax: "Axes") -> None:
     """Rows of `Estimate.groups`, from the top down."""
     ax, rows = _axes(ax, ()), np.arange(len(groups))
     ax.hlines(rows, groups["low"], groups["high"], color=BLUE, alpha=0.45, linewidth=3)
     ax.plot(groups["estimate"], rows, "o", color=BLUE)
     ax.set_yticks(rows, **_names(groups["group"], 26))
     ax.set_ylim(len(rows) - 0.4, -0.6)
-    ax.xaxis.set_major_formatter(lambda value, _: text(value))
+    ax.xaxis.set_major_formatter(f"{{x:{spec}}}")
     ax.xaxis.grid(color=_GRID)
 
 
-def draw_batches(each: pd.DataFrame, crowd: pd.Series, worse: pd.Index, measure: Measure, ax: "Axes") -> None:
-    """`each` has a row for every batch and a column for every annotator. Those who got `worse` stand out."""
-    ax = _axes(ax, ())
-    lines = [ax.plot(each[name].dropna(), "o-", ms=4, lw=3 if name in worse else 1)[0] for name in each]
-    lines += ax.plot(crowd, "--", color="black")
-    names = _names([*each.columns, "everyone"], 24)
+def draw_batches(table: pd.DataFrame, shown: pd.Index, worse: pd.Index, measure: Measure, ax: "Axes") -> None:
+    """The mean `loss` by `batch`, of everyone and of each `annotator` who is shown. The `worse` stand out."""
+    ax, each = _axes(ax, ()), table.pivot_table("loss", "batch", "annotator").reindex(columns=shown)
+    lines = [ax.plot(each[name].dropna(), "o-", ms=4, lw=3 if name in worse else 1)[0] for name in shown]
+    lines += ax.plot(table.groupby("batch")["loss"].mean(), "--", color="black")
+    names = _names([*shown, "everyone"], 24)
     legend = ax.legend(lines, names.pop("labels"), loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
     for text in legend.get_texts():
         text.set(**names)
     ax.set(xlabel="Batch, from 0", ylabel="Accuracy" if measure.is_share else "Mean error")
     ax.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
-    ax.yaxis.set_major_formatter(lambda value, _: measure.text(value))
+    ax.yaxis.set_major_formatter(f"{{x:{measure.spec}}}")
 
 
 def crowd_confusion(result: Result) -> np.ndarray:

@@ -18,7 +18,6 @@ from pplcrowd.analysis import plots
 from pplcrowd.analysis.annotators import has_intervals
 from pplcrowd.analysis.images import plot_uri, thumbnail_uri
 from pplcrowd.analysis.overview import Overview
-from pplcrowd.analysis.runs import as_result
 from pplcrowd.analysis.sections import sections
 from pplcrowd.analysis.steps import Step, command, next_steps, without_flagged
 from pplcrowd.data.ids import match_ids
@@ -48,13 +47,9 @@ def write_report(run: Any, path: str | os.PathLike[str]) -> None:
     path = Path(path)
     if path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"The report is a web page, so its file must end in .html, and {path} does not.")
-    overview = Overview.of(as_result(run))
-    if isinstance(run, str | os.PathLike):
-        page = render(overview, Path(run))
-    elif is_run(path.parent):
-        page = render(overview, path.parent)
-    else:
-        page = render(overview, path.with_name(f"{path.stem}-run"), is_saved=False)
+    folder = Path(run) if isinstance(run, str | os.PathLike) else path.parent
+    is_saved = is_run(folder)
+    page = render(Overview.of(run), folder if is_saved else path.with_name(f"{path.stem}-run"), is_saved)
     write_whole(path, page.encode())
 
 
@@ -68,20 +63,14 @@ def render(overview: Overview, run: Path, is_saved: bool = True) -> str:
     )
     jinja = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     jinja.filters |= {"short": short, "percent": percent, "n": "{:,}".format}
-    items, review = overview.items, overview.review
+    items, review, people = overview.items, overview.review, overview.annotators
     run = Path(os.path.abspath(run))
-    saving = Step(
-        "The commands need a run folder, so first save the estimator, here called fit.",
-        f"fit.save({str(run)!r})",
-    )
+    saving = Step("The commands need a run folder, so first save the fit.", f"fit.save({str(run)!r})")
+    size = (9.6, 0.9 + 0.21 * len(people) if len(people) <= plots.MOST_NAMED else 3.0)
     arviz_note = None if result.posterior is None else note_on(result.posterior)
     said = (*result.warnings, arviz_note)
     return jinja.from_string(template).render(
         overview=overview,
-        result=result,
-        labels=result.annotations,
-        words=review.words,
-        review=review,
         labels_file=find_task(result.task).labels_file,
         version=__version__,
         style=style,
@@ -96,6 +85,8 @@ def render(overview: Overview, run: Path, is_saved: bool = True) -> str:
         warnings=list(dict.fromkeys(result.warnings))[:_MOST_NOTES],
         sections=sections(overview),
         annotators=_annotators(overview),
+        has_intervals=has_intervals(review),
+        annotators_plot=plot_uri(partial(plots.draw_annotators, people, review.measure), size),
         doubtful=_item_rows(overview, "doubt", items["doubt"] >= review.least_doubt),
         overruled=_item_rows(overview, "surprise", items["overruled"]),
         confidence_plot=plot_uri(partial(plots.plot_confidence, result), (4.8, 2.5)),
@@ -114,29 +105,16 @@ def _sources(origin: Origin) -> list[dict[str, str]]:
     ]
 
 
-def _annotators(overview: Overview) -> dict[str, Any]:
-    review, table, measure = overview.review, overview.annotators, overview.review.measure
-    size = (9.6, 0.9 + 0.21 * len(table) if len(table) <= plots.MOST_NAMED else 3.0)
-    listed = table.assign(rank=np.arange(1, len(table) + 1))
-    listed = listed.iloc[np.lexsort((-listed["n_labels"], listed["flag"] == ""))[:_MOST_ANNOTATORS]]
-    listed = listed.iloc[np.argsort(listed["rank"].where(listed["flag"] == "", -listed["rank"]).to_numpy())]
-    habits, rows = review.habits(), []
-    group_of = {
-        str(name): group for group in overview.result.details.get("annotator_groups", ()) for name in group
-    }
-    for name, row in zip(listed.index, listed.to_dict("records"), strict=True):
-        value, low, high = (row[column] for column in measure.columns)
-        note = row["reason"] or ("Too few labels to tell." if row["n_labels"] < 10 else habits.get(name, ""))
-        if group := group_of.get(str(name)):
-            note = (
-                f"Counts as one with {named([each for each in group if str(each) != str(name)], 3)}. {note}"
-            )
-        rows.append(row | {"name": name, "value": value, "low": low, "high": high, "note": note})
-    return {
-        "plot": plot_uri(partial(plots.draw_annotators, table, measure), size),
-        "rows": rows,
-        "approximate": not has_intervals(review),
-    }
+def _annotators(overview: Overview) -> pd.DataFrame:
+    """The flagged, worst first, and then the busiest of the others, best first. Each has a `rank` and a `note`."""
+    table, habits = overview.annotators, overview.review.habits()
+    table = table.assign(rank=range(1, len(table) + 1))
+    table = table.iloc[np.lexsort((-table["n_labels"], table["flag"] == ""))[:_MOST_ANNOTATORS]]
+    notes = pd.Series([habits.get(name, "") for name in table.index], table.index)
+    notes = table["reason"].mask(table["reason"] == "", notes.mask(table["n_labels"] < 10, "Too few labels."))
+    for group in overview.result.details.get("annotator_groups", ()):
+        notes[match_ids(table.index, pd.Index(group)) >= 0] += f" {named(group, 4)} count as one."
+    return table.assign(note=notes).iloc[np.argsort(table["rank"] * np.where(table["flag"] == "", 1, -1))]
 
 
 def _item_rows(overview: Overview, priority: str, among: pd.Series) -> list[dict[str, Any]]:
@@ -155,29 +133,18 @@ def _item_rows(overview: Overview, priority: str, among: pd.Series) -> list[dict
 def _confusions(overview: Overview) -> dict[str, Any]:
     result, table = overview.result, overview.annotators
     labels, matrix = result.annotations, plots.crowd_confusion(result)
-    assert labels.classes is not None
-    n_items = np.bincount(result.label_codes, minlength=labels.n_classes)
-    wrong = matrix - np.diag(np.diag(matrix))
-    classes = [
-        {"name": labels.classes[at], "n_items": n_items[at], "recall": matrix[at, at]}
-        | {"rival": labels.classes[wrong[at].argmax()], "rate": wrong[at].max()}
-        for at in np.argsort(np.diag(matrix), kind="stable")[:_MOST_CLASSES]
-    ]
-    busiest = table.sort_values("n_labels", ascending=False, kind="stable")
-    flagged, others = busiest[busiest["flag"] != ""], busiest[busiest["flag"] == ""]
-    chosen = pd.concat([flagged[: max(_MOST_HEAT_MAPS - 2, _MOST_HEAT_MAPS - len(others))], others])
-    side = min(5.4, 2.9 + 0.17 * labels.n_classes)
-    small = partial(plots.plot_confusion, result, max_classes=8 if labels.n_classes > 12 else 12)
-    people = [
-        {"name": name, "flag": row["flag"], "n_labels": row["n_labels"]}
-        | {"plot": plot_uri(partial(small, name), (3.3, 3.3))}
-        for name, row in chosen[:_MOST_HEAT_MAPS].iterrows()
-        if labels.n_annotators > 1
-    ]
+    wrong, names = matrix - np.diag(np.diag(matrix)), pd.Index(labels.classes)
+    classes = pd.DataFrame({"recall": np.diag(matrix), "rival": names[wrong.argmax(1)]}, names)
+    classes = classes.assign(rate=wrong.max(1), n_items=np.bincount(result.label_codes, minlength=len(names)))
+    others = table["n_labels"][table["flag"] == ""].nlargest(_MOST_HEAT_MAPS).index
+    flagged = overview.flagged.index[: _MOST_HEAT_MAPS - min(2, len(others))]
+    chosen = [*flagged, *others][:_MOST_HEAT_MAPS] if len(table) > 1 else []
+    draw, side = partial(plots.plot_confusion, result), min(5.4, 2.9 + 0.17 * len(names))
+    most = 8 if len(names) > 12 else 12
     return {
-        "plot": plot_uri(partial(plots.plot_confusion, result), (side, side)),
-        "classes": classes,
-        "people": people,
+        "plot": plot_uri(draw, (side, side)),
+        "classes": classes.nsmallest(_MOST_CLASSES, "recall"),
+        "people": {name: plot_uri(partial(draw, name, max_classes=most), (3.3, 3.3)) for name in chosen},
     }
 
 
@@ -192,9 +159,6 @@ def report_file(result: Result, run: Path) -> dict[str, str]:
     try:
         return {REPORT: render(Overview.of(result), run)}
     except Exception as error:  # a fit may have taken hours, and must not be lost for the sake of a page
-        warnings.warn(
-            f"The run is saved without its report, which failed with {error!r}. To try again: {command('report', run)}",
-            CrowdWarning,
-            stacklevel=2,
-        )
+        message = f"The run is saved without its report, which failed with {error!r}."
+        warnings.warn(f"{message} To try again: {command('report', run)}", CrowdWarning, stacklevel=2)
         return {}

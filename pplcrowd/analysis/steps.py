@@ -12,6 +12,7 @@ from pplcrowd.data.notes import count
 from pplcrowd.results.figures import GOLD
 from pplcrowd.results.result import Result
 from pplcrowd.tasks import find_task
+from pplcrowd.tasks.review import Review
 
 _REVIEW_BUDGET = 100
 _MOST_EXCLUDED = 20
@@ -39,21 +40,14 @@ def next_steps(overview: Overview, run: Path) -> list[Step]:
     else:
         budget, sheet = min(_REVIEW_BUDGET, n_unknown), _beside(run, "-review.csv")
         why = "narrow the intervals" if review.gold.is_sample else "check this fit against the truth"
-        steps += [
-            Step(
-                f"To {why}, write a sheet of {count(budget, 'doubtful or random item')} for an expert.",
-                command("review", run, "--budget", budget, "--out", sheet),
-            ),
-            Step(
-                f"When they have filled in its column “label”, fit again with it as gold.{lacking(result)}",
-                refit_command(result, run, "--gold", sheet),
-            ),
-        ]
-    ask = command("suggest", run, "--budget", round_size(review), "--out", _beside(run, "-next.csv"))
-    return [
-        *steps,
-        Step(f"To spend more on the crowd, list which {review.words.unit}s to send to whom.", ask),
-    ]
+        text = f"To {why}, write a sheet of {count(budget, 'doubtful or random item')} for an expert."
+        steps.append(Step(text, command("review", run, "--budget", budget, "--out", sheet)))
+        text = f"When they have filled in its column “label”, fit again with it as gold.{lacking(result)}"
+        steps.append(Step(text, refit_command(result, run, "--gold", sheet)))
+    if type(review).gain is not Review.gain:
+        ask = command("suggest", run, "--budget", round_size(review), "--out", _beside(run, "-next.csv"))
+        steps.append(Step(f"To spend more on the crowd, list the {review.words.unit}s to send to whom.", ask))
+    return steps
 
 
 def without_flagged(overview: Overview, run: Path) -> Step | None:

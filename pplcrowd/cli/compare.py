@@ -52,6 +52,4 @@ def compare(
     if "gold_inferred" in table:
         print(f"gold_inferred is the {how.gold_meaning} of the inferred labels. No fit saw the gold.")
     if "gold_predicted" in table:
-        print(
-            "gold_predicted is the same for predictions from the features of items that the fit did not see."
-        )
+        print("gold_predicted is the same for predictions of unseen items from their features.")

@@ -27,15 +27,11 @@ def suggest(
     from pplcrowd.analysis.steps import quoted
     from pplcrowd.data.io.writing import write_csv
     from pplcrowd.data.notes import count
-    from pplcrowd.results.folder import load_run
 
     check_output(out, overwrite, run)
-    result = load_run(run)[0]
-    table = next_labels.suggest(
-        result, budget, annotators=comma_list(annotators), per_annotator=per_annotator
-    )
+    review, who = review_of(run), comma_list(annotators)
+    table = next_labels.suggest(review.result, budget, annotators=who, per_annotator=per_annotator)
     write_csv(table, out, index=False)
-    review = review_of(result)
     n_items = table.drop(columns=["annotator", "gain"]).stack().nunique()
     numbering = " Sentences are numbered from 0." if review.words.unit == "sentence" else ""
     say(

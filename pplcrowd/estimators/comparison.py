@@ -3,7 +3,9 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import reduce
 from itertools import repeat
+from operator import or_
 from typing import Any
 
 import numpy as np
@@ -98,42 +100,32 @@ def compare(
     with Trainer(progress=verbose).bar("Comparing", n_fits) as advance, warnings.catch_warnings():
         warnings.simplefilter("ignore", CrowdWarning)  # they would be about the folds
         found = {name: _scores(validation, each, fold, advance) for name, each in estimators.items()}
-    units, rows = validation.unit[labels.item[fold >= 0]], {}
-    for name, (score, on_gold) in found.items():
-        rows[name] = (
-            _mean("score", score, units) | _mean("gain", score - found[reference][0], units) | on_gold
-        )
+    units, plain = validation.unit[labels.item[fold >= 0]], found[reference][0]
+    rows = {
+        name: _mean("score", score, units) | _mean("gain", score - plain, units) | on_gold
+        for name, (score, on_gold) in found.items()
+    }
     return pd.DataFrame(rows).T.rename_axis("method").sort_values("score", ascending=False, kind="stable")
 
 
-def _scores(
-    validation: Validation, estimator: Any, fold: np.ndarray, advance: Any
-) -> tuple[np.ndarray, dict]:
+def _scores(how: Validation, estimator: Any, fold: np.ndarray, advance: Any) -> tuple[np.ndarray, dict]:
     """The score of each label that is held out, and the columns on gold."""
-    rows = np.argsort(fold, kind="stable")[(fold < 0).sum() :]
-    labels, numbers, parts = validation.labels.take(fold >= 0), np.unique(fold[rows]), []
-    for number in numbers:
-        parts.append(validation.held_out(estimator, fold == number))
+    labels, parts, truth = how.labels.take(fold >= 0), [], how.truth
+    for number in np.unique(fold[fold >= 0]):
+        parts.append(how.held_out(estimator, fold == number))
         advance()
-    beliefs, item, fold = (
-        np.concatenate(parts)[rows.argsort()],
-        validation.labels.item[fold >= 0],
-        fold[fold >= 0],
-    )
-    score = sum(
-        validation.predictive(beliefs, labels, fold != number) * (fold == number) for number in numbers
-    )
-    if (truth := validation.truth) is None:
+    folds = fold[fold >= 0] == np.unique(fold[fold >= 0])[:, None]
+    beliefs = np.concatenate(parts)[np.argsort(folds.nonzero()[1])]
+    score = np.sum([how.predictive(beliefs, labels, ~rows) * rows for rows in folds], axis=0)
+    if truth is None:
         return score, {}
-    inferred = validation.inferred(validation.fit(estimator, np.ones(validation.labels.n_labels, dtype=bool)))
+    inferred = how.inferred(how.fit(estimator, np.ones(len(fold), dtype=bool)))
+    on_gold, predicted = {"gold_inferred": how.against_gold(inferred, truth)}, np.full(len(truth), np.nan)
     advance()
-    on_gold = _mean("gold_inferred", validation.against_gold(inferred, truth), validation.unit)
-    if validation.X is not None:
-        predicted = np.full(len(truth), np.nan)
-        for rows in fold == numbers[:, None]:  # the scores of two fits need not be on one scale
-            predicted[item[rows]] = validation.against_gold(beliefs[rows], truth[item[rows]])
-        on_gold |= _mean("gold_predicted", predicted, validation.unit)
-    return score, on_gold
+    for rows in folds if how.X is not None else ():  # fold by fold, as two fits need not share a scale
+        predicted[labels.item[rows]] = how.against_gold(beliefs[rows], truth[labels.item[rows]])
+        on_gold["gold_predicted"] = predicted
+    return score, reduce(or_, (_mean(name, values, how.unit) for name, values in on_gold.items()))
 
 
 def _numbered(labels: Annotations) -> Annotations:

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
@@ -50,12 +50,8 @@ class Words:
     """What the user would do without a model."""
     doubt: str = f"under {SURE:.0%} confidence"
     """What a doubtful item has."""
-    doubtful: str = (
-        "These have the least certain labels. Confidence is the estimated chance that the label is right."
-    )
-    overruled: str = (
-        "Here weighing who gave the votes points away from most of them. The surest cases come first."
-    )
+    doubtful: str = "These have the least confidence, which is the estimated chance that a label is right."
+    overruled: str = "Here weighing who gave the votes points away from most of them. The surest come first."
     wrong: str = "is the {name} of what was inferred"
     new_items: str = "is the {name} that the model will have on new items like these"
     no_sheet: str = ""
@@ -76,19 +72,17 @@ class Measure:
     """The column for an annotator's mean loss on gold, or for 1 less that if the measure is a share."""
     chance: float = -math.inf
     """What a guess would score."""
-    decimals: int | None = None
-    """Given for noise, of which less is better. Otherwise the measure is a share, of which more is."""
-
-    @property
-    def is_share(self) -> bool:
-        return self.decimals is None
+    is_share: bool = True
+    """A share, of which more is better. Otherwise it is noise, of which less is."""
+    spec: str = ".0%"
+    """How a value is formatted."""
 
     @property
     def columns(self) -> list[str]:
         return [self.column, f"{self.column}_low", f"{self.column}_high"]
 
     def text(self, value: float) -> str:
-        return "" if np.isnan(value) else f"{value:.0%}" if self.is_share else f"{value:z,.{self.decimals}f}"
+        return "" if np.isnan(value) else format(value, self.spec)
 
     def of_loss(self, loss: Any) -> Any:
         return 1 - loss if self.is_share else loss
@@ -125,12 +119,18 @@ class Answer:
             return f"{self.value} [{self.interval}] {self.meaning}."
         if self.rows is None:
             return self.remark
-        parts = [
-            "“{}” {} [{} to {}]".format(short(name, 24), *map(self.text, ends))
-            for name, *ends in self.rows[:_SAID_ROWS].itertuples()
-        ]
+        rows = self.rows[:_SAID_ROWS].map(self.text).itertuples()
+        parts = [f"“{short(name, 24)}” {value} [{low} to {high}]" for name, value, low, high in rows]
         more = f", and {len(self.rows) - len(parts):,} more" if len(self.rows) > len(parts) else ""
         return f"{self.question}: {', '.join(parts)}{more}."
+
+
+class Table(NamedTuple):
+    text: str
+    """A paragraph above it."""
+    rows: pd.DataFrame
+    columns: Mapping[str, str]
+    """By title, a format string that is filled from a row."""
 
 
 @dataclass(frozen=True)
@@ -142,8 +142,7 @@ class Section:
     text: str
     pictures: Sequence[tuple[str, str]] = ()
     """Each a data URI and a caption."""
-    tables: Sequence[tuple[str, pd.DataFrame]] = ()
-    """Each a paragraph, and a table of texts under it."""
+    tables: Sequence[Table] = ()
 
 
 class Gain(Protocol):
@@ -305,9 +304,7 @@ class Review:
         return []
 
     def gain(self) -> Gain:
-        raise InputError(
-            f"suggest cannot tell what a further label is worth for the task {self.result.task}."
-        )
+        raise InputError(f"suggest cannot weigh further labels for the task {self.result.task}.")
 
 
 def count_wrong(right: Figure, n: float, meaning: str, remark: str = "") -> Answer:

@@ -122,11 +122,8 @@ class Task:
 
         review, shares = self.review(result), self.figures(result).shares
         annotators = result.annotators.assign(**gold_columns(review), flag=flag_annotators(review)["flag"])
-        tables: dict[str, pd.DataFrame | str] = {
-            self.labels_file: self.inferred(result),
-            "annotators.csv": annotators,
-        }
-        return tables if shares is None else tables | {"shares.csv": shares}
+        tables = {self.labels_file: self.inferred(result), "annotators.csv": annotators, "shares.csv": shares}
+        return {name: table for name, table in tables.items() if table is not None}
 
     def read_features(self, encoding: str | None = None, **paths: Path | None) -> Any:
         """X from the one of --features, --texts, --images and --tokens that was given; None if none was."""

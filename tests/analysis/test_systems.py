@@ -94,6 +94,6 @@ def test_a_leaderboard_has_ranks_with_intervals_and_asks_for_neighbours_on_new_p
     assert set(asked["left"]) | set(asked["right"]) == {1, 2}
     analysis.write_report(fit, tmp_path / "page.html")
     for row in fit.items_.itertuples():
-        assert f"{row.Index} {row.rank} {row.rank_low} – {row.rank_high}" in section(
+        assert f"{row.Index} {row.rank} ({row.rank_low} to {row.rank_high})" in section(
             tmp_path / "page.html", "ranking"
         )

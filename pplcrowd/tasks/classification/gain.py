@@ -37,9 +37,8 @@ class AnswerGain:
 
     def worth(self, unit: int, annotators: np.ndarray) -> np.ndarray:
         chances, beliefs = self._outcomes(unit)
-        return (
-            _entropy(beliefs @ self.confusions[annotators]) - self.noise[annotators] @ beliefs.T
-        ) @ chances
+        surprise = _entropy(beliefs @ self.confusions[annotators])
+        return (surprise - self.noise[annotators] @ beliefs.T) @ chances
 
     def ask(self, unit: int, annotator: int) -> None:
         (chances, beliefs), matrix = self._outcomes(unit), self.confusions[annotator]
@@ -67,9 +66,7 @@ def class_gain(result: Result, lengths: np.ndarray | None = None) -> AnswerGain:
     if result.method == "majority-vote":  # shares call one vote certain, so Bayes' rule replaces them
         by_answer = np.log(confusions + _TINY).transpose(0, 2, 1).reshape(-1, labels.n_classes)
         cells = labels.item, labels.annotator * labels.n_classes + labels.label
-        answers = sparse.csr_array(
-            (np.ones(labels.n_labels, np.float32), cells), (len(beliefs), len(by_answer))
-        )
+        answers = sparse.csr_array((np.ones(labels.n_labels), cells), (len(beliefs), len(by_answer)))
         found = softmax(answers @ by_answer + np.log(beliefs.mean(0) + _TINY), axis=1)
         beliefs = np.where(result.has_gold[:, None], beliefs, found)
     sizes = np.ones(labels.n_items, int) if lengths is None else lengths

@@ -39,9 +39,7 @@ class ClassReview(Review):
     @cached_property
     def measure(self) -> Measure:  # type: ignore[override]
         meaning = "Accuracy is the estimated chance that an annotator's label is right."
-        return Measure(
-            "accuracy", "Accuracy", meaning, on_gold="gold_accuracy", chance=1 / self.labels.n_classes
-        )
+        return Measure("accuracy", "Accuracy", meaning, (), "gold_accuracy", 1 / self.labels.n_classes)
 
     @cached_property
     def _leaders(self) -> sparse.csr_array:
@@ -57,9 +55,7 @@ class ClassReview(Review):
         quality, n = figures.label_quality, self.labels.n_items
         assert quality is not None
         meaning = f"of the {n:,} inferred {self.words.label}s ({1 - quality.value:.1%}) are probably wrong"
-        rough = (
-            "This is only rough, as the vote takes the share of dissenting votes for the chance of a mistake."
-        )
+        rough = "This is only rough, as the vote takes the share of dissent for the chance of a mistake."
         is_rough = self.result.method == "majority-vote" and quality.basis == MODEL
         return count_wrong(quality, n, meaning, rough if is_rough else "")
 

@@ -67,9 +67,8 @@ class SetReview(Review):
         assert quality is not None and figures.shares is not None
         meaning = f"tags are probably wrong or missing, where {n_inferred:,} were inferred"
         remark = f"That is an F1 of {quality.value:.1%} ({quality.low:.1%} to {quality.high:.1%})."
-        return count_wrong(
-            quality, n_inferred + figures.shares["share"].sum() * len(self.chance), meaning, remark
-        )
+        n_true = figures.shares["share"].sum() * len(self.chance)
+        return count_wrong(quality, n_inferred + n_true, meaning, remark)
 
     def trials(self) -> np.ndarray:
         tags = (self.members.sum(axis=1)[self.labels.label] + self.chance.sum(1)[self.labels.item]) / 2
@@ -80,38 +79,26 @@ class SetReview(Review):
         for name, words in _HABITS.items():
             typical = (rates := self.result.annotators[name]).median()
             for who, rate in rates[rates > max(1.5 * typical, typical + 0.05)].items():
-                found[who] = (
-                    f"{found.get(who, '')} {words.format(percent(rate))}, where {percent(typical)} is typical."
-                )
+                habit = f"{words.format(percent(rate))}, where {percent(typical)} is typical."
+                found[who] = f"{found.get(who, '')} {habit}".strip()
         return found
 
     @cached_property
     def items(self) -> pd.DataFrame:
         tags, sure = self.result.probabilities.columns.to_numpy(), 0.5 + abs(self.chance - 0.5)
-        lead = (
-            2 * self.ticks - np.bincount(self.labels.item)[:, None]
-        )  # answers with a tag, less those without
+        lead = 2 * self.ticks - np.bincount(self.labels.item)[:, None]  # ticks less the other answers
         table = self.result.items[["label", "n_labels"]].assign(least_sure=tags[sure.argmin(1)])
         table = table.assign(confidence=sure.min(1), majority=set_names(lead > 0, tags))
         overruled = ((lead != 0) & (chosen(self.chance) != (lead > 0))).any(1)
         return self.flagged(table, tied=(lead == 0).any(1), overruled=overruled)
 
     def cells(self, row: Mapping[str, Any]) -> dict[str, str]:
-        inferred, least_sure = (
-            ", ".join(split_tags(row["label"])) or "none",
-            "" if row["gold"] else row["least_sure"],
-        )
-        return super().cells(row) | {"Inferred": inferred, "Least sure of": least_sure}
+        shown = super().cells(row) | {"Inferred": ", ".join(split_tags(row["label"])) or "none"}
+        return shown | {"Least sure of": "" if row["gold"] else row["least_sure"]}
 
     def votes(self, place: int) -> list[Vote]:
-        tags, ticks, inferred = (
-            self.result.probabilities.columns,
-            self.ticks[place],
-            chosen(self.chance[place]),
-        )
-        votes = [
-            (tags[at], int(ticks[at]), inferred[at]) for at in np.argsort(-ticks, kind="stable") if ticks[at]
-        ]
+        tags, ticks, ours = self.result.probabilities.columns, self.ticks[place], chosen(self.chance[place])
+        votes = [(tags[at], int(ticks[at]), ours[at]) for at in np.argsort(-ticks) if ticks[at]]
         return [*(votes or [("none", 0, False)]), (f"of {self.answers(place).total():,}", 0, False)]
 
     def warnings(self) -> list[str]:
@@ -136,14 +123,9 @@ class HeldOutSets(Validation):
     score_meaning, gold_meaning = "log probability of each held-out answer", "mean F1"
 
     def predictive(self, beliefs: np.ndarray, labels: Annotations, known: np.ndarray) -> np.ndarray:
-        ticks, size = (
-            TagSets.of(labels.classes).members()[labels.label].toarray().astype(int),
-            beliefs.shape[1],
-        )
-        scores = answer_scores(
-            _two_answers(beliefs), labels.annotator.repeat(size), ticks.ravel(), known.repeat(size)
-        )
-        return scores.reshape(ticks.shape).sum(1)
+        ticks = TagSets.of(labels.classes).members()[labels.label].toarray().astype(int)
+        who, known = (each.repeat(ticks.shape[1]) for each in (labels.annotator, known))
+        return answer_scores(_two_answers(beliefs), who, ticks.ravel(), known).reshape(ticks.shape).sum(1)
 
     def against_gold(self, beliefs: np.ndarray, truth: np.ndarray) -> np.ndarray:
         true = TagSets.of(self.labels.classes).members()[truth.clip(min=0)].toarray() > 0

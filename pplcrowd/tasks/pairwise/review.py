@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import minimize_scalar
 from scipy.special import bdtrc, expit, log_expit, ndtri
-from scipy.stats import kendalltau, spearmanr
 
 from pplcrowd.data.annotations import Annotations
 from pplcrowd.data.features.matching import take
@@ -25,12 +24,12 @@ from pplcrowd.results.result import Result
 from pplcrowd.results.tables import INTERVAL
 from pplcrowd.tasks.classification.figures import ClassFacts
 from pplcrowd.tasks.pairwise.pairs import LEFT, RIGHT, TIE, Pairs
-from pplcrowd.tasks.review import WRONG, Answer, Gain, Measure, Review, Section, Vote, Words
+from pplcrowd.tasks.review import WRONG, Answer, Gain, Measure, Review, Section, Table, Vote, Words
 from pplcrowd.tasks.scoring import PRIOR_LABELS, Validation, number_column, shared_items
-from pplcrowd.wording import percent
+from pplcrowd.wording import percent, ranged, spec_for
 
 _DOUBTFUL = 0.5  # sd, as a share of the sd of all the scores
-_N_TOP, _N_RANKED = 5, 200
+_N_TOP = 5
 _MOVED = 0.25  # of a group's length
 _SETTLED = 3  # standard deviations between two scores
 _RIVALS = 300  # gold items that each item's place is checked against
@@ -101,26 +100,27 @@ class ComparisonReview(Review):
         pairs = "pairs of items" if self.pairs.n_groups == 1 else "pairs of items within a group"
         return Answer.of(WRONG, wrong, f"of all {pairs} are probably ranked in the wrong order")
 
-    def about_shares(self, figures: Figures, most: int = _N_TOP) -> Answer:
-        """Comparisons have no classes, so this gives the best items, of those whose scores share a scale."""
-        n, table = self.pairs.n_groups, self.result.items[self.pairs.group == 0]
-        top = table.nlargest(most, "score")
-        rows = pd.DataFrame(top[["score"]].to_numpy() + np.outer(top["sd"], [0, *ndtri(INTERVAL)]), top.index)
-        decimals = int(np.clip(np.ceil(1.2 - np.log10(table["score"].std(ddof=0) or 1)), 0, 12))
+    @cached_property
+    def ranking(self) -> pd.DataFrame:
+        """The items whose scores share a scale, best first, with the `low` and `high` end of each score."""
+        table = self.result.items[self.pairs.group == 0].sort_values("score", ascending=False, kind="stable")
+        reach = ndtri(INTERVAL[1]) * table["sd"]
+        return table.assign(low=table["score"] - reach, high=table["score"] + reach)
+
+    def about_shares(self, figures: Figures) -> Answer:
+        """Comparisons have no classes, so this gives the best items."""
+        n, rows = self.pairs.n_groups, self.ranking[["score", "low", "high"]][:_N_TOP]
         remark = f"These are from the largest of {n:,} groups that were never compared with each other."
-        text = f"{{:z,.{decimals}f}}".format
+        text = f"{{:{spec_for(self.ranking['score'].std())}}}".format
         return Answer("The highest scores", rows=rows, text=text, basis=MODEL, remark=remark * (n > 1))
 
     def sections(self) -> list[Section]:
-        top = self.about_shares(Figures(), _N_RANKED)
-        assert top.rows is not None
-        items, scores = self.result.items.loc[top.rows.index], top.rows.map(top.text)
-        table = pd.DataFrame({"Item": items.index, "Rank": items["rank"]})
-        if "rank_low" in items:
-            table["Range of rank"] = items["rank_low"].map("{} – ".format) + items["rank_high"].astype(str)
-        table["Score"], table["Range of score"] = scores[0], scores[1] + " – " + scores[2]
-        text = f"These are the best {len(table):,}. The ranges are 90% intervals. {top.remark}"
-        return [Section("ranking", "Ranking", text, tables=[("", table)])]
+        spec = spec_for(self.ranking["score"].std())
+        ranks = "{rank:,} ({rank_low:,} to {rank_high:,})" if "rank_low" in self.ranking else "{rank:,}"
+        columns = {"Item": "{item}", "Rank": ranks, "Score": ranged("score", spec)}
+        table = Table("", self.ranking.reset_index(names="item"), columns | {"Comparisons": "{n_labels:,}"})
+        text = f"Every range is a 90% interval. {self.about_shares(Figures()).remark}"
+        return [Section("ranking", "Ranking", text, tables=[table])]
 
     def trials(self) -> np.ndarray:
         return (self.outcomes[:, LEFT] + self.outcomes[:, RIGHT]).clip(min=1)
@@ -284,22 +284,16 @@ def ranking_scores(scores: pd.Series, gold: pd.Series, groups: pd.Series | None 
     """Kendall's tau-b and Spearman's rho on the items that have gold. With `groups`, their means over the groups."""
     rows, gold = shared_items(scores.index, gold)
     group = 0 if groups is None else groups.to_numpy()[match_ids(gold.index, groups.index)]
-    table = pd.DataFrame(
-        {"score": scores.to_numpy(float)[rows], "gold": gold.to_numpy(float), "group": group}
-    )
-    parts = [part for _, part in table.groupby("group") if part["gold"].nunique() > 1]
+    table = gold.astype(float).to_frame("gold").assign(score=scores.to_numpy(float)[rows], group=group)
+    parts = [part[["score", "gold"]] for _, part in table.groupby("group") if part["gold"].nunique() > 1]
     if not parts:
         where = "" if groups is None else " of one group"
         raise InputError(f"No two scored items{where} differ in their gold, so there is no order to check.")
     found: dict[str, float] = {"n_items": sum(map(len, parts))}
     if groups is not None:
         found["n_groups"] = len(parts)
-    for name, measure in (("kendall_tau", kendalltau), ("spearman_rho", spearmanr)):
-        each = [
-            measure(part["score"], part["gold"]).statistic if part["score"].nunique() > 1 else 0
-            for part in parts
-        ]
-        found[name] = float(np.mean(each))
+    for name, method in (("kendall_tau", "kendall"), ("spearman_rho", "spearman")):
+        found[name] = float(np.nansum([part.corr(method).at["score", "gold"] for part in parts]) / len(parts))
     return found
 
 

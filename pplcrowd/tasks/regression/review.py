@@ -20,6 +20,7 @@ from pplcrowd.results.result import Result
 from pplcrowd.results.tables import INTERVAL
 from pplcrowd.tasks.review import Answer, Gain, Measure, Review, Vote, Words
 from pplcrowd.tasks.scoring import PRIOR_LABELS, Validation, number_column, shared_items
+from pplcrowd.wording import spec_for
 
 _FLAT = 0.25  # of the median annotator's scale
 
@@ -42,10 +43,9 @@ class RatingReview(Review):
 
     @cached_property
     def measure(self) -> Measure:  # type: ignore[override]
-        typical = self.result.annotators["noise_sd"].median()
-        decimals = int(np.clip(np.ceil(1.5 - np.log10(typical)), 0, 12)) if typical > 0 else 2
+        spec = spec_for(self.result.annotators["noise_sd"].median())
         meaning = "Noise is how far an annotator's ratings scatter, and bias is how much too high they are."
-        return Measure("noise_sd", "Noise", meaning, ("bias",), "gold_mae", decimals=decimals)
+        return Measure("noise_sd", "Noise", meaning, ("bias",), "gold_mae", is_share=False, spec=spec)
 
     @cached_property
     def is_slip(self) -> np.ndarray:

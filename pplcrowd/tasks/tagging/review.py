@@ -35,10 +35,8 @@ class TagReview(ClassReview):
     def measure(self) -> Measure:  # type: ignore[override]
         """Where there are spans most tokens are outside them, so that accuracy on tokens says little."""
         meaning = "Span F1 is how well an annotator's spans match the inferred ones, counting missed and wrong spans."
-        has_spans = "span_f1" in self.result.annotators
-        return (
-            Measure("span_f1", "Span F1", meaning, on_gold="gold_accuracy") if has_spans else super().measure
-        )
+        spans = Measure("span_f1", "Span F1", meaning, on_gold="gold_accuracy")
+        return spans if spans.column in self.result.annotators else super().measure
 
     def trials(self) -> np.ndarray:
         if self.measure.column != "span_f1":
