@@ -124,16 +124,21 @@ class Overview:
         rows = best.sort_values(value, ascending=not measure.is_share, kind="stable")
         return Answer("Whom to trust", meaning, rows=rows, text=measure.text, basis=basis)
 
+    @property
+    def about_gold(self) -> str:
+        """Why a figure rests on the model."""
+        if self.review.gold.known.any() and not self.review.gold.random.any():
+            return "The gold fixes only its own items. If it is a random draw, --random-gold lets it check the rest."
+        return self.figures.caveat or "Only gold on ten or more random items can check it."
+
     def estimates(self) -> list[str]:
         """The figures as sentences, each with its 90% interval, and then what they rest on."""
         answers = [self.about_labels(), self.about_shares()]
         answers += [self.about_model()] if self.result.has_features else []
         bases = {answer.basis for answer in answers} - {""}
-        basis = "They rest on the model. Only gold that was drawn at random can check it."
+        basis = f"They rest on the model. {self.about_gold}"
         if bases == {GOLD}:
             basis = "They rest on the random gold, and hold even if the model is wrong."
-        elif self.review.gold.is_sample and self.figures.caveat:
-            basis = self.figures.caveat
         elif GOLD in bases:
             basis = "That for new items rests on the gold, and the others rest on the model."
         return [*(each.sentence() for each in answers), f"The brackets hold 90% intervals. {basis}"]

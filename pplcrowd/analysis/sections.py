@@ -31,9 +31,8 @@ def _groups(overview: Overview, found: Estimate) -> Section:
     groups = groups.sort_values(["class", "estimate"], ascending=[True, False])
     for name in classes[:_MOST_PLOTS]:
         rows = groups[groups["class"] == name][:_MOST_GROUPS]
-        pictures.append(
-            (plot_uri(partial(draw_forest, rows, spec), (5.2, 0.6 + 0.24 * len(rows))), str(name))
-        )
+        plot = plot_uri(partial(draw_forest, rows, spec), (5.2, 0.6 + 0.24 * len(rows)))
+        pictures.append((plot, f"The share of “{name}”" if is_share else str(name).capitalize()))
     of, ends = {} if classes == ["mean"] else {"Class": "{class}"}, ranged("estimate", spec)
     columns = {"Group": "{group}", **of, "Estimate": ends, "Rank": "{rank_low} to {rank_high}"}
     columns |= {"Items": "{n_items:,}", "Random gold": "{n_gold:,}"}
