@@ -19,7 +19,7 @@ import numpy as np
 import pandas as pd
 
 from experiments import datasets
-from experiments.records import DOCS, RESULTS, Store, arguments, markdown, parse, publish
+from experiments.records import HERE, RESULTS, Store, arguments, markdown, parse, publish
 from pplcrowd import Aggregator, Annotations, CrowdWarning
 from pplcrowd.analysis import classification_scores, suggest
 
@@ -102,7 +102,7 @@ def check_with_auto(args: Any) -> None:
             for labels, value in zip(spent, accuracy, strict=True)
         }
         rows[name][f"random at {END}"] = 100 * random
-    publish(args, "next-labels.md", "replay-auto", markdown(pd.DataFrame(rows).T, digits=1))
+    publish(args, "../experiments/replay.md", "replay-auto", markdown(pd.DataFrame(rows).T, digits=1))
 
 
 def curves(records: pd.DataFrame) -> pd.DataFrame:
@@ -165,8 +165,8 @@ def compare_policies(args: Any) -> None:
             cell = {"set": name, "method": method, "policy": policy, "seed": seed}
             records.append(store.run(cell, replay, data, policy, method, seed, rounds))
     means = curves(pd.DataFrame(records))
-    publish(args, "next-labels.md", "replay", markdown(results_table(means)))
-    draw(means, (DOCS / "images" if args.out.resolve() == RESULTS else args.out) / "replay.png")
+    publish(args, "../experiments/replay.md", "replay", markdown(results_table(means)))
+    draw(means, (HERE if args.out.resolve() == RESULTS else args.out) / "replay.png")
 
 
 def main(argv: list[str] | None = None) -> None:

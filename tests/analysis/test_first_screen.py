@@ -162,7 +162,7 @@ def panel():
 
 def test_a_panel_that_agrees_too_much_is_told_so_and_the_gold_says_whom_to_trust(panel):
     labels, truth = panel
-    overview = Overview.of(Aggregator("dawid-skene").fit(labels, truth[:60]))
+    overview = Overview.of(Aggregator("dawid-skene").fit(labels, truth[:60], random_gold=True))
     assert overview.annotators.index[-1] == "judge5"
     trusted = overview.about_annotators()
     assert (trusted.rows.index[0], trusted.basis) == ("judge5", "gold")
@@ -176,7 +176,7 @@ def test_independent_annotators_are_not_said_to_share_mistakes(panel):
     truth = panel[1]
     votes = truth.to_numpy()[:, None] ^ (np.random.default_rng(1).random((600, 6)) < 0.25)
     assert not Overview.of(
-        Aggregator("dawid-skene").fit(Annotations.from_wide(votes), truth[:60])
+        Aggregator("dawid-skene").fit(Annotations.from_wide(votes), truth[:60], random_gold=True)
     ).too_alike()
 
 

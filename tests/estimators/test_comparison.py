@@ -19,9 +19,9 @@ def test_held_out_labels_rank_as_gold_does_and_no_fit_sees_it(crowd, monkeypatch
     _, labels, truth = crowd
     fit, seen = CrowdEstimator._fit, []
 
-    def watched(self, X, y, gold, *rest):
+    def watched(self, X, y, gold, *rest, **more):
         seen.append(y.gold if gold is None else gold)
-        return fit(self, X, y, gold, *rest)
+        return fit(self, X, y, gold, *rest, **more)
 
     monkeypatch.setattr(CrowdEstimator, "_fit", watched)
     table = compare(labels, methods=["dawid-skene"], gold=truth)

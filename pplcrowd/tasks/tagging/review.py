@@ -54,7 +54,8 @@ class HeldOutSentences(HeldOutClasses):
     score_meaning, gold_meaning = "log probability of each held-out crowd tag", "token accuracy"
 
     def __init__(self, kind: LabelKind, y: Any, X: Any, gold: Any) -> None:
-        tagged, self.truth = attach_gold(as_tagged(y, None) if X is None else as_tagged(X, y), gold, [])
+        tagged = as_tagged(y, None) if X is None else as_tagged(X, y)
+        tagged, self.truth = attach_gold(tagged, gold, [], sees_all=True)
         self.labels, self.X = tagged.annotations, tagged.tokens
         self.unit = np.repeat(np.arange(len(self.X)), lengths_of(self.X))
 
