@@ -8,21 +8,22 @@ from typing import TYPE_CHECKING, Any
 from pplcrowd.lazy import import_now
 
 if TYPE_CHECKING:
-    from pplcrowd.data.agreement import krippendorff_alpha
-    from pplcrowd.data.annotations import Annotations
-    from pplcrowd.data.batch import Batch, CrowdData
-    from pplcrowd.data.features.containers import Images, Texts
-    from pplcrowd.data.features.files import read_features, read_texts
-    from pplcrowd.data.gold import read_gold
-    from pplcrowd.data.io.conll import read_conll
-    from pplcrowd.data.io.label_files import read_annotations
-    from pplcrowd.data.sequences import TaggedSentences
-    from pplcrowd.data.simulate import (
-        simulate_clustering,
-        simulate_confusions,
-        simulate_pair_flips,
-        simulate_uniform,
-    )
+    from pplcrowd.data.agreement import krippendorff_alpha as krippendorff_alpha
+    from pplcrowd.data.annotations import Annotations as Annotations
+    from pplcrowd.data.batch import Batch as Batch
+    from pplcrowd.data.batch import CrowdData as CrowdData
+    from pplcrowd.data.features.containers import Images as Images
+    from pplcrowd.data.features.containers import Texts as Texts
+    from pplcrowd.data.features.files import read_features as read_features
+    from pplcrowd.data.features.files import read_texts as read_texts
+    from pplcrowd.data.gold import read_gold as read_gold
+    from pplcrowd.data.io.conll import read_conll as read_conll
+    from pplcrowd.data.io.label_files import read_annotations as read_annotations
+    from pplcrowd.data.sequences import TaggedSentences as TaggedSentences
+    from pplcrowd.data.simulate import simulate_clustering as simulate_clustering
+    from pplcrowd.data.simulate import simulate_confusions as simulate_confusions
+    from pplcrowd.data.simulate import simulate_pair_flips as simulate_pair_flips
+    from pplcrowd.data.simulate import simulate_uniform as simulate_uniform
 
 _HOMES = {
     "Annotations": "annotations",
@@ -43,24 +44,7 @@ _HOMES = {
     "simulate_uniform": "simulate",
 }
 
-__all__ = [
-    "Annotations",
-    "Batch",
-    "CrowdData",
-    "Images",
-    "TaggedSentences",
-    "Texts",
-    "krippendorff_alpha",
-    "read_annotations",
-    "read_conll",
-    "read_features",
-    "read_gold",
-    "read_texts",
-    "simulate_clustering",
-    "simulate_confusions",
-    "simulate_pair_flips",
-    "simulate_uniform",
-]
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

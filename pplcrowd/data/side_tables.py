@@ -36,13 +36,11 @@ def _with_table(labels: Any, table: Any, role: str, encoding: str | None) -> Any
     inner, source = annotations_of(labels), source_of(table)
     new, ids = keyed_table(table, role, typed=role == "annotator"), getattr(inner, f"{role}_ids")
     notes = [*inner.notes, *new.attrs.pop("notes")]
-    if (absent := match_ids(ids, new.index) < 0).all():
+    if (match_ids(ids, new.index) < 0).all():
         raise InputError(
             f"None of the {role}s in {source} ({some(new.index)}) is among the labels' ({some(ids)}). "
             f"Give it a column {role!r} with the same ids."
         )
-    if absent.any():
-        notes.append(f"There is no row in {source} for {count(absent.sum(), role)}: {some(ids[absent])}.")
     new = new.loc[:, [not is_truth(name) for name in new.columns]].rename(columns=str)
     # The ids take the labels' spelling, so that the number 7 and the text "7" are one row.
     old, places = getattr(inner, f"{role}_table"), match_ids(new.index, ids)
@@ -50,4 +48,6 @@ def _with_table(labels: Any, table: Any, role: str, encoding: str | None) -> Any
     if old is not None:
         old = old if old.index.dtype == new.index.dtype else old.set_axis(old.index.astype(str))
         new = new.set_axis(new.index.astype(old.index.dtype)).combine_first(old)
+    if len(absent := ids[match_ids(ids, new.index) < 0]):
+        notes.append(f"There is no row in {source} for {count(len(absent), role)}: {some(absent)}.")
     return changed(labels, notes=tuple(notes), **{f"{role}_table": new.rename_axis(role)})

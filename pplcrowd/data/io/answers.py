@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,7 @@ Choices = ReadOptions
 
 ROLES = ("item", "annotator", "label", "answer_id")
 """The columns with a role. `answer_id` is a platform's id of an answer: the same one twice counts once."""
-_RESERVED = re.compile("|".join([*ROLES, "left|right|ranking|sided|score|p_.*"]))
+_RESERVED = re.compile(f"^({'|'.join(ROLES)}|count|left|right|ranking|sided|score|p_.*)$")
 
 
 @dataclass
@@ -61,9 +62,8 @@ class Answers:
         columns = {role: cells.array for role, cells in roles.items() if cells is not None}
         frame = pd.DataFrame(other_columns({name: table[name] for name in other}, bool(further)) | columns)
         head, notes = table.iloc[:200, :200].copy(), list(notes_of(table))
-        answers = cls(
-            frame, where_in(table, place), source_of(table), notes, lambda: decimal_mark(head), further
-        )
+        answers = cls(frame, where_in(table, place), source_of(table), notes, further=further)
+        answers.mark = lambda: decimal_mark(head)
         shown = min((n for n in other if header_key(n) in CONTENT_HEADERS), key=header_key, default=None)
         if shown is not None and "item" in frame and not further:
             answers.content = by_item(frame["item"], table[shown])
@@ -91,20 +91,19 @@ class Answers:
         """`new` has the new ids, indexed by the old."""
         new = new[~new.index.duplicated()]
         self.table["item"], self.named_by = self.item.map(new).astype(self.item.dtype), new.name
-        self.gold, self.content = (
-            None if old is None else old.rename(new) for old in (self.gold, self.content)
-        )
+        self.gold = None if self.gold is None else self.gold.rename(new)
+        self.content = None if self.content is None else self.content.rename(new)
 
 
 def other_columns(columns: Mapping[Any, pd.Series], compares: bool) -> dict[str, Any]:
     """The columns that a run keeps beside the labels, with the `time` and, for comparisons, the `prompt` among them."""
-    kept = {
-        f"column_{name}" if _RESERVED.fullmatch(str(name)) else str(name): (
-            cells.astype(TEXT) if cells.dtype == object or isinstance(cells.dtype, pd.ArrowDtype) else cells
-        ).array
-        for name, cells in columns.items()
-        if not (is_truth(name) or is_nameless(name))
-    }
+    kept = {}
+    for name, cells in columns.items():
+        if not (is_truth(name) or is_nameless(name)):
+            is_plain = cells.dtype != object and not isinstance(cells.dtype, pd.ArrowDtype)
+            kept[_RESERVED.sub(r"column_\g<0>", str(name))] = (
+                cells if is_plain else cells.astype(TEXT)
+            ).array
     names = {header_key(name): name for name in kept}
     stamp = next((names[key] for key in TIME_HEADERS if key in names), None)
     if stamp and (times := _times(pd.Series(kept[stamp]))) is not None:
@@ -139,15 +138,11 @@ def by_item(item: pd.Series, values: pd.Series, every: bool = False) -> pd.Serie
 
 
 def is_filled(cells: pd.Series) -> np.ndarray:
-    filled = cells.notna().to_numpy()
-    return (
-        filled & (cells.astype(str) != "").to_numpy(bool, na_value=False)
-        if cells.dtype.kind == "O"
-        else filled
-    )
+    filled = cells.notna() & cells.astype(str).ne("") if cells.dtype.kind == "O" else cells.notna()
+    return filled.to_numpy(bool, copy=True)
 
 
-def stacked(rows: Answers, grid: pd.DataFrame, header: str, cell: str = "label") -> Answers:
+def stacked(rows: Answers, grid: pd.DataFrame, header: str | None, cell: str = "label") -> Answers:
     """An answer for each filled cell of `grid`, which has the same rows. `header` is the role of the columns' names."""
     check_headers(grid)
     source, places, names = rows.source, grid.index, grid.columns
@@ -166,7 +161,7 @@ def stacked(rows: Answers, grid: pd.DataFrame, header: str, cell: str = "label")
         values = pd.concat([part.astype(object) if mixed else part for part in parts], ignore_index=True)
     codes, ids = factorize(names.to_flat_index())
     texts = {name: "category" for name, dtype in rows.table.dtypes.items() if dtype == TEXT}  # held once
-    new = {header: pd.Categorical.from_codes(codes[column], ids), cell: values}
+    new = {cell: values} | ({header: pd.Categorical.from_codes(codes[column], ids)} if header else {})
     return replace(
         replace(rows, table=rows.table.astype(texts)).take(row, **new),
         where=lambda at: f"{source}, row {places[row[at]]}, column {str(names[column[at]])!r}",
@@ -174,17 +169,14 @@ def stacked(rows: Answers, grid: pd.DataFrame, header: str, cell: str = "label")
     )
 
 
-def unlisted(answers: Answers, lists: Mapping[str, Sequence[Sequence[Any]]]) -> Answers:
+def unlisted(answers: Answers, lists: Mapping[str, Any]) -> Answers:
     """An answer for each place in the rows' lists, which are given by role and run side by side."""
     lengths = np.array([list(map(len, cells)) for cells in lists.values()], dtype=int)
     if (uneven := (lengths != lengths[0]).any(axis=0)).any():
         at = int(uneven.argmax())
         sizes = ", ".join(count(n, role) for n, role in zip(lengths[:, at], lists, strict=True))
         raise InputError(f"{answers.where(at)}: the lists differ in length ({sizes}).")
-    flat = {
-        role: pd.Series([one for cell in cells for one in cell], dtype=object)
-        for role, cells in lists.items()
-    }
+    flat = {role: pd.Series(list(chain(*cells)), dtype=object) for role, cells in lists.items()}
     return answers.take(np.repeat(np.arange(lengths.shape[1]), lengths[0]), **flat)
 
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pplcrowd.data.ids import TEXT, as_text, class_key
-from pplcrowd.data.io.columns import PLURALS, USUAL, ReadOptions, header_key, is_usual
+from pplcrowd.data.ids import TEXT, class_key
+from pplcrowd.data.io.columns import USUAL, ReadOptions, is_usual
 from pplcrowd.data.io.json_records import cell_text, parse_cell
 from pplcrowd.data.io.numerals import NULL_WORDS
 
@@ -49,7 +49,9 @@ def as_list(cell: Any, joined: bool = False) -> list[Any]:
 
 
 def has_lists(cells: pd.Series) -> bool:
-    """Whether a column's cells may be lists, in brackets or joined."""
+    """Whether a column's cells may hold several values: in brackets or braces, or joined."""
+    if isinstance(first_cell(cells), list | dict):
+        return True
     return cells.dtype.kind == "O" and any(len(as_list(cell, joined=True)) > 1 for cell in cells.iloc[:20])
 
 
@@ -64,15 +66,16 @@ def flattened(table: pd.DataFrame, options: ReadOptions) -> pd.DataFrame:
         record = first[0] if isinstance(first, list) else first
         if not isinstance(record, dict):
             continue
-        is_label = name == options.label or is_usual(name, "label") or header_key(name) in PLURALS["label"]
-        is_id = is_usual(name, "annotator") or is_usual(name, "item")
-        has_label = any(
-            header_key(key) in group for key in record for group in (*USUAL["label"], PLURALS["label"])
-        )
-        if f"{name}." in named or has_label or not (is_label or is_id or len(record) > 50):
+        has_label = any(is_usual(key, "label", plural=True) for key in record)
+        has_role = name == options.label or any(is_usual(name, role, role == "label") for role in USUAL)
+        if (
+            f"{name}." in named
+            or (has_label and "form" not in table.attrs)
+            or not (has_role or len(record) > 50)
+        ):
             fields = pd.DataFrame([_fields(parsed(cell)) for cell in cells], table.index, dtype=object)
             fields = fields.add_prefix(f"{name}.")
-            parts[name] = fields.map(_as_cell).astype(TEXT) if "source" in table.attrs else fields
+            parts[name] = fields.fillna("").map(cell_text).astype(TEXT) if "source" in table.attrs else fields
     if not parts:
         return table
     flat = pd.concat([parts.get(name, cells) for name, cells in table.items()], axis=1)
@@ -96,10 +99,6 @@ def _fields(cell: Any) -> dict[str, Any]:
     return {key: [one.get(key) for one in records] for each in records for key in each}
 
 
-def _as_cell(value: Any) -> str:
-    return cell_text(parsed(value))
-
-
 def are_ticks(grid: pd.DataFrame) -> bool:
     """Whether each column is one option, and its cells say whether that was chosen: by 0 and 1, say, or by its name."""
     names = zip(grid.items(), option_names(grid.columns), strict=True)
@@ -119,12 +118,9 @@ def ticked(grid: pd.DataFrame, several: bool) -> pd.Series:
     names, marks = np.array(option_names(grid.columns), dtype=object), []
     for _, cells in grid.items():
         codes, distinct = pd.factorize(cells)
-        keys = [class_key(as_text(value)) for value in distinct]
-        marks.append(
-            np.array([*(0 if k in _UNTICKED else 1 if k and k not in NULL_WORDS else -1 for k in keys), -1])[
-                codes
-            ]
-        )
+        keys = [class_key(value) for value in distinct]
+        ticks = [0 if key in _UNTICKED else -1 if not key or key in NULL_WORDS else 1 for key in keys]
+        marks.append(np.array([*ticks, -1])[codes])
     kinds, codes = np.unique(np.stack(marks, axis=1).astype(np.int8), axis=0, return_inverse=True)
     # Where nothing is ever marked as not chosen, an empty row is one with no tick.
     seen = (kinds >= 0).any(axis=1) | (kinds != 0).all()

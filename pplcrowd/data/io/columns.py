@@ -132,8 +132,8 @@ def header_key(name: Any) -> str:
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", str(name))).casefold()
 
 
-def is_usual(name: Any, role: str) -> bool:
-    return any(header_key(name) in group for group in USUAL[role])
+def is_usual(name: Any, role: str, plural: bool = False) -> bool:
+    return any(header_key(name) in group for group in (*USUAL[role], PLURALS[role] if plural else ()))
 
 
 def is_truth(name: Any) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from pplcrowd.data.io.columns import CONTENT_HEADERS, PLURALS, header_key, is_usual
+from pplcrowd.data.io.columns import CONTENT_HEADERS, header_key, is_usual
 from pplcrowd.data.io.grid import count_known, make_table
 from pplcrowd.errors import InputError
 
@@ -96,12 +96,9 @@ def _unwrap(value: Any, source: str) -> list[Any]:
 def _are_records(objects: list[dict[str, Any]]) -> bool:
     """Whether the objects' keys are fields, and not annotators or classes."""
     first = objects[0]
-    known = any(
-        is_usual(key, "label") or header_key(key) in CONTENT_HEADERS | PLURALS["label"] for key in first
-    )
-    return (known and all(one.keys() & first.keys() for one in objects[:100])) or {str, list} <= set(
-        map(type, first.values())
-    )
+    if any(is_usual(key, "label", plural=True) or header_key(key) in CONTENT_HEADERS for key in first):
+        return all(one.keys() & first.keys() for one in objects[:100])
+    return list in map(type, first.values()) and all(one.keys() == first.keys() for one in objects[:100])
 
 
 def _with_keys(keyed: Iterable[tuple[str, dict[str, Any]]]) -> list[dict[str, Any]]:

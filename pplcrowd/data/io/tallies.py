@@ -22,17 +22,17 @@ def is_count_header(name: Any) -> bool:
     return _COUNT.fullmatch(header_key(name)) is not None
 
 
-def class_columns(table: pd.DataFrame, found: dict[str, list[Any]], options: ReadOptions) -> list[Any]:
+def class_columns(table: pd.DataFrame, item: list[Any], label: list[Any], options: ReadOptions) -> list[Any]:
     """In a table with a row per item, the columns that hold each class's votes, beside a total or a winner."""
     counts, head = options.layout == "counts", table.iloc[:50].astype(str).replace("", "0")
-    if options.label is not None or head.duplicated(found["item"] or head.columns[:1]).any():
-        return found["label"] if counts and len(found["label"]) > 1 else []
-    names = [n for n in head if n not in found["item"] and not is_nameless(n) and not is_usual(n, "label")]
+    if options.label is not None or head.duplicated(item or head.columns[:1]).any():
+        return label if counts and len(label) > 1 else []
+    names = [n for n in head if n not in item and not is_nameless(n) and not is_usual(n, "label")]
     votes = head[[name for name in names if head[name].str.fullmatch(r"\d{1,9}(\.0)?").all()]].astype(float)
     source, rest = source_of(table), [name for name in votes if not is_count_header(name)]
     for total in dict.fromkeys([*filter(is_count_header, votes), *votes.columns[:1], *votes.columns[-1:]]):
         # Annotators' ratings may come with their total too.
-        is_votes = is_count_header(total) and (found["label"] or header_key(total) != "total")
+        is_votes = is_count_header(total) and (label or header_key(total) != "total")
         if (is_votes or (counts and len(head) > 4)) and (parts := _parts_of(votes, total)):
             if counts:
                 return parts
@@ -41,8 +41,8 @@ def class_columns(table: pd.DataFrame, found: dict[str, list[Any]], options: Rea
             raise unclear(
                 table, f"In {source}, {str(total)!r} is the total of the columns {some(parts)}.", ways
             )
-    if counts and found["label"] and len(rest) > 1:
-        cause = f"{source} has a row per item, so {some(found['label'])} may be only the winning class."
+    if counts and label and len(rest) > 1:
+        cause = f"{source} has a row per item, so {some(label)} may be only the winning class."
         raise unclear(table, cause, {"If there is a column per class": flag("label", rest)})
     return []
 

@@ -1,6 +1,7 @@
 """Judges' scores and probabilities, as they are read: each is kept beside the verdict that it implies."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,87 +14,76 @@ from pplcrowd.data.io.numerals import as_number
 from pplcrowd.data.label_values import encode_classes, encode_numbers
 from pplcrowd.errors import InputError, some
 
+Verdicts = tuple[dict[str, Any], list[Any]]
+"""The columns `label` and either `score` or each `p_<class>`, and the classes."""
+
 
 def with_verdicts(answers: Answers, options: ReadOptions) -> tuple[Answers, ReadOptions]:
-    """The answers with a class each and the columns `score` or `p_<class>`, and options that list the classes."""
-    cells = answers.table["label"].astype(object).map(parsed)
-    if cells.map(lambda cell: isinstance(cell, dict | list)).any():
-        return _from_probabilities(answers, cells, options)
-    words = [
-        cell
-        for cell in cells.dropna().unique()
-        if isinstance(cell, bool | np.bool_) or as_number(str(cell)) is None
-    ]
-    is_word = cells.map(lambda cell: isinstance(cell, bool | np.bool_)) | cells.isin(
-        [w for w in words if isinstance(w, str)]
-    )
-    plain = replace(options, classes=None, missing=options.missing_values or "")
-    score = encode_numbers(replace(answers.label, values=answers.table["label"].mask(is_word)), plain)
-    named, classes = encode_classes(
-        replace(answers.label, values=cells.where(is_word)), replace(options, missing=options.missing)
-    )
-    if not len(classes):
-        classes = np.array(["0", "1"] if answers.from_file else [0, 1], dtype=object)
+    """The answers with a class each, and options that list the classes."""
+    cells = pd.Series([parsed(cell) for cell in answers.table["label"].tolist()], dtype=object)
+    read = _from_probabilities if cells.map(type).isin([dict, list]).any() else _from_scores
+    columns, classes = read(answers, cells, options)
+    return replace(answers, table=answers.table.assign(**columns)), replace(options, classes=classes)
+
+
+def _numbers(answers: Answers, cells: pd.Series, options: ReadOptions) -> pd.Series:
+    plain = replace(options, classes=None, missing=["", *options.missing_values])
+    return pd.Series(encode_numbers(replace(answers.label, values=cells), plain))
+
+
+def _from_scores(answers: Answers, cells: pd.Series, options: ReadOptions) -> Verdicts:
+    """A verdict is high where a score lies above the middle of its judge's range. Other judges may name a class."""
+    texts = cells.astype(str)
+    is_word = texts.isin([text for text in texts.dropna().unique() if as_number(text) is None])
+    score = _numbers(answers, cells.mask(is_word), options)
+    codes, names = encode_classes(replace(answers.label, values=cells.where(is_word)), options)
+    classes = names.tolist() or (["0", "1"] if answers.from_file else [0, 1])
     if len(classes) != 2:
         raise InputError(
             f"With --scores, a number stands for one of two classes, and the classes of {answers.source} are "
             f"{some(classes)}. List two with --classes LOW,HIGH, or give a probability for each class."
         )
-    by_judge = pd.Series(score).groupby(
-        np.zeros(len(score)) if answers.annotator is None else answers.annotator, observed=True
+    judges = score.groupby(answers.table.get("annotator", np.zeros(len(score))), observed=True)
+    low, high = judges.transform("min"), judges.transform("max")
+    middle = (low + high).where(high > low, score.min() + score.max()) / 2
+    given = pd.DataFrame({"high": (score > middle).astype(float).mask(score.isna()), "named": codes}).replace(
+        -1, np.nan
     )
-    low, high = (by_judge.transform(end).to_numpy() for end in ("min", "max"))
-    is_high = score > np.where(high > low, low + high, pd.Series(score).agg(["min", "max"]).sum()) / 2
-    if options.classes is None and (named >= 0).any() and not np.isnan(score).all():
-        by_item = pd.DataFrame(
-            {"named": np.where(named < 0, np.nan, named), "high": np.where(np.isnan(score), np.nan, is_high)}
-        )
-        agreement = by_item.groupby(answers.item, observed=True).mean().corr().iloc[0, 1]
+    if options.classes is None and given.notna().any().all():
+        agreement = given.groupby(answers.item, observed=True).mean().corr().iloc[0, 1]
         if not abs(agreement) > 0.1:
             raise InputError(
-                f"It is not clear which of {some(classes)} a high score means. List them with --classes LOW,HIGH."
+                f"Which of {some(classes)} does a high score mean? List them with --classes LOW,HIGH."
             )
-        classes, named = (
-            (classes, named) if agreement > 0 else (classes[::-1], np.where(named < 0, -1, 1 - named))
-        )
+        if agreement < 0:
+            classes, given["named"] = classes[::-1], 1 - given["named"]
     answers.notes.append(
-        f"Read the numbers as scores, each on its judge's own scale. A high one means {str(classes[1])!r}."
+        f"Read the numbers as scores on each judge's own scale. High means {str(classes[1])!r}."
     )
-    label = np.append(classes.astype(object), None)[np.where(np.isnan(score), named, is_high)]
-    return replace(answers, table=answers.table.assign(label=label, score=score)), replace(
-        options, classes=list(classes)
-    )
+    return {
+        "label": given["high"].fillna(given["named"]).map(dict(enumerate(classes))),
+        "score": score,
+    }, classes
 
 
-def _from_probabilities(
-    answers: Answers, cells: pd.Series, options: ReadOptions
-) -> tuple[Answers, ReadOptions]:
-    """A cell is a record by class, or a list in the order of the classes."""
-    records = [
-        dict(enumerate(cell)) if isinstance(cell, list) else cell if isinstance(cell, dict) else {}
-        for cell in cells
-    ]
-    given = pd.DataFrame(records, dtype=object)
+def _from_probabilities(answers: Answers, cells: pd.Series, options: ReadOptions) -> Verdicts:
+    """A cell is a record by class, a list in the order of the classes, or a class."""
+    records = [dict(enumerate(cell)) if isinstance(cell, list) else cell for cell in cells]
+    given = pd.DataFrame([one if isinstance(one, dict) else {} for one in records], dtype=object)
     is_list = list(given) == list(range(given.shape[1]))
     names = list(options.classes or given) if is_list else option_names(given.columns)
     classes = list(options.classes or sorted(names))
-    places = match_classes(names, classes)
-    if len(names) != given.shape[1] or (places < 0).any():
+    if len(names) != given.shape[1] or ((places := match_classes(names, classes)) < 0).any():
         raise InputError(
-            f"The probabilities in {answers.source} are for {some(given)}, and the classes are {some(classes)}."
+            f"{answers.source} has probabilities of {some(given)}, but the classes are {some(classes)}."
         )
-    shares = np.zeros((len(given), len(classes)))
-    for place, (_, column) in zip(places, given.items(), strict=True):
-        shares[:, place] = np.nan_to_num(
-            encode_numbers(replace(answers.label, values=column), replace(options, classes=None, missing=""))
-        )
-    total = shares.sum(axis=1)
+    shares = pd.concat(
+        [_numbers(answers, column, options) for _, column in given.items()], axis=1, keys=places
+    )
+    shares = shares.reindex(columns=range(len(classes))).fillna(0).set_axis(classes, axis=1)
     if (wrong := (shares < 0).any(axis=1)).any():
         raise InputError(f"{answers.where(int(wrong.argmax()))}: a probability cannot be negative.")
-    shares /= np.where(total > 0, total, np.nan)[:, None]
-    named = cells.where(cells.map(lambda cell: not isinstance(cell, dict | list)), None)
-    label = np.where(total > 0, np.array(classes, dtype=object)[np.nan_to_num(shares).argmax(axis=1)], named)
-    columns = {f"p_{name}": column for name, column in zip(classes, shares.T, strict=True)}
-    return replace(answers, table=answers.table.assign(label=label, **columns)), replace(
-        options, classes=classes
-    )
+    total = shares.sum(axis=1)
+    named = cells.mask(cells.map(type).isin([dict, list]))
+    label = shares.idxmax(axis=1).astype(object).where(total > 0, named)
+    return {"label": label, **shares.div(total.where(total > 0), axis=0).add_prefix("p_")}, classes

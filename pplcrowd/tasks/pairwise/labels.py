@@ -22,7 +22,7 @@ from pplcrowd.data.notes import count, warn
 from pplcrowd.errors import InputError
 from pplcrowd.tasks.labels import NumericGold
 from pplcrowd.tasks.pairwise.pairs import LEFT, OUTCOMES, RIGHT, TIE
-from pplcrowd.tasks.pairwise.rankings import WINNERS, as_pairs, with_sides, without_sides
+from pplcrowd.tasks.pairwise.rankings import ENDS, as_pairs, with_sides, without_sides
 
 _FEW_REPEATS = 0.1  # of the labels; more show that a pair is compared on several prompts or occasions
 _STEMS = ("item", "model", "option", "response", "image", "text", "candidate", "system")
@@ -62,9 +62,7 @@ class Comparisons(NumericGold):
         return None if is_export else without_sides(flattened(table, options), options)
 
     def suits_columns(self, keys: set[str]) -> bool:
-        return not any(map(keys.isdisjoint, _SIDES.values())) or any(
-            set(ends) <= keys for ends in WINNERS.items()
-        )
+        return not any(map(keys.isdisjoint, _SIDES.values())) or any(set(ends) <= keys for ends in ENDS)
 
     def build(self, answers: Answers, rules: ReadOptions) -> Annotations:
         if not answers.further and not isinstance(first_cell(answers.table["label"]), list):

@@ -37,7 +37,7 @@ def followed(path, flags=""):
         try:
             return read(path, flags)
         except InputError as refusal:
-            assert "first rows" in str(refusal)
+            assert "first rows" in str(refusal) or "--no-header" in str(refusal)
             flags += " " + advice(refusal)[0]
     return read(path, flags)
 

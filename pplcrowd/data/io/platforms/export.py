@@ -252,57 +252,30 @@ class Export:
         """
         rows = np.asarray(rows, dtype=int)
 
-        def by_answer(values: Any) -> Any:
-            return (
-                values
-                if values is None
-                else text_series(values.iloc[rows] if isinstance(values, pd.Series) else values)
-            )
+        def by_answer(values: Any) -> pd.Series:
+            return text_series(values.iloc[rows] if isinstance(values, pd.Series) else values)
 
         fields = {name: by_answer(cells) for name, cells in (inputs or {}).items()}
         items, labels = inputs_as_items(fields) if item is None else by_answer(item), by_answer(label)
         is_gold = np.zeros(len(rows), dtype=bool) if marked is None else self._gold(*marked, items, labels)
-        self.notes.insert(
-            0, f"Read {self.source} as an export of {self.platform}, with the answers to {question!r}."
-        )
-        if self.left_out:
-            reasons = ", ".join(f"{n:,} {reason}" for reason, n in sorted(self.left_out.items()))
-            self.notes.append(
-                f"Left out {count(self.left_out.total(), 'answer')} in {self.source}: {reasons}."
-            )
-        time = self.column(*_TIMES) if time is None else time
-        is_ranking = bool(self.kind.further_columns) and labels.str.match(r"\[.*,").any()
-        further = {} if is_ranking else self._further(fields)
-        other = (
-            fields
-            | ({} if time is None else {"time": by_answer(time)})
-            | ({"prompt_id": items} if is_ranking else {})
-        )
-        other = {
-            name: cells
-            for name, cells in other.items()
-            if not any(cells is side for side in further.values())
-        }
-        roles = {
-            "item": items,
-            "label": labels,
-            "annotator": by_answer(annotator),
-            "answer_id": by_answer(answer_id),
-        }
-        table = pd.DataFrame(
-            other_columns(other, bool(self.kind.further_columns))
-            | further
-            | {role: cells for role, cells in roles.items() if cells is not None}
-        )
+        notes, source, compares = self.notes, self.source, bool(self.kind.further_columns)
+        notes.insert(0, f"Read {source} as an export of {self.platform}, with the answers to {question!r}.")
+        if reasons := ", ".join(f"{n:,} {reason}" for reason, n in sorted(self.left_out.items())):
+            notes.append(f"Left out {count(self.left_out.total(), 'answer')} in {source}: {reasons}.")
+        is_ranking = compares and labels.str.match(r"\[.*,").any()
+        sides = self._sides(fields) if compares and not is_ranking else {}
+        other = {name: cells for name, cells in fields.items() if name not in sides.values()}
+        other |= {"time": by_answer(self.cells(*_TIMES) if time is None else time)}
+        other |= {"prompt_id": items} if is_ranking else {}
+        table = pd.DataFrame(other_columns(other, compares) | {role: fields[n] for role, n in sides.items()})
+        for role, cells in (("annotator", annotator), ("answer_id", answer_id)):
+            if cells is not None:
+                table[role] = by_answer(cells)
         answers = Answers(
-            table,
-            lambda at: self.place(rows[at], question),
-            self.source,
-            self.notes,
-            lambda: decimal_mark(self.table),
-            tuple(further),
+            table.assign(item=items, label=labels), lambda at: self.place(rows[at], question), source, notes
         )
-        if not self.kind.further_columns:
+        answers.mark, answers.further = lambda: decimal_mark(self.table), tuple(sides)
+        if not compares:
             shown = longest(fields)
             answers.content = None if shown is None or shown.eq("").all() else by_item(items, shown)
             if item is None:
@@ -335,11 +308,9 @@ class Export:
                 self.notes.append(note)
         return is_gold
 
-    def _further(self, inputs: Inputs) -> Inputs:
-        """The inputs that stand for the further columns of the task, if it has any."""
+    def _sides(self, inputs: Inputs) -> dict[str, Any]:
+        """The names of the inputs that stand for the further columns of the task."""
         roles = self.kind.further_columns
-        if not roles:
-            return {}
         named = [
             pick(re.sub(r"^(Input\.|INPUT:|data\.)", "", name), inputs) for name in listed(self.choices.item)
         ]
@@ -350,4 +321,4 @@ class Export:
                 "Name them in that order: --item-column A,B."
             )
         self.notes.append(f"Took the fields {some(names)} of {self.source} for {' and '.join(roles)}.")
-        return {role: inputs[str(name)] for role, name in zip(roles, names, strict=True)}
+        return dict(zip(roles, names, strict=True))
