@@ -1,9 +1,11 @@
 """Simulated comparisons, whose true scores are known."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 from scipy.special import expit, ndtr
 
 
@@ -57,6 +59,19 @@ def crowd(kind: str, score: int | np.ndarray, n_annotators: int, n_labels: int, 
     )
 
 
+def coverage(fit: Any, made: Crowd) -> dict[str, float]:
+    """Comparisons fix neither the level nor the unit, so the truth is brought to the fit's by one straight line."""
+    items, people = fit.items_, fit.annotators_
+    truth, accuracy = made.score[items.index], made.annotators["accuracy"][people.index]
+    line = stats.linregress(items["score"], truth)
+    error = (truth - line.intercept) / line.slope - items["score"]
+    return {
+        "kendall_tau": stats.kendalltau(items["score"], truth).statistic,
+        "scores": np.mean(error.abs() <= stats.norm.ppf(0.95) * items["sd"]),
+        "accuracies": accuracy.between(people["accuracy_low"], people["accuracy_high"]).mean(),
+    }
+
+
 def featured(
     kind: str, n_items: int, n_labels: int, seed: int = 0
 ) -> tuple[pd.DataFrame, Crowd, pd.DataFrame, np.ndarray]:
@@ -97,6 +112,16 @@ def battles(
     return pd.concat(verdicts, ignore_index=True), pd.Series(score, names)
 
 
+def rankings(
+    n_items: int = 8, n_rankings: int = 60, length: int = 6, seed: int = 0
+) -> tuple[pd.DataFrame, pd.Series]:
+    """Twelve annotators' rankings of `length` random items each, the best first, and the items' true scores."""
+    rng, score = np.random.default_rng(seed), pd.Series(np.linspace(-1, 1, n_items)).add_prefix("s")
+    seen = [(score + rng.normal(0, 1.5, n_items)).sample(length, random_state=rng) for _ in range(n_rankings)]
+    ordered = [each.sort_values(ascending=False).index.tolist() for each in seen]
+    return pd.DataFrame({"annotator": np.arange(n_rankings) % 12, "ranking": ordered}), score
+
+
 def winner_first(labels: pd.DataFrame, share: float = 1.0, seed: int = 0) -> pd.DataFrame:
     """The same verdicts, with the winner moved to the left in this share of the rows."""
     swap = (labels["label"] == "right") & (np.random.default_rng(seed).random(len(labels)) < share)
@@ -105,3 +130,36 @@ def winner_first(labels: pd.DataFrame, share: float = 1.0, seed: int = 0) -> pd.
         right=labels["right"].mask(swap, labels["left"]),
         label=labels["label"].mask(swap, "left"),
     )
+
+
+WAYS = ("piles", "repeats", "copies", "one side", "all ties", "winner first")
+
+
+def worked(way: str, seed: int = 0) -> tuple[pd.DataFrame, pd.Series, pd.DataFrame]:
+    """Comparisons of 40 items by ten annotators, the true scores, and the real annotators' first verdicts.
+
+    piles         half of the annotators always have the better item on the left
+    repeats       one more annotator guesses, and each of their verdicts is there eight times
+    copies        eight more accounts copy one who guesses
+    one side      twelve more accounts always take the left item
+    all ties      twelve more accounts always call a tie
+    winner first  the winner is always on the left
+    """
+    made, rng = crowd("graded", 40, 10, 800, seed), np.random.default_rng([seed, 2])
+    real, score = made.labels, made.score
+    if way == "piles":
+        swap = (real["annotator"] < 5) & (score[real["left"]].to_numpy() < score[real["right"]].to_numpy())
+        mirrored = real.assign(left=real["right"], right=real["left"])
+        real = real.mask(swap, mirrored.replace({"label": {"left": "right", "right": "left"}}), axis=0)
+    guessed = real.sample(200, random_state=seed).assign(
+        annotator=10, label=rng.choice(["left", "right"], 200)
+    )
+    idle = real.sample(frac=1, random_state=seed).assign(annotator=10 + np.arange(len(real)) % 12)
+    further = {
+        "repeats": [guessed] * 8,
+        "copies": [guessed.assign(annotator=10 + at) for at in range(8)],
+        "one side": [idle.assign(label="left")],
+        "all ties": [idle.assign(label="tie")],
+    }
+    labels = pd.concat([real, *further.get(way, [])], ignore_index=True)
+    return winner_first(labels) if way == "winner first" else labels, score, real

@@ -24,7 +24,8 @@ class CrowdRanker(CrowdPredictor):
     and label. `gold` holds true scores, higher being better.
 
     Args:
-        method: "auto", "bradley-terry" or "win-rate".
+        method: "auto", "bradley-terry", or your own `AnnotatorModel`.
+        annotator_features, label_features: what your own annotator model may read, as for `CrowdClassifier`.
         network, encoder, hidden, dropout: the reward model, as for `CrowdClassifier`.
         inference, chains, draws, epochs, batch_size, learning_rate, weight_decay, optimizer: its training, likewise.
         device, mixed_precision, checkpoint, random_state, verbose: how the fit runs, likewise.

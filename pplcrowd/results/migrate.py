@@ -16,6 +16,7 @@ import pandas as pd
 from pplcrowd.data.annotations import Annotations
 from pplcrowd.data.ids import as_text
 from pplcrowd.data.origin import Origin
+from pplcrowd.results import migrate_ratings
 
 _LAYERS = {  # the hidden widths and the dropout, by task and method
     ("classification", "raykar"): ([], 0.5),
@@ -81,6 +82,8 @@ def convert(
             choices["norms"] = [2] * len(choices["landmarks"])
         if manifest["posterior"] is not None and manifest["posterior"]["kind"] in ("classes", "tags"):
             _convert_recipe(manifest["posterior"], arrays, labels)
+        if manifest["task"] == "regression":
+            migrate_ratings.convert(manifest, arrays, labels)
     return labels
 
 

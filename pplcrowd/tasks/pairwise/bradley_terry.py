@@ -1,218 +1,245 @@
-"""Fitting the model of comparisons: the scores and annotators by SVI, and f(x) on held-out items between two fits."""
+"""Fitting the model of comparisons: the crowd's scores, then f(x) on held-out items, then the experts' scores."""
 
 import copy
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
-from torch import nn
+import pandas as pd
+import torch
 
+from pplcrowd.data.annotations import Annotations
 from pplcrowd.data.batch import CrowdData, to_device, to_host
-from pplcrowd.inference.blend import (
-    BEYOND_LUCK,
-    CHECKS,
-    blend_choices,
-    blend_of,
-    build_regressor,
-    new_network,
-    takes_ridge,
-)
-from pplcrowd.inference.draws import FEWER_DRAWS, check_nuts_size, posterior_draws
-from pplcrowd.inference.folds import over_items
-from pplcrowd.inference.guide import Guide, GuideDraws
-from pplcrowd.inference.objectives import Elbo
+from pplcrowd.data.ids import match_ids
+from pplcrowd.data.notes import count
+from pplcrowd.errors import some
+from pplcrowd.inference.cross_fit import CrossFit
+from pplcrowd.inference.fit import fit_latents, posterior_draws
+from pplcrowd.inference.guide import GuideDraws
+from pplcrowd.inference.own_annotators import build_kept, kept_model, own_annotators
 from pplcrowd.inference.problem import Fitted, Problem, Procedure
-from pplcrowd.inference.ridge import Candidate
-from pplcrowd.inference.training.loop import Stage
-from pplcrowd.inference.training.optimizer import Group
-from pplcrowd.models.predictors.regressors import Blend, Regressor, Ridge
-from pplcrowd.tasks.pairwise.estimates import GoldUnits, posterior_estimates
-from pplcrowd.tasks.pairwise.model import ComparisonModel, Rewards
-from pplcrowd.tasks.pairwise.pairs import Pairs, gold_scores
-from pplcrowd.tasks.pairwise.rewards import (
-    N_FOLDS,
-    Differences,
-    PairSource,
-    SquaredDifference,
-    curved,
-    straight,
-)
-from pplcrowd.tasks.pairwise.scores import ComparisonFit
+from pplcrowd.inference.stored_draws import StoredDraws
+from pplcrowd.models.annotators.base import AnnotatorModel
+from pplcrowd.models.predictors.regressors import Regressor
+from pplcrowd.results.export import at_most, sum_up
+from pplcrowd.results.gold import Gold
+from pplcrowd.results.posterior import GROUP_VALUES
+from pplcrowd.results.result import Estimates
+from pplcrowd.results.tables import annotators_from_draws
+from pplcrowd.tasks.pairwise.design import repeat_weights, sorted_sides
+from pplcrowd.tasks.pairwise.estimates import counted_annotators, item_table, on_gold_scale
+from pplcrowd.tasks.pairwise.model import HABITS, BradleyTerry, ComparisonModel, ExpertModel, Judges
+from pplcrowd.tasks.pairwise.pairs import OUTCOMES, SPREAD, TIE, Pairs, centred, runs_against
+from pplcrowd.tasks.pairwise.scores import ComparisonFit, Mode
 
 _STEPS, _RATE = 300, 0.15
-_BATCH_LABELS = 250_000
-_FEWEST_ITEMS = 2 * N_FOLDS  # below this nothing can be held out, and f(x) is a constant
+_BATCH_CELLS = 750_000
+_ROUGH = 0.2  # the sd of a score from which SVI takes all its steps; a surer one starts nearer its end
+_DRAWS, _FEWEST_DRAWS = 400, 20
 
 
-@dataclass(frozen=True)
-class _Fit:
-    problem: Problem
-    pooled: bool
-    pairs: Pairs
-    data: CrowdData
-    """The labels by pair, with no features."""
-    units: GoldUnits
+def fit(problem: Problem, plain: bool = False) -> Fitted:
+    """`plain` is Bradley-Terry's model, in which every annotator is alike and every label counts in full."""
+    problem.note_own_start()
+    labels, gold = problem.data.annotations, Gold.of(problem.data.annotations)
+    experts, random = _expert_labels(problem), None
+    if (
+        gold.is_sample
+    ):  # corrections would bend the line from scores to gold, so only random gold is in the model
+        random = np.where(gold.random, gold.value, np.nan)
+    crowd = _Crowd(problem, labels, plain, None if experts else random)
+    fitted, rewards = crowd.fit(), None
+    if problem.data.x is not None:
+        cross_fit = CrossFit(problem)
+        if labels.n_labels < 3 * labels.n_items and cross_fit.takes_ridge:
+            # With so few comparisons an item, most of what can be known of annotators comes through features.
+            fitted = crowd.fit(to_host(cross_fit.fit(fitted.differences(), quick=True).held_out))
+        rewards = cross_fit.fit(fitted.differences())
+        fitted = crowd.fit(to_host(rewards.held_out))
 
-    @classmethod
-    def of(cls, problem: Problem, pooled: bool) -> "_Fit":
-        labels = problem.data.annotations
-        check_nuts_size(problem, "comparisons")
-        problem.note_own_start()
-        pairs = Pairs.of(labels)
-        data = CrowdData(pairs.labels, device=problem.data.device)
-        return cls(problem, pooled, pairs, data, GoldUnits.of(gold_scores(labels)))
+    rng = np.random.default_rng(problem.trainer.next_seed())
+    draws, score, errors = _draws(problem, fitted, rng)
+    last, last_draws, blend, sd = fitted, draws, 1.0, fitted.read("spread")
+    if experts is not None:
+        last = _Crowd(problem, experts, True, random).fit(score, errors.std(1))
+        last_draws = StoredDraws.of(GuideDraws(last.guide, len(draws), problem.trainer.next_seed()))
+        score, errors = last.laplace(np.zeros(labels.n_items, int), errors.shape[1], rng)
+        blend = float(last.read("blend"))
+        sd = np.hypot(blend * sd, 2**0.5 * last.read("spread"))  # that Student-t has a variance of 2
+    line = on_gold_scale(gold, score, errors.std(1), last_draws.values)
+    items, true = item_table(labels, fitted.pairs, score, errors, line)
+    if len(draws) > 1 and (experts is not None or gold.known.any()):
+        draws.values["true_score"] = to_device(true, crowd.data.device).view_as(draws.values["score"])
+    summed = sum_up(
+        fitted.model, crowd.data, draws, problem.inference, labels=labels, true_values=fitted.centre["score"]
+    )
+    if plain:
+        annotators = counted_annotators(labels, fitted.read("score"))
+    else:
+        annotators = annotators_from_draws(labels, {name: summed.draws[name].round(6) + 0 for name in HABITS})
+    details: dict[str, Any] = {
+        "log_odds_unit": float(np.mean(line.gain)),
+        "design_effect": float(fitted.evidence.design_effect),
+        "sides_sorted": np.flatnonzero(crowd.is_sorted).tolist(),
+    }
+    details["summary"] = _summary(labels, fitted.pairs, details)
+    latents = summed.latents.drop_vars("true_score", errors="ignore")
+    estimates = Estimates(items, annotators, posterior=summed.posterior, details=details, latents=latents)
+    own = None if crowd.own is None else fitted.model.annotators
+    if rewards is None:
+        return Fitted(estimates, kept_model(None, own))
+    details["summary"].append(rewards.summary)
+    details["held_out_r2"] = {name: scores["held_out_r2"] for name, scores in rewards.scores.items()}
+    estimates.extras["held_out"] = fitted.read("prior_mean")
+    predictor, blend = Regressor(rewards.network), blend * float(fitted.read("blend"))
+    predictor.offset, predictor.gain = float(np.mean(line.offset)), blend * details["log_odds_unit"]
+    predictor.sd = float(np.hypot(details["log_odds_unit"] * sd, np.mean(line.shared)))
+    return Fitted(estimates, kept_model(predictor, own), choices=rewards.choices)
 
-    def run(self) -> Fitted:
-        problem, fit = self.problem, self.scores([])
-        used: list[Candidate] = []
-        details: dict[str, Any] = {}
-        if problem.data.x is not None:
-            if self.pairs.labels.n_labels < 3 * self.pairs.n_items and takes_ridge(self.problem):
-                # With so few comparisons an item, most of what can be known of annotators comes through features.
-                fit = self.scores(self.rewards(fit, straight_only=True)[0])
-            used, details = self.rewards(fit)
-            fit = self.scores(used)
-        draws = posterior_draws(problem, fit.model, fit.guide, self.data, FEWER_DRAWS)
-        labels, seed = problem.data.annotations, problem.trainer.next_seed()
-        estimates = posterior_estimates(labels, fit, draws, problem.inference, seed)
-        estimates = replace(
-            estimates, details={"summary": self.summary(fit, used)} | estimates.details | details
+
+class _Crowd:
+    """The crowd's or the experts' comparisons, ready to be fitted. `gold`, (N,), is NaN where it is unknown."""
+
+    def __init__(self, problem: Problem, labels: Annotations, plain: bool, gold: np.ndarray | None) -> None:
+        self.problem, self.labels, self.plain, self.gold = problem, labels, plain, gold
+        self.pairs, self.own = Pairs.of(labels), None if plain else own_annotators(problem.blueprint)
+        self.weight, self.is_sorted = None, np.zeros(labels.n_annotators, bool)
+        self.put = partial(to_device, device=problem.data.device)
+        if not plain:
+            self.weight = repeat_weights(labels, *Mode.of(self.pairs).evidence())
+            self.is_sorted = sorted_sides(labels, Mode.of(self.pairs, self.weight).held_out(self.weight))
+        features = None if plain else problem.settings.label_features
+        self.data = CrowdData(
+            self.pairs.labels, weight=self.weight, label_features=features, device=problem.data.device
         )
-        if problem.data.x is None:
-            return Fitted(estimates)
-        if not used:
-            problem.warn(
-                "The features do not predict the comparisons, so every prediction is the same. "
-                "Check that they belong to the right items, or try other features."
+        self.counted = self._counted() if plain else self.data
+
+    def _counted(self) -> CrowdData:
+        """Where annotators are alike, each outcome of a pair is one label, and its count is its weight."""
+        counts, labels = self.pairs.counts(), self.pairs.labels
+        pair, outcome = counts.nonzero()
+        distinct = Annotations(pair, 0 * pair, outcome, labels.item_ids, pd.RangeIndex(1), labels.classes)
+        return CrowdData(distinct, weight=counts[pair, outcome].astype(float), device=self.data.device)
+
+    def fit(self, predicted: np.ndarray | None = None, crowd_sd: np.ndarray | None = None) -> ComparisonFit:
+        """`predicted`, (N,), is f(x). With `crowd_sd` it is the crowd's scores, and these labels are the experts'."""
+        pairs, put, gold = self.pairs, self.put, self.gold
+        prior_mean = np.zeros(pairs.n_items) if predicted is None else predicted
+        mode, sides = Mode.of(pairs, self.weight, prior_mean), put(np.stack([pairs.left, pairs.right]))
+        spread = float(np.sqrt(np.mean((mode.score - prior_mean) ** 2 + 1 / mode.precision)))
+        standard = None if gold is None else put((gold - np.nanmean(gold)) / (np.nanstd(gold) or 1))
+        if crowd_sd is not None:
+            model: ComparisonModel = ExpertModel(
+                self._annotators(), sides, put(np.c_[prior_mean, crowd_sd]), standard
             )
-        estimates.extras["held_out"] = to_host(fit.latents().predicted)
-        shares = to_host(fit.guide.median()["blend"]) if used else np.zeros(0)
-        blend = blend_of(list(zip(used, shares, strict=True)))
-        model = nn.ModuleDict({"predictor": self.predictor(fit, blend)}).to(self.data.device)
-        return Fitted(estimates, model, choices=blend_choices(blend))
-
-    def scores(self, rewards: list[Candidate]) -> ComparisonFit:
-        """Fit the scores and the annotators, with a blend of the `rewards`' held-out values for the scores' mean."""
-        problem, pairs, data = self.problem, self.pairs, self.data
-        gold = self.units.standard(gold_scores(problem.data.annotations))
-        values = np.array([each.held_out for each in rewards]).reshape(-1, pairs.n_items).T
-        model = ComparisonModel(Rewards(to_device(values, data.device)), pairs, gold, self.pooled)
-        fit = ComparisonFit(model, Guide(model, data.labels), pairs, data)
-        fit.start(gold)
-        size = max(1, len(pairs) * _BATCH_LABELS // pairs.labels.n_labels)
-        epochs, rate = -(-_STEPS // len(data.split(size))), _RATE
-        if problem.data.x is None:  # otherwise these settings are the network's
-            size = problem.blueprint.setting("batch_size", size)
-            epochs = problem.blueprint.setting("epochs", -(-_STEPS // len(data.split(size))))
-            rate = problem.blueprint.setting("learning_rate", rate)
-        group = Group(list(fit.guide.parameters()), rate, anneal=True, adaptive=True)
-        problem.trainer.run(
-            Elbo(model, fit.guide), data, Stage("scores and annotators", epochs, size, [group])
-        )
-        return fit
-
-    def rewards(
-        self, fit: ComparisonFit, straight_only: bool = False
-    ) -> tuple[list[Candidate], dict[str, Any]]:
-        """The reward models that predict held-out comparisons, in the scores' units, and how each one did."""
-        pairs, x = self.pairs, self.problem.data.x
-        assert x is not None
-        if pairs.n_items < _FEWEST_ITEMS:
-            return [], {"held_out_r2": {}}
-        rng = np.random.default_rng(self.problem.trainer.next_seed())
-        differences = self.differences(fit, rng)
-        if not takes_ridge(self.problem):
-            tried = [self.networks(differences)]
         else:
-            tried = [straight(x, differences)]
-            tried += [] if straight_only or x.sparse is not None else [curved(x, differences, rng)]
-        r2 = {each.name: differences.explained(each.held_out) for each in tried}
-        freedom = pairs.n_items - pairs.n_groups
-        real = [each for each in tried if r2[each.name] * freedom > BEYOND_LUCK * (1 - r2[each.name])]
-        return [_rescaled(each, differences.scale(each.held_out)) for each in real], {"held_out_r2": r2}
-
-    def differences(self, fit: ComparisonFit, rng: np.random.Generator) -> Differences:
-        """Each pair's labels as one noisy measurement of its difference: the likelihood's Newton step from the fit."""
-        pairs, centre = self.pairs, fit.latents()
-        around = [values["score"] for values in GuideDraws(fit.guide, 8, self.problem.trainer.next_seed())]
-        slope, information = fit.evidence(around, centre.judges)
-        information = np.maximum(information, 1e-6)
-        target = pairs.difference @ to_host(centre.score) + slope / information
-        # What f(x) cannot explain of an item is the same in all its pairs, so each of k pairs counts it k times.
-        n_pairs = pairs.per_item(np.ones(len(pairs)))
-        weight = 1 / (
-            1 / information + float(centre.spread) ** 2 * (n_pairs[pairs.left] + n_pairs[pairs.right]) / 2
+            # One comparison an item cannot tell a wide spread from a narrow one, and at the mode it collapses.
+            fixed = 1.0 if pairs.n_labels.max() == 1 else spread if self.problem.inference == "map" else None
+            model = ComparisonModel(self._annotators(), sides, put(prior_mean), standard, fixed)
+        # Random gold may show that the crowd has the question backwards.
+        sign = -1 if isinstance(model.annotators, Judges) and runs_against(mode.score, gold) else 1
+        sd, doubt = mode.precision**-0.5, (10 + np.bincount(self.labels.annotator) / 5) ** -0.5
+        is_near = self.plain and gold is None and predicted is None
+        effort = float(np.clip(sd.max() / _ROUGH, 0.1, 1)) if is_near else 1.0
+        start = {
+            "score": (sign * mode.score, sd),
+            "spread": (spread, min(0.1, pairs.n_items**-0.5)),
+        }
+        if self.own is None:
+            start |= {
+                "annotators.own_sharpness": (sign, doubt),
+                "annotators.own_bias": (0.0, doubt),
+                "annotators.own_margin": (mode.margin + 0 * doubt, 0.2),
+                "annotators.typical_margin": (mode.margin, (10 + pairs.counts()[:, TIE].sum()) ** -0.5),
+                "annotators.sharpness_spread": (0.3, 0.1),
+                "annotators.bias_spread": (0.2, 0.1),
+            }
+        guide = fit_latents(
+            self.problem,
+            model,
+            self.counted,
+            name="scores and annotators" if crowd_sd is None else "experts",
+            steps=round(effort * _STEPS),
+            rate=effort * _RATE,
+            start=start,
+            batch_cells=_BATCH_CELLS,
         )
-        return Differences(pairs, target, weight / weight.mean(), pairs.deal(N_FOLDS, rng))
+        return ComparisonFit(model, guide, self.labels, pairs, self.data, self.counted)
 
-    def networks(self, differences: Differences) -> Candidate:
-        """A network for each fold, which sees none of its items and is stopped where they are best predicted."""
-        problem, pairs, device = self.problem, self.pairs, self.data.device
-        assert problem.data.x is not None
-        data = CrowdData(pairs.labels, PairSource(problem.data.x, pairs.left, pairs.right), device=device)
-        schedule, held_out, networks = replace(problem, data=data).schedule(), np.zeros(pairs.n_items), []
-        for number in range(N_FOLDS):
-            touched, own = differences.touches(number), differences.fold == number
-            if touched.all():  # as when every item was compared with one reference, which is in this fold
-                continue
-            predictor = Regressor(new_network(problem.blueprint)).to(device)
-            targets = (to_device(each, device) for each in (differences.target, differences.weight))
-            objective, most, best = SquaredDifference(predictor, *targets), -1.0, predictor.network
-            for epochs in map(len, np.array_split(np.arange(schedule.epochs), min(CHECKS, schedule.epochs))):
-                groups = [replace(schedule.weights(objective.parameters()), anneal=True)]
-                stage = Stage(
-                    f"network, fold {number + 1}",
-                    epochs,
-                    schedule.batch_size,
-                    groups,
-                    np.flatnonzero(~touched),
-                )
-                problem.trainer.run(objective, data, stage)
-                values = to_host(over_items(predictor.network, problem.data))
-                if (score := differences.explained(values, touched)) > most:
-                    most = score
-                    best = copy.deepcopy(predictor.network)
-                    held_out[own] = values[own] - values.mean()
-                    best.heads.bias.data -= values.mean()  # type: ignore[union-attr]
-                elif score < 0.98 * most:
-                    break
-            networks.append(best)
-        return Candidate("network", networks, held_out)
-
-    def predictor(self, fit: ComparisonFit, blend: Blend) -> Regressor:
-        predictor, centre = Regressor(blend), fit.latents()
-        predictor.offset, predictor.gain, shared = self.units.line(centre)
-        predictor.sd = float(np.hypot(predictor.gain * float(centre.spread), shared))
-        return predictor
-
-    def summary(self, fit: ComparisonFit, used: list[Candidate]) -> list[str]:
-        sentences = [
-            "Scores are on the scale of the gold."
-            if self.problem.data.annotations.gold is not None
-            else "If two scores differ by 1, a typical attentive annotator chooses the higher about 73% of the time."
-        ]
-        if fit.model.assumes_spread:
-            sentences.append(
-                "No item was compared twice, so the part of a score that features cannot explain is assumed to have "
-                "a standard deviation of 1."
-            )
-        if used:
-            sentences.append(
-                f"The model for new items blends those that predicted held-out items: "
-                f"{', '.join(each.name for each in used)}."
-            )
-        return sentences
+    def _annotators(self) -> AnnotatorModel:
+        has_ties, who = bool((self.labels.label == TIE).any()), self.labels.annotator
+        if self.plain:
+            return BradleyTerry(has_ties)
+        if self.own is not None:
+            return copy.deepcopy(self.own)
+        share = np.bincount(who, self.weight)
+        return Judges(has_ties, self.put(share / share.sum()), self.put(1.0 - self.is_sorted))
 
 
-def _rescaled(candidate: Candidate, factor: float) -> Candidate:
-    """The same reward model times `factor`. A penalty or an early stop leaves its values far too close together."""
-    network: Any
-    for network in candidate.networks:
-        is_ridge = isinstance(network, Ridge)
-        for tensor in (network.weight, network.intercept) if is_ridge else network.heads.parameters():
-            tensor.data *= factor
-    return replace(candidate, held_out=factor * candidate.held_out)
+def _expert_labels(problem: Problem) -> Annotations | None:
+    """The experts' comparisons, with the crowd's numbers for their items."""
+    labels = problem.data.annotations
+    if (experts := labels.experts) is None:
+        return None
+    place = match_ids(experts.item_ids, labels.item_ids)
+    left, right = place[experts.item], place[experts.further["right"]]
+    if not (known := np.minimum(left, right) >= 0).all():
+        problem.warn(
+            f"Only the experts compared {some(experts.item_ids[place < 0])}, so those have no score, and "
+            f"{count((~known).sum(), 'comparison')} had no part in the fit. Have another annotator compare them too."
+        )
+    placed = replace(experts, item=left, further={"right": right}, item_ids=labels.item_ids)
+    return placed.take(known).sorted() if known.any() else None
 
 
-AUTO = Procedure(lambda problem: _Fit.of(problem, pooled=True).run(), build_regressor)
-PLAIN = Procedure(lambda problem: _Fit.of(problem, pooled=False).run(), build_regressor)
+def _draws(
+    problem: Problem, fitted: ComparisonFit, rng: np.random.Generator
+) -> tuple[StoredDraws, np.ndarray, np.ndarray]:
+    """Draws of the latents, the scores (N,), and draws of their errors (N, S) from the mean of their group."""
+    pairs, data, has_gold = fitted.pairs, fitted.evidence.data, fitted.model.gold is not None
+    room = GROUP_VALUES // max(pairs.n_items, 4 * data.sizes.n_annotators, len(pairs) // 5)
+    found = posterior_draws(problem, fitted.model, fitted.guide, data, _DRAWS)
+    draws = StoredDraws.of(at_most(found, max(_FEWEST_DRAWS, room)))
+    group, scores = pairs.group * (not has_gold), draws.values["score"]  # gold gives all groups one scale
+    if problem.inference == "nuts":
+        sampled = to_host(scores.flatten(0, 1)).T
+        score, errors = sampled.mean(1), centred(sampled - sampled.mean(1, keepdims=True), group)
+    else:
+        score, errors = fitted.laplace(group, len(draws) if len(draws) > 1 else min(_DRAWS, room + 2), rng)
+    if not has_gold:  # no comparison moves a group as a whole, so its level is exactly that of f(x)
+        score = fitted.read("prior_mean") + centred(score - fitted.read("prior_mean"), group)
+    drawn = score + errors.T if len(draws) > 1 else score
+    draws.values["score"] = to_device(drawn, data.device).view_as(scores)
+    return draws, score, errors
+
+
+def _summary(labels: Annotations, pairs: Pairs, details: dict[str, Any]) -> list[str]:
+    who = "an expert" if (experts := labels.experts) else "a typical attentive annotator"
+    sentences = {
+        "Scores are on the scale of the gold.": labels.gold is not None,
+        f"If two scores differ by 1, {who} chooses the higher about 73% of the time.": labels.gold is None,
+        "The scores are the experts', with the other annotators' as a prior that the experts can overrule.": experts,
+        f"Verdicts on one prompt, or from one ranking, are not independent, so {details['design_effect']:.1f} of "
+        "them count as one.": details["design_effect"] >= 1.05,
+        f"For {count(len(details['sides_sorted']), 'annotator')} the winner was mostly written on one side, so no "
+        "position bias could be measured.": details["sides_sorted"],
+        "No item was compared twice, so the part of a score that features cannot explain is assumed to have a "
+        "standard deviation of 1.": pairs.n_labels.max() == 1,
+    }
+    return [sentence for sentence, holds in sentences.items() if holds]
+
+
+def trial(annotators: AnnotatorModel, rng: np.random.Generator) -> tuple[ComparisonModel, CrowdData]:
+    """A small design on which `check_annotator_model` tries a user's own model."""
+    left, step, who = rng.integers([[23], [22], [11]], size=(3, 1500))
+    table = pd.DataFrame({"left": left, "right": (left + step + 1) % 23, "annotator": who})
+    pairs = Pairs.of(
+        Annotations.from_long(table.assign(label=rng.choice(OUTCOMES, len(who))), task="pairwise")
+    )
+    data, sides = CrowdData(pairs.labels), torch.tensor(np.stack([pairs.left, pairs.right]))
+    return ComparisonModel(annotators, sides, torch.zeros(23), None, SPREAD).build(data.sizes), data
+
+
+build = build_kept
+PLAIN = Procedure(partial(fit, plain=True), build)

@@ -1,24 +1,25 @@
 """The methods for comparisons."""
 
-from pplcrowd.tasks.method import Method
+from pplcrowd.tasks.method import SVI, Method
 
+_DRAWN = ("svi", "nuts")
 METHODS = [
     Method(
         "auto",
-        "each annotator has a reliability, a liking for one side and a rate of ties",
-        "pairwise.bradley_terry:AUTO",
-        ("svi", "nuts"),
-        ("svi", "nuts"),
+        "each annotator has a reliability, a position bias and a rate of ties",
+        "pairwise.bradley_terry",
+        _DRAWN,
+        _DRAWN,
         usual=True,
     ),
     Method(
         "bradley-terry",
         "all annotators are alike",
         "pairwise.bradley_terry:PLAIN",
-        ("svi", "nuts"),
-        ("svi", "nuts"),
+        _DRAWN,
+        _DRAWN,
         usual=True,
     ),
-    Method("win-rate", "the share of wins", "pairwise.win_rate:WIN_RATE", (), ("map",), usual=True),
+    Method("win-rate", "the share of wins", "pairwise.estimates:WIN_RATE", (), ("map",), usual=True),
 ]
-OWN = None
+OWN = Method("", "your own annotator model", "pairwise.bradley_terry", SVI, SVI)

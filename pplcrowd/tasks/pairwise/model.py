@@ -1,194 +1,276 @@
 """The graphical model for comparisons: x → s, and (s_left, s_right) → y_r."""
 
-import math
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
-import numpy as np
 import pyro
 import pyro.distributions as dist
 import torch
-from torch import Tensor, nn
+from pyro.nn import PyroSample, pyro_method
+from torch import Tensor
 
-from pplcrowd.data.batch import Batch, to_device
-from pplcrowd.tasks.pairwise.pairs import TIE, Pairs
-from pplcrowd.tasks.regression.model import PEOPLE_TAIL
+from pplcrowd.data.batch import Batch, CrowdData, Sizes
+from pplcrowd.models.annotators.base import AnnotatorModel, Context
+from pplcrowd.models.effects import TAIL, log_normal, normal, one_label_each, student
+from pplcrowd.models.label_model import LabelModel, Summary, Values
+from pplcrowd.tasks.pairwise.pairs import OUTCOMES, SPREAD, TIE
 
-LOG_NORMAL_PRIORS = {
-    "spread": (1.5, 1.0),
-    "sharpness_spread": (0.3, 1.0),
-    "guess_spread": (1.0, 0.7),
-    "bias_spread": (0.2, 1.0),
-    "typical_margin": (0.3, 1.5),
-    "margin_spread": (0.5, 1.0),
-    "gain": (0.6, 1.0),
-    "shared": (0.3, 1.0),
-}
-"""The median and the sd of the log."""
-GUESS_PRIOR = (-2.0, 1.5)
-"""The mean and sd of the log odds that a typical annotator guesses: from 1% to 60%."""
-LEAST_SHARPNESS_SPREAD = 0.35
-"""Where the scores are uncertain, SVI would shrink this spread to nothing and be sure that all annotators are alike."""
-LEAST_CHANCE = 1e-12
+HABITS = ("accuracy", "reliability", "left_bias", "tie_rate")
+BLEND_DOUBT = 0.7
+"""The prior sd of the log of the factor on the scores' prior mean."""
+
+# Where the scores are uncertain, SVI would shrink this spread to nothing and be sure that all annotators are alike.
+_LEAST_SHARPNESS_SPREAD = 0.35
+_LEAST_CHANCE = 1e-12
+_STEP = 0.05  # in log odds, for derivatives by central differences, which any annotator model allows
+_N_DISTANCES, _TYPICAL_LABELS = 16, 2000  # so many quantiles of the distances of so many labels stand for all
 
 
-class Judges(NamedTuple):
-    """How each annotator decides, (R,) each. `margin` is None where nobody gave a tie."""
+@dataclass(frozen=True)
+class OrderedLogit:
+    """Left, tie or right, as 0, 1 and 2: P(left) = σ(lead − margin) and P(right) = σ(−lead − margin).
 
-    sharpness: Tensor
-    left_bias: Tensor
-    guess_rate: Tensor
+    With the probability `guess`, `bias` takes the place of `lead`. Unlike a `Categorical`, it works out only the
+    outcomes that are asked for.
+    """
+
+    lead: Tensor
     margin: Tensor | None
+    bias: Tensor | None = None
+    guess: Tensor | None = None
 
-    @classmethod
-    def alike(cls, zeros: Tensor, margin: Tensor | None = None) -> "Judges":
-        """Bradley-Terry's annotators, who never guess and like neither side."""
-        return cls(zeros + 1, zeros, zeros, margin)
+    def log_prob(self, label: Tensor) -> Tensor:
+        sign = (TIE - label).to(self.lead.dtype)
+        chance = self._chance(self.lead, sign)
+        if self.bias is not None and self.guess is not None:
+            chance = torch.lerp(chance, self._chance(self.bias, sign), self.guess)
+        return (chance + _LEAST_CHANCE).log()
 
-    def of(self, annotator: Tensor) -> "Judges":
-        """The same with an entry for each label."""
-        return Judges(*(None if part is None else part.index_select(0, annotator) for part in self))  # type: ignore[arg-type]
-
-    def chance(self, difference: Tensor, sign: Tensor | int) -> Tensor:
-        """Of the outcome `sign` (1 left, 0 tie, −1 right), where the left item's score is higher by `difference`."""
-        looked = self._chance(torch.addcmul(self.left_bias, self.sharpness, difference), sign)
-        return torch.lerp(looked, self._chance(self.left_bias, sign), self.guess_rate)
-
-    def _chance(self, lead: Tensor, sign: Tensor | int) -> Tensor:
+    def _chance(self, lead: Tensor, sign: Tensor) -> Tensor:
         if self.margin is None:
             return (sign * lead).sigmoid() * (sign != 0)
         win, behind = (sign * lead - self.margin).sigmoid(), -lead.abs()
         tie = (behind + self.margin).sigmoid() - (behind - self.margin).sigmoid()
         return win * (sign != 0) + tie * (sign == 0)
 
-    def log_prob(self, difference: Tensor, label: Tensor) -> Tensor:
-        return (self.chance(difference, (TIE - label).to(difference.dtype)) + LEAST_CHANCE).log()
 
-    def probabilities(self, difference: Tensor) -> Tensor:
-        """(..., 3) of each outcome."""
-        return torch.stack([self.chance(difference, sign) for sign in (1, 0, -1)], -1)
+class BradleyTerry(AnnotatorModel):
+    """All annotators are alike. Ties, if there are any, follow Rao and Kupper."""
 
-    def slopes(self, difference: Tensor) -> Tensor:
-        """(..., 3) the derivatives of `probabilities` by the difference."""
-        lead, margin = self.left_bias + self.sharpness * difference, 0 if self.margin is None else self.margin
-        left, right = (side.sigmoid() * (-side).sigmoid() for side in (lead - margin, -lead - margin))
-        return self.reliability[..., None] * torch.stack([left, right - left, -right], -1)
-
-    @property
-    def reliability(self) -> Tensor:
-        """How strongly the answers follow the scores: 0 for not at all, and below 0 for the wrong way round."""
-        return self.sharpness * (1 - self.guess_rate)
-
-
-class Latents(NamedTuple):
-    """One draw. The last three are those of gold's scale, and None without gold."""
-
-    score: Tensor
-    predicted: Tensor
-    spread: Tensor
-    judges: Judges
-    shift: Tensor | None = None
-    gain: Tensor | None = None
-    shared: Tensor | None = None
-
-
-class Rewards(nn.Module):
-    """f(x) as a weighted sum of K predictions for every item, (N, K), that were worked out beforehand."""
-
-    def __init__(self, values: Tensor) -> None:
+    def __init__(self, has_ties: bool) -> None:
         super().__init__()
-        self.values = values
+        self.has_ties = has_ties
 
-    def forward(self) -> Tensor:
-        if not (n_parts := self.values.shape[1]):
-            return self.values.sum(1)
-        prior = dist.Exponential(self.values.new_full((n_parts,), n_parts))
-        return self.values @ pyro.sample("blend", prior.to_event(1))
+    def build(self, sizes: Sizes) -> None:
+        self.typical_margin: Any = log_normal(0.3, 1.5) if self.has_ties else None
+
+    def answers(self, true: Tensor, context: Context) -> OrderedLogit:
+        return OrderedLogit(true, self.typical_margin)
 
 
-class ComparisonModel(nn.Module):
-    """Call it on a `Batch` of `pairs.labels`, whose items are pairs. `predictor()` gives f(x), (N,).
+class Judges(BradleyTerry):
+    """Each annotator has a sharpness, a position bias, a rate of guessing and a margin for ties.
 
-        s_i      ~ N(f(x_i), spread²)
-        lead     = left_bias_r + sharpness_r · (s_left − s_right),  or with guess_rate_r only left_bias_r
-        P(left)  = σ(lead − margin_r),  P(right) = σ(−lead − margin_r),  and otherwise a tie
-        gold_i   ~ N(shift + gain · s_i, shared²)
+        lead = bias_r + sharpness_r · (s_left − s_right),  or bias_r alone when they guess
 
-    Each annotator's four numbers are drawn from distributions that are learned from the crowd. The root mean
-    square of sharpness over the labels is 1, which makes a score's unit a typical annotator's log odds. Unless
-    `pooled`, all annotators are alike: that is Bradley-Terry, with Rao and Kupper's ties.
+    All four are drawn from distributions that are learned from the crowd. The root mean square of sharpness over
+    the labels is 1, which makes a score's unit a typical annotator's log odds.
 
-    `gold`, (N,), is standardised, and NaN where unknown. A batch without labels gets them simulated.
+    Args:
+        has_ties: whether anybody gave one.
+        share: (R,) each annotator's share of the labels.
+        saw_sides: (R,) 0 where the sides were sorted after the verdict, which leaves no bias to see; else 1.
     """
 
-    def __init__(self, predictor: Rewards, pairs: Pairs, gold: np.ndarray | None, pooled: bool) -> None:
-        super().__init__()
-        labels, device = pairs.labels, predictor.values.device
-        self.predictor, self.pooled = predictor, pooled
-        self.left, self.right = to_device(pairs.left, device), to_device(pairs.right, device)
-        self.share = to_device(np.bincount(labels.annotator) / labels.n_labels, device)
-        self.has_ties = bool((labels.label == TIE).any())
-        # One comparison an item cannot tell a wide spread from a narrow one.
-        self.assumes_spread = bool(pairs.n_labels.max() == 1)
-        self.gold = None
-        if gold is not None:
-            known = np.flatnonzero(~np.isnan(gold))
-            self.gold = to_device(known, device), to_device(gold[known], device)
-        # Made once, as making a Student-t copies a number to the device and waits for it.
-        self.people = dist.StudentT(torch.full_like(self.share, PEOPLE_TAIL))
+    share: Tensor
+    saw_sides: Tensor
 
+    def __init__(self, has_ties: bool, share: Tensor, saw_sides: Tensor) -> None:
+        super().__init__(has_ties)
+        self.register_buffer("share", share, persistent=False)
+        self.register_buffer("saw_sides", saw_sides, persistent=False)
+
+    def build(self, sizes: Sizes) -> None:
+        super().build(sizes)
+        size = len(self.share)
+        self.sharpness_spread, self.bias_spread = log_normal(0.3, 1.0), log_normal(0.2, 1.0)
+        self.guess_spread = log_normal(1.0, 0.7)
+        self.typical_bias, self.typical_guess = normal(0.0, 0.5), normal(-2.0, 1.5)  # it guesses 1% to 60%
+        self.own_sharpness: Any = student(
+            size, lambda self: (1.0, (self.sharpness_spread**2 + _LEAST_SHARPNESS_SPREAD**2).sqrt())
+        )
+        self.own_bias: Any = student(size, lambda self: (self.typical_bias, self.bias_spread))
+        self.own_guess: Any = PyroSample(
+            lambda self: dist.Normal(self.typical_guess.expand(size), self.guess_spread).to_event(1)
+        )
+        if self.has_ties:
+            self.margin_spread = log_normal(0.5, 1.0)
+            self.own_margin: Any = PyroSample(
+                lambda self: dist.LogNormal(
+                    self.typical_margin.log().expand(size), self.margin_spread
+                ).to_event(1)
+            )
+
+    def answers(self, true: Tensor, context: Context) -> OrderedLogit:
+        sharpness = self.own_sharpness * (self.own_sharpness.square() @ self.share + 1e-12).rsqrt()
+        parts = sharpness, self.own_bias * self.saw_sides, self.own_guess.sigmoid()
+        sharpness, bias, guess = (part.index_select(0, context.annotator) for part in parts)
+        margin = self.own_margin.index_select(0, context.annotator) if self.has_ties else None
+        return OrderedLogit(torch.addcmul(bias, sharpness, true), margin, bias, guess)
+
+
+class ComparisonModel(LabelModel):
+    """Call it on a `Batch` of `Pairs.labels`, whose items are pairs.
+
+        s_i    ~ N(blend · f(x_i), spread²)
+        y      ~ annotators.answers(s_left − s_right)
+        gold_i ~ N(shift + gain · s_i, shared²)
+
+    Args:
+        annotators: p(y | s_left − s_right, r).
+        sides: (2, P) each pair's left and right item.
+        predicted: (N,) f(x), from a fit that did not see the item; 0 without features.
+        gold: (N,) standardised, and NaN where unknown.
+        fixed_spread: for a fit that cannot learn the spread.
+    """
+
+    unit = "given"
+    dims = {"score": ("item",)} | dict.fromkeys(HABITS, ("annotator",))
+    sides: Tensor
+    predicted: Tensor
+    gold: Tensor | None
+
+    def __init__(
+        self,
+        annotators: AnnotatorModel,
+        sides: Tensor,
+        predicted: Tensor,
+        gold: Tensor | None = None,
+        fixed_spread: float | None = None,
+    ) -> None:
+        super().__init__(annotators)
+        self.fixed_spread = fixed_spread
+        for name, tensor in (("sides", sides), ("predicted", predicted), ("gold", gold)):
+            self.register_buffer(name, tensor, persistent=False)
+
+    def build(self, sizes: Sizes, device: torch.device | str = "cpu") -> Self:
+        with torch.device(device):
+            self.blend: Any = log_normal(1.0, BLEND_DOUBT) if self.predicted.any() else 1.0
+            self.build_scores()
+            if self.gold is not None:
+                self.shift: Any = normal(0.0, 1.0)
+                self.gain: Any = log_normal(0.6, 1.0)
+                self.shared: Any = log_normal(0.3, 1.0)
+        return super().build(sizes, device)
+
+    def build_scores(self) -> None:
+        """Set the priors of `spread` and `score`."""
+        self.spread: Any = self.fixed_spread or log_normal(SPREAD, 1.0)
+        self.score: Any = PyroSample(lambda self: dist.Normal(self.prior_mean(), self.spread).to_event(1))
+
+    def prior_mean(self) -> Tensor:
+        return self.blend * self.predicted
+
+    def prior_precision(self) -> Tensor:
+        """(N,) that of a normal which stands in for the scores' prior."""
+        return torch.ones_like(self.score) / self.spread**2
+
+    @pyro_method
     def forward(self, batch: Batch) -> Tensor | None:
-        latents = self.latents()
+        simulated = super().forward(batch)
         if self.gold is not None:
-            known, gold = self.gold
-            expected = latents.shift + latents.gain * latents.score.index_select(0, known)  # type: ignore[operator]
-            pyro.sample("gold", dist.Normal(expected, latents.shared).to_event(1), obs=gold)
-        judges, difference = latents.judges.of(batch.annotator), self.difference(latents.score, batch)
-        if batch.label is None:
-            with pyro.plate("given", len(difference), dim=-1):
-                return pyro.sample("label", dist.Categorical(judges.probabilities(difference)))
-        pyro.factor("labels", batch.scale * batch.per_item(judges.log_prob(difference, batch.label)).sum())
-        return None
+            expected = dist.Normal(self.shift + self.gain * self.score, self.shared)
+            pyro.sample("gold", expected.mask(self.gold.isfinite()).to_event(1), obs=self.gold.nan_to_num())
+        return simulated
 
-    def difference(self, score: Tensor, batch: Batch) -> Tensor:
-        """(L,) by how much the score of each label's left item is higher than that of its right one."""
-        left, right = (
-            score.index_select(0, side.index_select(0, batch.index)) for side in (self.left, self.right)
+    def posterior(self, batch: Batch) -> Tensor:
+        """(B,) by how much each pair's left score is higher than its right one."""
+        left, right = (self.score.index_select(0, side) for side in self.sides.index_select(1, batch.index))
+        return left - right
+
+    def log_likelihood(self, batch: Batch) -> Tensor:
+        context = self.context(batch)
+        given = self.annotators.answers(context.per_label(self.posterior(batch)), context).log_prob(
+            batch.label
         )
-        return (left - right).index_select(0, batch.item)
+        return given if batch.weight is None else given * batch.weight
 
-    def latents(self) -> Latents:
-        """Draw every latent."""
-        predicted, zero = self.predictor(), 0 * self.share[0]
-        spread = zero + 1 if self.assumes_spread else self._positive("spread")
-        score = pyro.sample("score", dist.Normal(predicted, spread).to_event(1))
-        if self.gold is None:
-            return Latents(score, predicted, spread, self._judges())
-        shift = pyro.sample("shift", dist.Normal(zero, zero + 1))
-        return Latents(
-            score, predicted, spread, self._judges(), shift, self._positive("gain"), self._positive("shared")
+    def simulate(self, batch: Batch) -> Tensor:
+        context = self.context(batch)
+        chances = self.chances(context.per_label(self.posterior(batch)), context)
+        with pyro.plate("given", len(batch.item), dim=-1):
+            return pyro.sample("label", dist.Categorical(chances.T))
+
+    def chances(self, difference: Tensor, context: Context) -> Tensor:
+        """(3, ..., L) the probability of each outcome."""
+        outcomes = torch.arange(len(OUTCOMES), device=difference.device).view(-1, *[1] * difference.dim())
+        return self.annotators.answers(difference, context).log_prob(outcomes).exp() + _LEAST_CHANCE
+
+    def evidence(self, batch: Batch) -> Tensor:
+        """(2, L) the slope of each label's log likelihood in left − right, and its Fisher information."""
+        assert batch.label is not None
+        context = self.context(batch)
+        difference = context.per_label(self.posterior(batch))
+        low, high = (self.chances(difference + step, context) for step in (-_STEP, _STEP))
+        relative = (high - low) / (high + low) / _STEP
+        return torch.stack(
+            [relative.gather(0, batch.label[None])[0], (relative**2 * (high + low) / 2).sum(0)]
         )
 
-    def _judges(self) -> Judges:
-        zeros = torch.zeros_like(self.share)
-        margin = zeros + self._positive("typical_margin") if self.has_ties else None
-        if not self.pooled:
-            return Judges.alike(zeros, margin)
-        own = self._pooled("sharpness", zeros[0] + 1, LEAST_SHARPNESS_SPREAD)
-        bias = self._pooled("bias", pyro.sample("typical_bias", dist.Normal(zeros[0], zeros[0] + 0.5)))
-        typical = pyro.sample("typical_guess", dist.Normal(*(zeros[0] + number for number in GUESS_PRIOR)))
-        guess = pyro.sample(
-            "own_guess", dist.Normal(zeros + typical, self._positive("guess_spread")).to_event(1)
+    def summary(self, data: CrowdData, true_values: Tensor) -> Summary:
+        """The scores, and each annotator's habits on pairs as hard as the data's, with average label features.
+
+        A draw's "true_score", if it has one, is its scores on the scale of the gold or of the experts.
+        """
+        pair, everyone = data.labels.item, one_label_each(data)
+        typical = replace(data.labels, index=pair[:: 1 + len(pair) // _TYPICAL_LABELS])
+
+        def of(values: Values) -> dict[str, Tensor]:
+            found = {"score": values.get("true_score", values["score"])}
+            if type(self.annotators) is BradleyTerry:
+                return found
+            return found | self.at(values, lambda batch: self._habits(batch, typical), everyone)
+
+        return Summary(of, 8 * _N_DISTANCES * len(everyone.item) + _TYPICAL_LABELS)
+
+    def _habits(self, everyone: Batch, typical: Batch) -> dict[str, Tensor]:
+        distances, context = self.posterior(typical).abs().sort()[0], self.context(everyone)
+        middles = 2 * torch.arange(_N_DISTANCES, device=distances.device) + 1
+        distances = distances[middles * len(distances) // (2 * _N_DISTANCES)]
+
+        def at(differences: Tensor) -> Tensor:
+            return self.chances(differences[:, None].expand(-1, len(everyone.item)), context)
+
+        right, tie, wrong = (at(distances) + at(-distances).flip(0)).mean(1) / 2
+        left, even, other = at(distances.new_tensor([-_STEP, _STEP]))
+        log_odds = ((left + even / 2) / (other + even / 2)).log()
+        slope = (log_odds[1] - log_odds[0]) / (2 * _STEP)
+        return dict(
+            zip(HABITS, (right / (right + wrong), slope, (left / other).log().mean(0), tie), strict=True)
         )
-        if margin is not None:
-            prior = dist.LogNormal(margin.log(), self._positive("margin_spread"))
-            margin = pyro.sample("own_margin", prior.to_event(1))
-        return Judges(own * (own.square() @ self.share + 1e-12).rsqrt(), bias, guess.sigmoid(), margin)
 
-    def _positive(self, name: str) -> Tensor:
-        (median, width), zero = LOG_NORMAL_PRIORS[name], 0 * self.share[0]
-        return pyro.sample(name, dist.LogNormal(zero + math.log(median), zero + width))
 
-    def _pooled(self, name: str, centre: Tensor, least_spread: float = 0.0) -> Tensor:
-        spread = (self._positive(f"{name}_spread").square() + least_spread**2).sqrt()
-        stretch = dist.transforms.AffineTransform(centre, spread)
-        return pyro.sample(f"own_{name}", dist.TransformedDistribution(self.people, stretch).to_event(1))
+class ExpertModel(ComparisonModel):
+    """The experts' comparisons, with the crowd's scores for a prior.
+
+        s_i ~ blend · crowd_i + √(spread² + (blend · crowd_sd_i)²) · Student-t
+
+    The spread is how far the crowd errs as a whole. Where it is small the crowd counts in full, and the heavy tail
+    lets the experts overrule it on a single item. `crowd`, (N, 2), has the crowd's scores and their sds.
+    """
+
+    crowd: Tensor
+
+    def __init__(self, annotators: AnnotatorModel, sides: Tensor, crowd: Tensor, gold: Tensor | None) -> None:
+        super().__init__(annotators, sides, crowd[:, 0], gold)
+        self.register_buffer("crowd", crowd, persistent=False)
+
+    def build_scores(self) -> None:
+        self.spread = log_normal(0.2, 1.0)
+        self.score = student(len(self.crowd), lambda self: (self.prior_mean(), self.prior_variance().sqrt()))
+
+    def prior_variance(self) -> Tensor:
+        return self.spread**2 + (self.blend * self.crowd[:, 1]) ** 2
+
+    def prior_precision(self) -> Tensor:
+        return (TAIL + 1) / (TAIL * self.prior_variance() + (self.score - self.prior_mean()) ** 2)

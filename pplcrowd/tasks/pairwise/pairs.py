@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -10,8 +11,13 @@ from scipy.sparse.csgraph import connected_components
 
 from pplcrowd.data.annotations import Annotations
 
+if TYPE_CHECKING:
+    from pplcrowd.results.result import Result
+
 OUTCOMES = ("left", "tie", "right")
 LEFT, TIE, RIGHT = range(3)
+SPREAD = 1.5
+"""A guess at the sd of the scores, in log odds, before any comparison is seen."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +35,8 @@ class Pairs:
     def of(cls, labels: Annotations) -> "Pairs":
         is_new = np.diff(labels.subject, prepend=-1) > 0
         ids = pd.RangeIndex(is_new.sum(), name="pair")
-        by_pair = replace(labels, item=is_new.cumsum() - 1, item_ids=ids, further={}, gold=None, content=None)
+        by_pair = replace(labels, item=is_new.cumsum() - 1, item_ids=ids, further={})
+        by_pair = replace(by_pair, gold=None, content=None, item_table=None)
         return cls(labels.item[is_new], labels.further["right"][is_new], by_pair, labels.n_items)
 
     def __len__(self) -> int:
@@ -41,13 +48,18 @@ class Pairs:
         columns, starts = np.c_[self.left, self.right].ravel(), np.arange(0, 2 * len(self) + 1, 2)
         return sparse.csr_array((np.tile([1.0, -1.0], len(self)), columns, starts), (len(self), self.n_items))
 
-    def laplacian(self, weight: np.ndarray) -> sparse.csr_array:
+    def laplacian(self, weight: np.ndarray, prior: np.ndarray | float = 0.0) -> sparse.csr_array:
         """(N, N) the precision of the scores when each pair's difference is measured with the precision `weight`."""
-        return sparse.csr_array(self.difference.T @ (self.difference * weight[:, None]))
+        own = sparse.diags_array(np.broadcast_to(prior, self.n_items))
+        return sparse.csr_array(self.difference.T @ (self.difference * weight[:, None]) + own)
 
     def per_item(self, values: np.ndarray) -> np.ndarray:
         """Sums over each item's pairs: (P,) -> (N,)."""
         return np.bincount(self.left, values, self.n_items) + np.bincount(self.right, values, self.n_items)
+
+    def counts(self, weight: np.ndarray | None = None) -> np.ndarray:
+        """(P, 3) how often each pair had each outcome."""
+        return np.bincount(3 * self.labels.item + self.labels.label, weight, 3 * len(self)).reshape(-1, 3)
 
     @cached_property
     def n_labels(self) -> np.ndarray:
@@ -57,8 +69,7 @@ class Pairs:
     @cached_property
     def record(self) -> np.ndarray:
         """(N, 3) each item's wins, ties and losses."""
-        counts = np.bincount(3 * self.labels.item + self.labels.label, minlength=3 * len(self)).reshape(-1, 3)
-        record = np.zeros((self.n_items, 3), dtype=np.int64)
+        counts, record = self.counts(), np.zeros((self.n_items, 3), dtype=np.int64)
         np.add.at(record, self.left, counts)
         np.add.at(record, self.right, counts[:, ::-1])
         return record
@@ -96,6 +107,37 @@ def centred(values: np.ndarray, group: np.ndarray) -> np.ndarray:
 def gold_scores(labels: Annotations) -> np.ndarray | None:
     """(N,) the true scores that were given, NaN where unknown."""
     return None if labels.gold is None else labels.gold.reindex(labels.item_ids).to_numpy(float)
+
+
+def codes_of(labels: Annotations, column: str) -> np.ndarray | None:
+    """(L,) a number from 0 for each value in this column of the labels, if they have it. Each blank has its own."""
+    if labels.label_table is None or column not in labels.label_table:
+        return None
+    codes, values = pd.factorize(labels.label_table[column])
+    return np.where(codes < 0, len(values) + np.cumsum(codes < 0) - 1, codes)
+
+
+def prompts_of(labels: Annotations) -> np.ndarray | None:
+    return codes_of(labels, "prompt")
+
+
+def score_draws(result: "Result") -> np.ndarray:
+    """(S, N) joint draws of the scores in `result.items`. Without a posterior they are taken to be independent."""
+    if result.posterior is None:
+        return independent_draws(result.items["score"].to_numpy(), result.items["sd"].to_numpy())
+    return result.posterior["posterior"]["score"].to_numpy().reshape(-1, len(result.items))
+
+
+def independent_draws(score: np.ndarray, sd: np.ndarray) -> np.ndarray:
+    n_draws = int(np.clip(4_000_000 // len(score), 20, 400))
+    return score + sd * np.random.default_rng(0).standard_normal((n_draws, len(score)))
+
+
+def rank_interval(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """(N,) the best and the worst rank of a 90% interval, from draws of the scores, (S, N)."""
+    ranks = 1 + (-draws).argsort(1).argsort(1)
+    low, high = np.quantile(ranks, (0.05, 0.95), axis=0, method="nearest")
+    return low, high
 
 
 def runs_against(score: np.ndarray, gold: np.ndarray | None) -> bool:

@@ -1,110 +1,171 @@
-"""Where SVI starts on comparisons, and draws of the scores that keep their correlations."""
+"""Newton's method for the scores: where SVI starts, and draws of the scores that keep their correlations."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, cg
-from torch import Tensor
+from scipy.special import expit
 
+from pplcrowd.data.annotations import Annotations
 from pplcrowd.data.batch import CrowdData, to_device, to_host
-from pplcrowd.inference.guide import Guide
-from pplcrowd.inference.scope import isolated
-from pplcrowd.models.label_model import Given, Values
-from pplcrowd.tasks.pairwise.model import LEAST_CHANCE, LOG_NORMAL_PRIORS, ComparisonModel, Judges, Latents
-from pplcrowd.tasks.pairwise.pairs import Pairs, centred, runs_against
+from pplcrowd.inference.guide import Guide, GuideDraws
+from pplcrowd.models.label_model import Values
+from pplcrowd.tasks.pairwise.design import clusters, design_effect
+from pplcrowd.tasks.pairwise.difference_loss import DifferenceLoss
+from pplcrowd.tasks.pairwise.model import BLEND_DOUBT, ComparisonModel, ExpertModel
+from pplcrowd.tasks.pairwise.pairs import LEFT, RIGHT, SPREAD, TIE, Pairs, centred
 
-_NEWTON_STEPS = 6
+_NEWTON_STEPS = 8
 _SOLVED_VALUES = 4_000_000  # noise values in one block of draws
 
 
 @dataclass(frozen=True)
+class Mode:
+    """The mode of Bradley-Terry's scores, with Rao and Kupper's margin for ties."""
+
+    pairs: Pairs
+    score: np.ndarray
+    precision: np.ndarray
+    """(N,) of each score, were the others known."""
+    margin: float
+
+    @classmethod
+    def of(cls, pairs: Pairs, weight: np.ndarray | None = None, prior_mean: Any = 0.0) -> "Mode":
+        counts, score, prior = pairs.counts(weight), np.zeros(pairs.n_items), SPREAD**-2
+        unbeaten = counts[:, [LEFT, RIGHT]].T + counts[:, TIE]
+        margin = 2 * np.arctanh(counts[:, TIE].sum() / (counts.sum() + 1))
+        for _ in range(_NEWTON_STEPS):
+            missed = expit(margin - np.outer([1, -1], pairs.difference @ score))
+            margin = -np.log1p(-min(2 * counts[:, TIE].sum() / (unbeaten * missed).sum(), 0.99)) / 2
+            matrix = pairs.laplacian((unbeaten * missed * (1 - missed)).sum(0), prior)
+            slope = pairs.difference.T @ np.subtract(*(unbeaten * missed))
+            score = score + solve(matrix, slope - prior * (score - prior_mean))
+        return cls(pairs, score, matrix.diagonal(), margin)
+
+    def evidence(self) -> tuple[np.ndarray, np.ndarray]:
+        """(L,) the slope of each label's log likelihood in left − right, and its curvature."""
+        labels = self.pairs.labels
+        missed = expit(self.margin - np.outer([1, -1], self.pairs.difference @ self.score))[:, labels.item]
+        missed *= [labels.label != RIGHT, labels.label != LEFT]
+        return missed[0] - missed[1], (missed * (1 - missed)).sum(0)
+
+    def held_out(self, weight: np.ndarray) -> np.ndarray:
+        """(L,) left − right without that label. Labels of a pair that had only one order are left out together."""
+        pairs, (slope, curvature) = self.pairs, self.evidence()
+        pair, size = pairs.labels.item, pairs.n_items
+        has_mirror = np.isin(pairs.right * size + pairs.left, pairs.left * size + pairs.right)[pair]
+        slope, curvature = (
+            np.where(has_mirror, each, np.bincount(pair, weight * each)[pair]) for each in (slope, curvature)
+        )
+        rest = (self.precision[[pairs.left[pair], pairs.right[pair]]] - curvature).clip(min=SPREAD**-2)
+        return (pairs.difference @ self.score)[pair] - slope * (1 / rest).sum(0)
+
+
+class Evidence(NamedTuple):
+    """What the labels say of the scores, once their dependence is allowed for."""
+
+    data: CrowdData
+    """With the weights that do so."""
+    design_effect: float
+    slope: np.ndarray
+    information: np.ndarray
+    """(P,) each, of the log likelihood in a pair's left − right."""
+    excess: np.ndarray
+    """(P,) the part of the slope that the guide had, and these weights take away."""
+
+
+@dataclass(frozen=True)
 class ComparisonFit:
-    """A model of comparisons with its fitted guide. `data` holds `pairs.labels`."""
+    """A model with its fitted guide. `data` holds `pairs.labels`, and `counted` may hold them as counts."""
 
     model: ComparisonModel
     guide: Guide
+    labels: Annotations
     pairs: Pairs
     data: CrowdData
+    counted: CrowdData
 
-    def latents(self, values: Values | None = None) -> Latents:
-        """What one draw of the sites amounts to; by default, the guide's centre."""
-        with isolated(self.data.device), torch.no_grad(), Given(values or self.guide.median()):
-            return self.model.latents()
+    @cached_property
+    def centre(self) -> Values:
+        return self.guide.median()
 
-    def evidence(self, scores: Sequence[Tensor], judges: Judges) -> tuple[np.ndarray, np.ndarray]:
-        """(P,) the log likelihood's slope in each pair's difference, and its Fisher information, over `scores`."""
-        batch, found = self.data.labels, []
-        assert batch.label is not None
-        each = judges.of(batch.annotator)
-        for score in scores:
-            difference = self.model.difference(score, batch)
-            slopes = each.slopes(difference)
-            relative = slopes / (each.probabilities(difference) + LEAST_CHANCE)
-            both = torch.stack(
-                [relative.gather(1, batch.label[:, None])[:, 0], (relative * slopes).sum(1)], 1
-            )
-            found.append(to_host(batch.per_item(both)))
-        slope, information = np.mean(found, 0).T
-        return slope, information
+    @torch.no_grad()
+    def read(self, name: str, values: Values | None = None) -> np.ndarray:
+        """A latent of the model, or what one of its methods gives; by default at the guide's centre."""
 
-    def start(self, gold: np.ndarray | None) -> None:
-        """Move the guide to Bradley-Terry's scores, turned round if `gold` shows the crowd to have them backwards."""
-        pairs, latents, device = self.pairs, self.latents(), self.data.device
-        predicted, prior = to_host(latents.predicted), LOG_NORMAL_PRIORS["spread"][0] ** -2
-        plain = Judges.alike(0 * self.model.share, latents.judges.margin)
-        score = np.zeros(pairs.n_items)
-        for _ in range(_NEWTON_STEPS):
-            slope, information = self.evidence([to_device(score, device)], plain)
-            precision = _precision(pairs, information, prior)
-            score += solve(precision, pairs.difference.T @ slope - prior * (score - predicted))
-        sign = -1 if self.model.pooled and runs_against(score, gold) else 1
-        n_given = np.bincount(pairs.labels.annotator)
-        doubt = (10 + n_given / 5) ** -0.5
-        starts = {
-            "score": (sign * score, precision.diagonal() ** -0.5),
-            "own_sharpness": (sign + 0 * doubt, doubt),
-            "own_bias": (0 * doubt, doubt),
-        }
-        starts |= {
-            name: (np.log([median]), np.full(1, 0.1)) for name, (median, _) in LOG_NORMAL_PRIORS.items()
-        }
+        def found() -> Any:
+            return member() if callable(member := getattr(self.model, name)) else member
+
+        return to_host(torch.as_tensor(self.model.at(values or self.centre, found)))
+
+    @cached_property
+    def around(self) -> list[Values]:
+        """A few draws of the scores, with the other latents at their centres."""
+        return [{**self.centre, "score": each["score"]} for each in GuideDraws(self.guide, 8, 0)]
+
+    @cached_property
+    def evidence(self) -> Evidence:
+        """Verdicts on one prompt, or from one ranking, say much of the annotators and less of the scores.
+
+        So the guide is fitted to them in full, and here they count by the inverse of their design effect.
+        """
+        data = self.data if (found := clusters(self.labels)) else self.counted
         with torch.no_grad():
-            for name, loc, log_scale in zip(
-                self.guide.names, self.guide.locs, self.guide.log_scales, strict=True
-            ):
-                if name in starts:
-                    loc.copy_(to_device(starts[name][0], device).reshape(loc.shape))
-                    log_scale.copy_(to_device(np.log(starts[name][1]), device).reshape(loc.shape))
+            total = sum(
+                to_host(self.model.at(each, self.model.evidence, data.labels)) for each in self.around
+            )
+        (slope, information), pair = np.asarray(total) / len(self.around), data.annotations.item
+        own = np.ones(len(pair)) if data.labels.weight is None else to_host(data.labels.weight)
+        weight = np.min(
+            [own, *(1 / design_effect(self.labels, each, slope, information) for each in found)], 0
+        )
+        sums = (
+            np.bincount(pair, each) for each in (weight * slope, weight * information, (own - weight) * slope)
+        )
+        return Evidence(data.replace(weight=to_device(weight, data.device)), own.sum() / weight.sum(), *sums)
 
-    def score_errors(
-        self, scores: Sequence[Tensor], group: np.ndarray, n_draws: int, rng: np.random.Generator
-    ) -> np.ndarray:
-        """(N, n_draws) draws of how far the scores lie from the guide's centre, each group's mean taken off.
+    def differences(self) -> DifferenceLoss:
+        """Each pair's labels as one noisy measurement of its difference, by a Newton step from the fit."""
+        pairs, (_, _, slope, information, _) = self.pairs, self.evidence
+        information, n_pairs = information.clip(min=1e-6), pairs.per_item(np.ones(len(pairs)))
+        # What f(x) cannot explain of an item is the same in all its pairs, so each of k pairs counts it k times.
+        unexplained = self.read("spread") ** 2 * (n_pairs[pairs.left] + n_pairs[pairs.right]) / 2
+        target = pairs.difference @ self.read("score") + slope / information
+        weight = 1 / (1 / information + unexplained)
+        return DifferenceLoss(target, weight / weight.mean(), pairs=pairs)
+
+    def laplace(
+        self, group: np.ndarray, n_draws: int, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """(N,) the scores, and (N, n_draws) draws of their errors, each group's mean taken off.
 
         The guide takes each score's neighbours as known, which is far too sure of a chain of comparisons. The normal
-        whose precision H is the Fisher information at the draws `scores` is not. H⁻¹ε with ε ~ N(0, H) is a draw.
+        whose precision H is the Fisher information is not. H⁻¹ε with ε ~ N(0, H) is a draw.
         """
-        pairs, latents = self.pairs, self.latents()
-        information, prior = self.evidence(scores, latents.judges)[1], float(latents.spread) ** -2
-        precision, root = _precision(pairs, information, prior), np.sqrt(information)[:, None]
-        width = max(1, _SOLVED_VALUES // (len(pairs) + pairs.n_items))
+        pairs, (*_, information, excess) = self.pairs, self.evidence
+        prior = np.mean([self.read("prior_precision", each) for each in self.around], 0)
+        precision, width = pairs.laplacian(information, prior), max(1, _SOLVED_VALUES // len(pairs))
         errors, squares = np.empty((pairs.n_items, n_draws), np.float32), np.zeros(pairs.n_items)
         for first in range(0, n_draws, width):
             n = min(width, n_draws - first)
-            noise = pairs.difference.T @ (root * rng.standard_normal((len(pairs), n)))
-            noise = centred(noise + prior**0.5 * rng.standard_normal(noise.shape), group)
+            noise = pairs.difference.T @ (
+                np.sqrt(information)[:, None] * rng.standard_normal((len(pairs), n))
+            )
+            noise += np.sqrt(prior)[:, None] * rng.standard_normal(noise.shape)
             errors[:, first : first + n] = solve(precision, noise)
             squares += (noise**2).sum(1)
         # The noise's variance is known, and holding each item to it takes most of the luck out of its sd.
-        expected = precision.diagonal() - prior / np.bincount(group)[group]
-        return errors * np.sqrt(n_draws * expected / squares).astype(np.float32)[:, None]
-
-
-def _precision(pairs: Pairs, information: np.ndarray, prior: float) -> sparse.csr_array:
-    return pairs.laplacian(information) + prior * sparse.eye_array(pairs.n_items)
+        errors = centred(errors, group) * np.sqrt(n_draws * precision.diagonal() / squares)[:, None]
+        if isinstance(self.model, ExpertModel):  # the factor `blend` is uncertain too, and moves every score
+            mean = self.read("prior_mean")
+            lever = solve(precision, prior * mean)
+            doubt = (BLEND_DOUBT**-2 + (prior * mean) @ (mean - lever)) ** -0.5
+            errors += np.outer(centred(lever, group), doubt * rng.standard_normal(n_draws))
+        return self.read("score") - solve(precision, pairs.difference.T @ excess), errors
 
 
 def solve(matrix: sparse.csr_array, columns: np.ndarray) -> np.ndarray:

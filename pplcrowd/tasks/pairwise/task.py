@@ -9,9 +9,8 @@ import pandas as pd
 from pplcrowd.data.io.tables import read_table
 from pplcrowd.data.notes import count
 from pplcrowd.errors import InputError
-from pplcrowd.results.figures import Figures
+from pplcrowd.results.gold import Gold
 from pplcrowd.results.result import Result
-from pplcrowd.tasks.pairwise.figures import ranking_figures
 from pplcrowd.tasks.pairwise.pairs import Pairs, gold_scores, runs_against
 from pplcrowd.tasks.task import Task
 
@@ -23,9 +22,6 @@ class Pairwise(Task):
     name, estimator = "pairwise", "CrowdRanker"
     value_column = "score"
 
-    def figures(self, result: Result) -> Figures:
-        return ranking_figures(result)
-
     def usual_label_new(self, new: "NewItems") -> pd.DataFrame:
         raise InputError(
             "New comparisons move the scores of all the items that they link, so they need a new fit. Give them "
@@ -34,7 +30,8 @@ class Pairwise(Task):
 
     def warnings(self, result: Result) -> list[str]:
         pairs = Pairs.of(result.annotations)
-        return self._about_groups(np.bincount(pairs.group), result) + self._about_gold(pairs, result)
+        groups = self._about_groups(np.bincount(pairs.group), result)
+        return [*super().warnings(result), *groups, *self._about_gold(pairs, result)]
 
     def _about_gold(self, pairs: Pairs, result: Result) -> list[str]:
         if not runs_against(pairs.win_rate, gold_scores(result.annotations)):
@@ -49,8 +46,8 @@ class Pairwise(Task):
             return []
         each = count(sizes[0], "item") if sizes[0] == sizes[-1] else f"{sizes[-1]:,} to {sizes[0]:,} items"
         advice = "compare a score or a rank only with those of its own group"
-        if result.annotations.gold is not None or "held_out_r2" in result.details:
-            advice = "differences between groups rest on the features or the gold alone"
+        if Gold.of(result.annotations).is_sample or "held_out_r2" in result.details:
+            advice = "differences between groups rest on the features or the random gold alone"
         return [
             f"The items fall into {len(sizes):,} groups, of {each}, that were never compared with each other. "
             f"No comparison puts their scores on one scale, so {advice}. "

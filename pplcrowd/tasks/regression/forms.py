@@ -1,21 +1,25 @@
-"""Choosing the rating model's form on held-out ratings, and its posterior."""
+"""What is settled before the rating model is fitted: its form, the ratings' weights, and who was given which items."""
 
 import math
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
+from scipy import sparse
+from scipy.sparse.linalg import aslinearoperator, cg
+from scipy.special import pdtr
 from torch import Tensor
 
-from pplcrowd.data.batch import CrowdData
-from pplcrowd.inference.guide import Guide
-from pplcrowd.inference.training.optimizer import Group
+from pplcrowd.data.annotations import Annotations
+from pplcrowd.data.batch import CrowdData, to_device, to_host
+from pplcrowd.inference.weights import Weighing
 from pplcrowd.tasks.regression.em import RatingFit, fit_em, rating_batches, soundness, typical_disagreement
-from pplcrowd.tasks.regression.model import LOG_NORMAL_PRIORS, Form, RatingModel
-from pplcrowd.tasks.regression.true_value import Raters, integrate
+from pplcrowd.tasks.regression.model import Form
+from pplcrowd.tasks.regression.true_value import integrate
 
 _SEARCH_LABELS = 60_000
+_BUSIEST = 300  # annotators, among whom copies are sought
 _ROUNDS = 5
 _WILDEST = 4.0  # standard units: a typo among the held-out ratings counts for no more
 
@@ -108,40 +112,50 @@ def item_targets(data: CrowdData, fit: RatingFit, predicted: Tensor) -> tuple[Te
     return total / precision, 1 / precision
 
 
-def started_guide(model: RatingModel, data: CrowdData, fit: RatingFit) -> tuple[Guide, list[Group]]:
-    """A guide that starts at an EM fit, and learning rates in proportion to what is left to learn."""
-    guide = Guide(model, data.batch(np.arange(min(2, len(data)))))
-    starts = starting_point(fit)
-    groups = [Group(list(guide.log_scales), 0.03, anneal=True, adaptive=True)]
-    unseen = () if data.labels.gold is not None else ("shift", "gain")  # their posterior is their prior
-    with torch.no_grad():
-        for position, name in enumerate(guide.names):
-            loc, (value, error) = guide.locs[position], starts[name]
-            value, error = (
-                torch.as_tensor(part, dtype=loc.dtype, device=loc.device) for part in (value, error)
-            )
-            loc.copy_(value.log() if name in guide.transforms else value)
-            guide.log_scales[position].copy_(error.log())
-            if name not in unseen:
-                rate = (
-                    0.03 if name in (*LOG_NORMAL_PRIORS, "own_noise") else 0.3 * float(error.quantile(0.25))
-                )
-                groups.append(Group([loc], rate, anneal=True, adaptive=True))
-    return guide, groups
+def weigh_ratings(labels: Annotations) -> Weighing:
+    """Annotators are also copies if they give the very same number far more often than the crowd does.
+
+    Equal errors would pass for no error. If both are in truth exact, their small noise makes up for counting once.
+    """
+    weighing, who = Weighing.of(labels), labels.annotator
+    busy = np.isin(who, np.argsort(-np.bincount(who), kind="stable")[:_BUSIEST]).astype(float)
+    answer = pd.factorize(labels.item + labels.n_items * pd.factorize(labels.label)[0])[0]
+    given, said = (sparse.csr_array((busy, (row, who))).sign() for row in (labels.item, answer))
+    first, second, shared = sparse.find(sparse.triu(given.T @ given, 1))
+    if not len(shared):
+        return weighing
+    differed = (shared - (said.T @ said).tocsr()[first, second]).clip(0)
+    copied = pdtr(differed, shared * differed.sum() / shared.sum() / 3) < 1e-3
+    same = sparse.csr_array((1.0 * copied, (first, second)), weighing.same.shape)
+    return replace(weighing, same=weighing.same.maximum(same + same.T))
 
 
-def starting_point(fit: RatingFit) -> dict[str, tuple[Any, Any]]:
-    """Each site's value and rough standard error."""
-    raters, errors = fit.raters, fit.errors
-    own_noise = (raters.noise**2 - fit.form.floor**2).clamp(min=0.1 * fit.form.floor**2).sqrt()
-    among = (2 * len(own_noise) + 1) ** -0.5
-    return {
-        **{name: (getattr(raters, name), getattr(errors, name)) for name in Raters._fields[3:]},
-        "own_bias": (raters.bias, errors.bias),
-        "own_scale": (raters.scale - 1, errors.scale),
-        "own_noise": (own_noise, errors.noise),
-        "bias_spread": (fit.bias_spread, among),
-        "scale_spread": (fit.scale_spread, among),
-        "typical_noise": (own_noise.log().mean().exp(), 0.5 * among),
-        "noise_spread": (own_noise.log().std(correction=0).clamp(min=0.2), among),
-    }
+def pile_means(data: CrowdData, predicted: Tensor) -> Tensor:
+    """(N,) what an item's annotators say of its value, beyond f(x), by the other items that they were given.
+
+    Where teams rate stronger and weaker piles, one prior for all items would explain the difference as their bias.
+    Biases that come only from disagreement on the same item are free of that. With those taken off, this regresses
+    an item's value on the mean of its annotators' other items. Where work was handed out at random, it is near 0.
+    """
+    labels, prediction = data.annotations, to_host(predicted)
+    item, who, rating = labels.item, labels.annotator, labels.label
+    weight = np.ones(len(item)) if data.labels.weight is None else to_host(data.labels.weight)
+    if data.labels.gold is not None:  # gold links teams as one more annotator would
+        known = np.flatnonzero(np.isfinite(gold := to_host(data.labels.gold)))
+        item, who = np.r_[item, known], np.r_[who, 0 * known + labels.n_annotators]
+        rating, weight = np.r_[rating, gold[known]], np.r_[weight, 0 * known + 1]
+    rating, given = rating.clip(-_WILDEST, _WILDEST), sparse.csr_array((weight, (item, who)))
+    n_ratings, n_given = given.sum(1), given.sum(0) + 1
+    mean, averaging = np.bincount(item, weight * rating) / n_ratings, given / n_ratings[:, None]
+    within = aslinearoperator(sparse.diags_array(n_given)) - aslinearoperator(given.T) @ aslinearoperator(
+        averaging
+    )
+    bias = cg(within, np.bincount(who, weight * (rating - mean[item])), maxiter=200)[0]
+    value = mean - averaging @ bias - prediction
+    # With one annotator an item, only the features can show that the piles differ.
+    source = prediction if given.nnz == len(mean) and prediction.any() else value
+    source = source - source.mean()
+    others = ((given.T @ source)[who] - weight * source[item]) / (n_given[who] - weight)
+    pile = np.bincount(item, weight * others) / n_ratings
+    pile -= pile.mean()
+    return to_device(pile * np.clip(pile @ value / (pile @ pile + 1e-12), 0, 2), data.device)

@@ -2,21 +2,32 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any, Self
 
 import pyro
 import pyro.distributions as dist
 import torch
-from pyro.nn import PyroModule
-from torch import Tensor, nn
+from pyro.nn import PyroSample
+from torch import Tensor
 
-from pplcrowd.data.batch import Batch
-from pplcrowd.models.label_model import item_plate
-from pplcrowd.tasks.regression.true_value import SLIP_CHANCE, SLIP_WIDTH, TAIL, Raters, integrate
+from pplcrowd.data.batch import Batch, CrowdData, Sizes, widest
+from pplcrowd.models.annotators.base import AnnotatorModel, Context
+from pplcrowd.models.effects import log_normal, normal, one_label_each, student
+from pplcrowd.models.label_model import LabelModel, Summary, Values
+from pplcrowd.tasks.regression.true_value import (
+    N_NODES,
+    SLIP_CHANCE,
+    SLIP_WIDTH,
+    TAIL,
+    Integral,
+    Parameters,
+    integrate,
+    integrate_any,
+    value_prior,
+)
+from pplcrowd.tasks.regression.units import RatingUnits
 
-PEOPLE_TAIL = 4.0
-"""Degrees of freedom of biases and scales, so that one odd annotator does not loosen the pooling of the rest."""
-SHIFT_WITH_GOLD, GAIN_WITH_GOLD = 0.5, 0.25
-"""How far the whole crowd's level and log scale may be from the truth's, where gold can tell."""
+HABITS = ("bias", "noise_sd", "scale")
 LOG_NORMAL_PRIORS = {
     "spread": (0.6, 1.5),
     "bias_spread": (0.2, 1.0),
@@ -49,7 +60,7 @@ class Form:
 
 
 @dataclass(frozen=True)
-class Anchor:
+class Reference:
     """Ratings alone cannot tell the crowd's level or scale from the truth's.
 
     So u is defined by a mean over annotators, with these weights (R,), having bias 0 and scale 1. The doubts
@@ -60,94 +71,163 @@ class Anchor:
     scale_weights: Tensor
     shift_doubt: float
     gain_doubt: float
-    spread: float | None = None
-    """The spread, where it must be assumed."""
 
 
-class FixedValues(nn.Module):
-    """f(x) of every item, worked out beforehand."""
+class Raters(AnnotatorModel):
+    """y_r ~ N(bias_r + scale_r · u, noise_r²), each drawn from a distribution that is learned from the crowd."""
 
-    def __init__(self, values: Tensor) -> None:
+    def __init__(self, form: Form, reference: Reference) -> None:
         super().__init__()
-        self.values = values
+        self.form, self.reference = form, reference
 
-    def forward(self, batch: Batch) -> Tensor:
-        return self.values.index_select(0, batch.index)
-
-
-class RatingModel(PyroModule):
-    """Call it on a `Batch` of ratings in standard units. `predictor(batch)` gives f(x), (B,).
-
-        u    ~ centre + f(x) + spread · Student-t     the value that the crowd is rating
-        y_r  ~ N(bias_r + scale_r · u, noise_r²)      or, rarely, a slip with a Cauchy error
-        gold ~ N(shift + gain · u, shared²)           the true value; `shared` is the error that all make
-
-    Bias, scale and log noise are drawn from distributions that are learned from the crowd. A batch without
-    ratings gets them simulated, at the site "label".
-    """
-
-    def __init__(self, predictor: nn.Module, form: Form, anchor: Anchor) -> None:
-        super().__init__()
-        self.predictor, self.form, self.anchor = predictor, form, anchor
-        # Made once, as making a Student-t copies a number to the device and waits for it.
-        self.people = dist.StudentT(torch.full_like(anchor.bias_weights, PEOPLE_TAIL))
-
-    def forward(self, batch: Batch) -> Tensor | None:
-        raters, predicted = self.raters(batch.gold is not None), self.predictor(batch)
-        if batch.label is None:
-            return self.simulate(raters, predicted, batch)
-        log_likelihood = integrate(raters, predicted, batch, self.form.robust).log_likelihood()
-        with item_plate(batch):
-            pyro.factor("labels", log_likelihood)
-        return None
-
-    def raters(self, has_gold: bool) -> Raters:
-        """Draw every latent."""
-        form, anchor = self.form, self.anchor
-        zeros = torch.zeros_like(anchor.bias_weights)
-        zero = zeros[0]
-
-        def positive(name: str) -> Tensor:
-            median, width = LOG_NORMAL_PRIORS[name]
-            return pyro.sample(name, dist.LogNormal(zero + math.log(median), zero + width))
-
-        def pooled(name: str, weights: Tensor) -> Tensor:
-            stretch = dist.transforms.AffineTransform(zero, positive(f"{name}_spread"))
-            prior = dist.TransformedDistribution(self.people, stretch)
-            own = pyro.sample(f"own_{name}", prior.to_event(1))
-            return own - own @ weights
-
-        noise_prior = dist.LogNormal(zeros + positive("typical_noise").log(), positive("noise_spread"))
-        return Raters(
-            bias=pooled("bias", anchor.bias_weights) if form.bias else zeros,
-            scale=1 + (pooled("scale", anchor.scale_weights) if form.scale else zeros),
-            noise=(pyro.sample("own_noise", noise_prior.to_event(1)).square() + form.floor**2).sqrt(),
-            centre=pyro.sample("centre", dist.Normal(zero, zero + 1)),
-            spread=positive("spread") if anchor.spread is None else zero + anchor.spread,
-            shift=pyro.sample("shift", dist.Normal(zero, zero + anchor.shift_doubt))
-            if anchor.shift_doubt
-            else zero,
-            gain=pyro.sample("gain", dist.LogNormal(zero, zero + anchor.gain_doubt))
-            if anchor.gain_doubt
-            else zero + 1,
-            shared=positive("shared") if has_gold else zero,
+    def build(self, sizes: Sizes) -> None:
+        size = sizes.n_annotators
+        for name in ("bias_spread", "typical_noise", "noise_spread", *["scale_spread"] * self.form.scale):
+            setattr(self, name, log_normal(*LOG_NORMAL_PRIORS[name]))
+        self.own_bias: Any = student(size, lambda self: (0.0, self.bias_spread))
+        self.own_scale: Any = (
+            student(size, lambda self: (0.0, self.scale_spread)) if self.form.scale else torch.zeros(size)
+        )
+        self.own_noise: Any = PyroSample(
+            lambda self: dist.LogNormal(self.typical_noise.log().expand(size), self.noise_spread).to_event(1)
         )
 
-    def simulate(self, raters: Raters, predicted: Tensor, batch: Batch) -> Tensor:
-        """(L,) new values for the batch's items, and its annotators' ratings of them."""
-        return simulate_ratings(raters, predicted, batch, self.form.robust)
+    def habits(self) -> tuple[Tensor, Tensor, Tensor]:
+        """(R,) bias, scale and noise."""
+        return (
+            self.own_bias - self.own_bias @ self.reference.bias_weights,
+            1 + self.own_scale - self.own_scale @ self.reference.scale_weights,
+            (self.own_noise.square() + self.form.floor**2).sqrt(),
+        )
+
+    def answers(self, true: Tensor, context: Context) -> Any:
+        bias, scale, noise = (part.index_select(0, context.annotator) for part in self.habits())
+        return dist.Normal(bias + scale * true, noise)
 
 
-def simulate_ratings(raters: Raters, predicted: Tensor, batch: Batch, robust: bool) -> Tensor:
-    mean = raters.centre + predicted
-    with item_plate(batch):
-        prior = dist.StudentT(TAIL, mean, raters.spread) if robust else dist.Normal(mean, raters.spread)
-        value = pyro.sample("true_value", prior)
-    who = batch.annotator
-    expected = raters.bias[who] + raters.scale[who] * value[batch.item]
-    with pyro.plate("given", len(who), dim=-1):
-        rating = dist.Normal(expected, raters.noise[who])
-        if robust:
-            slip = pyro.sample("slip", dist.Bernoulli(expected.new_tensor(SLIP_CHANCE))).bool()
-            rating = dist.MaskedMixture(slip, rating, dist.Cauchy(expected, SLIP_WIDTH))
-        return pyro.sample("label", rating)
+class RatingModel(LabelModel):
+    """Call it on a `Batch` of ratings in standard units.
+
+        u    ~ centre + f(x) + spread · Student-t     the value that the crowd is rating
+        y_r  ~ annotators.answers(u)                  or, rarely and only for `Raters`, a slip with a Cauchy error
+        gold ~ N(shift + gain · u, shared²)           the true value; `shared` is the error that all make
+
+    Args:
+        annotators: p(y | u, r).
+        predicted: (N,) f(x), unless a `predictor` is set and trained with the latents.
+        units: the user's, in which it gives likelihoods, summaries and simulated ratings.
+        form, reference: see those.
+        has_gold: whether any batch has gold.
+        fixed_spread: for a fit that cannot learn the spread.
+    """
+
+    dims = dict.fromkeys(HABITS, ("annotator",))
+    predicted: Tensor
+
+    def __init__(
+        self,
+        annotators: AnnotatorModel,
+        predicted: Tensor,
+        units: RatingUnits,
+        form: Form,
+        reference: Reference,
+        has_gold: bool = False,
+        fixed_spread: float | None = None,
+    ) -> None:
+        super().__init__(annotators)
+        self.units, self.form, self.reference, self.predictor = units, form, reference, None
+        self.has_gold, self.fixed_spread = has_gold, fixed_spread
+        self.register_buffer("predicted", predicted, persistent=False)
+
+    def build(self, sizes: Sizes, device: torch.device | str = "cpu") -> Self:
+        shift, gain, spread = self.reference.shift_doubt, self.reference.gain_doubt, self.fixed_spread
+        with torch.device(device):
+            self.centre: Any = normal(0.0, 1.0)
+            self.spread: Any = torch.tensor(spread) if spread else log_normal(*LOG_NORMAL_PRIORS["spread"])
+            self.shift: Any = normal(0.0, shift) if shift else torch.tensor(0.0)
+            self.gain: Any = log_normal(1.0, gain) if gain else torch.tensor(1.0)
+            self.shared: Any = (
+                log_normal(*LOG_NORMAL_PRIORS["shared"]) if self.has_gold else torch.tensor(0.0)
+            )
+        return super().build(sizes, device)
+
+    @property
+    def cost(self) -> int:
+        return N_NODES if type(self.annotators) is Raters else 3 * N_NODES
+
+    def point(self) -> Parameters:
+        """The latents' present values. A user's own annotator model has no bias, scale or noise among them."""
+        habits: Any = self.annotators.habits() if type(self.annotators) is Raters else (None,) * 3
+        return Parameters(*habits, self.centre, self.spread, self.shift, self.gain, self.shared)
+
+    def prediction(self, batch: Batch) -> Tensor:
+        return (
+            self.predicted.index_select(0, batch.index) if self.predictor is None else self.predictor(batch)
+        )
+
+    def integral(self, batch: Batch) -> Integral:
+        if type(self.annotators) is Raters:
+            return integrate(self.point(), self.prediction(batch), batch, self.form.robust)
+        context, mean = self.context(batch), self.centre + self.prediction(batch)
+
+        def log_density(nodes: Tensor) -> Tensor:
+            given = self.annotators.answers(context.per_label(nodes).T, context).log_prob(batch.label)
+            found = value_prior(nodes - mean[:, None], self.spread) + batch.per_item(given.T)
+            if batch.gold is None:
+                return found
+            gold, true = batch.gold[:, None], dist.Normal(self.shift + self.gain * nodes, self.shared)
+            return found + true.log_prob(gold.nan_to_num()) * gold.isfinite()
+
+        return integrate_any(log_density, batch)
+
+    def log_likelihood(self, batch: Batch) -> Tensor:
+        n_values = batch.per_item(torch.ones_like(batch.item, dtype=self.predicted.dtype))
+        n_values = n_values if batch.gold is None else n_values + batch.gold.isfinite()
+        return self.integral(batch).log_likelihood() - n_values * math.log(self.units.unit)
+
+    def posterior(self, batch: Batch) -> Tensor:
+        """(B, 2) the mean and the mean square of the true value, in standard units."""
+        mean, variance = map(widest, self.point().to_true(*self.integral(batch).moments()))
+        return torch.stack([mean, variance + mean**2], 1)
+
+    def simulate(self, batch: Batch) -> Tensor:
+        """The site "label" is in standard units."""
+        items, mean = self.create_plates(batch), self.centre + self.prediction(batch)
+        context = self.context(batch, items=items)
+        with items:
+            prior = (
+                dist.StudentT(TAIL, mean, self.spread) if self.form.robust else dist.Normal(mean, self.spread)
+            )
+            value = pyro.sample("true_value", prior)
+        rating = self.annotators.answers(context.per_label(value), context)
+        with pyro.plate("given", len(batch.item), dim=-1):
+            if self.form.robust and type(self.annotators) is Raters:
+                slip = pyro.sample("slip", dist.Bernoulli(value.new_tensor(SLIP_CHANCE))).bool()
+                rating = dist.MaskedMixture(slip, rating, dist.Cauchy(rating.mean, SLIP_WIDTH))
+            return self.units.centre + self.units.unit * widest(pyro.sample("label", rating))
+
+    def observed(self, batch: Batch) -> Tensor:
+        return self.units.centre + self.units.unit * widest(super().observed(batch))
+
+    def summary(self, data: CrowdData, true_values: Tensor) -> Summary:
+        """Each annotator's habits on an average item, in terms of the true value and the user's units."""
+        mean, everyone, unit = (
+            true_values[:, 0].to(self.predicted.dtype),
+            one_label_each(data),
+            self.units.unit,
+        )
+        typical = mean.clamp(mean.median() - 10, mean.median() + 10).mean()
+        around = (typical + mean.new_tensor([-0.5, 0, 0.5]))[:, None].expand(-1, len(everyone.item))
+
+        def found(batch: Batch) -> dict[str, Tensor]:
+            given = self.annotators.answers((around - self.shift) / self.gain, self.context(batch))
+            low, middle, high = given.mean
+            habits = unit * (middle - typical), unit * given.stddev[1], high - low
+            spreads = {"item_sd": unit * self.gain * self.spread * self.form.spread_to_sd}
+            spreads |= {"shared_sd": unit * self.shared} if self.has_gold else {}
+            return dict(zip(HABITS, habits, strict=True)) | spreads
+
+        def of(values: Values) -> dict[str, Tensor]:
+            return self.at(values, found, everyone)
+
+        return Summary(of)

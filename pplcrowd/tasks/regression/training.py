@@ -1,4 +1,4 @@
-"""What the methods for ratings share: training f(x) in standard units, and summing up a posterior."""
+"""What the methods that train f(x) on all the ratings share, and the two that average: `mean` and `em`."""
 
 import copy
 from collections.abc import Callable, Sequence
@@ -8,22 +8,19 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pplcrowd.data.batch import CrowdData
-from pplcrowd.inference.draws import FEWER_DRAWS, posterior_draws
-from pplcrowd.inference.folds import over_items
-from pplcrowd.inference.guide import Guide
-from pplcrowd.inference.problem import Blueprint, Fitted, Problem
-from pplcrowd.inference.rating_objectives import gold_or, mean_loss
+from pplcrowd.data.batch import Batch, CrowdData
+from pplcrowd.inference.cross_fit import over_items
+from pplcrowd.inference.losses import Squared
+from pplcrowd.inference.problem import Blueprint, Fitted, Problem, Procedure
+from pplcrowd.inference.scope import isolated
 from pplcrowd.inference.training.loop import Stage
 from pplcrowd.inference.training.optimizer import Group
 from pplcrowd.inference.two_stage import Schedule
-from pplcrowd.models.label_model import Given
 from pplcrowd.models.predictors.regressors import Heads, Regressor
-from pplcrowd.results.result import Estimates
-from pplcrowd.tasks.regression.em import RatingFit
-from pplcrowd.tasks.regression.estimates import RatingSummary, averaged_estimates
-from pplcrowd.tasks.regression.model import FixedValues, RatingModel
-from pplcrowd.tasks.regression.units import RatingUnits
+from pplcrowd.tasks.regression.em import fit_em
+from pplcrowd.tasks.regression.estimates import averaged_estimates
+from pplcrowd.tasks.regression.forms import plain_form
+from pplcrowd.tasks.regression.units import RatingUnits, seen_gold
 
 _ROUNDS = 6
 
@@ -31,10 +28,10 @@ _ROUNDS = 6
 class RatingTraining:
     """One fit's ratings in standard units, its network if there are features, and what is done with both."""
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, only_random: bool = False) -> None:
         self.problem = problem
         self.units = RatingUnits.of(problem.data.annotations.label)
-        self.data = self.units.standardise(problem.data)
+        self.data = self.units.standardise(problem.data, seen_gold(problem.data, only_random))
         self.model = problem.build()
         self.ones = torch.ones(self.data.sizes.n_annotators, device=self.data.device)
         order = np.random.default_rng(problem.trainer.next_seed()).permutation(len(self.data))
@@ -80,8 +77,8 @@ class RatingTraining:
                 objective, self.data, Stage("most items", end - begin, schedule.batch_size, groups, self.rest)
             )
             if stops:
-                loss = mean_loss(objective, self.data, self.held, schedule.batch_size)
-                seen = mean_loss(objective, self.data, self.rest[: len(self.held)], schedule.batch_size)
+                loss = _mean_loss(objective, self.data, self.held, schedule.batch_size)
+                seen = _mean_loss(objective, self.data, self.rest[: len(self.held)], schedule.batch_size)
                 # Twice the training for little gain is the end only once the network is learning by heart.
                 done = loss > (0.97 if seen < 0.8 * loss else 1.02) * least
                 if loss < least:
@@ -91,7 +88,7 @@ class RatingTraining:
             if between is not None and end:
                 between()
                 if stops:  # the targets have moved, and the next round must be judged on the same ones
-                    least = mean_loss(objective, self.data, self.held, schedule.batch_size)
+                    least = _mean_loss(objective, self.data, self.held, schedule.batch_size)
         if best is not None:
             objective.load_state_dict(best)
         if len(self.held):
@@ -129,22 +126,53 @@ def one_head(blueprint: Blueprint) -> nn.Module | None:
     return nn.ModuleDict({"predictor": Regressor(Heads(*blueprint.extractor()))})
 
 
-def posterior_estimates(
-    problem: Problem, units: RatingUnits, data: CrowdData, em: RatingFit, guide: Guide, predicted: Tensor
-) -> tuple[RatingFit, Estimates]:
-    """The fit moved to the centre of a trained guide, and what the guide's draws say."""
-    model = RatingModel(FixedValues(predicted), em.form, em.anchor)
-    with Given(guide.median()):
-        em = replace(em, raters=model.raters(data.labels.gold is not None))
-    summary = RatingSummary(problem.data.annotations, units, data, em, predicted)
-    draws = posterior_draws(problem, model, guide, data.replace(features=False), FEWER_DRAWS)
-    return em, summary.posterior(draws, problem.inference, problem.trainer.next_seed())
+def _mean_loss(objective: nn.Module, data: CrowdData, rows: np.ndarray, batch_size: int) -> float:
+    with isolated(data.device), torch.no_grad():
+        total = sum(len(batch) * objective.eval()(batch) for batch in data.batches(batch_size, rows=rows))
+    return float(total) / len(rows)
 
 
-def set_output(predictor: Regressor, units: RatingUnits, em: RatingFit, sd: float) -> None:
-    """Make it predict the true value in the user's units, given how far u lies from its prediction."""
-    raters, errors = em.raters, em.errors
-    offset, variance = raters.to_true(raters.centre, sd**2 + errors.centre**2)
-    predictor.offset = units.centre + units.unit * float(offset)
-    predictor.gain = units.unit * float(raters.gain)
-    predictor.sd = units.unit * float(variance + errors.shift**2 + errors.gain**2) ** 0.5
+def gold_or(value: Tensor, batch: Batch) -> Tensor:
+    return value if batch.gold is None else torch.where(batch.gold.isnan(), value, batch.gold)
+
+
+def _fit_mean(problem: Problem) -> Fitted:
+    fit = RatingTraining(problem)
+    if fit.model is not None:
+        fit.train(Squared(fit.predictor, fit.mean(fit.ones)))
+    return fit.finish()
+
+
+def _fit_em(problem: Problem) -> Fitted:
+    """y_r ~ N(t, 1/τ_r). With features t is f(x), as in Raykar et al. (2010); without them it is integrated out."""
+    fit = RatingTraining(problem)
+    if fit.model is None:
+        form = replace(plain_form(fit.data, fit.units.rounding, robust=False), bias=False)
+        iterations = problem.blueprint.setting("epochs", 30)
+        em = fit_em(fit.data, form, fit.ones.new_zeros(len(fit.data)), iterations=iterations)
+        for loss in em.losses:
+            problem.trainer.record("EM", loss)
+        return fit.finish(em.raters.noise**-2)
+    objective = Squared(fit.predictor, fit.mean(fit.ones))
+
+    def precisions() -> Tensor:
+        return _precisions(fit.data, over_items(fit.predictor.network.eval(), fit.data))
+
+    def reweigh() -> None:
+        objective.targets = fit.mean(precisions())
+
+    fit.train(objective, between=reweigh)
+    return fit.finish(precisions())
+
+
+def _precisions(data: CrowdData, value: Tensor) -> Tensor:
+    """(R,) with one rating's worth of the crowd's mean error, so that none is infinite."""
+    labels = data.labels
+    assert labels.label is not None
+    squares = (labels.label - gold_or(value, labels)[labels.item]).square()
+    totals = value.new_zeros(data.sizes.n_annotators).index_add_(0, labels.annotator, squares)
+    return (torch.bincount(labels.annotator) + 1) / (totals + squares.mean() + 1e-6)
+
+
+MEAN = Procedure(_fit_mean, one_head)
+EM = Procedure(_fit_em, one_head)

@@ -7,6 +7,7 @@ An item whose ratings fall into more than three such groups may lose the bumps i
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
@@ -26,11 +27,12 @@ TAIL = 8.0
 N_NODES = 20
 """The most nodes an item has."""
 
+_FAR = 100.0
 _LOG_ROOT_2PI = 0.5 * math.log(2 * math.pi)
 _LOG_T = math.lgamma((TAIL + 1) / 2) - math.lgamma(TAIL / 2) - 0.5 * math.log(TAIL * math.pi)
 
 
-class Raters(NamedTuple):
+class Parameters(NamedTuple):
     """One value of every parameter of the rating model. u is the value that the crowd is rating.
 
     u ~ centre + f(x) + spread·e,   y ~ N(bias_r + scale_r·u, noise_r²),   t ~ N(shift + gain·u, shared²)
@@ -72,7 +74,7 @@ class Integral:
 
 
 def integrate(
-    raters: Raters, predicted: Tensor, batch: Batch, robust: bool, explain: bool = False
+    raters: Parameters, predicted: Tensor, batch: Batch, robust: bool, explain: bool = False
 ) -> Integral:
     """Integrate u out, given f(x) as `predicted`, (B,). `explain` also works out which ratings are slips."""
     terms = _Terms.of(raters, predicted, batch)
@@ -88,11 +90,7 @@ def integrate(
         prior = _normal(nodes - terms.mean, terms.spread**-2)
         return Integral(nodes, log_weights - density[:, 0] + prior + gold + batch.per_item(right))
 
-    prior = (
-        _LOG_T
-        - terms.spread.log()
-        - (TAIL + 1) / 2 * (((nodes - terms.mean) / terms.spread) ** 2 / TAIL).log1p()
-    )
+    prior = value_prior(nodes - terms.mean, terms.spread)
     slip = _slip(error)
     odds = right + math.log1p(-SLIP_CHANCE) - slip
     cut = 3 * len(points)
@@ -106,6 +104,28 @@ def integrate(
         return Integral(nodes, log_mass)
     sound = (odds[:, :cut].sigmoid() / -(-gain).expm1().index_select(0, batch.item)).clamp(max=1)
     return Integral(nodes, log_mass, torch.nn.functional.pad(sound, (0, len(points))))
+
+
+def integrate_any(log_density: Callable[[Tensor], Tensor], batch: Batch) -> Integral:
+    """The same for any `log_density` from nodes (B, K) to (B, K), on an even grid that closes in on the mass."""
+    assert batch.label is not None
+
+    def on_grid(middle: Tensor, width: Tensor) -> Integral:
+        nodes = middle[:, None] + width[:, None] * torch.linspace(-1, 1, N_NODES, device=middle.device)
+        return Integral(nodes, log_density(nodes) + (2 * width / (N_NODES - 1)).log()[:, None])
+
+    middle = quantiles(batch.label, batch.item, len(batch), (0.5,))[:, 0].clamp(-_FAR, _FAR)
+    width = middle.abs() + 5
+    with torch.no_grad():
+        for _ in range(2):
+            middle, variance = on_grid(middle, width).moments()
+            width = 5 * variance.sqrt() + 2 * width / (N_NODES - 1)
+    return on_grid(middle, width)
+
+
+def value_prior(away: Tensor, spread: Tensor) -> Tensor:
+    """The log density of a true value that lies so far `away` from its prediction."""
+    return _LOG_T - spread.log() - (TAIL + 1) / 2 * ((away / spread) ** 2 / TAIL).log1p()
 
 
 def quantiles(values: Tensor, group: Tensor, n_groups: int, shares: tuple[float, ...]) -> Tensor:
@@ -131,7 +151,7 @@ class _Terms(NamedTuple):
     gold_precision: Tensor
 
     @classmethod
-    def of(cls, raters: Raters, predicted: Tensor, batch: Batch) -> "_Terms":
+    def of(cls, raters: Parameters, predicted: Tensor, batch: Batch) -> "_Terms":
         assert batch.label is not None
         bias, scale, noise = (part.index_select(0, batch.annotator)[:, None] for part in raters[:3])
         gold = (torch.full_like(predicted, math.nan) if batch.gold is None else batch.gold)[:, None]

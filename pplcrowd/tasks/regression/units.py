@@ -1,11 +1,13 @@
 """Ratings in standard units, so that no prior or learning rate depends on the user's."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from pplcrowd.data.batch import CrowdData, to_host
+from pplcrowd.data.batch import CrowdData
 from pplcrowd.errors import InputError
+from pplcrowd.results.gold import Gold
 
 _FARTHEST = 1e6  # standard units; squares of wilder typos would overflow
 _FINEST = 1e-3  # the least noise that single precision can follow
@@ -45,28 +47,20 @@ class RatingUnits:
     def restore(self, values: np.ndarray) -> np.ndarray:
         return self.centre + self.unit * values.astype(float)
 
-    def standardise(self, data: CrowdData, discount_repeats: bool = False) -> CrowdData:
-        """The same data in standard units. With `discount_repeats`, one person's ratings of an item count as one."""
-        labels, weight = data.annotations, None
-        if discount_repeats and labels.n_repeats:
-            pair = labels.item * labels.n_annotators + labels.annotator
-            _, which, counts = np.unique(pair, return_inverse=True, return_counts=True)
-            weight = 1 / counts[which]
-        gold = gold_values(data)
-        return CrowdData(
-            replace(labels, label=self.standard(labels.label), gold=None),
-            data.x,
-            None if gold is None else self.standard(gold),
-            weight=weight,
-            device=data.device,
-        )
+    def standardise(
+        self, data: CrowdData, gold: np.ndarray, weight: np.ndarray | None = None, columns: Any = None
+    ) -> CrowdData:
+        """The same data in standard units, with the gold that is not NaN, and these `columns` for label features."""
+        labels = replace(data.annotations, label=self.standard(data.annotations.label), gold=None)
+        standard = None if np.isnan(gold).all() else self.standard(gold)
+        return CrowdData(labels, data.x, standard, weight=weight, label_features=columns, device=data.device)
 
 
-def gold_values(data: CrowdData) -> np.ndarray | None:
-    """(N,) gold in full precision, NaN where unknown."""
-    labels = data.annotations
-    if data.labels.gold is None:
-        return None
-    if labels.gold is None:
-        return to_host(data.labels.gold)
-    return labels.gold.reindex(labels.item_ids).to_numpy(float)
+def seen_gold(data: CrowdData, only_random: bool = False) -> np.ndarray:
+    """(N,) the gold that the fit may see, in full precision, and else NaN.
+
+    Corrections are the items on which the crowd was most wrong, so only random gold can show its level and scale.
+    """
+    gold = Gold.of(data.annotations)
+    seen = data.labels.gold is not None and data.labels.gold.isfinite().cpu().numpy()
+    return np.where(seen & (gold.random | (not only_random)), gold.value, np.nan)

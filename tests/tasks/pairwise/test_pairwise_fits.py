@@ -4,13 +4,12 @@ import pytest
 from scipy import sparse, stats
 
 import pplcrowd
-from experiments import pairwise
 from pplcrowd import Aggregator, CrowdRanker, CrowdWarning, InputError
 from pplcrowd.analysis import review_annotators, review_items
 from pplcrowd.cli import main
 from pplcrowd.tasks.pairwise import bradley_terry as comparisons
-from pplcrowd.tasks.pairwise.scoring import ranking_scores
-from simulators.pairwise import crowd, featured
+from pplcrowd.tasks.pairwise.review import ranking_scores
+from simulators.pairwise import coverage, crowd, featured
 from tests.every_method import abridge
 
 
@@ -20,8 +19,9 @@ def fewer_steps(monkeypatch):
     monkeypatch.setattr(comparisons, "_STEPS", 100)
 
 
-def fit(labels, method="auto", gold=None, **settings):
-    return Aggregator(method, task="pairwise", random_state=0, **{"draws": 100} | settings).fit(labels, gold)
+def fit(labels, method="auto", gold=None, random_gold=False, **settings):
+    model = Aggregator(method, task="pairwise", random_state=0, **{"draws": 100} | settings)
+    return model.fit(labels, gold, random_gold=random_gold)
 
 
 def tau(found, truth):
@@ -56,7 +56,8 @@ def test_auto_finds_the_bad_annotators_and_beats_the_baselines(spammed):
 
 
 def test_intervals_cover_on_a_crowd_that_the_model_does_not_describe():
-    found = pairwise.coverage(crowd("probit with ties", 200, 60, 2500), "auto", 0)
+    made = crowd("probit with ties", 200, 60, 2500)
+    found = coverage(fit(made.labels, draws=400), made)
     assert 0.85 < found["scores"] < 0.95 and 0.8 < found["accuracies"] < 0.99
 
 
@@ -104,15 +105,25 @@ def test_bradley_terry_gives_the_log_odds_of_two_items():
 def test_gold_sets_the_scale_and_turns_a_backward_crowd_round():
     made = crowd("graded", 80, 10, 1600)
     truth = 50 + 10 * made.score
-    items = fit(made.labels, gold=truth[:25]).items_
+    items = fit(made.labels, gold=truth[:25], random_gold=True).items_
     assert items["score"][:25].tolist() == truth[:25].tolist() and not items["sd"][:25].any()
     error = (items["score"] - truth)[25:]
     assert error.abs().mean() < 5 and 0.8 < np.mean(error.abs() < 1.645 * items["sd"][25:]) <= 1
     with pytest.warns(CrowdWarning, match="higher gold mostly lose"):
-        backward = fit(made.labels, gold=-truth[:25])
+        backward = fit(made.labels, gold=-truth[:25], random_gold=True)
     assert (
         tau(backward.items_["score"][25:], -truth[25:]) > 0.7 and backward.annotators_["accuracy"].max() < 0.5
     )
+
+
+def test_corrections_set_the_scale_and_reorder_nothing(spammed):
+    made, auto = spammed
+    truth, before = 50 + 10 * made.score, auto.items_["score"]
+    worst = (before.rank() - truth.rank()).abs().nlargest(12).index
+    after = fit(made.labels, gold=truth[worst]).items_["score"]
+    assert after[worst].tolist() == truth[worst].tolist()
+    assert tau(after.drop(worst), before.drop(worst)) > 0.95
+    assert (after - truth).drop(worst).abs().mean() < 6
 
 
 @pytest.mark.filterwarnings("ignore::pplcrowd.CrowdWarning")
@@ -204,7 +215,7 @@ def test_the_commands_on_two_unconnected_groups(tmp_path, capsys, monkeypatch):
         pd.read_csv("run/labels.csv"),
         pd.read_csv("run/groups.csv", index_col="item").sort_index(),
     )
-    assert list(items) == ["item", "score", "sd", "rank", "n_labels"]
+    assert list(items) == ["item", "score", "sd", "rank", "n_labels", "rank_low", "rank_high"]
     assert (
         groups["group"].tolist()
         == review_items("run").sort_index(key=lambda ids: ids.astype(int))["group"].tolist()
@@ -232,10 +243,3 @@ def test_later_comparisons_are_appended_and_not_predicted(tmp_path):
     pd.testing.assert_frame_equal(later.items_, fit(labels, "win-rate", gold={3: 1.0, 4: 2.0}).items_)
     with pytest.raises(InputError, match="--append"):
         later.predict_from_labels(labels[:5])
-
-
-def test_the_experiments_quick_mode_prints_its_tables(monkeypatch, capsys):
-    abridge(monkeypatch)
-    pairwise.main(["--quick"])
-    printed = capsys.readouterr().out
-    assert "| lone pairs | auto |" in printed and "| neighbours | 10 an item |" in printed

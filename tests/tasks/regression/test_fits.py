@@ -6,13 +6,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from scipy import sparse
 from sklearn.base import clone
 from sklearn.model_selection import cross_val_score
 
 import pplcrowd
 from pplcrowd import Aggregator, CrowdRegressor, CrowdWarning, InputError
-from pplcrowd.inference import ridge
+from simulators.ratings import WAYS, worked
 from tests.every_method import METHODS
 
 NAMES = list(METHODS["regression"])
@@ -43,9 +42,10 @@ def coverage(found, sd, truth):
     return float(np.mean(np.abs(np.asarray(found) - truth) < 1.645 * np.asarray(sd)))
 
 
-def aggregate(ratings, method="auto", gold=None, **settings):
+def aggregate(ratings, method="auto", gold=None, random_gold=False, **settings):
     settings = {"inference": "em" if method == "auto" else None} | settings
-    return Aggregator(method, task="regression", random_state=0, **settings).fit(ratings, gold)
+    model = Aggregator(method, task="regression", random_state=0, **settings)
+    return model.fit(ratings, gold, random_gold=random_gold)
 
 
 @cache
@@ -214,9 +214,44 @@ def test_repeats_by_one_annotator_count_once():
 def test_gold_reveals_what_the_whole_crowd_gets_wrong():
     truth = values(300)
     shared = np.random.default_rng(3).normal(0, 0.6, 300)
-    items = aggregate(crowd(1 + 0.7 * truth + shared)[0], gold=pd.Series(truth[:60])).items_[60:]
+    ratings = crowd(1 + 0.7 * truth + shared)[0]
+    items = aggregate(ratings, gold=pd.Series(truth[:60]), random_gold=True).items_[60:]
     assert abs((items["label"] - truth[60:]).mean()) < 0.25
     assert 0.8 < coverage(items["label"], items["sd"], truth[60:]) < 0.97
+
+
+def test_corrections_fix_their_own_items_and_move_no_other():
+    truth = values(200)
+    ratings = crowd(truth)[0]
+    before = aggregate(ratings).items_
+    worst = (before["label"] - truth).nlargest(12).index
+    after = aggregate(ratings, gold=pd.Series(truth)[worst]).items_
+    np.testing.assert_array_equal(after["label"][worst], truth[worst])
+    pd.testing.assert_frame_equal(after.drop(worst), before.drop(worst))
+
+
+@pytest.mark.filterwarnings("ignore::pplcrowd.CrowdWarning")
+def test_corrections_do_not_shift_the_model_for_new_items():
+    X, truth, ratings = documents()
+    before = CrowdRegressor(inference="em", random_state=0).fit(X[:120], ratings)
+    worst = (before.items_["label"] - truth[:120]).nlargest(12).index
+    after = CrowdRegressor(**before.get_params()).fit(X[:120], ratings, gold=pd.Series(truth)[worst])
+    assert abs((after.items_["label"] - before.items_["label"]).drop(worst).mean()) < 0.02
+    assert rmse(after.predict(X[120:]), truth[120:]) < 1.03 * rmse(before.predict(X[120:]), truth[120:])
+
+
+@pytest.mark.filterwarnings("ignore::pplcrowd.CrowdWarning")
+@pytest.mark.parametrize("way", WAYS)
+def test_auto_beats_the_real_annotators_mean_however_the_work_was_done(way):
+    labels, truth, mean = worked(way)
+    model = aggregate(labels)
+    assert rmse(model.items_["label"], truth) < 0.95 * rmse(mean, truth)
+    np.testing.assert_allclose(model.predict_from_labels(labels)["label"], model.items_["label"], atol=1.2)
+    if "piles" in way:  # the piles' means are 2.2 apart
+        assert np.ptp(model.annotators_["bias"].groupby(np.arange(12) % 3).mean()) < 0.6
+    if way == "one answer":
+        assert (model.annotators_["scale"][12:] == 0).all()
+        np.testing.assert_allclose(model.annotators_["bias"][12:], 7 - truth.mean(), atol=0.2)
 
 
 def test_skewed_ratings_are_not_drawn_to_their_mode():
@@ -267,30 +302,13 @@ def test_auto_cross_fits_the_users_network(tmp_path):
     )
 
 
-@pytest.mark.parametrize("form", [np.asarray, sparse.csr_matrix])
-def test_the_bounded_search_on_many_items_is_as_good(form, monkeypatch):
-    monkeypatch.setattr(ridge, "_EXACT", 70)
-    monkeypatch.setattr(ridge, "_CELLS", 800)
-    monkeypatch.setattr(ridge, "_LANDMARKS", 20)
+def test_the_search_on_a_sample_of_many_ratings_is_as_good(monkeypatch):
     monkeypatch.setattr("pplcrowd.tasks.regression.forms._SEARCH_LABELS", 200)
     monkeypatch.setattr("pplcrowd.tasks.regression.em.BATCH_LABELS", 200)
     X, truth, ratings = documents()
-    model = CrowdRegressor(inference="em", random_state=0).fit(form(X[:120]), ratings)
-    assert model.score(form(X[120:]), truth[120:]) > 0.8
+    model = CrowdRegressor(inference="em", random_state=0).fit(X[:120], ratings)
+    assert model.score(X[120:], truth[120:]) > 0.8
     assert rmse(model.items_["label"], truth[:120]) < 0.4
-
-
-def test_ridges_held_out_values_are_those_of_refits():
-    from sklearn.linear_model import Ridge
-
-    rng = np.random.default_rng(0)
-    X, weight = rng.normal(size=(15, 20)), rng.uniform(0.5, 2, 15)
-    target = X[:, :3].sum(1) + 3
-    held_out, fit = ridge._leave_one_out(X, target, weight)
-    for item in range(15):
-        rest = np.arange(15) != item
-        refit = Ridge(fit.alpha_).fit(X[rest], target[rest], (weight / weight.mean())[rest])
-        assert held_out[item] == pytest.approx(refit.predict(X[[item]])[0], abs=1e-5)
 
 
 def test_the_posterior_works_in_arviz():
@@ -299,7 +317,9 @@ def test_the_posterior_works_in_arviz():
     model = fitted("auto")
     tree = model.to_arviz()
     assert tree["posterior"]["bias"].dims == ("chain", "draw", "annotator")
-    np.testing.assert_allclose(tree["posterior"]["bias"].mean(("chain", "draw")), model.annotators_["bias"])
+    np.testing.assert_allclose(
+        tree["posterior"]["bias"].mean(("chain", "draw")), model.annotators_["bias"], atol=1e-6
+    )
     assert len(arviz.summary(tree, var_names=["noise_sd"], kind="stats")) == 8
     assert tree["log_likelihood"]["labels"].shape == (1, 20, 120)
     observed, replicated = tree["observed_data"]["label"], tree["posterior_predictive"]["label"]

@@ -14,8 +14,16 @@ from pplcrowd.inference.guide import Guide
 from pplcrowd.inference.objectives import Elbo
 from pplcrowd.inference.scope import isolated
 from pplcrowd.models.label_model import Given
-from pplcrowd.tasks.regression.model import Anchor, FixedValues, Form, RatingModel
-from pplcrowd.tasks.regression.true_value import SLIP_CHANCE, SLIP_WIDTH, TAIL, Raters, integrate, quantiles
+from pplcrowd.tasks.regression.model import Form, Raters, RatingModel, Reference
+from pplcrowd.tasks.regression.true_value import (
+    SLIP_CHANCE,
+    SLIP_WIDTH,
+    TAIL,
+    Parameters,
+    integrate,
+    quantiles,
+)
+from pplcrowd.tasks.regression.units import RatingUnits
 
 GRID = torch.linspace(-45, 45, 9_001, dtype=torch.float64)
 RATERS = {
@@ -32,7 +40,7 @@ nan = np.nan
 
 
 def raters():
-    return Raters(**{name: torch.tensor(value, requires_grad=True) for name, value in RATERS.items()})
+    return Parameters(**{name: torch.tensor(value, requires_grad=True) for name, value in RATERS.items()})
 
 
 def data_of(rows, gold=None):
@@ -48,7 +56,7 @@ def data_of(rows, gold=None):
 
 def on_a_grid(p, ratings, gold=nan):
     """log p(ratings), and the posterior mean and sd, from the densities of torch.distributions."""
-    D, p = torch.distributions, Raters(*(part.double() for part in p))
+    D, p = torch.distributions, Parameters(*(part.double() for part in p))
     log_density = D.StudentT(torch.tensor(TAIL).double(), p.centre, p.spread).log_prob(GRID)
     for who, rating in enumerate(ratings):
         if not np.isnan(rating):
@@ -143,7 +151,8 @@ def test_quantiles_by_group():
 
 def rating_model(n_items):
     even = torch.full((4,), 0.25)
-    return RatingModel(FixedValues(torch.zeros(n_items)), Form(scale=True), Anchor(even, even, 0.1, 0.1))
+    parts = Form(scale=True), Reference(even, even, 0.1, 0.1)
+    return RatingModel(Raters(*parts), torch.zeros(n_items), RatingUnits(0, 1, 0), *parts, has_gold=True)
 
 
 def test_minibatch_losses_average_to_the_full_one():
@@ -158,6 +167,7 @@ def test_minibatch_losses_average_to_the_full_one():
 def test_simulated_ratings_have_the_stated_bias_scale_and_noise():
     data, own = data_of(np.zeros((4000, 4))), torch.tensor([0.3, -0.3, 0.0, 0.0])
     values = {"own_bias": own, "own_scale": own, "own_noise": torch.full((4,), 0.2)}
+    values = {f"annotators.{name}": value for name, value in values.items()}
     with isolated(), Given(values | {"centre": torch.tensor(1.0), "true_value": torch.full((4000,), 2.0)}):
         torch.manual_seed(0)
         ratings = rating_model(4000)(data.labels.without_labels()).view(-1, 4).numpy()
