@@ -132,7 +132,7 @@ def corrected(folder: Path, method: str) -> dict[str, float]:
 
 def corrections(args: Any, store: Store) -> None:
     for name in CORRECTED:
-        folder = next(args.data.glob(f"*/{name}/labels.csv")).parent
+        folder = args.data / name if (args.data / name).is_dir() else args.data / "labels_only" / name
         for method in METHODS:
             store.run({"set": name, "method": method}, corrected, folder, method)
     frame = store.frame()

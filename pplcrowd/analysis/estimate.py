@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
 from typing import Any
@@ -16,14 +16,17 @@ from pplcrowd.analysis.runs import as_result
 from pplcrowd.data.gold_marks import FEWEST_RANDOM
 from pplcrowd.data.grouping import Grouping, groups_of
 from pplcrowd.data.notes import count
+from pplcrowd.data.origin import annotations_of
 from pplcrowd.errors import CrowdWarning, InputError, some
-from pplcrowd.results.facts import Facts, facts_of
+from pplcrowd.registry import label_kind
+from pplcrowd.results.facts import MEAN, Facts, facts_of
 from pplcrowd.results.figures import uncovered_note
 from pplcrowd.results.means import Means, Z, group_means, interval_of, sums
 from pplcrowd.results.tables import INTERVAL
 
 _MOST_DIFFERENCES, _MOST_NUMBERS = 500_000, 30_000_000
-_NAMED = 5  # differences that the summary spells out
+_SIDES = np.array([-1, 1])[:, None, None]
+_NAMED = 3  # differences that the summary spells out
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -47,17 +50,16 @@ class Estimate:
     in_general: pd.DataFrame
     more_gold: pd.DataFrame
     notes: tuple[str, ...]
-    _facts: Facts = field(compare=False)
+    _facts: Facts
     _by: Grouping
+    _lacks_gold: bool
 
     @cached_property
     def annotators(self) -> pd.DataFrame:
         """annotator, group, accuracy, low, high, n_labels and n_gold. Ratings have `mae` in place of the accuracy."""
         facts, by, labels = self._facts, self._by, self._facts.labels
         if not facts.has_label_losses:
-            return pd.DataFrame(
-                columns=["annotator", "group", "accuracy", "low", "high", "n_labels", "n_gold"]
-            )
+            return pd.DataFrame(columns=["annotator", "group", "accuracy", "low", "high"])
         group = by.codes[labels.item]
         keys, cell = np.unique((labels.annotator * len(by.names) + group)[group >= 0], return_inverse=True)
         group[group >= 0] = cell
@@ -83,9 +85,8 @@ class Estimate:
 
     def __repr__(self) -> str:
         table = self.groups[self.groups["class"].isin(self.shown_classes)]
-        return (
-            f"{table.to_string(index=False, float_format='{:.3f}'.format, max_rows=60)}\n\n{self.summary()}"
-        )
+        shown = table.to_string(index=False, float_format="{:.3f}".format, max_rows=60)
+        return f"{shown}\n\n{self.summary()}"
 
     def _verdict(self) -> str:
         table = self.in_general[self.in_general["class"].isin(self.shown_classes)]
@@ -98,21 +99,14 @@ class Estimate:
         for first, second, name, *ends in real.iloc[:_NAMED, :6].itertuples(index=False):
             above, below = (first, second) if ends[0] > 0 else (second, first)
             size, (low, high) = abs(ends[0]), sorted(np.abs(ends[1:]))
-            what = (
-                "the mean"
-                if name == "mean" and self._facts.by_group[0].name == "statistic"
-                else repr(str(name))
-            )
+            what = "the mean" if self._facts.by_group[0] is MEAN else f"the share of {str(name)!r}"
             said.append(f"{above} is above {below} in {what} by {size:.3g} ({low:.3g} to {high:.3g})")
+        start = "If the model is right where gold is lacking, then of" if self._lacks_gold else "Of"
+        chance = " Among groups that are alike, about one difference in ten passes by chance."
         return (
-            f"Of {count(len(table), 'difference')}, {count(len(real), 'is', 'are')} real, in that the 90% interval "
-            f"excludes 0 even for new items like these{'. The largest are' if len(real) > _NAMED else ''}: "
-            f"{'; '.join(said)}."
-            + (
-                " Among groups that are alike, about one difference in ten passes by chance."
-                if len(table) > 1
-                else ""
-            )
+            f"{start} {count(len(table), 'difference')}, {count(len(real), 'is', 'are')} real, in that the 90% "
+            f"interval excludes 0 even for new items like these{'. The largest are' if len(real) > _NAMED else ''}: "
+            f"{'; '.join(said)}.{chance if len(table) > 1 else ''}"
         )
 
     def _advice(self) -> str:
@@ -124,9 +118,7 @@ class Estimate:
         if (settling := table[table["goal"] == "settle"].nsmallest(1, "more_gold")).empty:
             return advice
         _, first, second, _, more = settling.iloc[0]
-        return (
-            f"{advice} About {more:,} would settle the nearest open difference, between {first} and {second}."
-        )
+        return f"{advice} About {more:,} would settle the difference between {first} and {second}."
 
 
 def estimate(run: Any, by: Any = None, paired_by: Any = None) -> Estimate:
@@ -154,40 +146,21 @@ def estimate(run: Any, by: Any = None, paired_by: Any = None) -> Estimate:
     facts = facts_of(as_result(run))
     groups, pairs = check_grouping(facts.labels, by, paired_by)
     names, means = facts.by_group[0], facts.group_means(groups.codes, None if pairs is None else pairs.codes)
-    n_groups, n_classes = means.value.shape
-    if n_groups * (n_groups - 1) // 2 * n_classes > _MOST_DIFFERENCES:
-        raise InputError(
-            f"{count(n_groups, 'group')} and {count(n_classes, 'class', 'classes')} make more than "
-            f"{_MOST_DIFFERENCES:,} differences. Merge the groups into fewer, and give those as `by`."
-        )
     low, high = means.borrowing()
     best, worst = (
         np.quantile(rankdata(-means.draws, tie, axis=1), end, axis=0, method="nearest").astype(int)
         for tie, end in zip(("min", "max"), INTERVAL, strict=True)
     )
-    table = _by_class(
-        {"group": groups.names},
-        names,
-        estimate=means.value,
-        low=low,
-        high=high,
-        n_items=means.n_items[:, None],
-        n_gold=means.n_gold[:, None],
-        rank_low=best,
-        rank_high=worst,
-    )
+    counts = {"n_items": means.n_items[:, None], "n_gold": means.n_gold[:, None]}
+    columns = {"estimate": means.value, "low": low, "high": high, **counts}
+    table = _by_class({"group": groups.names}, names, **columns, rank_low=best, rank_high=worst)
 
-    first, second = np.triu_indices(n_groups, 1)
+    first, second = np.triu_indices(len(groups.names), 1)
     ends, luck, notes = _differences(facts, groups, pairs, means)
     sides = {"first": groups.names[first], "second": groups.names[second]}
     differences = _by_class(sides, names, estimate=ends[0], low=ends[1], high=ends[2])
-    below, above = (
-        ends[0] - np.hypot(ends[0] - ends[1], Z * luck),
-        ends[0] + np.hypot(ends[2] - ends[0], Z * luck),
-    )
-    in_general = _by_class(
-        sides, names, estimate=ends[0], low=below, high=above, real=(below > 0) | (above < 0)
-    )
+    low, high = ends[0] + _SIDES * np.hypot(ends[1:] - ends[0], Z * luck)
+    in_general = _by_class(sides, names, estimate=ends[0], low=low, high=high, real=(low > 0) | (high < 0))
 
     cautions = _cautions(facts, groups, means)
     for caution in cautions:
@@ -200,7 +173,9 @@ def estimate(run: Any, by: Any = None, paired_by: Any = None) -> Estimate:
     if n_left_out := int((groups.codes < 0).sum()):
         notes.append(f"Left out {count(n_left_out, 'item')} with no {groups.title}.")
     more_gold = _more_gold(facts, groups, means, ends)
-    return Estimate(table, differences, in_general, more_gold, (*cautions, *notes), facts, groups)
+    return Estimate(
+        table, differences, in_general, more_gold, (*cautions, *notes), facts, groups, bool(cautions)
+    )
 
 
 def check_grouping(labels: Any, by: Any, paired_by: Any = None) -> tuple[Grouping, Grouping | None]:
@@ -210,6 +185,13 @@ def check_grouping(labels: Any, by: Any, paired_by: Any = None) -> tuple[Groupin
             "--paired-by (paired_by=) pairs the items of different groups, so it needs --by (by=) too."
         )
     groups = groups_of(labels, by)
+    classes = label_kind(annotations_of(labels).task).class_names(annotations_of(labels))
+    n_groups, n_classes = len(groups.names), 1 if classes is None else len(classes)
+    if n_groups * (n_groups - 1) // 2 * n_classes > _MOST_DIFFERENCES:
+        raise InputError(
+            f"{count(n_groups, 'group')} and {count(n_classes, 'class', 'classes')} make more than "
+            f"{_MOST_DIFFERENCES:,} differences. Merge the groups into fewer, and give those as `by`."
+        )
     pairs = None if paired_by is None else Grouping.of(labels, paired_by)
     if pairs is not None and len(groups.names) > 1 and not (_presence(groups, pairs).sum(1) > 1).any():
         raise InputError(
@@ -229,10 +211,8 @@ def _by_class(rows: Mapping[str, Any], names: pd.Index, **columns: np.ndarray) -
 
 def _presence(groups: Grouping, pairs: Grouping) -> np.ndarray:
     """(pairs, groups) whether the group has an item of the pair."""
-    has, placed = (
-        np.zeros((len(pairs.names), len(groups.names)), bool),
-        (groups.codes >= 0) & (pairs.codes >= 0),
-    )
+    has = np.zeros((len(pairs.names), len(groups.names)), bool)
+    placed = (groups.codes >= 0) & (pairs.codes >= 0)
     has[pairs.codes[placed], groups.codes[placed]] = True
     return has
 
@@ -259,13 +239,9 @@ def _differences(
             luck[these] = _luck(facts, codes, pair, first[these], second[these])
     notes = [f"The differences are paired by {pairs.title}."]
     if n_cut:
-        notes.append(
-            f"For {count(n_cut, 'pair')} of groups, that leaves out items that the other group has no match for."
-        )
+        notes.append(f"For {n_cut:,} of the pairs of groups, that leaves out the items with no match.")
     if n_apart:
-        notes.append(
-            f"{count(n_apart, 'pair')} of groups share too few for that, and are compared on all their items."
-        )
+        notes.append(f"For {n_apart:,} of the pairs, too few items match, so all their items are compared.")
     return ends, luck, notes
 
 
@@ -280,7 +256,7 @@ def _luck(
 ) -> np.ndarray:
     """(D, K) the sd of each difference over other sets of items, which are drawn pair by pair."""
     numbers, known, n_groups = facts.by_group[1], facts.gold.known, int(group.max()) + 1
-    if facts.labels.further:  # the items of comparisons are the systems themselves
+    if facts.labels.further:  # the scores' draws allow for the prompts already
         return np.zeros((len(first), 1))
     rows, size = np.flatnonzero(group >= 0), np.bincount(group[group >= 0], minlength=n_groups)[:, None]
     values = numbers.predicted.astype(float)
@@ -298,7 +274,7 @@ def _luck(
 
 
 def _cautions(facts: Facts, groups: Grouping, means: Means) -> list[str]:
-    if (not means.n_on_model.any() and (means.n_gold >= FEWEST_RANDOM).all()) or facts.labels.further:
+    if facts.labels.further:
         return []
     is_open = sums((~facts.gold.known)[:, None], groups.codes, len(groups.names))[:, 0] > 0
     if is_open.any() and not (means.n_gold.any() and facts.gold.is_sample):
@@ -320,10 +296,6 @@ def _cautions(facts: Facts, groups: Grouping, means: Means) -> list[str]:
 def _more_gold(facts: Facts, groups: Grouping, means: Means, ends: np.ndarray) -> pd.DataFrame:
     """From the variance of the mean of n random items among N, which is in proportion to 1/n - 1/N."""
     (names, numbers), n_groups = facts.by_group, len(groups.names)
-    if facts.labels.further:
-        return pd.DataFrame(columns=["goal", "first", "second", "class", "more_gold"]).astype(
-            {"more_gold": int}
-        )
     unknown = np.where(facts.gold.known, -1, groups.codes)
     n_left, n = np.bincount(unknown[unknown >= 0], minlength=n_groups)[:, None], means.n_gold[:, None]
     size, variance = (n + n_left).clip(min=1), (np.diff(means.interval, axis=0)[0] / (2 * Z)) ** 2
@@ -339,13 +311,10 @@ def _more_gold(facts: Facts, groups: Grouping, means: Means, ends: np.ndarray) -
     first, second = np.triu_indices(n_groups, 1)
     reach = np.where(ends[0] > 0, ends[0] - ends[1], ends[2] - ends[0])
     factor = np.abs(ends[0]) / reach.clip(min=1e-12)
-    halve = _by_class(
-        {"first": groups.names, "second": [None] * n_groups}, names, more_gold=needed(slice(None), 0.5)
-    )
+    alone = {"first": groups.names, "second": [None] * n_groups}
+    halve = _by_class(alone, names, more_gold=needed(slice(None), 0.5))
     sides = {"first": groups.names[first], "second": groups.names[second]}
     settle = _by_class(sides, names, more_gold=needed(first, factor) + needed(second, factor))
-    both = {
-        "halve": halve,
-        "settle": settle[((factor <= 1) & (reach > 0)).ravel()].astype({"second": object}),
-    }
-    return pd.concat(both, names=["goal"]).reset_index(0).reset_index(drop=True)
+    settle = settle[((factor <= 1) & (reach > 0)).ravel()].astype({"second": object})
+    table = pd.concat({"halve": halve, "settle": settle}, names=["goal"]).reset_index(0)
+    return table.reset_index(drop=True)[: 0 if facts.labels.further else None]  # scores are no gold to draw

@@ -25,9 +25,9 @@ from pplcrowd.data.origin import annotations_of, changed
 from pplcrowd.errors import InputError, some
 from pplcrowd.registry import label_kind, task_part
 
-_FRAME = (
-    r"^(?P<size>[0-9]+) of (?P<total>[0-9]+) items(?P<batch> in batch [0-9]+)?"  # as `review_sheet` writes it
-)
+_FRAME = r"^(?P<size>[0-9]+) of (?P<total>[0-9]+) items(?P<batch> in batch [0-9]+)?"
+"""What `review_sheet` writes under `DRAWN_FROM`."""
+_OF_THE_CROWD = ("gold", "content", "experts", "item_table", "annotator_table")
 _FEW_MORE = 1.01  # so many more items than a sheet was drawn from move no share by over a point
 
 
@@ -53,11 +53,7 @@ def attach_gold(
         experts: the annotators whose labels are the reference.
         sees_all: give the fit the gold that is no random draw too, as a model for new items can learn from it.
     """
-    named = [
-        as_text(name)
-        for name in (experts if pd.api.types.is_list_like(experts) else [experts])
-        if name is not None
-    ]
+    named = list(map(as_text, experts if pd.api.types.is_list_like(experts) else {experts} - {None}))
     before = annotations_of(labels).experts
     labels = split_experts(labels, named)
     labels, given, stated = _read_given(labels, gold, notes)
@@ -106,10 +102,8 @@ def attach_gold(
 def split_experts(labels: Any, named: list[str]) -> Any:
     """The labels with those of the experts, these and any of an earlier run, moved to `Annotations.experts`."""
     inner = annotations_of(labels)
-    found = match_ids(named, inner.annotator_ids)
-    if unknown := [
-        name for name, at in zip(named, found, strict=True) if at < 0 and name not in inner.origin.experts
-    ]:
+    unknown = [name for name in named if match_ids([name], inner.annotator_ids)[0] < 0]
+    if unknown := [name for name in unknown if name not in inner.origin.experts]:
         raise InputError(
             f"There is no annotator {some(unknown)} to take as an expert. "
             f"The annotators are {some(inner.annotator_ids, 10)}."
@@ -120,9 +114,7 @@ def split_experts(labels: Any, named: list[str]) -> Any:
         return labels
     if theirs.all():
         raise InputError("Every annotator is named as an expert, so there are no other labels to learn from.")
-    new = replace(
-        inner.select(theirs), gold=None, content=None, experts=None, item_table=None, annotator_table=None
-    )
+    new = replace(inner.select(theirs), **dict.fromkeys(_OF_THE_CROWD))
     note = f"Took {count(new.n_labels, 'label')} by {some(new.annotator_ids, 10)} as the reference."
     rest = labels.without_annotators(new.annotator_ids)
     if (old := inner.experts) is not None:
@@ -147,9 +139,8 @@ def _read_given(labels: Any, gold: Any, notes: list[str]) -> tuple[Any, pd.Serie
     notes += notes_of(given)
     stated, ids = selection_table(given.attrs), _with_leading_zeros(given.index, labels.item_ids)
     if len(restored := ids[match_ids(ids, given.index) < 0]):
-        notes.append(
-            f"Put back the leading zeros of {count(len(restored), 'gold id')}, such as {restored[0]!r}."
-        )
+        n = count(len(restored), "gold id")
+        notes.append(f"Put back the leading zeros of {n}, such as {restored[0]!r}.")
     if given.empty:
         notes.append("The gold that was given has no labels.")
     elif (match_ids(ids, labels.item_ids) < 0).all():
@@ -190,13 +181,11 @@ def _with_gold(
             joined = updated(joined, pd.Series(values[place >= 0], place[place >= 0]))
         if len(ids := series.index[place < 0]):
             nobody = "nobody" if labels.experts is None else "nobody but the experts"
-            left_out = (
-                f"Left out the gold labels of items that {nobody} labelled: {len(ids):,} ({some(ids)})."
-            )
+            left_out = f"Left out the gold labels of items that {nobody} labelled: {len(ids):,} ({some(ids)})"
             if series is given:
-                warn(notes, f"{left_out} Check that their ids are spelt as in the labels.")
+                warn(notes, f"{left_out}. Check that their ids are spelt as in the labels.")
             else:
-                notes.append(left_out)
+                notes.append(f"{left_out}.")
             labels = replace(labels, origin=labels.origin.keeping(series[place < 0]))
     if joined is not None:
         joined = joined.sort_index()
@@ -218,7 +207,7 @@ def _with_stated(
     marks: pd.DataFrame,
     given: pd.Series,
     stated: pd.DataFrame,
-    labels: Annotations,
+    labels: Any,
     this_round: int,
     notes: list[str],
 ) -> pd.DataFrame:

@@ -85,45 +85,44 @@ def conclude(result: Result) -> Result:
 
 def figures_of(result: Result) -> Figures:
     facts = facts_of(result)
-    return (
-        Figures.from_json(result.details[FIGURES], facts.names)
-        if FIGURES in result.details
-        else _figures(facts)
-    )
+    if FIGURES in result.details:
+        return Figures.from_json(result.details[FIGURES], facts.names)
+    return _figures(facts)
 
 
 def lay_over(result: Result) -> Result:
-    """The result with the gold that its method did not see. Where experts disagree, their votes are the belief."""
+    """The result with the gold that its method did not see."""
     facts, labels = facts_of(result), result.annotations
     if labels.gold is None or facts.fits_all_gold:
         return result
-    gold, extras = facts.gold, dict(result.extras)
-    seen = gold.known if result.has_features else gold.random
-    if len(extras.get("without_gold", ())) == seen.sum() < gold.known.sum():
-        beliefs = facts.expected.copy()
-        beliefs[seen] = (
-            np.reshape(extras.get("without_gold", ()), (-1, beliefs.shape[1])) if seen.any() else 0
-        )
-        extras["without_gold"] = beliefs[gold.known] if labels.classes is not None else beliefs[gold.known, 0]
+    known, extras, old = facts.gold.known, dict(result.extras), result.items
+    # What the method found for the items whose gold it did not see is their value without gold.
+    stored = extras.get("without_gold", np.zeros(0))
+    seen = known if result.has_features and not len(stored) else facts.gold.random
+    if len(stored) == seen.sum() < known.sum():
+        blind = facts.expected[known]
+        blind[seen[known]] = stored.reshape(len(stored), blind.shape[1])
+        extras["without_gold"] = blind[:, 0] if labels.classes is None else blind
 
-    beliefs = facts.truth.astype(float)
-    if (experts := labels.experts) is not None and labels.classes is not None:
-        marks = labels.origin.marks
-        theirs = match_ids(labels.item_ids, marks.index[marks["expert"]]) >= 0
-        item = match_ids(experts.item_ids, labels.item_ids)[experts.item]
-        label = match_classes(np.asarray(experts.classes), labels.classes)[experts.label]
-        used = (item >= 0) & (label >= 0) & theirs[item]
-        votes = facts.mean_label(item[used], label[used])[gold.known]
-        beliefs += (
-            np.isin(np.flatnonzero(gold.known), item[used])[:, None] * (votes - beliefs) * (1 - _TIE_BREAK)
-        )
-    old = result.items
-    new = facts.table(old.index[gold.known], beliefs)
-    new = pd.concat([new, old[gold.known].drop(columns=new.columns)], axis=1)[old.columns].astype(old.dtypes)
-    order = np.argsort(np.argsort(gold.known, kind="stable"))
-    return replace(
-        result, items=pd.concat([old[~gold.known], new]).iloc[order].set_axis(old.index), extras=extras
+    new = facts.table(old.index[known], _gold_beliefs(facts))
+    new = pd.concat([new, old[known].drop(columns=new.columns)], axis=1)[old.columns].astype(old.dtypes)
+    items = pd.concat([old[~known], new]).iloc[np.argsort(np.argsort(known, kind="stable"))]
+    return replace(result, items=items.set_axis(old.index), extras=extras)
+
+
+def _gold_beliefs(facts: Facts) -> np.ndarray:
+    """(G, K) the true values of the gold items or, where experts gave them, the shares of their votes."""
+    labels, experts, marks = facts.labels, facts.labels.experts, facts.labels.origin.marks
+    if experts is None or labels.classes is None:
+        return facts.truth
+    item = match_ids(experts.item_ids, labels.item_ids)[experts.item]
+    label = match_classes(np.asarray(experts.classes), labels.classes)[experts.label]
+    used = (
+        (item >= 0) & (label >= 0) & np.isin(item, match_ids(marks.index[marks["expert"]], labels.item_ids))
     )
+    votes = facts.mean_label(item[used], label[used])[facts.gold.known]
+    has_votes = np.isin(np.flatnonzero(facts.gold.known), item[used])[:, None]
+    return facts.truth + has_votes * (votes - facts.truth) * (1 - _TIE_BREAK)
 
 
 def basis_of(means: Means) -> str:
@@ -143,11 +142,8 @@ def mean_losses(facts: Facts) -> tuple[Figure, Figure | None]:
     # The result has the gold items right, whatever it would have said of them.
     found = mean_figure("loss", numbers, facts).scaled("loss", 1, -float(numbers.truth.sum()) / n_items)
     leeway = 0.0 if "without_gold" in facts.result.extras else facts.distance(facts.blind)
-    found = Figure(
-        "loss",
-        *np.clip([found.value, found.low - leeway, found.high + leeway], 0, most).tolist(),
-        found.basis,
-    )
+    value, low, high = np.clip([found.value, found.low - leeway, found.high + leeway], 0, most).tolist()
+    found = replace(found, value=value, low=low, high=high)
     if (answers := facts.held_out()) is None:
         return found, None
     numbers = facts.losses(answers)

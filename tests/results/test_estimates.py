@@ -8,6 +8,7 @@ import pytest
 from scipy import stats
 
 from pplcrowd import Aggregator, CrowdWarning, InputError, estimate
+from simulators.pairwise import battles
 from simulators.systems import judged
 
 pytestmark = pytest.mark.filterwarnings("ignore::pplcrowd.CrowdWarning")
@@ -153,3 +154,20 @@ def test_a_grouping_that_cannot_be_meant_is_refused(by, paired_by, message):
     fitted = Aggregator("majority-vote").fit(BIASED.labels.assign(seconds=BIASED.labels.index))
     with pytest.raises(InputError, match=message):
         estimate(fitted, by=by, paired_by=paired_by)
+
+
+def test_a_leaderboards_differences_and_the_means_of_its_families():
+    labels, score = battles()
+    fitted = Aggregator(task="pairwise", random_state=0).fit(labels)
+    found, items = estimate(fitted), fitted.items_
+    pd.testing.assert_series_equal(
+        found.groups.set_index("group")["estimate"], items["score"], check_names=False, check_dtype=False
+    )
+    real = found.in_general[found.in_general["real"]]
+    true = score[real["first"]].to_numpy() - score[real["second"]].to_numpy()
+    assert len(real) > len(found.differences) / 3 and np.mean(true * real["estimate"] > 0) > 0.95
+    family = pd.Series(np.arange(len(items)) % 2, items.index)
+    np.testing.assert_allclose(
+        estimate(fitted, family).groups["estimate"], items["score"].groupby(family).mean(), atol=1e-5
+    )
+    assert "are real" in found.summary() and "gold" not in found.summary()

@@ -1,16 +1,15 @@
 """Comparisons, as estimates see them: an item's one number is its score, and what can be right is an order."""
 
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 from scipy.special import ndtr
 
 from pplcrowd.results.facts import MEAN, Facts
 from pplcrowd.results.figures import GOLD, MODEL, Figure
-from pplcrowd.results.gold import Gold
-from pplcrowd.results.means import MODEL_DOUBT, Numbers
-from pplcrowd.tasks.pairwise.pairs import Pairs
+from pplcrowd.results.means import MODEL_DOUBT, Means, Numbers, sums
+from pplcrowd.tasks.pairwise.pairs import Pairs, score_draws
 
 _NAME = "share of pairs in the right order"
 _N_PAIRS, _MOST_GOLD = 50_000, 1000
@@ -20,13 +19,22 @@ class ScoreFacts(Facts):
     names, has_shares, fits_all_gold, has_label_losses = MEAN, False, True, False
 
     @cached_property
-    def gold(self) -> Gold:
-        """Gold is on the scale of the scores, and already in them."""
-        return Gold.of(replace(self.labels, gold=None))
+    def expected(self) -> np.ndarray:
+        return self.result.items[["score"]].to_numpy(float)
 
-    def numbers(self) -> Numbers:
-        score, sd = (self.result.items[[name]].to_numpy(float) for name in ("score", "sd"))
-        return Numbers(score, sd**2, score[:0], (-np.inf, np.inf), 0, shrunk=True, shared_sd=0.0)
+    @cached_property
+    def by_group(self) -> tuple[pd.Index, Numbers]:
+        return MEAN, Numbers(self.expected, np.zeros_like(self.expected), self.expected[self.gold.known])
+
+    def group_means(self, group: np.ndarray, pair: np.ndarray | None) -> Means:
+        """From the fit's joint draws, which already hold what the gold, the experts and the prompts say."""
+        size = np.bincount(group[group >= 0])
+        value, draws = (
+            sums(each, group, len(size)) / size[:, None]
+            for each in (self.expected, score_draws(self.result).T)
+        )
+        none = np.zeros_like(value)
+        return Means(value, draws.T[..., None], size, np.zeros_like(size), size, none, none, none)
 
     def qualities(self) -> tuple[Figure | None, ...]:
         """Gold fixes its own items' scores, so it can check only the model for new items, which never saw them."""
@@ -43,7 +51,7 @@ class ScoreFacts(Facts):
 
         if (predicted := self.held_out()) is None:
             return by_model(score), None, None
-        gold = Gold.of(self.labels)
+        gold = self.gold
         drawn = np.flatnonzero(gold.random)[:_MOST_GOLD]
         can_check = gold.is_sample and gold.covered.all() and np.ptp(gold.value[drawn]) > 0
         new = _by_gold(predicted[drawn], gold.value[drawn]) if can_check else by_model(predicted)
@@ -71,12 +79,3 @@ def _by_gold(predicted: np.ndarray, true: np.ndarray) -> Figure:
 
 
 FACTS = ScoreFacts
-
-
-# OLD
-
-
-def ranking_figures(result):  # type: ignore[no-untyped-def]
-    from pplcrowd.results.figures import figures_of
-
-    return figures_of(result)

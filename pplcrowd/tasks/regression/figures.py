@@ -94,16 +94,3 @@ class RatingFacts(Facts):
 
 
 FACTS = RatingFacts
-
-
-# OLD
-
-
-def figures_by_model(result: Any) -> Any:
-    from pplcrowd.results.figures import figures_of
-
-    return figures_of(result)
-
-
-def conclude(result: Any) -> Any:
-    return result, figures_by_model(result)
