@@ -22,7 +22,7 @@ _UNCALCULATED = re.compile(
 )
 
 
-def read_workbook(data: bytes, source: str, header_rule: HeaderRule | None) -> pd.DataFrame:
+def read_workbook(data: bytes, source: str, header_rule: HeaderRule | None, strip: bool) -> pd.DataFrame:
     try:
         sheets = _sheets(data, source)
     except (InputError, MemoryError):
@@ -44,7 +44,7 @@ def read_workbook(data: bytes, source: str, header_rule: HeaderRule | None) -> p
         notes.append(f"Read the sheet {some(candidates)} of {source}, and not {some(others)}.")
     width = max(map(len, rows[max(at, 0) :]))
     header, columns = header + [""] * (width - len(header)), columns_of(rows[at + 1 :], width)
-    return make_table(header, columns, pd.RangeIndex(at + 2, len(rows) + 1), source, notes)
+    return make_table(header, columns, pd.RangeIndex(at + 2, len(rows) + 1), source, notes, strip=strip)
 
 
 def _sheets(data: bytes, source: str) -> dict[str, list[list[str]]]:
@@ -88,7 +88,7 @@ def _excel_text(cell: Any) -> str:
     return as_text(value).zfill(len(cell.number_format) if padded else 0)
 
 
-def read_parquet(data: bytes, source: str) -> pd.DataFrame:
+def read_parquet(data: bytes, source: str, strip: bool) -> pd.DataFrame:
     import pyarrow.parquet as pq
 
     try:
@@ -107,7 +107,9 @@ def read_parquet(data: bytes, source: str) -> pd.DataFrame:
         raise InputError(
             f"{source} is a damaged or incomplete Parquet file ({str(error).strip()})."
         ) from error
-    return make_table(names, columns, pd.RangeIndex(1, len(table) + 1), source, [], spreadsheet=False)
+    return make_table(
+        names, columns, pd.RangeIndex(1, len(table) + 1), source, [], spreadsheet=False, strip=strip
+    )
 
 
 def _parquet_text(column: Column) -> Column:

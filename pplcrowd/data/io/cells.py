@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from pplcrowd.data.ids import TEXT, class_key
-from pplcrowd.data.io.columns import USUAL, ReadOptions, is_usual
+from pplcrowd.data.io.columns import USUAL, ReadOptions, is_usual, listed
 from pplcrowd.data.io.json_records import cell_text, parse_cell
 from pplcrowd.data.io.numerals import NULL_WORDS
 
@@ -67,7 +67,9 @@ def flattened(table: pd.DataFrame, options: ReadOptions) -> pd.DataFrame:
         if not isinstance(record, dict):
             continue
         has_label = any(is_usual(key, "label", plural=True) for key in record)
-        has_role = name == options.label or any(is_usual(name, role, role == "label") for role in USUAL)
+        has_role = name in (options.label, *listed(options.item)) or any(
+            is_usual(name, role, role == "label") for role in USUAL
+        )
         if (
             f"{name}." in named
             or (has_label and "form" not in table.attrs)

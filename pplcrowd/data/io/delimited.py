@@ -40,13 +40,15 @@ Dialect = dict[str, Any]
 
 
 def read_delimited(
-    data: bytes, source: str, notes: list[str], header_rule: HeaderRule | None, faults: Faults
+    data: bytes, source: str, notes: list[str], header_rule: HeaderRule | None, faults: Faults, strip: bool
 ) -> pd.DataFrame:
     if stated := _SEPARATOR_LINE.match(data):
         data = data[stated.end() :]
-    dialect = {"delimiter": stated[1].decode() if stated else _separator(data)}
+    dialect: Dialect = {"delimiter": stated[1].decode() if stated else _separator(data)}
     head = list(islice(_rows(data, dialect), HEAD_ROWS))
     at, header = split_header(head, source, notes, header_rule)
+    # Where spaces count, only a file whose header is typed as "a, b" has one to skip in each cell.
+    dialect["skipinitialspace"] = strip or f"{dialect['delimiter']} {header[-1]}".encode() in data[:10_000]
     if len(header) > 1 and all(re.fullmatch(r"'[^']*'", cell) for cell in header):
         dialect, header = dialect | {"quotechar": "'"}, [cell[1:-1] for cell in header]
     if _has_row_names(data, header, [row for row in head[at + 1 :] if span(row)]):
@@ -58,7 +60,8 @@ def read_delimited(
     if columns is None:
         columns, broken = _read_with_python(data, dialect, at + 1, len(header), source, notes)
         faults += broken
-    table = make_table(header, columns, pd.RangeIndex(at + 2, at + 2 + len(columns[0])), source, notes)
+    rows = pd.RangeIndex(at + 2, at + 2 + len(columns[0]))
+    table = make_table(header, columns, rows, source, notes, strip=strip)
     table.attrs["separator"] = dialect["delimiter"]
     if broken:  # those rows were left empty, which is no fault of its own
         table.attrs.pop("first_gap", None)
@@ -68,7 +71,7 @@ def read_delimited(
 def _rows(data: bytes, dialect: Dialect) -> Iterator[list[str]]:
     csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
     lines = io.TextIOWrapper(io.BytesIO(data), encoding="utf-8", newline="")
-    return csv.reader(lines, skipinitialspace=True, **dialect)
+    return csv.reader(lines, **{"skipinitialspace": True} | dialect)
 
 
 def _separator(data: bytes) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from pplcrowd.data.io.cells import are_ticks, first_cell, has_lists, sample_values
+from pplcrowd.data.io.cells import are_ticks, as_list, first_cell, has_lists, sample_values
 from pplcrowd.data.io.columns import (
     CONTENT_HEADERS,
     PLURALS,
@@ -50,7 +50,8 @@ class Roles:
             raise InputError("The item, the annotator and the label must come from different columns.")
         self.sides = self._sides()
         self.item = list(self.sides.values()) or self.item or self._usual("item")
-        self.annotator = self.annotator or ([] if options.no_annotator else self._usual("annotator"))
+        if not (self.annotator or options.no_annotator):
+            self.annotator = [name for name in self._usual("annotator") if not self._describes_item(name)]
         self.label = self.label or [name for name in named if name not in self.taken]
         self._find_lists()
         preferred = {"score"} if options.scores else options.kind.label_headers
@@ -75,19 +76,25 @@ class Roles:
 
     def _find_lists(self) -> None:
         """Lists of annotators and of their labels go before a single label, which is then one made from them."""
-        if self.options.no_annotator or not (self.annotator and not has_lists(self.head[self.annotator[0]])):
-            single = [name for name, cells in self.head.items() if not has_lists(cells)]
-            people = (
-                [] if self.options.no_annotator else self._usual("annotator", PLURALS["annotator"], single)
-            )
-            if people or self.annotator or not self._has_usual_label:
-                self.label = self.label or self._usual("label", PLURALS["label"], single)
-            if self.label and self.label[0] not in single:
-                self.annotator = self.annotator or people
+        head = self.head.iloc[:20]
+        if self.annotator and not isinstance(first_cell(head[self.annotator[0]]), list):
+            return
+        single = [name for name, cells in head.items() if not has_lists(cells)]
+        people = self.annotator or self._usual("annotator", PLURALS["annotator"], single)
+        label = self.label or self._usual("label", PLURALS["label"], single)
+        sizes = [
+            head[name].map(lambda cell: len(as_list(cell, joined=True))) for name in people[:1] + label[:1]
+        ]
+        if len(sizes) == 2 and sizes[0].eq(sizes[1]).mean() >= 0.5 and not self.options.no_annotator:
+            self.annotator, self.label = people, label
+        elif not any(is_usual(name, "label") for name in self.table):
+            self.label = label
 
-    @property
-    def _has_usual_label(self) -> bool:
-        return any(is_usual(name, "label") for name in self.table)
+    def _describes_item(self, name: Any) -> bool:
+        """Whether a nested field such as meta.user stays the same within each item, as its author would."""
+        if name not in self.table.attrs.get("nested", ()) or has_lists(self.head[name]) or not self.item:
+            return False
+        return self.head.duplicated(self.item).equals(self.head.duplicated([*self.item, name]))
 
     def _spread_label(self) -> list[Any]:
         """Columns whose headers say that they are one label together: winner_a and winner_b, or p_cat and p_dog."""

@@ -43,16 +43,16 @@ def read_table(
     The index holds each row's number in the file, as a spreadsheet shows it. A column with no header
     is called "Unnamed: <position>". `attrs["source"]` is the path, and `attrs["notes"]` says what
     was skipped or assumed. Rows that cannot be read are an error, unless there are `faults` to add them to.
-    With `strip=False`, the cells of a JSON file keep their spaces, which the offsets of spans count.
+    With `strip=False`, the cells keep their spaces, which the offsets of spans count.
     """
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"Expected the path of a file, not {type(path).__name__}.")
     source, notes = str(path), list[str]()
     data = read_bytes(Path(path).expanduser(), source)
     if data.startswith(b"PK\x03\x04"):
-        return read_workbook(data, source, header_rule)
+        return read_workbook(data, source, header_rule, strip)
     if data.startswith(b"PAR1") and (data.endswith(b"PAR1") or b"\x00" in data[:1000]):
-        return read_parquet(data, source)
+        return read_parquet(data, source, strip)
     if data.startswith(b"version https://git-lfs"):
         raise InputError(f"{source} is a Git LFS pointer, not the data. Run `git lfs pull`.")
     for start, kind in _OTHER_FORMATS.items():
@@ -67,4 +67,4 @@ def read_table(
     data = text.replace("\r\r\n", "\r\n").encode()  # such line ends come from a text file on Windows
     del text
     with Faults() as own:
-        return read_delimited(data, source, notes, header_rule, own if faults is None else faults)
+        return read_delimited(data, source, notes, header_rule, own if faults is None else faults, strip)

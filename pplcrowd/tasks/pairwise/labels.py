@@ -13,7 +13,7 @@ from pplcrowd.data.ids import (
     recode,
 )
 from pplcrowd.data.io.answers import Answers
-from pplcrowd.data.io.cells import first_cell, flattened
+from pplcrowd.data.io.cells import first_cell
 from pplcrowd.data.io.columns import ReadOptions, header_key
 from pplcrowd.data.io.numerals import NULL_WORDS
 from pplcrowd.data.io.platforms import find_export
@@ -59,7 +59,7 @@ class Comparisons(NumericGold):
 
     def answers(self, table: pd.DataFrame, options: ReadOptions) -> Answers | None:
         is_export = "source" in table.attrs and find_export(table, options) is not None
-        return None if is_export else without_sides(flattened(table, options), options)
+        return None if is_export else without_sides(table, options)
 
     def suits_columns(self, keys: set[str]) -> bool:
         return not any(map(keys.isdisjoint, _SIDES.values())) or any(set(ends) <= keys for ends in ENDS)

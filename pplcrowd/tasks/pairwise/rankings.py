@@ -10,7 +10,7 @@ import pandas as pd
 
 from pplcrowd.data.ids import TEXT, as_numbers, as_text
 from pplcrowd.data.io.answers import Answers
-from pplcrowd.data.io.cells import as_list, has_lists, parsed, sample_values
+from pplcrowd.data.io.cells import as_list, flattened, has_lists, parsed, sample_values
 from pplcrowd.data.io.columns import ReadOptions, find_columns, header_key, unclear
 from pplcrowd.data.io.layouts import from_table
 from pplcrowd.data.notes import count, source_of, where_in
@@ -30,8 +30,13 @@ _RANKING = r"rank(s|ed|ings?)?|order(ing)?|preferences?"
 
 def without_sides(table: pd.DataFrame, options: ReadOptions) -> Answers | None:
     """The comparisons in a table of one of these forms, or None if it has another."""
+    table = flattened(table, options) if "." in str([options.item, options.label]) else table
     items, label = find_columns(table, "item", options.item), find_columns(table, "label", options.label)
-    keys = {re.sub("(item|model|id)$", "", header_key(name)): name for name in table.columns}
+    keys = {
+        re.sub("(item|model|id)$", "", header_key(name)): name
+        for name in sorted(table, key=lambda n: len(str(n)))
+    }
+    has_sides = all(keys.keys() & names for names in options.kind.further_columns.values())
     ends = next(([keys[one], keys[other]] for one, other in ENDS if {one, other} <= keys.keys()), [])
     if len(items) == 2 and len(label) == 1 and label[0] in items:
         return _from_winners(table, options, [*label, items[items[0] == label[0]]])
@@ -42,10 +47,9 @@ def without_sides(table: pd.DataFrame, options: ReadOptions) -> Answers | None:
         if header_key(ends[0]).startswith(("best", "most")) and not items and len(table.columns) > 4:
             cause = f"{source_of(table)} has a best and a worst. Name the options' columns with --item-column A,B,C,D."
             raise unclear(table, cause)
-        return _from_winners(table, options, ends)
+        return None if has_sides and not items else _from_winners(table, options, ends)
     places = _headed(table, _PLACE)
-    has_sides = len(items) == 2 or all(keys.keys() & names for names in options.kind.further_columns.values())
-    if has_sides and (len(places) < 3 or items):
+    if len(items) == 2 or (has_sides and len(places) < 3):
         return None
     label = label or (places if len(places) > 2 else _headed(table, _RANKING)[:1])
     if len(label) == 1 and (

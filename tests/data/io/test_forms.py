@@ -398,3 +398,28 @@ def test_a_copy_or_an_earlier_download_counts_once_and_a_second_round_does_not(s
                 == PETS
             )
     assert read([whole, save("again.csv", csv(header, [*LONG[:5], ("c", "bob", "cat")]))]).n_labels == 12
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        {"scores": "[1, 2]"},
+        {"answers": '["p", "q"]', "users": "x,y"},
+        {"count": 3},
+        {"meta": '{"user": "u", "score": 1}'},
+    ],
+)
+def test_other_columns_do_not_change_a_plain_table(save, other):
+    table = pd.DataFrame(LONG, columns=["item", "annotator", "label"]).replace(
+        {"ann": "Ng, A", "bob": "Li, B"}
+    )
+    plain = read(save("f.csv", table)).to_long()
+    assert read(save("f.csv", table.assign(**other))).to_long().equals(plain)
+
+
+def test_sides_go_before_a_winner_and_a_loser_and_models_before_their_texts(save):
+    arena = save("f.csv", "judge,model_a,model_b,winner,loser\nann,p,q,model_b,model_a\nann,p,r,tie,tie\n")
+    assert duels(read(arena, "--task pairwise")) == ["ann p=r", "ann q>p"]
+    turn = [{"role": "assistant", "content": "Hello"}]
+    record = {"judge": "ann", "chosen_model": "p", "rejected_model": "q", "chosen": turn, "rejected": turn}
+    assert duels(read(save("f.jsonl", [record]), "--task pairwise")) == ["ann p>q"]

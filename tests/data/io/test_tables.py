@@ -317,3 +317,11 @@ def test_a_failed_write_leaves_the_earlier_file(tmp_path):
     for unwritable in (tmp_path, tmp_path / "absent" / "out.csv"):
         with pytest.raises(InputError, match="Cannot write"):
             write_csv(pd.DataFrame({"a": [1]}), unwritable)
+
+
+@pytest.mark.parametrize(
+    "text", ["id,text\n1, Anne flew\n", 'id, text\n1, " Anne flew"\n', '{"id": 1, "text": " Anne flew"}']
+)
+def test_a_text_can_keep_the_spaces_that_offsets_count(path, text):
+    path.write_text(text)
+    assert read_table(path, strip=False)["text"].tolist() == [" Anne flew"]
