@@ -1,6 +1,8 @@
 """From the values in a label column to classes or numbers: what is missing, merged or refused."""
 
 import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -216,42 +218,31 @@ def _classes(found: Distinct, rules: ReadOptions, faults: Faults) -> tuple[np.nd
         _leave_out_codes(found, numbers, rules)
     kept = np.flatnonzero(found.kept)
 
-    if rules.classes is not None:
-        classes = _given_classes(rules)
-        position = np.where(found.kept, match_classes(found.names, classes, rules.exact), -1)
-        unknown = found.kept & (position < 0)
-        if unknown.any():
-            raise InputError(
-                f"{found.where(int(np.argmax(unknown)))}: {found.amount(unknown)} is not among the classes "
-                f"given ({some(classes, 12)}). Add it to --classes, or pass --missing if it means no answer."
-            )
-        _report_merges(found, position, classes)
-        return recode(found.codes, position), class_array(classes)
-
-    spelt = (
-        list(found.names)
-        if rules.exact or not is_text(found.names)
-        else [spell_class(n) for n in found.names]
-    )
-    groups: dict[Any, dict[Any, int]] = {}
+    times: Counter[Any] = Counter()
     for at in kept:
-        spellings = groups.setdefault(spelt[at] if rules.exact else keys[at], {})
-        spellings[spelt[at]] = spellings.get(spelt[at], 0) + found.counts[at]
-    # The commonest spelling names a class; of equally common ones, the last in sorted order (lower case).
-    best = {
-        key: max(spellings, key=lambda name: (spellings[name], name)) for key, spellings in groups.items()
-    }
-    classes = plain_index(best.values())
-    order = class_order(classes)
-    rank = dict(zip(np.array(list(best), dtype=object)[order], range(len(order)), strict=True))
-    position = np.full(len(keys), -1)
-    position[kept] = [rank[spelt[at] if rules.exact else keys[at]] for at in kept]
-    classes = classes[order]
-    if not rules.exact and len(kept):
+        times[found.names[at]] += found.counts[at]
+    classes = name_classes(times, rules.exact) if rules.classes is None else given_classes(rules)
+    position = np.where(found.kept, match_classes(found.names, classes, rules.exact), -1)
+    if (unknown := found.kept & (position < 0)).any():
+        raise InputError(
+            f"{found.where(int(np.argmax(unknown)))}: {found.amount(unknown)} is not among the classes "
+            f"given ({some(classes, 12)}). Add it to --classes, or pass --missing if it means no answer."
+        )
+    if rules.classes is None and not rules.exact and len(kept):
         refuse_other_answers(found, keys, len(classes))
         warn_of_typos(found, keys)
-    _report_merges(found, position, classes)
+    report_merges(found.names[kept], classes[position[kept]], column.notes)
     return recode(found.codes, position), class_array(classes)
+
+
+def name_classes(times: Counter[Any], exact: bool) -> pd.Index:
+    """The classes in order. The commonest spelling names each; of equally common ones, the last (lower case)."""
+    groups: dict[Any, Counter[Any]] = defaultdict(Counter)
+    for name, n in times.items():
+        spelt = spell_class(name) if isinstance(name, str) and not exact else name
+        groups[spelt if exact else class_key(name)][spelt] += n
+    classes = plain_index(max(group, key=lambda name: (group[name], name)) for group in groups.values())
+    return classes[class_order(classes)]
 
 
 def _by_value(name: Any) -> Any:
@@ -268,7 +259,7 @@ def _has_decimal_commas(texts: list[str], decimal: list[bool], column: LabelColu
     return column.mark() == "," and (parts <= {"0", "00", "5", "50"} or not parts <= set(texts))
 
 
-def _given_classes(rules: ReadOptions) -> pd.Index:
+def given_classes(rules: ReadOptions) -> pd.Index:
     if not pd.api.types.is_list_like(rules.classes):
         raise InputError(f"classes must be a list of class names, not {rules.classes!r}.")
     classes = plain_index(
@@ -280,17 +271,12 @@ def _given_classes(rules: ReadOptions) -> pd.Index:
     return classes
 
 
-def _report_merges(found: Distinct, position: np.ndarray, classes: pd.Index) -> None:
-    merged = sorted(
-        {
-            f"{as_text(found.names[at])!r} as {as_text(classes[position[at]])!r}"
-            for at in np.flatnonzero(position >= 0)
-            if spell_class(found.names[at]) != spell_class(classes[position[at]])
-        }
-    )
-    if merged:
+def report_merges(spellings: Iterable[Any], classes: Iterable[Any], notes: list[str]) -> None:
+    """Warn of the spellings that were read as a class of another name."""
+    pairs = {(as_text(one), as_text(other)) for one, other in zip(spellings, classes, strict=True)}
+    if merged := sorted(
+        f"{one!r} as {other!r}" for one, other in pairs if spell_class(one) != spell_class(other)
+    ):
         listed = ", ".join(merged[:8]) + (", ..." if len(merged) > 8 else "")
-        warn(
-            found.column.notes,
-            f"Merged labels that differ only in letter case or sign: read {listed}. --exact-labels keeps them apart.",
-        )
+        advice = "--exact-labels keeps them apart."
+        warn(notes, f"Merged labels that differ only in letter case or sign: read {listed}. {advice}")

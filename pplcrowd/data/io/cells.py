@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -66,15 +67,10 @@ def flattened(table: pd.DataFrame, options: ReadOptions) -> pd.DataFrame:
         record = first[0] if isinstance(first, list) else first
         if not isinstance(record, dict):
             continue
-        has_label = any(is_usual(key, "label", plural=True) for key in record)
-        has_role = name in (options.label, *listed(options.item)) or any(
-            is_usual(name, role, role == "label") for role in USUAL
-        )
-        if (
-            f"{name}." in named
-            or (has_label and "form" not in table.attrs)
-            or not (has_role or len(record) > 50)
-        ):
+        has_label = "form" not in table.attrs and any(is_usual(key, "label", plural=True) for key in record)
+        is_named = name in (options.label, *listed(options.item))
+        has_role = is_named or any(is_usual(name, role, plural=role == "label") for role in USUAL)
+        if f"{name}." in named or has_label or not (has_role or len(record) > 50):
             fields = pd.DataFrame([_fields(parsed(cell)) for cell in cells], table.index, dtype=object)
             fields = fields.add_prefix(f"{name}.")
             parts[name] = fields.fillna("").map(cell_text).astype(TEXT) if "source" in table.attrs else fields
@@ -98,7 +94,7 @@ def _fields(cell: Any) -> dict[str, Any]:
     if not isinstance(cell, list):
         return flat_record(cell) if isinstance(cell, dict) else {}
     records = [flat_record(one) for one in cell]
-    return {key: [one.get(key) for one in records] for each in records for key in each}
+    return {key: [one.get(key) for one in records] for key in dict.fromkeys(chain(*records))}
 
 
 def are_ticks(grid: pd.DataFrame) -> bool:

@@ -11,6 +11,7 @@ from typing import Any
 
 import pandas as pd
 
+from pplcrowd.data.ids import TEXT
 from pplcrowd.data.notes import source_of
 from pplcrowd.errors import InputError, some
 from pplcrowd.registry import label_kind
@@ -49,14 +50,9 @@ class ReadOptions:
     @classmethod
     def of(cls, task: str, arguments: Mapping[str, Any]) -> "ReadOptions":
         """From arguments of `read_annotations`."""
-        given = {
-            re.sub("_column$|_labels$", "", name): value
-            for name, value in arguments.items()
-            if value is not None
-        }
-        return cls(
-            **{each.name: given[each.name] for each in fields(cls) if each.name in given} | {"task": task}
-        )
+        names = {re.sub("_column$|_labels$", "", name): name for name in arguments if name != "task"}
+        given = {each.name: arguments[names[each.name]] for each in fields(cls) if each.name in names}
+        return cls(task, **{name: value for name, value in given.items() if value is not None})
 
     @property
     def kind(self) -> Any:
@@ -70,9 +66,8 @@ class ReadOptions:
     @property
     def settled(self) -> bool:
         """Whether the user has said what is missing, so that nothing more is."""
-        return self.missing is not None and (
-            not pd.api.types.is_list_like(self.missing) or len(self.missing) > 0
-        )
+        is_list = pd.api.types.is_list_like(self.missing)
+        return len(self.missing) > 0 if is_list else self.missing is not None
 
 
 def with_suffixes(stems: str, *suffixes: str) -> frozenset[str]:
@@ -103,9 +98,7 @@ USUAL: dict[str, tuple[frozenset[str], ...]] = {
     ),
 }
 PLURALS = {  # of columns whose cells are lists
-    "annotator": {
-        name.removesuffix("id") + end for name in USUAL["annotator"][1] | {"user"} for end in ("s", "ids")
-    },
+    "annotator": {name + "s" for name in USUAL["annotator"][1] | {"user", "userid"}},
     "label": {f"{stem}s" for stem in USUAL["label"][2] | {"label", "answer", "rating", "annotatorlabel"}},
 }
 # These two are in order, best first.
@@ -188,9 +181,7 @@ def joined_ids(table: pd.DataFrame, names: list[Any]) -> pd.Series:
     """Ids from one column, or from several as "a | b", or from the index. With a part missing there is no id."""
     if len(names) < 2:
         return table[names[0]] if names else table.index.to_series()
-    first, *rest = (
-        table[name].convert_dtypes().astype("string[pyarrow]").replace("", None) for name in names
-    )
+    first, *rest = (table[name].convert_dtypes().astype(TEXT).replace("", None) for name in names)
     return first.str.cat(rest, sep=" | ").fillna("")
 
 

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 
 import numpy as np
 import pandas as pd
@@ -14,16 +14,14 @@ from pplcrowd.data.ids import (
     as_numbers,
     as_text,
     class_key,
-    class_order,
     factorize,
     match_classes,
-    spell_class,
 )
 from pplcrowd.data.io.answers import Answers
 from pplcrowd.data.io.columns import ReadOptions
 from pplcrowd.data.io.numerals import NULL_WORDS
 from pplcrowd.data.label_column import Distinct, LabelColumn
-from pplcrowd.data.label_values import NEVER_A_CLASS
+from pplcrowd.data.label_values import NEVER_A_CLASS, name_classes, report_merges
 from pplcrowd.data.notes import warn
 from pplcrowd.errors import InputError, some
 from pplcrowd.tasks.multi_label.tag_sets import as_classes, split_tags
@@ -136,7 +134,7 @@ def encode_sets(column: LabelColumn, rules: ReadOptions) -> tuple[np.ndarray, np
         return column.where(int(np.argmax(np.isin(found.codes, [at for at in sets if tag in sets[at]]))))
 
     spellings = list(times)
-    tags = _commonest_spellings(times, rules.exact) if rules.classes is None else _listed_tags(rules)
+    tags = list(name_classes(times, rules.exact)) if rules.classes is None else _listed_tags(rules)
     place = dict(zip(spellings, match_classes(spellings, tags, rules.exact).tolist(), strict=True))
     if unlisted := [tag for tag in spellings if place[tag] < 0]:
         raise InputError(
@@ -145,14 +143,7 @@ def encode_sets(column: LabelColumn, rules: ReadOptions) -> tuple[np.ndarray, np
         )
     if rules.classes is None and not rules.exact and (fault := _other_kind(times, sets)):
         raise InputError(f"{where(fault[0])}: {fault[1]} If these are the tags, pass --exact-labels.")
-    if merged := sorted(
-        f"{tag!r} as {tags[at]!r}" for tag, at in place.items() if spell_class(tag) != spell_class(tags[at])
-    ):
-        listed = ", ".join(merged[:8]) + (", ..." if len(merged) > 8 else "")
-        warn(
-            column.notes,
-            f"Merged tags that differ only in letter case: read {listed}. --exact-labels keeps them apart.",
-        )
+    report_merges(place, [tags[at] for at in place.values()], column.notes)
     doubtful = [tag for tag in tags if class_key(tag) in NULL_WORDS or class_key(tag).startswith("none of ")]
     if doubtful and rules.classes is None and not rules.settled:
         warn(
@@ -164,15 +155,6 @@ def encode_sets(column: LabelColumn, rules: ReadOptions) -> tuple[np.ndarray, np
     by_cell = np.full(len(found.names) + 1, -1)
     by_cell[list(sets)] = codes
     return by_cell[found.codes], classes
-
-
-def _commonest_spellings(times: Counter[str], exact: bool) -> list[str]:
-    groups: dict[str, list[str]] = defaultdict(list)
-    for tag in times:
-        groups[tag if exact else class_key(tag)].append(tag)
-    best = [max(group, key=lambda tag: (times[tag], tag)) for group in groups.values()]
-    tags = pd.Index(best if exact else [spell_class(tag) for tag in best], dtype=str)
-    return tags[class_order(tags)].tolist()
 
 
 def _listed_tags(rules: ReadOptions) -> list[str]:

@@ -170,6 +170,7 @@ def test_other_files_of_the_same_kinds(save, name, content, flags):
             "item annotator label",
         ),
         (csv("item,ann,bob,site", [(*row, f"s{n}") for n, row in enumerate(WIDE)]), "item annotator label"),
+        (csv("id,ann_pet,bob_pet,ann_toy,bob_toy", [(*row, "cat", "cat") for row in WIDE]), "item label"),
         (csv("item,label,bob", WIDE), "item label"),
         (csv("", WIDE), "item label"),
         (
