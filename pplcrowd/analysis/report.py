@@ -135,7 +135,7 @@ def _confusions(overview: Overview) -> dict[str, Any]:
     labels, matrix = result.annotations, plots.crowd_confusion(result)
     wrong, names = matrix - np.diag(np.diag(matrix)), pd.Index(labels.classes)
     classes = pd.DataFrame({"recall": np.diag(matrix), "rival": names[wrong.argmax(1)]}, names)
-    classes = classes.assign(rate=wrong.max(1), n_items=np.bincount(result.label_codes, minlength=len(names)))
+    classes = classes.assign(rate=wrong.max(1), n_items=overview.review.facts.expected.sum(0))
     others = table["n_labels"][table["flag"] == ""].nlargest(_MOST_HEAT_MAPS).index
     flagged = overview.flagged.index[: _MOST_HEAT_MAPS - min(2, len(others))]
     chosen = [*flagged, *others][:_MOST_HEAT_MAPS] if len(table) > 1 else []
