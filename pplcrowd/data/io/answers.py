@@ -138,8 +138,12 @@ def by_item(item: pd.Series, values: pd.Series, every: bool = False) -> pd.Serie
 
 
 def is_filled(cells: pd.Series) -> np.ndarray:
-    filled = cells.notna() & cells.astype(str).ne("") if cells.dtype.kind == "O" else cells.notna()
-    return filled.to_numpy(bool, copy=True)
+    filled = ~np.asarray(cells.array.isna())
+    return (
+        filled & np.asarray(cells.array.astype(TEXT).fillna("") != "", bool)
+        if cells.dtype.kind == "O"
+        else filled
+    )
 
 
 def stacked(rows: Answers, grid: pd.DataFrame, header: str | None, cell: str = "label") -> Answers:
@@ -156,7 +160,8 @@ def stacked(rows: Answers, grid: pd.DataFrame, header: str | None, cell: str = "
         positions = [np.flatnonzero(is_filled(cells)) for _, cells in grid.items()]
         limits.check_labels(sum(map(len, positions)), source)
         row, column = np.concatenate(positions), np.repeat(np.arange(len(names)), list(map(len, positions)))
-        parts = [grid.iloc[at, n] for n, at in enumerate(positions) if len(at) or not len(row)]
+        columns = zip(grid.items(), positions, strict=True)
+        parts = [cells.iloc[at] for (_, cells), at in columns if len(at) or not len(row)]
         mixed = len({str(part.dtype) for part in parts}) > 1
         values = pd.concat([part.astype(object) if mixed else part for part in parts], ignore_index=True)
     codes, ids = factorize(names.to_flat_index())

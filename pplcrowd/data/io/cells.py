@@ -37,7 +37,7 @@ def parsed(cell: Any) -> Any:
 
 def first_cell(cells: pd.Series) -> Any:
     """The first cell near the top that holds anything, parsed."""
-    held = map(parsed, cells.iloc[:200]) if cells.dtype.kind == "O" else ()
+    held = map(parsed, cells.array[:200].tolist()) if cells.dtype.kind == "O" else ()
     return next((cell for cell in held if cell not in (None, [], {})), None)
 
 

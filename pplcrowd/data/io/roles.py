@@ -79,7 +79,9 @@ class Roles:
         head = self.head.iloc[:20]
         if self.annotator and not isinstance(first_cell(head[self.annotator[0]]), list):
             return
-        single = [name for name, cells in head.items() if not has_lists(cells)]
+        ends = {name: str(name).rpartition(".")[2] for name in head}
+        usual = [name for name, end in ends.items() if any(is_usual(end, role, True) for role in PLURALS)]
+        single = [name for name in usual if not has_lists(head[name])]
         people = self.annotator or self._usual("annotator", PLURALS["annotator"], single)
         label = self.label or self._usual("label", PLURALS["label"], single)
         sizes = [

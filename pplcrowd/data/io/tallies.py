@@ -24,9 +24,12 @@ def is_count_header(name: Any) -> bool:
 
 def class_columns(table: pd.DataFrame, item: list[Any], label: list[Any], options: ReadOptions) -> list[Any]:
     """In a table with a row per item, the columns that hold each class's votes, beside a total or a winner."""
-    counts, head = options.layout == "counts", table.iloc[:50].astype(str).replace("", "0")
-    if options.label is not None or head.duplicated(item or head.columns[:1]).any():
+    counts = options.layout == "counts"
+    if options.label is not None or not (counts or any(map(is_count_header, table))):
         return label if counts and len(label) > 1 else []
+    head = table.iloc[:50].astype(str).replace("", "0")
+    if head.duplicated(item or head.columns[:1]).any():
+        return []
     names = [n for n in head if n not in item and not is_nameless(n) and not is_usual(n, "label")]
     votes = head[[name for name in names if head[name].str.fullmatch(r"\d{1,9}(\.0)?").all()]].astype(float)
     source, rest = source_of(table), [name for name in votes if not is_count_header(name)]
