@@ -20,7 +20,7 @@ import time
 import timeit
 import warnings
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -63,12 +63,11 @@ def rewards(kind: str, n_labels: int, method: str, seed: int) -> dict[str, float
 
 
 DESIGNS = {
-    "8 systems, 200 prompts, 6 judges": lambda seed, more=1: battles(8, 200 * more, 6, seed=seed),
-    "20 systems, 30 prompts, 3 judges": lambda seed, more=1: battles(
-        20, 30 * more, 3, per_prompt=40, seed=seed
-    ),
-    "60 rankings of 6 of 8 items": lambda seed, more=1: rankings(8, 60 * more, seed=seed),
+    "8 systems, 200 prompts, 6 judges": (8, 200, battles),
+    "20 systems, 30 prompts, 3 judges": (20, 30, partial(battles, n_judges=3, per_prompt=40)),
+    "60 rankings of 6 of 8 items": (8, 60, partial(rankings, length=6)),
 }
+"""Items, prompts or rankings, and the simulator."""
 
 
 def fitted(labels: pd.DataFrame, method: str, seed: int = 0, **given: Any) -> pd.DataFrame:
@@ -76,17 +75,20 @@ def fitted(labels: pd.DataFrame, method: str, seed: int = 0, **given: Any) -> pd
 
 
 @cache
-def limit(design: str, method: str) -> pd.Series:
-    """The scores that a method comes to with 40 times the data, evenly spaced as the true ones are."""
-    labels, truth = DESIGNS[design](1000, 40)
+def unit(design: str, method: str) -> float:
+    """A true score in the method's units, from a fit to 40 times the data."""
+    n_items, size, simulate = DESIGNS[design]
+    labels, truth = simulate(np.linspace(-1, 1, n_items), 40 * size, seed=1000)
     score = fitted(labels, method)["score"]
-    return truth * stats.linregress(truth[score.index], score).slope
+    return stats.linregress(truth[score.index], score).slope
 
 
 def prompts(design: str, method: str, seed: int) -> dict[str, float]:
-    labels, truth = DESIGNS[design](seed)
+    n_items, size, simulate = DESIGNS[design]
+    labels, truth = simulate(np.random.default_rng([seed, 1]).normal(0, 0.6, n_items), size, seed=seed)
     items = fitted(labels, method, seed)
-    error, rank = (items["score"] - limit(design, method)).abs(), truth.rank(ascending=False)[items.index]
+    error = (items["score"] - unit(design, method) * (truth - truth.mean())).abs()
+    rank = truth.rank(ascending=False)[items.index]
     return {
         "scores": np.mean(error <= stats.norm.ppf(0.95) * items["sd"]),
         "ranks": rank.between(items["rank_low"], items["rank_high"]).mean(),
@@ -214,7 +216,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     if store := stores.get("prompts"):
         for design in DESIGNS:
             for method in METHODS[1:]:
-                for seed in range(12):
+                for seed in range(8 if method == "auto" else 30):
                     store.run(
                         {"design": design, "method": method, "seed": seed}, prompts, design, method, seed
                     )

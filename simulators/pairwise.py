@@ -83,7 +83,7 @@ def featured(
 
 
 def battles(
-    n_systems: int = 8,
+    score: int | np.ndarray = 8,
     n_prompts: int = 200,
     n_judges: int = 6,
     *,
@@ -95,9 +95,11 @@ def battles(
     """Verdicts of every judge on `per_prompt` pairs of systems for each prompt, and the systems' true scores.
 
     A system's answer to a prompt is better or worse than its score by a normal amount with the sd `luck`, which
-    all the judges see. They also add `favour` to the worst system, "s0". The true scores depend on `n_systems` alone.
+    all the judges see. They also add `favour` to the first system, "s0". `score` has the true scores, or says how
+    many rise evenly from −1 to 1.
     """
-    rng, score = np.random.default_rng(seed), np.linspace(-1, 1, n_systems)
+    rng, score = np.random.default_rng(seed), np.linspace(-1, 1, score) if isinstance(score, int) else score
+    n_systems = len(score)
     seen = score + favour * (np.arange(n_systems) == 0) + rng.normal(0, luck, (n_prompts, n_systems))
     prompt = np.repeat(np.arange(n_prompts), per_prompt)
     left = rng.integers(n_systems, size=len(prompt))
@@ -113,13 +115,15 @@ def battles(
 
 
 def rankings(
-    n_items: int = 8, n_rankings: int = 60, length: int = 6, seed: int = 0
+    score: np.ndarray, n_rankings: int, length: int, seed: int = 0
 ) -> tuple[pd.DataFrame, pd.Series]:
     """Twelve annotators' rankings of `length` random items each, the best first, and the items' true scores."""
-    rng, score = np.random.default_rng(seed), pd.Series(np.linspace(-1, 1, n_items)).add_prefix("s")
-    seen = [(score + rng.normal(0, 1.5, n_items)).sample(length, random_state=rng) for _ in range(n_rankings)]
+    rng, truth = np.random.default_rng(seed), pd.Series(score).add_prefix("s")
+    seen = [
+        (truth + rng.normal(0, 1.5, len(score))).sample(length, random_state=rng) for _ in range(n_rankings)
+    ]
     ordered = [each.sort_values(ascending=False).index.tolist() for each in seen]
-    return pd.DataFrame({"annotator": np.arange(n_rankings) % 12, "ranking": ordered}), score
+    return pd.DataFrame({"annotator": np.arange(n_rankings) % 12, "ranking": ordered}), truth
 
 
 def winner_first(labels: pd.DataFrame, share: float = 1.0, seed: int = 0) -> pd.DataFrame:

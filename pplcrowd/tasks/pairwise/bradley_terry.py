@@ -141,7 +141,7 @@ class _Crowd:
         sign = -1 if isinstance(model.annotators, Judges) and runs_against(mode.score, gold) else 1
         sd, doubt = mode.precision**-0.5, (10 + np.bincount(self.labels.annotator) / 5) ** -0.5
         is_near = self.plain and gold is None and predicted is None
-        effort = float(np.clip(sd.max() / _ROUGH, 0.1, 1)) if is_near else 1.0
+        effort = float(np.clip(np.median(sd) / _ROUGH, 0.1, 1)) if is_near else 1.0
         start = {
             "score": (sign * mode.score, sd),
             "spread": (spread, min(0.1, pairs.n_items**-0.5)),

@@ -134,10 +134,13 @@ def independent_draws(score: np.ndarray, sd: np.ndarray) -> np.ndarray:
 
 
 def rank_interval(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """(N,) the best and the worst rank of a 90% interval, from draws of the scores, (S, N)."""
-    ranks = 1 + (-draws).argsort(1).argsort(1)
-    low, high = np.quantile(ranks, (0.05, 0.95), axis=0, method="nearest")
-    return low, high
+    """(N,) the best and the worst rank of a 90% interval, from draws of the scores, (S, N).
+
+    It is a mid-p interval: ranks are whole numbers, and plain quantiles would hold far more than 90%.
+    """
+    ranks = 1 + (-draws).argsort(1).argsort(1) + np.linspace(-0.5, 0.5, len(draws))[:, None]
+    low, high = np.quantile(ranks, (0.05, 0.95), axis=0)
+    return np.ceil(low).astype(np.int64), np.floor(high).astype(np.int64)
 
 
 def runs_against(score: np.ndarray, gold: np.ndarray | None) -> bool:

@@ -12,7 +12,7 @@ from scipy import stats
 import pplcrowd
 from pplcrowd import Aggregator, CrowdRanker, CrowdWarning
 from pplcrowd.tasks.pairwise import bradley_terry
-from simulators.pairwise import WAYS, battles, crowd, featured, winner_first, worked
+from simulators.pairwise import WAYS, battles, crowd, featured, rankings, winner_first, worked
 
 pytestmark = pytest.mark.filterwarnings("ignore::pplcrowd.CrowdWarning")
 
@@ -110,6 +110,12 @@ def test_verdicts_given_twice_on_one_prompt_count_once():
     labels = battles(n_judges=2)[0]
     once, twice = (fit(each).items_["sd"] for each in (labels, pd.concat([labels, labels])))
     np.testing.assert_allclose(twice, once, rtol=0.1)
+
+
+def test_the_pairs_of_one_ranking_count_as_in_a_complete_block():
+    """Two pairs of a ranking that share an item have a correlation of a third: 1 + (6 − 2) / 3."""
+    found = fit(rankings(np.linspace(-0.3, 0.3, 8), 300, 6)[0], "bradley-terry")
+    assert found.details_["design_effect"] == pytest.approx(7 / 3, rel=0.1)
 
 
 def test_a_prompt_that_has_its_own_answers_changes_nothing():
