@@ -198,7 +198,8 @@ def _with_marks(
 ) -> pd.DataFrame:
     """The marks with these added. One that says nothing of the selection leaves an earlier one as it is."""
     columns = {SELECTION: selection, "weight": weight, "round": of_round, "expert": False}
-    new = pd.DataFrame(columns, pd.Index([as_text(item) for item in items], dtype=object))
+    ids = [item if type(item) is int else as_text(item) for item in items.tolist()]  # as JSON holds them
+    new = pd.DataFrame(columns, pd.Index(ids, dtype=object))
     first, second = (new, marks) if selection else (marks, new)
     return pd.concat([first, second[match_ids(second.index, first.index) < 0]]) if len(first) else second
 

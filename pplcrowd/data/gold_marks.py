@@ -45,8 +45,9 @@ def stated_selection(table: pd.DataFrame, column: Any, items: pd.Series) -> dict
         )
     rows = {mark: (marks == mark).to_numpy(bool) & items.notna().to_numpy() for mark in (RANDOM, TARGETED)}
     stated: dict[str, Any] = {mark: tuple(items[found]) for mark, found in rows.items() if found.any()}
-    if DRAWN_FROM in table.columns:
-        stated[DRAWN_FROM] = tuple(_plain(table[DRAWN_FROM])[rows[RANDOM]])
+    for name in table.columns:
+        if header_key(name) == header_key(DRAWN_FROM):
+            stated[DRAWN_FROM] = tuple(_plain(table[name])[rows[RANDOM]])
     return stated
 
 
@@ -73,4 +74,4 @@ def item_batches(labels: Any) -> np.ndarray:
 
 
 def _plain(column: pd.Series) -> pd.Series:
-    return column.astype("string").fillna("").str.strip().str.casefold()
+    return column.astype("string").fillna("").str.split().str.join(" ").str.casefold()

@@ -47,7 +47,8 @@ class Gold:
         value[places[places >= 0]], known[places[places >= 0]] = values[places >= 0], True
 
         marks = labels.origin.marks
-        row = match_ids(labels.item_ids, marks.index) if len(marks) else np.full(n_items, -1)
+        row, places = np.full(n_items, -1), match_ids(marks.index, labels.item_ids)
+        row[places[places >= 0]] = np.flatnonzero(places >= 0)
         random, targeted = (np.append(marks[SELECTION] == mark, False)[row] for mark in (RANDOM, TARGETED))
         random &= known
         weight[random] = marks["weight"].to_numpy()[row[random]]

@@ -355,7 +355,7 @@ class LaterLabels:
         else:
             moved = self.kind.same_items(labels, old)
             place, marked = (recode(match_ids(each.index, then.item_ids), moved) for each in (gold, marks))
-            marks = marks[marked >= 0].set_axis(now.item_ids[marked[marked >= 0]].astype(str))
+            marks = marks[marked >= 0].set_axis(now.item_ids[marked[marked >= 0]])
         marks = pd.concat([marks, origin.marks])
         labels = changed(labels, origin=origin.marking(marks[~marks.index.duplicated(keep="last")]))
         if not (found := place >= 0).any():

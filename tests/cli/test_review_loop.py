@@ -88,6 +88,7 @@ def test_a_sheet_that_a_spreadsheet_saved_gives_the_same_fit(fitted, tmp_path):
     sheet = review_sheet(fitted, 40)
     sheet["label"] = TRUTH[sheet["item"]].to_numpy()
     saved = sheet.assign(item=sheet["item"].astype(int), label=sheet["label"].str.title() + " ", remark="ok")
+    saved = saved[saved.columns[::-1]].rename(columns={"drawn_from": "Drawn from"})
     saved.to_csv(tmp_path / "sheet.csv", index=False, sep=";", encoding="utf-8-sig", lineterminator="\r\n")
     clean, other = (
         pplcrowd.Aggregator("dawid-skene").fit(LABELS, gold) for gold in (sheet, tmp_path / "sheet.csv")
