@@ -23,8 +23,8 @@ from pplcrowd import CrowdTagger, CrowdWarning
 from pplcrowd.data import TaggedSentences, read_conll
 from pplcrowd.data.features.token_encoders import TokenEncoder
 from pplcrowd.data.features.tokens import TokenFeatures
-from pplcrowd.data.simulate_tags import simulate_tags
 from pplcrowd.data.spans import tag_scores
+from simulators.tagging import simulate_tags
 
 ENCODER = "google-bert/bert-base-cased"
 WITH_ENCODER, ON_GOLD = "auto, bert-base-cased", "trained on the true tags"
@@ -148,7 +148,7 @@ def publish_tables(args: argparse.Namespace, frame: pd.DataFrame, encoding: dict
                 f"\n\nEncoding the training and test sentences adds {encoding['seconds']:.0f} CPU seconds, "
                 f"scaled up from one sentence in {_TIMED_SHARE}."
             )
-        publish(args, "tagging.md", "ner-auto", text)
+        publish(args, "../experiments/ner.md", "ner-auto", text)
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 from pplcrowd.errors import InputError
 
-TASKS = ("classification", "regression", "tagging", "ordinal", "multi-label", "pairwise")
+TASKS = ("classification", "regression", "tagging", "ordinal", "multi-label", "pairwise", "boxes")
 
 
 def task_part(task: str, part: str) -> Any:

@@ -12,7 +12,8 @@ import torch
 from pplcrowd.data.batch import CrowdData
 from pplcrowd.data.features.tokens import TokenFeatures
 from pplcrowd.data.notes import count
-from pplcrowd.data.sequences import as_sentences, as_tagged, by_sentence, lengths_of
+from pplcrowd.data.sequences import TaggedSentences, as_sentences, as_tagged, by_sentence, lengths_of
+from pplcrowd.data.side_tables import with_item_table
 from pplcrowd.data.spans import tag_scores
 from pplcrowd.errors import InputError
 from pplcrowd.estimators.base import Callback
@@ -23,7 +24,11 @@ from pplcrowd.results.tables import prediction_table
 from pplcrowd.tasks import find_task
 from pplcrowd.tasks.tagging.chain import Chain, Layout
 from pplcrowd.tasks.tagging.estimates import with_tokens
+from pplcrowd.tasks.tagging.labels import as_labels, as_texts
 from pplcrowd.tasks.tagging.model import step_rules, tag_chain
+from pplcrowd.tasks.tagging.span_files import SPANS
+from pplcrowd.tasks.tagging.task import SpanExporter
+from pplcrowd.tasks.tagging.tokens import PLACE, TEXT_ID, cut, places_of, sentences_of, span_table, tokenize
 
 _SENTENCES_AT_ONCE = 4000  # bounds the memory of an encoder's vectors
 _CONTEXT = 5  # tokens on each side, in the report
@@ -33,7 +38,8 @@ _CONTEXT = 5  # tokens on each side, in the report
 class CrowdTagger(CrowdPredictor):
     """Infers the true tags, each annotator's reliability and a tagger for new sentences, together.
 
-    After `fit`, `tags_` has the inferred tags by sentence, and `items_` has a row for each token.
+    After `fit`, `tags_` has the inferred tags by sentence, and `items_` has a row for each token. `spans_` has
+    the spans by their characters.
 
     Args:
         method: a tagging method from `pplcrowd methods`, or an `AnnotatorModel` of your own.
@@ -71,9 +77,12 @@ class CrowdTagger(CrowdPredictor):
         """Infer the true tags and the annotators' reliability, and train the tagger.
 
         Args:
-            X: `TaggedSentences`, or one list of tokens for each sentence.
-            y: with lists of tokens, one {annotator: tags} for each sentence.
-            gold: known true tags, as {sentence number: tags} or as `TaggedSentences` with one column.
+            X: `TaggedSentences`, or one list of tokens for each sentence. For character spans, the texts by item, or
+                the spans themselves if they came with their texts.
+            y: with lists of tokens, one {annotator: tags} for each sentence. With texts, a table of `item`,
+                `annotator`, `label`, `start` and `end`, or what `read_annotations` gives for the task "tagging".
+            gold: known true tags, as {sentence number: tags} or as `TaggedSentences` with one column; for character
+                spans, a table like `y` with no annotators.
             random_gold, experts, item_table, start_from, append, forget, callback, keep_checkpoint: as for
                 `CrowdClassifier.fit`.
 
@@ -82,7 +91,7 @@ class CrowdTagger(CrowdPredictor):
         """
         return self._fit(
             None,
-            as_tagged(X, y),
+            as_labels(X, y),
             gold,
             start_from,
             callback,
@@ -102,9 +111,18 @@ class CrowdTagger(CrowdPredictor):
             X: the lists of tokens, where `y` does not have them.
 
         Returns:
-            A row for each token, with the columns of `items_`.
+            A row for each token, with the columns of `items_`; from character spans, a table like `spans_`.
         """
-        return super().predict_from_labels(y if isinstance(y, str | PathLike) else as_tagged(X, y))
+        table = super().predict_from_labels(y if isinstance(y, str | PathLike) else as_labels(X, y))
+        return span_table(table).__finalize__(table) if TEXT_ID in table else table
+
+    def _converted(self, y: Any, gold: Any, item_table: Any, notes: list[str]) -> tuple[Any, Any]:
+        y = with_item_table(y, item_table)
+        return (
+            (y, gold)
+            if isinstance(y, TaggedSentences)
+            else tokenize(y, None if gold is None else SPANS.as_gold(gold))
+        )
 
     def _new_data(self, tagged: Any, gold: np.ndarray | None, X: Any, notes: list[str]) -> CrowdData:
         source, previous = self._preprocessor.transform(tagged.tokens), tagged.previous()
@@ -113,7 +131,8 @@ class CrowdTagger(CrowdPredictor):
         )
 
     def _described(self, items: pd.DataFrame, labels: Any) -> pd.DataFrame:
-        return with_tokens(items, labels.tokens)
+        items, places = with_tokens(items, labels.tokens), places_of(labels.annotations)
+        return items if places is None else places[PLACE].join(items)
 
     def predict_table(self, X: Any) -> pd.DataFrame:
         """The predicted tags with their probabilities.
@@ -157,6 +176,23 @@ class CrowdTagger(CrowdPredictor):
         """The inferred tags of each training sentence."""
         result = self._fitted()
         return by_sentence(result.items["label"], result.extras["lengths"])
+
+    @property
+    def spans_(self) -> pd.DataFrame:
+        """The inferred spans, as `predict_spans` gives them. Tokens that came with no text are joined by spaces."""
+        return SpanExporter(self._fitted()).spans
+
+    def predict_spans(self, texts: Any) -> pd.DataFrame:
+        """Find the spans in new texts.
+
+        Args:
+            texts: a list, or a Series or dict by item.
+
+        Returns:
+            By item, a row for each span: `label`, `start`, `end`, `text` and `confidence`. Offsets are Python's.
+        """
+        places = cut(as_texts(texts))
+        return span_table(self.predict_table(sentences_of(places)).set_axis(places.index).join(places[PLACE]))
 
     def predict(self, X: Any) -> list[list[str]]:
         """The most probable tags of new sentences. Span tags are always valid BIO.

@@ -11,11 +11,10 @@ import pandas as pd
 
 from pplcrowd.data.features.containers import IMAGE_SUFFIXES
 from pplcrowd.data.ids import as_text, match_ids
+from pplcrowd.data.io.platforms.label_studio import TASK_COLUMN
 from pplcrowd.errors import InputError
 from pplcrowd.registry import label_kind
 from pplcrowd.results.result import Result
-
-TASK_COLUMN = "_label_studio"
 
 
 class Exporter:

@@ -2,7 +2,7 @@ import pytest
 
 from pplcrowd.cli import main
 from pplcrowd.data.io.conll import format_conll
-from pplcrowd.data.simulate_tags import simulate_tags
+from simulators.tagging import simulate_tags
 
 CROWD, TRUTH = simulate_tags(60, n_annotators=4)
 

@@ -41,7 +41,7 @@ def fit(problem: Problem) -> Fitted:
     states = None if gold is None else candidates.gold_states(to_host(gold)[:, 0] >= 0)
     data = _as_data(candidates, problem.data.device, states)
     model = BoxModel(labels.n_annotators, labels.n_classes)
-    draws = posterior_draws(problem, model, fit_latents(problem, model, data, steps=400), data)
+    draws = posterior_draws(problem, model, fit_latents(problem, model, data), data)
     summed = sum_up(model, data, draws, problem.inference, labels=labels)
     posterior = to_host(summed.true_values)
     estimates = _estimates(candidates, *_in_pixels(candidates, posterior), summed.draws, posterior[:, -5])

@@ -9,8 +9,8 @@ import pandas as pd
 from pplcrowd.data import limits
 from pplcrowd.data.annotations import Annotations
 from pplcrowd.data.ids import as_text
-from pplcrowd.data.io.answers import Answers, Choices
-from pplcrowd.data.io.columns import header_key
+from pplcrowd.data.io.answers import Answers
+from pplcrowd.data.io.columns import ReadOptions, header_key
 from pplcrowd.data.io.numerals import to_numbers
 from pplcrowd.data.io.platforms.export import Export
 from pplcrowd.data.notes import source_of
@@ -60,13 +60,14 @@ class Boxes(Regions):
         "y_max": ("ymax", "y2", "bottom", "ybr"),
     }
 
-    def check_table(self, table: pd.DataFrame) -> None:
+    def facts(self, table: pd.DataFrame, numbers: np.ndarray) -> dict[str, list[str]]:
         for name in table.columns:
             if (
                 header_key(name) in ("rotation", "angle")
                 and (turned := to_numbers(name, table) % 360 > 0).any()
             ):
                 raise _refuse("a rotated box", f"{source_of(table)}, row {table.index[turned.argmax()]}")
+        return {}
 
     def from_label_studio(self, results: list[dict[str, Any]], data: dict[str, Any], place: str) -> str:
         """Its x, y, width and height are percentages of the image as it is stored, however it was turned on screen.
@@ -100,7 +101,7 @@ class Boxes(Regions):
         """From x, y, width and height."""
         return self.region(label, np.append(box[:2], box[:2] + box[2:]).round(6), place)
 
-    def from_tool(self, table: pd.DataFrame, choices: Choices) -> Answers | None:
+    def from_tool(self, table: pd.DataFrame, choices: ReadOptions) -> Answers | None:
         """A COCO file is one person's work. Its ids hold only inside it, so images and classes go by their names."""
         export = Export(table, choices, "COCO")
         if not export.has("images", "annotations"):

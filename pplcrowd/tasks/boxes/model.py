@@ -3,11 +3,12 @@
 A candidate is a real object or a false lead, and has a class t and four corners. For annotator r:
 
     P(draws it | real)         = sigmoid(finding[r] + ease),   ease ~ Normal(0, ease_sd) for each candidate
-    P(draws it | false lead)   = sigmoid(inventing[r] + FALSE_EASE * ease)
+    P(draws it | false lead)   = sigmoid(inventing[r] + ease + log 2) / 2
     P(says class y | t)        = confusion[r, t, y]
     each corner, less the true ~ StudentT(3, bias[r], noise[r]), in units of the candidate's width and height
 
-Each annotator's numbers are drawn from the crowd's, so someone with few boxes is taken to be like the others. A
+So a false lead is what nobody is more likely to draw than not, which is what tells it from an object that is hard to
+see. Each annotator's numbers are drawn from the crowd's, so someone with few boxes is taken to be like the others. A
 candidate that nobody drew is never seen, and the likelihood is conditional on that. Existence, ease and class are
 summed out, and the corners are integrated out under a flat prior by Laplace's method.
 """
@@ -27,8 +28,6 @@ from pplcrowd.data.batch import Batch, CrowdData
 from pplcrowd.models.label_model import LabelModel, Summary, Values
 from pplcrowd.tasks.boxes.labels import CORNERS
 
-FALSE_EASE = 0.5
-"""How much false leads vary in ease, against real objects. Counts of who drew what cannot settle it."""
 _EASE, _EASE_WEIGHTS = np.polynomial.hermite_e.hermegauss(9)
 _TAILS = 3.0  # degrees of freedom: a slip of the mouse moves the true corner little
 _ROUNDS = 5  # of reweighting, towards the likeliest corners
@@ -102,7 +101,7 @@ class BoxModel(LabelModel):
         ease = self.ease_sd * ease
         return Crowd(
             torch.cat([self.real_share * weights, (1 - self.real_share) * weights]).log(),
-            torch.cat([self.finding[:, None] + ease, self.inventing[:, None] + FALSE_EASE * ease], 1),
+            torch.cat([self.finding[:, None] + ease, logsigmoid(self.inventing[:, None] + ease)], 1),
             (diagonal + self.crowd_mixups + self.own_mixups).log_softmax(-1),
             self.bias,
             _LEAST_NOISE + self.log_noise.exp()[:, None],

@@ -12,14 +12,15 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import squareform
 
 from pplcrowd.data.annotations import Annotations
-from pplcrowd.results.tables import most_likely
+from pplcrowd.results.tables import most_likely, winners
 from pplcrowd.tasks.boxes.labels import CORNERS, KIND
 
 SAME_OBJECT = 0.3
 """The mean IoU above which two groups of boxes are taken for one object."""
 _OTHER_CLASS = 0.8  # times the IoU, so that a rider is told from the bicycle
+_HALF = 0.5 - 1e-9
 _APART = 1e9  # a distance that no average over the boxes of an image brings under 1
-COLUMNS = ["item", "label", *CORNERS, "confidence", "n_labels", "exists"]
+COLUMNS = ["item", "label", *CORNERS, "confidence", "n_labels", "exists", "overruled"]
 """Of the array of candidates that a run keeps as `extras["candidates"]`. Items and classes are positions."""
 
 
@@ -128,9 +129,11 @@ class Candidates:
         return states
 
     def found(self, probabilities: np.ndarray, corners: np.ndarray) -> np.ndarray:
-        """(M, 9) the `COLUMNS`, from each candidate's probability (M, C) of being a real object of each class."""
+        """(M, 10) the `COLUMNS`, from each candidate's probability (M, C) of being a real object of each class."""
         drawn, best = np.bincount(self.boxes["candidate"]), most_likely(probabilities)
-        return np.column_stack([self.item, best, corners, probabilities.max(1), drawn, probabilities.sum(1)])
+        exists, voted = probabilities.sum(1), self.votes.sum(1) >= _HALF
+        against = ((exists >= _HALF) != voted) | (voted & ~winners(self.votes)[np.arange(len(best)), best])
+        return np.column_stack([self.item, best, corners, probabilities.max(1), drawn, exists, against])
 
 
 def candidate_table(candidates: np.ndarray) -> pd.DataFrame:
@@ -151,13 +154,13 @@ def with_gold(labels: Annotations, candidates: np.ndarray) -> pd.DataFrame:
 
 def probable(table: pd.DataFrame) -> pd.Series:
     """Whether each candidate is more likely to exist than not. A tie of votes keeps it."""
-    return table["exists"] >= 0.5 - 1e-9
+    return table["exists"] >= _HALF
 
 
 def object_table(labels: Annotations, candidates: np.ndarray) -> pd.DataFrame:
     """labels.csv: a row for each object that probably exists."""
     table = with_gold(labels, candidates)
-    table = table[probable(table)].drop(columns="exists")
+    table = table[probable(table)].drop(columns=["exists", "overruled"])
     named = table.assign(
         item=labels.item_ids[table["item"]], label=np.asarray(labels.classes)[table["label"]]
     )

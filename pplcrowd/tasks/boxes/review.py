@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from pplcrowd.data.annotations import Annotations
 from pplcrowd.data.notes import count
 from pplcrowd.results.figures import Figures
 from pplcrowd.tasks.boxes.labels import KIND
-from pplcrowd.tasks.boxes.objects import n_right, pair_off, probable, with_gold
+from pplcrowd.tasks.boxes.objects import candidate_table, n_right, pair_off, probable, with_gold
 from pplcrowd.tasks.review import WRONG, Answer, Measure, Review, Section, Vote, Words
 from pplcrowd.wording import percent, short
 
@@ -32,7 +32,9 @@ class BoxReview(Review):
         votes="Boxes drawn",
         doubt="an object under 80% confidence",
         doubtful="An image's confidence is that of its least certain object, whether that was kept or left out.",
-        no_sheet="Have an expert draw the boxes of some images, and fit again with that file as --gold.",
+        overruled="Here an object was kept that under half drew, or one was dropped or renamed against the vote.",
+        no_sheet="Gold for boxes is whole images. Have an expert draw the boxes of some, and fit again with that file "
+        "as --gold.",
     )
     measure = Measure(
         "f1",
@@ -46,6 +48,13 @@ class BoxReview(Review):
     @staticmethod
     def questions(labels: Annotations, symmetric: bool = False) -> None:
         return None
+
+    @cached_property
+    def items(self) -> pd.DataFrame:
+        table = candidate_table(self.result.extras["candidates"])
+        overruled = np.bincount(table["item"], table["overruled"], self.labels.n_items) > 0
+        table = self.flagged(self.result.items, overruled=overruled & ~self.gold.known)
+        return table.assign(surprise=table["confidence"])
 
     def losses(self, against_gold: bool) -> np.ndarray:
         """Each box has the loss of its whole answer: 1 less the F1 on that image."""
@@ -91,7 +100,7 @@ class BoxReview(Review):
                 row: Mapping[str, Any] = self.items.iloc[place]
                 caption = f"{short(item, 60)}: {short(row['label'], 80)}, from {count(row['n_labels'], 'annotator')}."
                 pictures.append(
-                    (plot_uri(draw, (6.4, 0.7 + 6.4 * min(1, picture.height / picture.width))), caption)
+                    (plot_uri(draw, (5.5, 0.5 + 5.5 * min(1, picture.height / picture.width))), caption)
                 )
         text = (
             "Thin boxes are the annotators'. Thick white ones are the result, with its confidence. Dashed white ones "

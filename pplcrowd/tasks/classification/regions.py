@@ -18,14 +18,14 @@ import pandas as pd
 from pplcrowd.data.annotations import Annotations
 from pplcrowd.data.gold_marks import selection_column, stated_selection
 from pplcrowd.data.ids import TEXT, as_text, class_key, match_classes, match_ids
-from pplcrowd.data.io.answers import Answers, Choices
-from pplcrowd.data.io.columns import find_column, header_key
+from pplcrowd.data.io.answers import Answers
+from pplcrowd.data.io.columns import ReadOptions, find_column, header_key
 from pplcrowd.data.io.numerals import to_numbers
 from pplcrowd.data.io.platforms import label_studio
 from pplcrowd.data.io.platforms.export import Export
 from pplcrowd.data.io.tables import read_table
 from pplcrowd.data.label_column import LabelColumn
-from pplcrowd.data.label_values import LabelRules, encode_classes
+from pplcrowd.data.label_values import encode_classes
 from pplcrowd.data.notes import count, source_of, warn
 from pplcrowd.errors import InputError, some
 from pplcrowd.tasks.classification.labels import Classes
@@ -80,31 +80,24 @@ class Regions(Classes):
         """The answer in an annotation's results."""
         raise NotImplementedError
 
-    def from_tool(self, table: pd.DataFrame, choices: Choices) -> Answers | None:
+    def from_tool(self, table: pd.DataFrame, choices: ReadOptions) -> Answers | None:
         """The answers in the export of any other tool."""
         raise NotImplementedError
 
-    def answers(self, table: pd.DataFrame, choices: Choices) -> Answers:
-        if "source" not in table.attrs:
-            table = table.reset_index() if table.index.name else table
-            table = table.astype(object).where(table.notna(), "").map(as_text).astype(TEXT)
+    def answers(self, table: pd.DataFrame, choices: ReadOptions) -> Answers:
+        given = table.reset_index() if "source" not in table.attrs and table.index.name else table
+        table = (
+            given
+            if "source" in given.attrs
+            else given.astype(object).where(given.notna(), "").map(as_text).astype(TEXT)
+        )
         export = Export(table, choices, label_studio.NAME)
-        if not label_studio.recognises(export):
-            return self.from_tool(table, choices) or self._from_rows(table, choices)
-        asked = set[str]()
+        if label_studio.recognises(export):
+            return label_studio.read(export, self.from_label_studio)
+        return self.from_tool(table, choices) or self._from_rows(table, given, choices)
 
-        def answer(results: list[dict[str, Any]], data: dict[str, Any], place: str) -> str:
-            chosen = [each for each in results if choices.label in (None, each["from_name"])]
-            asked.update(each["from_name"] for each in results)
-            return self.from_label_studio(chosen, data, place)
-
-        answers = label_studio.read(export, answer)
-        if choices.label is not None:
-            export.question(sorted(asked))  # refuses one that nobody answered
-        return answers
-
-    def _from_rows(self, table: pd.DataFrame, choices: Choices) -> Answers:
-        """A table with a row for each region."""
+    def _from_rows(self, table: pd.DataFrame, given: pd.DataFrame, choices: ReadOptions) -> Answers:
+        """A table of text with a row for each region. Ids that were `given` in memory keep their types."""
         source, keys = source_of(table), {header_key(name): name for name in table.columns}
         columns = [next((keys[key] for key in usual if key in keys), None) for usual in self.fields.values()]
         item = find_column(table, "item", choices.item)
@@ -115,9 +108,7 @@ class Regions(Classes):
             )
         person = find_column(table, "annotator", choices.annotator, taken=[item])
         label = find_column(table, "label", choices.label, taken=[item, person])
-        self.check_table(table)
-        text = table.get("text")  # its spaces count
-        table = table.apply(lambda cells: cells.str.strip()).__finalize__(table)
+        raw, table = table, table.apply(lambda cells: cells.str.strip()).__finalize__(table)
         numbers = np.column_stack([to_numbers(name, table) for name in columns])
         names = ["object"] * len(table) if label is None else table[label].tolist()
         regions = [
@@ -127,28 +118,24 @@ class Regions(Classes):
             )
         ]
         groups = sorted(table.groupby([item] if person is None else [item, person]).indices.values(), key=min)
-        first, packed = table.iloc[[rows[0] for rows in groups]], []
+        facts, packed = self.facts(raw, numbers), []
         for rows in groups:
-            own = [regions[row] for row in rows]
-            packed.append(
-                pack(filter(None, own), **self.facts(None if text is None else text.iloc[rows], own))
-            )
-        other = [name for name in table.columns if name not in (item, person, label, *columns)]
+            told = {name: cells[row] for name, cells in facts.items() for row in rows if cells[row]}
+            packed.append(pack(filter(None, (regions[row] for row in rows)), **told))
+        first = (table if given is raw else given).iloc[[rows[0] for rows in groups]]
+        other = [name for name in table.columns if name not in (item, person, label, *columns, *facts)]
         roles = {"item": first[item], "annotator": first.get(person), "label": pd.Series(packed, dtype=TEXT)}
         return Answers.of(first, roles, other, item)
 
-    def check_table(self, table: pd.DataFrame) -> None:
-        """Refuse columns that would change the meaning of the coordinates."""
+    def facts(self, table: pd.DataFrame, numbers: np.ndarray) -> dict[str, list[str]]:
+        """What a table's rows tell of their items, by name. It may refuse columns that change what `numbers` mean."""
+        raise NotImplementedError
 
-    def facts(self, text: pd.Series | None, regions: list[Any]) -> dict[str, Any]:
-        """What one answer's rows of a table tell of their item, given their column `text` and their regions."""
-        return {}
-
-    def encode(self, column: LabelColumn, rules: LabelRules) -> tuple[np.ndarray, np.ndarray]:
+    def encode(self, column: LabelColumn, rules: ReadOptions) -> tuple[np.ndarray, np.ndarray]:
         codes, distinct = pd.factorize(column.values.where(column.values != ""))
         return codes, distinct.to_numpy(object)
 
-    def build(self, answers: Answers, rules: LabelRules) -> Annotations:
+    def build(self, answers: Answers, rules: ReadOptions) -> Annotations:
         """Each answer is encoded as one label, and then opened into its regions."""
         answered = super().build(_latest(answers), rules)
         packed = np.asarray(answered.classes)[answered.label]
@@ -193,6 +180,12 @@ class Regions(Classes):
     def check(self, labels: Annotations) -> None:
         """One class is enough."""
 
+    def suits(self, labels: Annotations) -> str:
+        keys = set() if labels.label_table is None else set(map(header_key, labels.label_table.columns))
+        if labels.n_repeats and all(keys.intersection(usual) for usual in self.fields.values()):
+            return f"Each label has {', '.join(self.fields)}. If it is of a {self.noun}, pass --task {self.name}."
+        return ""
+
     def describe_values(self, labels: Annotations) -> str:
         n_empty = labels.n_labels - len(self.table(labels))
         return super().describe_values(labels) + (
@@ -212,7 +205,7 @@ class Regions(Classes):
             return gold
         if not isinstance(gold, pd.DataFrame):
             raise InputError(f"Gold must be a table with the columns item, label, {', '.join(self.fields)}.")
-        answers = self.answers(gold, Choices(task=self.name, ignore_export_gold=True))
+        answers = self.answers(gold, ReadOptions(task=self.name, ignore_export_gold=True))
         series = pd.Series(
             answers.label.values.to_numpy(object), pd.Index(answers.item.to_numpy(object)), name="gold"
         )

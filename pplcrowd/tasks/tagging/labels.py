@@ -1,4 +1,4 @@
-"""Tagged sentences, as they are read from CoNLL-style files."""
+"""Tagged sentences, as they are read from CoNLL-style files. Any other file holds character spans."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,12 +11,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from pplcrowd.data.annotations import Annotations
+from pplcrowd.data.features.containers import Texts
+from pplcrowd.data.frames import as_pandas
 from pplcrowd.data.io.conll import read_conll
-from pplcrowd.data.joining import in_classes, join_labels
-from pplcrowd.data.label_values import LabelRules
-from pplcrowd.data.sequences import TaggedSentences, by_sentence
+from pplcrowd.data.joining import in_classes, join_labels, updated
+from pplcrowd.data.sequences import TaggedSentences, as_tagged, by_sentence
 from pplcrowd.errors import InputError, some
 from pplcrowd.tasks.classification.labels import Classes
+from pplcrowd.tasks.tagging.span_files import SPANS, holds_spans
+from pplcrowd.tasks.tagging.tokens import places_of
 
 if TYPE_CHECKING:
     from pplcrowd.results.result import Result
@@ -24,9 +28,16 @@ if TYPE_CHECKING:
 
 class Tags(Classes):
     name = "tagging"
-    has_item_ids = False
+    has_item_ids, has_regions = False, True
+    answers, build, encode, encode_gold = SPANS.answers, SPANS.build, SPANS.encode, SPANS.encode_gold
+    suits = SPANS.suits
 
-    def read(self, paths: Sequence[Path], **options: Any) -> TaggedSentences:
+    def for_run(self, labels: Annotations) -> Classes:
+        return self if places_of(labels) is None else SPANS
+
+    def read(self, paths: Sequence[Path], **options: Any) -> Any:
+        if holds_spans(paths[0]):
+            return SPANS.read(paths, **options)
         taken = {name: options.pop(name) for name in signature(read_conll).parameters.keys() & options.keys()}
         classes = options.pop("classes", None)
         refuse_table_flags(options)
@@ -39,7 +50,9 @@ class Tags(Classes):
             )
         return tagged.with_classes(classes)
 
-    def read_gold(self, path: Path, **options: Any) -> TaggedSentences:
+    def read_gold(self, path: Path, **options: Any) -> Any:
+        if holds_spans(path):
+            return SPANS.read_gold(path, **options)
         return read_conll(
             path, last_column=True, missing=options.get("missing"), encoding=options.get("encoding")
         )
@@ -48,13 +61,19 @@ class Tags(Classes):
         """Tags in memory are spelt out already, and no option of a file applies to them."""
         return y
 
-    def of_run(self, result: "Result") -> TaggedSentences:
+    def of_run(self, result: "Result") -> Any:
+        if places_of(result.annotations) is not None:
+            return SPANS.of_run(result)
         return TaggedSentences(
             by_sentence(result.items["token"], result.extras["lengths"]), result.annotations
         )
 
     def same_items(self, old: TaggedSentences, new: TaggedSentences) -> np.ndarray:
         """Sentences are known by their tokens. The second copy of one stands for its second copy in the run."""
+        if not isinstance(new, TaggedSentences):
+            raise InputError(
+                "The run was fitted to tokens and their tags, so a later batch cannot be character spans."
+            )
         starts = dict(zip(_keys(old), (np.cumsum(old.lengths) - old.lengths).tolist(), strict=True))
         return np.concatenate(
             [
@@ -78,10 +97,27 @@ class Tags(Classes):
     def in_terms_of(self, old: TaggedSentences, new: TaggedSentences) -> TaggedSentences:
         return replace(new, annotations=super().in_terms_of(old.annotations, new.annotations))
 
-    def check_rules(self, rules: LabelRules) -> None:
+
+def as_texts(X: Any) -> pd.Series:
+    texts = (
+        pd.Series(X.values, X.ids)
+        if isinstance(X, Texts)
+        else pd.Series(X if np.ndim(X) < 2 else [0], dtype=object)
+    )
+    if texts.index.has_duplicates or not all(isinstance(text, str) for text in texts):
         raise InputError(
-            "The task tagging does not take a table of labels. Use read_conll or TaggedSentences."
+            "Character spans need one text for each item, in a list or in a Series or dict by item."
         )
+    return texts
+
+
+def as_labels(X: Any, y: Any) -> TaggedSentences | Annotations:
+    """Tagged sentences, or character spans with their texts, from the arguments of `CrowdTagger.fit`."""
+    X, y = (None, as_pandas(X)) if y is None else (X, as_pandas(y))
+    if not isinstance(y, Annotations | pd.DataFrame):
+        return as_tagged(y, None) if X is None else as_tagged(X, y)
+    labels = SPANS.convert(y)
+    return labels if X is None else replace(labels, content=updated(labels.content, as_texts(X)))
 
 
 def _keys(tagged: TaggedSentences) -> Iterator[tuple[tuple[str, ...], int]]:
@@ -95,7 +131,7 @@ def refuse_table_flags(flags: Mapping[str, Any]) -> None:
     for name, value in flags.items():
         if value:
             raise InputError(
-                f"--task tagging has no use for --{name.replace('_', '-')}. It reads the tokens from the first "
+                f"--task tagging has no use for --{name.replace('_', '-')} here. It reads tokens from the first "
                 "column of LABELS, and one annotator's tags from each other column."
             )
 

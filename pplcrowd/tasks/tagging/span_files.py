@@ -6,26 +6,37 @@ does, in UTF-16 units, of which most emoji take two; early releases of Label Stu
 
 import re
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, ClassVar
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
 from pplcrowd.data.annotations import Annotations
-from pplcrowd.data.io.answers import Answers, Choices
+from pplcrowd.data.io.answers import Answers
+from pplcrowd.data.io.columns import ReadOptions, pick
 from pplcrowd.data.io.json_records import cell_text
 from pplcrowd.data.io.platforms import prodigy
 from pplcrowd.data.io.platforms.export import Export
+from pplcrowd.data.io.text import read_bytes
 from pplcrowd.data.notes import count, warn
+from pplcrowd.data.sequences import TaggedSentences
 from pplcrowd.errors import InputError
 from pplcrowd.tasks.classification.regions import Regions, pack
+from pplcrowd.tasks.tagging.tokens import TEXT, TEXT_ID, as_span_rows, gold_by_text, places_of
+
+if TYPE_CHECKING:
+    from pplcrowd.results.result import Result
 
 _BY_CHANCE = 0.01  # a run of texts with no span that is rarer than this was not read
 
 
 class Spans(Regions):
-    noun = "span"
+    """Spans by text. A fit cuts them into tokens, and a later batch meets the run's as spans again."""
+
+    name, noun = "tagging", "span"
     fields: ClassVar = {
         "start": ("start", "startoffset", "startchar", "begin"),
         "end": ("end", "endoffset", "endchar"),
@@ -39,17 +50,42 @@ class Spans(Regions):
             )
         return name, int(start), int(end)
 
-    def facts(self, text: pd.Series | None, regions: list[Any]) -> dict[str, Any]:
-        """A column `text` has the whole text, or else each span's own words."""
-        given = set() if text is None else set(text) - {""}
-        is_quote = any(regions) and all(
-            len(words) == span[2] - span[1] if span else not words
-            for words, span in zip(text if given else (), regions, strict=False)
-        )
-        return {"text": given.pop()} if len(given) == 1 and not is_quote else {}
+    def facts(self, table: pd.DataFrame, numbers: np.ndarray) -> dict[str, list[str]]:
+        """A column `text` has the whole text, unless each cell is as long as its span, as in labels.csv."""
+        if (name := pick("text", table.columns)) is None:
+            return {}
+        is_quote = (table[name].str.len() == np.nan_to_num(numbers[:, 1] - numbers[:, 0])).all()
+        return {} if is_quote and (numbers[:, 0] > 0).any() else {"text": table[name].tolist()}
 
     def with_facts(self, labels: Annotations, facts: pd.DataFrame) -> Annotations:
         return replace(labels, content=facts["text"].dropna() if "text" in facts else None)
+
+    def convert_as(self, y: Any, reading: Mapping[str, Any]) -> Any:
+        if isinstance(y, TaggedSentences):
+            raise InputError(
+                "The run was fitted to character spans, so a later batch cannot be tokens and their tags."
+            )
+        return y if isinstance(y, Annotations) else super().convert_as(y, reading)
+
+    def of_run(self, result: "Result") -> Annotations:
+        labels, places = result.annotations, places_of(result.annotations)
+        assert places is not None
+        rows = pd.concat(
+            [as_span_rows(each, places) for each in (labels, labels.experts) if each is not None]
+        )
+        by_text = places.drop_duplicates(TEXT_ID).set_index(TEXT_ID).rename_axis("item")
+        names = [str(tag)[2:] for tag in np.asarray(labels.classes) if tag.startswith("B-")]
+        return replace(
+            Annotations.from_long(
+                rows.reset_index(drop=True), task=self.name, classes=names, exact_labels=True
+            ),
+            content=by_text[TEXT].astype(object),
+            gold=None if labels.gold is None else gold_by_text(labels.gold, places),
+            item_table=by_text.drop(columns=["start", "end", "space", "token", TEXT]).astype(object),
+            annotator_table=labels.annotator_table,
+            origin=labels.origin,
+            notes=(),
+        )
 
     def _located(
         self, text: str, label: Any, span: dict[str, Any], place: str, utf16: bool = False
@@ -86,7 +122,7 @@ class Spans(Regions):
                 spans.append(self._located(text, names[0], value, place))
         return pack(spans, text=text)
 
-    def from_tool(self, table: pd.DataFrame, choices: Choices) -> Answers | None:
+    def from_tool(self, table: pd.DataFrame, choices: ReadOptions) -> Answers | None:
         export = Export(table, choices, prodigy.NAME)
         if prodigy.recognises(export):
             return self._from_prodigy(export)
@@ -109,14 +145,9 @@ class Spans(Regions):
                 f"{export.source} holds decisions on single suggestions or on classes, which do not say what else is "
                 "in a text. --task tagging reads the recipes in which people mark spans, such as ner.manual."
             )
-        texts, marked = export.cells("text").tolist(), export.lists("spans", dict)
 
-        def answer(row: int) -> str:
-            place = export.place(row, "spans")
-            return pack(
-                [self._located(texts[row], span.get("label"), span, place) for span in marked[row]],
-                text=texts[row],
-            )
+        def answer(text: str, spans: list[dict[str, Any]], place: str) -> str:
+            return pack([self._located(text, span.get("label"), span, place) for span in spans], text=text)
 
         return prodigy.read(export, answer)
 
@@ -175,3 +206,14 @@ def _texts_seen(export: Export, marked: list[int]) -> int:
             f"Took {count(n_empty, 'text')} of {export.source} with no span as seen. {advice}"
         )
     return n_seen
+
+
+def holds_spans(path: Path) -> bool:
+    """Whether a file is anything but CoNLL-style: JSON, or a table whose header has a start and an end."""
+    if path.is_dir() or path.suffix.lower() in (".json", ".jsonl", ".xlsx", ".parquet"):
+        return True
+    head = read_bytes(path, str(path))[:2000].replace(b"\0", b"").decode("ascii", "ignore").lstrip()
+    return bool(re.match(r'\[?\s*\{\s*"|(?i:(?=.*(start|begin))(?=.*end).*[,;\t].*[,;\t])', head))
+
+
+SPANS = Spans()

@@ -22,7 +22,9 @@ from pplcrowd.data.spans import OUTSIDE, spans
 from pplcrowd.errors import InputError, some
 from pplcrowd.tasks.classification.regions import pack, unpack
 
-TEXT_ID, TEXT = "_text_id", "_text"
+TEXT_ID, TEXT = "text_id", "_text"
+PLACE = [TEXT_ID, "start", "end", "space"]
+"""Where a token is in its text, and the space before it."""
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # Chinese and Japanese, where each character is a token
 _MARKS = (
     "\u0300-\u036f\u0900-\u0963\u0966-\u0e7f\u200c\u200d\ufe0f"  # accents and vowel signs, which \w lacks
@@ -34,11 +36,11 @@ Span = tuple[str, int, int]
 def places_of(labels: Annotations) -> pd.DataFrame | None:
     """Where each token is in its text, for tags that came from spans."""
     table = labels.item_table
-    return None if table is None or TEXT_ID not in table else table.loc[labels.item_ids]
+    return None if table is None or TEXT not in table else table.loc[labels.item_ids]
 
 
 def cut(texts: pd.Series, cuts: Sequence[Sequence[int]] | None = None) -> pd.DataFrame:
-    """A row for each token: its text's id and words, `start`, `end` and `token`. Its id is "text:start"."""
+    """A row for each token: its `PLACE`, the `token` and its whole text. Its id is "text:start"."""
     rows = []
     for number, text in enumerate(texts):
         further = sorted(set(cuts[number])) if cuts else []
@@ -49,6 +51,8 @@ def cut(texts: pd.Series, cuts: Sequence[Sequence[int]] | None = None) -> pd.Dat
     number = table.pop("number").to_numpy(int)
     ids = [f"{name}:{start}" for name, start in zip(texts.index[number], table["start"], strict=True)]
     whole = {TEXT_ID: texts.index[number], TEXT: pd.Categorical(texts).take(number)}
+    before = table["end"].groupby(number).shift(fill_value=0)
+    table["space"] = [text[a:b] for text, a, b in zip(whole[TEXT], before, table["start"], strict=True)]
     return table.assign(**whole).set_axis(pd.Index(ids, name="item"))
 
 
@@ -109,6 +113,8 @@ def tokenize(labels: Annotations, gold: pd.Series | None = None) -> tuple[Tagged
     ]
     inner = replace(
         made.annotations,
+        annotator=match_ids(made.annotations.annotator_ids, labels.annotator_ids)[made.annotations.annotator],
+        annotator_ids=labels.annotator_ids,
         item_ids=places.index,
         item_table=places,
         gold=pd.concat(carried) if carried else None,
@@ -116,7 +122,7 @@ def tokenize(labels: Annotations, gold: pd.Series | None = None) -> tuple[Tagged
         annotator_table=labels.annotator_table,
     )
     by_sentence = [tags(item, given[item]) if item in given else None for item in rows]
-    return TaggedSentences(tokens, inner), None if gold is None else by_sentence
+    return TaggedSentences(tokens, inner.sorted()), None if gold is None else by_sentence
 
 
 def _texts(labels: Annotations) -> pd.Series:
@@ -176,16 +182,19 @@ def _spans_in(places: pd.DataFrame, tags: Sequence[str]) -> pd.DataFrame:
     return table.assign(item=first[TEXT_ID].array, start=first["start"].array, end=last["end"].array)
 
 
-def span_table(places: pd.DataFrame, items: pd.DataFrame) -> pd.DataFrame:
-    """The spans in a table of tokens. A span is as sure as the least sure of its tags and of its ending there."""
-    table, sure = _spans_in(places, items["label"].tolist()), items["confidence"].to_numpy()
-    is_last = np.append(places[TEXT_ID].to_numpy()[1:] != places[TEXT_ID].to_numpy()[:-1], True)
+def span_table(items: pd.DataFrame) -> pd.DataFrame:
+    """The spans in a table of tokens that has their `PLACE`.
+
+    A span is as sure as the least sure of its tags and of its ending there.
+    """
+    table, sure = _spans_in(items, items["label"].tolist()), items["confidence"].to_numpy()
+    is_last = np.append(items[TEXT_ID].to_numpy()[1:] != items[TEXT_ID].to_numpy()[:-1], True)
     goes_on = {
         name: items[f"p_I-{name}"].shift(-1).where(~is_last, 0).to_numpy() for name in set(table["label"])
     }
-    texts, rows = places[TEXT].array, list(table.itertuples())
+    words, rows = (items["space"] + items["token"]).tolist(), list(table.itertuples())
     return table.assign(
-        text=[texts[row.first][row.start : row.end] for row in rows],
+        text=["".join(words[row.first : row.last + 1]).lstrip() for row in rows],
         confidence=[
             min(sure[row.first : row.last + 1].min(), 1 - goes_on[row.label][row.last]) for row in rows
         ],
@@ -194,7 +203,7 @@ def span_table(places: pd.DataFrame, items: pd.DataFrame) -> pd.DataFrame:
 
 def as_span_rows(labels: Annotations, places: pd.DataFrame) -> pd.DataFrame:
     """`item,annotator,label,start,end` of labels that `tokenize` made, and a row of NaN for each text seen."""
-    tokens, parts = places.loc[labels.item_ids], []
+    tokens, parts = places.reindex(labels.item_ids), []
     for who, rows in pd.Series(labels.item).groupby(labels.annotator).indices.items():
         own = tokens.iloc[labels.item[rows]]
         found = _spans_in(own, np.asarray(labels.classes)[labels.label[rows]].tolist())

@@ -1,6 +1,7 @@
 """Label Studio's JSON: a record per task or, as it writes to cloud storage, a file per annotation."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import pandas as pd
@@ -12,8 +13,12 @@ from pplcrowd.data.notes import count
 from pplcrowd.errors import InputError, some
 
 NAME = "Label Studio"
+TASK_COLUMN = "_label_studio"
+"""In the item table: each task's data and the names of the question, which a prediction for it must repeat."""
+_ANSWERS = ("annotations", "completions", "predictions")  # the first that the file has is read
 _UPLOAD = r"^(?:.*/)?upload/[0-9]+/[0-9a-f]{8}-"  # what Label Studio puts before an uploaded file's name
 _PLAIN = ("choices", "rating", "number", "selected")  # the last is the side that won a Pairwise question
+_SHAPES = re.compile("labels|rectangle")
 _REGION = {"start", "x", "points", "rle", "ranges", "sequence"}
 
 
@@ -23,30 +28,44 @@ def is_piece(document: dict[str, Any]) -> bool:
 
 
 def recognises(export: Export) -> bool:
-    nested = export.has("data") and export.cells("annotations", "completions").str.startswith("[").any()
+    nested = export.has("data") and export.cells(*_ANSWERS).str.startswith("[").any()
     return bool(nested) or export.has("result", "task", "completed_by")
 
 
-def read(export: Export) -> Answers:
+def read(
+    export: Export, regions: Callable[[list[dict[str, Any]], dict[str, Any], str], str] | None = None
+) -> Answers:
+    """`regions(results, data, place)` gives an annotation's label, for a task whose labels are regions."""
     if export.has("result", "task"):
         export = _as_tasks(export)
-    annotations = list(_annotations(export))
-    kinds = {
-        cell_text(result["from_name"]): _kind(result) for _, _, results in annotations for result in results
-    }
-    others = {name: kind for name, kind in sorted(kinds.items()) if kind not in _PLAIN}
-    question = export.question(sorted(set(kinds) - set(others)), others)
-    inputs = fields_of(export.objects("data"))
-    item = export.field(inputs)
-    labels = []
+    annotations, data = list(_annotations(export)), export.objects("data")
+    asked = {cell_text(result["from_name"]): result for _, _, results in annotations for result in results}
+    kinds = {name: _kind(asked[name]) for name in sorted(asked)}
+    usable = [name for name, kind in kinds.items() if (_SHAPES.search(kind) if regions else kind in _PLAIN)]
+    if (
+        regions and export.choices.label is None
+    ):  # a shape and its label may be two questions, so all are read
+        question = export.question(usable[:1] or ["result"])
+    else:
+        question = export.question(usable, {name: kind for name, kind in kinds.items() if name not in usable})
+    inputs, labels = fields_of(data), []
+    item = export.field(inputs) if export.has("id") or export.choices.item else inputs.get("item")
     for row, _, results in annotations:
-        values = [result.get("value") for result in results if cell_text(result["from_name"]) == question]
-        labels.append(result_label(export, export.listed(values, row, question, dict), row, question))
-    people = _people([annotation.get("completed_by") for _, annotation, _ in annotations])
+        own = [result for result in results if cell_text(result["from_name"]) == question]
+        if regions:
+            labels.append(
+                regions(own if export.choices.label else results, data[row], export.place(row, question))
+            )
+        else:
+            values = export.listed([result.get("value") for result in own], row, question, dict)
+            labels.append(result_label(export, values, row, question))
+    people = _people([one.get("completed_by") or one.get("model_version") for _, one, _ in annotations])
+    rows = [row for row, _, _ in annotations]
+    ids = without_upload(export.either("item", "id") if item is None else item).iloc[rows].tolist()
     answers = export.answers(
         question,
-        [row for row, _, _ in annotations],
-        without_upload(export.either("item", "id") if item is None else item),
+        rows,
+        ids,
         people if any(people) else None,
         labels,
         answer_id=[annotation.get("id") for _, annotation, _ in annotations],
@@ -57,6 +76,9 @@ def read(export: Export) -> Answers:
             [is_true(annotation.get("ground_truth")) for _, annotation, _ in annotations],
         ),
     )
+    names = {key: asked.get(question, {}).get(key) for key in ("from_name", "to_name", "type")}
+    tasks = {one: cell_text({"data": data[row], **names}) for one, row in zip(ids, rows, strict=True)}
+    answers.table[TASK_COLUMN] = answers.item.map(tasks)
     answers.reconcile = match_projects if export.choices.item is None else None
     return answers
 
@@ -90,7 +112,7 @@ def _as_tasks(export: Export) -> Export:
 
 def _annotations(export: Export) -> Iterator[tuple[int, dict[str, Any], list[dict[str, Any]]]]:
     """The row, the annotation and its results, for each one that was not skipped."""
-    tasks = export.lists("annotations" if export.has("annotations") else "completions", dict)
+    tasks = export.lists(next(filter(export.has, _ANSWERS)), dict)
     note_unlabelled(export, tasks.count([]))
     for row, annotations in enumerate(tasks):
         for annotation in annotations:

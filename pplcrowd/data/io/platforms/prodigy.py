@@ -2,6 +2,8 @@
 
 import re
 from collections import Counter
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,7 +22,8 @@ def recognises(export: Export) -> bool:
     return export.has("answer") and bool(export.prefixed("_task_hash") or export.prefixed("_input_hash"))
 
 
-def read(export: Export) -> Answers:
+def read(export: Export, spans: Callable[[str, list[dict[str, Any]], str], str] | None = None) -> Answers:
+    """`spans(text, its spans, place)` gives a record's label, for a task whose labels are spans."""
     is_review = export.column("versions") is not None
     export = _versions(export) if is_review else export
     answer = export.cells("answer")
@@ -34,12 +37,12 @@ def read(export: Export) -> Answers:
             "tasks. Export each as a data set of its own."
         )
     views = sorted(view for view in set(export.cells("_view_id")) if re.fullmatch(_NOT_CLASSES, view))
-    if views and not is_choice:
+    if views and not (is_choice or spans):
         raise InputError(
             f"{export.source} is a Prodigy export of the interface {some(views)}, whose answers are not classes. "
-            "Pass --task tagging for spans, or --task boxes for rectangles."
+            "If they are spans of text, pass --task tagging."
         )
-    question = "accept" if is_choice else "answer"
+    question = "spans" if spans else "accept" if is_choice else "answer"
     if export.choices.label is not None and export.has(str(export.choices.label)):
         question = str(export.choices.label).casefold()  # also a field of a custom interface
     elif export.choices.label is not None:
@@ -57,7 +60,10 @@ def read(export: Export) -> Answers:
     for word, reason in (("ignore", "skipped (ignore)"), ("reject", "discarded (reject)")):
         if word in export.left_out:
             export.left_out[reason] = export.left_out.pop(word)
-    if question == "accept":
+    if spans:
+        texts, marked = export.cells("text").tolist(), export.lists(question, dict)
+        label = [spans(texts[row], marked[row], export.place(row, question)) for row in rows]
+    elif question == "accept":
         options = export.lists("accept")
         label = [export.label(options[row], row, "accept") for row in rows]
     else:
