@@ -31,16 +31,15 @@ from pplcrowd.data.simulate import (
 from pplcrowd.errors import CrowdWarning
 from pplcrowd.models import LFCX
 from pplcrowd.models.predictors.networks import cnn
-from pplcrowd.tasks.classification.lfcx import TwoStages
 
 N_SHOWN = 6  # the busiest annotators, whose confusions are kept for the figures
 DRAWN = ("crowd-layer", "lfcx-restart")
 RESTARTING = ("lfcx-restart", "lfcx-authors", "lfcx-misprint")
 
-# Forms of LFC-x that the library does not offer. Each differs from `lfcx-restart` in its start or in stage 2.
-_ABLATIONS = {
-    "lfcx-misprint": TwoStages(LFCX, diagonal=0.46, restart=True, unswap=False),
-    "lfcx-continued": TwoStages(LFCX),
+# Forms of LFC-x that have no name in the library. Each differs from `lfcx-restart` in its start or in stage 2.
+ABLATIONS = {
+    "lfcx-misprint": LFCX(start_accuracy=0.46, restart=True, pseudo_labels=False),
+    "lfcx-continued": LFCX(pseudo_labels=False),
 }
 
 _EPOCHS = 400
@@ -98,8 +97,8 @@ def results(args: argparse.Namespace, cells: Iterable[Cell], seeds: int | None =
 
 
 @contextmanager
-def ablations() -> Iterator[None]:
-    """Within this the ablations are methods too. Warnings are off, as many crowds here are poor by design."""
+def quietly() -> Iterator[None]:
+    """Turns warnings off, as many crowds here are poor by design."""
     with (
         warnings.catch_warnings(action="ignore", category=CrowdWarning),
     ):
@@ -134,7 +133,7 @@ def _run(args: argparse.Namespace, cell: Cell) -> dict[str, Any]:
             if args.full:
                 kept.add({"epoch": record["epoch"]}, {"accuracy": scores[record["epoch"]]})
 
-    with ablations():
+    with quietly():
         model = CrowdClassifier(**settings).fit(data.X_train, labels, callback=watch)
     curve, last = list(scores.values()), percent(model.predict(data.X_test), data.gold_test)
     truth = data.gold_train.loc[labels.item_ids]
@@ -208,7 +207,7 @@ def crowd(data: datasets.Dataset, cell: Cell) -> Annotations:
 def _settings(args: argparse.Namespace, cell: Cell) -> dict[str, Any]:
     epochs = _CUT_EPOCHS[cell.set][args.full] if cell.set in _CUT_EPOCHS else _EPOCHS
     settings: dict[str, Any] = {
-        "method": "majority-vote" if cell.method == "gold" else cell.method,
+        "method": "majority-vote" if cell.method == "gold" else ABLATIONS.get(cell.method, cell.method),
         "loss": cell.loss,
         "epochs": _QUICK_EPOCHS.get(cell.set, 2) if args.quick else epochs,
         "batch_size": 256,

@@ -10,7 +10,7 @@ import pandas as pd
 
 from experiments import datasets
 from experiments.crowd_plots import PAGE, SET_TITLES, spread
-from experiments.crowd_protocol import Cell, ablations, crowd, percent
+from experiments.crowd_protocol import ABLATIONS, Cell, crowd, percent, quietly
 from experiments.records import Store, arguments, markdown, parse, publish
 from pplcrowd import Aggregator, CrowdClassifier
 
@@ -28,8 +28,10 @@ IN_TABLE_2 = ("sentiment", "lfcx-restart")
 def fit_and_score(data: datasets.Dataset, method: str, seed: int, epochs: int | None) -> dict[str, Any]:
     labels = crowd(data, Cell(data.name, "clustering" if data.labels is None else "real", method, seed=seed))
     truth = data.gold_train.loc[labels.item_ids]
-    with ablations():
-        model = CrowdClassifier(method, epochs=epochs, random_state=seed).fit(data.X_train, labels)
+    with quietly():
+        model = CrowdClassifier(ABLATIONS.get(method, method), epochs=epochs, random_state=seed).fit(
+            data.X_train, labels
+        )
         vote = Aggregator("majority-vote").fit_predict(labels)
     return {
         "test": percent(model.predict(data.X_test), data.gold_test),

@@ -31,6 +31,7 @@ class Sizes:
         annotator_ids: the user's ids, for priors that are stated for each annotator.
         n_annotator_features, n_label_features: the widths of `Context.annotator_features` and `label_features`.
         feature_names: their columns' names, under "annotator_feature" and "label_feature".
+        annotator_features: (R, K) an array of every annotator's features, for priors that depend on them.
     """
 
     n_items: int
@@ -41,6 +42,7 @@ class Sizes:
     n_annotator_features: int = 0
     n_label_features: int = 0
     feature_names: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
+    annotator_features: Any = field(default=None, compare=False, repr=False)
 
     @classmethod
     def of(cls, annotations: Annotations, label_features: Sequence[str] | None = None) -> Sizes:
@@ -54,7 +56,14 @@ class Sizes:
         names = {axis: pd.DataFrame(table).columns for axis, table in tables.items()}
         widths = [len(each) for each in names.values()]
         return cls(
-            labels.n_items, labels.n_annotators, labels.n_classes, 0, labels.annotator_ids, *widths, names
+            labels.n_items,
+            labels.n_annotators,
+            labels.n_classes,
+            0,
+            labels.annotator_ids,
+            *widths,
+            names,
+            np.asarray(of_annotators),
         )  # type: ignore[arg-type, misc]
 
 

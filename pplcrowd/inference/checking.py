@@ -3,7 +3,9 @@
 import copy
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -14,19 +16,22 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from pplcrowd.data.batch import Batch, CrowdData
+from pplcrowd.errors import InputError
 from pplcrowd.inference.guide import Guide, GuideDraws
 from pplcrowd.inference.predictive import latent_sites
 from pplcrowd.inference.scope import LogJoint, isolated, seed_torch
-from pplcrowd.inference.simulation import blank, simulated
-from pplcrowd.inference.summary import over_draws
+from pplcrowd.inference.simulation import blank
+from pplcrowd.inference.summary import over_draws, true_label_posterior
 from pplcrowd.inference.training.loop import Trainer
-from pplcrowd.inference.two_stage import Schedule, fit_model
+from pplcrowd.inference.two_stage import Schedule, Stages
 from pplcrowd.models.annotators.base import AnnotatorModel
 from pplcrowd.models.label_model import Given, Values
-from pplcrowd.models.reliability import Reliability, transitions
+from pplcrowd.models.reliability import transitions
+from pplcrowd.registry import task_part
 
 _TOLERANCE = 1e-3
-_SIZES = {"n_items": 31, "n_annotators": 7, "labels_per_item": 2}  # all differ, so swapped axes show
+_SIZES = (31, 7, 2)  # items, annotators and labels an item: all differ, so that swapped axes show
+_MOST_FEATURES = 6
 _ERROR = 0.06  # in accuracy, from 200 labels each; sampling alone gives about 0.025
 _LEAST_COVERAGE = 0.65
 _CHECKS = ("shapes", "normalises", "minibatches", "items", "start", "gradients", "recovery", "device")
@@ -56,35 +61,47 @@ class ModelCheck:
 
 
 def check_annotator_model(
-    annotators: AnnotatorModel, *, n_classes: int = 3, random_state: int = 0
+    annotators: AnnotatorModel, *, task: str = "classification", n_classes: int = 3, random_state: int = 0
 ) -> ModelCheck:
     """Try a model on simulated crowds, which takes a few seconds. The checks stop at the first failure.
 
-    - shapes: `log_prob` gives finite (labels, classes), and `log_transition` the same numbers.
+    - shapes: the log likelihood is finite. For classes, `log_prob` gives (labels, classes).
     - normalises: the chances of all answers sum to 1, for draws from the priors.
     - minibatches: a label's probability does not depend on what else is in its batch.
     - items: a model whose transitions differ between items says so in `varies_by_item`.
     - start: at the priors' means the right answer beats chance, which is what names the classes.
     - gradients: they are finite, and reach every latent.
-    - recovery: SVI finds the accuracies of a crowd simulated from the model, within its intervals.
+    - recovery: SVI finds what a crowd that was simulated from the model is like, within its intervals.
     - device: it would run on a GPU, as it mixes no CPU tensor with the labels. This check needs no GPU.
+
+    The checks normalises, items and start are for classes and levels. The simulated annotators and labels have random
+    features, in the fewest columns that the model can read.
 
     Args:
         annotators: the model to try. It is copied, and stays as it is.
-        n_classes: the number of classes of the simulated crowds.
+        task: the kind of label that it is for.
+        n_classes: the number of classes or levels of the simulated crowds.
         random_state: the seed of the simulations and of the fit.
 
     Returns:
         A `ModelCheck`, which is true if every check passed. Print it to see a line for each.
     """
+    if not isinstance(annotators, AnnotatorModel):
+        raise InputError(f"Give an annotator model, such as OneCoin(), not {annotators!r}.")
+    if (own := task_part(task, "methods").OWN) is None:
+        raise InputError(f"The task {task} takes no annotator model of your own.")
     results = []
     with isolated():
         seed_torch(random_state, torch.device("cpu"))
-        trial = _Trial(annotators, n_classes, random_state)
-        for name in _CHECKS:
-            check: Callable[[], tuple[bool, str]] = getattr(trial, name)
+        design = getattr(own.procedure, "trial", None)
+        trial = (
+            _ClassTrial(annotators, n_classes, random_state)
+            if design is None
+            else _Trial(annotators, design, random_state)
+        )
+        for name in (name for name in _CHECKS if hasattr(trial, name)):
             try:
-                passed, seen = check()
+                passed, seen = getattr(trial, name)()
             except Exception as error:  # the author's own code is what is on trial
                 passed, seen = False, f"{type(error).__name__}: {error}"
             results.append((name, bool(passed), seen))
@@ -94,26 +111,152 @@ def check_annotator_model(
 
 
 class _Trial:
-    def __init__(self, annotators: AnnotatorModel, n_classes: int, seed: int) -> None:
-        self.annotators, self.n_classes, self.seed = annotators, n_classes, seed
-        self.model, self.data, _ = blank(
-            annotators, n_classes=n_classes, rng=np.random.default_rng(seed), **_SIZES
-        )
+    """The checks of any task. `design(annotators, rng)` gives its model and a small set of labels."""
+
+    most_error = np.inf
+
+    def __init__(self, annotators: AnnotatorModel, design: Callable[..., Any], seed: int) -> None:
+        self.annotators, self.seed = annotators, seed
+        for widths in sorted(product(range(1, _MOST_FEATURES + 1), repeat=2), key=sum):
+            self.widths = widths
+            self.model, self.data = self.made(design, seed)
+            with suppress(Exception):
+                self.log_likelihood(self.draw(), self.data.labels)
+                break
+        else:  # `shapes` will say why
+            self.widths = (1, 1)
+            self.model, self.data = self.made(design, seed)
         with torch.no_grad():  # weights that start at 0 would hide their part of the model
             for weight in self.model.parameters():
                 weight += 0.1 * torch.randn_like(weight)
 
+    def made(self, design: Callable[..., Any], seed: int) -> tuple[Any, CrowdData]:
+        rng = np.random.default_rng(seed)
+        model, data = design(copy.deepcopy(self.annotators), rng)[:2]
+        labels, (of_annotators, of_labels) = data.annotations, self.widths
+        features = {
+            "annotator_features": rng.normal(size=(labels.n_annotators, of_annotators)),
+            "label_features": rng.normal(size=(labels.n_labels, of_labels)),
+        }
+        data = CrowdData(labels, **data.arrays() | features)
+        return model.build(replace(data.sizes, n_hidden=model.sizes.n_hidden)).eval(), data
+
     def draw(self) -> Values:
         return {name: site["value"] for name, site in latent_sites(self.model, self.data.labels).items()}
+
+    def log_likelihood(self, values: Values, batch: Batch) -> Tensor:
+        return self.model.at(values, self.model.log_likelihood, batch).detach().double().sum()
+
+    def shapes(self) -> tuple[bool, str]:
+        if not self.log_likelihood(self.draw(), self.data.labels).isfinite():
+            return (
+                False,
+                "the log likelihood is not finite; for an impossible answer give a large negative number",
+            )
+        return True, "the log likelihood is finite"
+
+    def minibatches(self) -> tuple[bool, str]:
+        values, parts = self.draw(), self.data.batches(len(self.data) // 4, np.random.default_rng(0))
+        whole = self.log_likelihood(values, self.data.labels)
+        gap = float(abs(sum(self.log_likelihood(values, part) for part in parts) - whole))
+        return gap <= _TOLERANCE + 1e-5 * abs(
+            whole
+        ), f"the log likelihood changes by {gap:.2g} when it is cut into batches"
+
+    def gradients(self) -> tuple[bool, str]:
+        values = {name: value.clone().requires_grad_() for name, value in self.draw().items()}
+        with LogJoint(values) as whole:
+            self.model(self.data.labels)
+        for name, value in values.items():
+            gradient = _gradient(whole.total, value)
+            if not gradient.isfinite().all():
+                return False, f"the gradient of {name} is not finite"
+            with LogJoint(values, constant=set(values) - {name}) as own:  # its own prior alone
+                self.model.draw_latents(self.data.labels)
+            if torch.allclose(gradient, _gradient(own.total, value), atol=1e-6):
+                return False, f"no gradient reaches {name} from the labels; is it unused, or detached?"
+        return True, "they are finite and reach every latent"
+
+    def crowd(self) -> tuple[Any, CrowdData, Values]:
+        """A model, a design and latents from which to simulate labels."""
+        return self.model, self.data, self.draw()
+
+    def recovery(self) -> tuple[bool, str]:
+        with torch.no_grad():
+            model, data, values = self.crowd()
+            data = data.replace(label=model.at(values, model.simulate, data.labels.without_labels()))
+            summary = model.summary(data, true_label_posterior(model, data, [values]))
+            true = {
+                name: each
+                for name, each in summary.of(values).items()
+                if model.dims.get(name) == ("annotator",)
+            }
+        # The weights are the true ones already, so only the latents learn.
+        schedule = replace(Schedule.default(data, network=False), learning_rate=0.0)
+        stages = Stages(model, data, "svi", schedule, Trainer(self.seed))
+        stages.run(None, two_stage=False)
+        name, truth = next(iter(true.items()))
+        with torch.no_grad():
+            walk = over_draws(
+                summary.of, GuideDraws(stages.guide, 200, self.seed), max(summary.cost, len(truth))
+            )
+            draws = torch.cat([found[name] for _, found in walk])
+        low, high = draws.quantile(draws.new_tensor([0.05, 0.95]), 0)
+        error = float((draws.mean(0) - truth).abs().mean())
+        coverage = float(((low - _TOLERANCE <= truth) & (truth <= high + _TOLERANCE)).float().mean())
+        # Where all share one value, coverage is all or nothing, and says little.
+        covered = coverage >= _LEAST_COVERAGE or error < _ERROR / 3
+        seen = f"{name} is off by {error:.3f} on average, and 90% intervals cover it for {coverage:.0%} of annotators"
+        return covered and error <= self.most_error, seen
+
+    def device(self) -> tuple[bool, str]:
+        """Torch's device "meta" stands in for a GPU. It holds no values, so reading one ends the trial."""
+        data, model = self.data.to(_META), copy.deepcopy(self.model)
+        model.annotators = copy.deepcopy(self.annotators)
+        values = {name: value.to(_META) for name, value in self.draw().items()}
+        try:
+            with _OneDevice(), LogJoint(values):
+                model.build(model.sizes, _META)(data.labels)
+        except _WrongDevice as error:
+            fault = str(error).splitlines()[0]  # Pyro appends the shapes of the sites.
+            return False, f"it would fail on a GPU, because {fault} {DEVICE_ADVICE}"
+        except (RuntimeError, NotImplementedError):
+            return True, "it reads values back, which would make each step wait for a GPU"
+        return True, "it would run on a GPU"
+
+
+class _ClassTrial(_Trial):
+    most_error = _ERROR
+
+    def __init__(self, annotators: AnnotatorModel, n_classes: int, seed: int) -> None:
+        self.n_classes = n_classes
+        super().__init__(annotators, self.design(*_SIZES), seed)
+
+    def design(self, n_items: int, n_annotators: int, labels_per_item: int) -> Callable[..., Any]:
+        return lambda annotators, rng: blank(
+            annotators, n_items, n_annotators, self.n_classes, labels_per_item, rng
+        )
+
+    def crowd(self) -> tuple[Any, CrowdData, Values]:
+        # A prior may well allow a crowd that is near chance, from which nothing can be recovered.
+        for seed in range(self.seed, self.seed + 20):
+            model, data = self.made(self.design(1000, 30, 6), seed)
+            values = {name: site["value"] for name, site in latent_sites(model, data.labels).items()}
+            even = torch.full((len(data), self.n_classes), 1 / self.n_classes)
+            if model.summary(data, even).of(values)["accuracy"].mean() > 0.35 + 0.65 / self.n_classes:
+                break
+        return model, data, values
 
     def log_prob(self, values: Values, batch: Batch, answer: int | None = None) -> Tensor:
         label = batch.label if answer is None else torch.full_like(batch.annotator, answer)
         with Given(values, batch.index):
             return self.model.annotators.log_prob(label, self.model.before_labels(batch)[1])  # type: ignore[arg-type]
 
-    def table(self, values: Values) -> Tensor:
+    def table(self, values: Values, batch: Batch | None = None) -> Tensor:
         """(L, C, C) from `log_prob` alone."""
-        answers = [self.log_prob(values, self.data.labels, answer) for answer in range(self.n_classes)]
+        answers = [
+            self.log_prob(values, batch or self.data.labels, answer) for answer in range(self.n_classes)
+        ]
         return torch.stack(answers, -1).detach().exp()
 
     def shapes(self) -> tuple[bool, str]:
@@ -136,17 +279,13 @@ class _Trial:
         passed = bool((sums - 1).abs().max() <= _TOLERANCE)
         return passed, f"the chances of all answers sum to between {sums.min():.4f} and {sums.max():.4f}"
 
-    def minibatches(self) -> tuple[bool, str]:
-        values, rows = self.draw(), np.array([17, 4])
-        picks = np.concatenate([np.flatnonzero(self.data.annotations.item == row) for row in rows])
-        gap = self.log_prob(values, self.data.batch(rows)) - self.log_prob(values, self.data.labels)[picks]
-        worst = float(gap.detach().abs().max())
-        return worst <= _TOLERANCE, f"log_prob of a label changes by {worst:.2g} with its batch"
-
     def items(self) -> tuple[bool, str]:
         if self.model.annotators.varies_by_item:
             return True, "confusions are averaged over each annotator's items"
-        table, who = self.table(self.draw()), self.data.annotations.annotator
+        alike = replace(
+            self.data.labels, label_features=torch.zeros(len(self.data.labels.item), self.widths[1])
+        )
+        table, who = self.table(self.draw(), alike), self.data.annotations.annotator
         first = np.unique(who, return_index=True)[1]
         if (table - table[first[who]]).abs().max() > _TOLERANCE:
             return False, "transitions differ between items, so set varies_by_item = True"
@@ -160,57 +299,6 @@ class _Trial:
             right > chance + 0.02,
             f"at the priors' means {right:.0%} of answers are right; chance is {chance:.0%}",
         )
-
-    def gradients(self) -> tuple[bool, str]:
-        values = {name: value.clone().requires_grad_() for name, value in self.draw().items()}
-        with LogJoint(values) as whole:
-            self.model(self.data.labels)
-        for name, value in values.items():
-            gradient = _gradient(whole.total, value)
-            if not gradient.isfinite().all():
-                return False, f"the gradient of {name} is not finite"
-            with LogJoint(values, constant=set(values) - {name}) as own:  # its own prior alone
-                self.model.before_labels(self.data.labels)
-            if torch.allclose(gradient, _gradient(own.total, value), atol=1e-6):
-                return False, f"no gradient reaches {name} from the labels; is it unused, or detached?"
-        return True, "they are finite and reach every latent"
-
-    def recovery(self) -> tuple[bool, str]:
-        # A prior may well allow a crowd that is near chance, from which nothing can be recovered.
-        for seed in range(self.seed, self.seed + 20):
-            crowd, model = simulated(self.annotators, 1000, 30, self.n_classes, 6, {}, seed)
-            if crowd.accuracy.mean() > 1 / self.n_classes + 0.35 * (1 - 1 / self.n_classes):
-                break
-        data = CrowdData(crowd.labels)
-        # The weights are the true ones already, so only the latents learn.
-        schedule = replace(Schedule.default(data, network=False), learning_rate=0.0)
-        guide = fit_model(model, data, "svi", schedule=schedule, trainer=Trainer(self.seed), two_stage=False)
-        with torch.no_grad():
-            reliability = Reliability(model, data, torch.eye(self.n_classes)[crowd.truth.tolist()])
-            walk = over_draws(reliability, GuideDraws(guide, 200, self.seed), reliability.cost)
-            draws = torch.cat([found["accuracy"] for _, found in walk]).numpy()
-        truth, (low, high) = crowd.accuracy.to_numpy(), np.quantile(draws, (0.05, 0.95), axis=0)
-        error = np.abs(draws.mean(0) - truth).mean()
-        coverage = np.mean((low - _TOLERANCE <= truth) & (truth <= high + _TOLERANCE))
-        # Where all share one accuracy, coverage is all or nothing, and says little.
-        covered = coverage >= _LEAST_COVERAGE or error < _ERROR / 3
-        seen = f"accuracies are off by {error:.3f} on average, and 90% intervals cover {coverage:.0%} of them"
-        return error <= _ERROR and covered, seen
-
-    def device(self) -> tuple[bool, str]:
-        """Torch's device "meta" stands in for a GPU. It holds no values, so reading one ends the trial."""
-        data, model = self.data.to(_META), copy.deepcopy(self.model)
-        model.annotators = copy.deepcopy(self.annotators)
-        values = {name: value.to(_META) for name, value in self.draw().items()}
-        try:
-            with _OneDevice(), LogJoint(values):
-                model.build(data.sizes, _META)(data.labels)
-        except _WrongDevice as error:
-            fault = str(error).splitlines()[0]  # Pyro appends the shapes of the sites.
-            return False, f"it would fail on a GPU, because {fault} {DEVICE_ADVICE}"
-        except (RuntimeError, NotImplementedError):
-            return True, "it reads values back, which would make each step wait for a GPU"
-        return True, "it would run on a GPU"
 
 
 class _WrongDevice(RuntimeError):

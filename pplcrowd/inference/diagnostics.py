@@ -3,9 +3,10 @@
 import torch
 from pyro.ops.stats import split_gelman_rubin
 
-from pplcrowd.inference.ignored import warn_of_ignored
+from pplcrowd.data.notes import warn
 from pplcrowd.inference.problem import Problem
 from pplcrowd.results.result import Estimates
+from pplcrowd.wording import listed
 
 _MOST_R_HAT = 1.05
 _UNCHECKED = (
@@ -15,7 +16,15 @@ _UNCHECKED = (
 
 
 def warn_about_fit(problem: Problem, estimates: Estimates) -> None:
-    warn_of_ignored(problem, estimates)
+    is_tagger = problem.data.lengths is not None
+    if ignored := problem.method.ignored(problem.settings, problem.inference, problem.has_network, is_tagger):
+        named = ["--epochs (epochs=)" if name == "epochs" else f"{name}=" for name in ignored]
+        given = "these features" if problem.has_network else "labels alone"
+        warn(
+            problem.notes,
+            f"Ignored {listed(named)}, which the method {problem.method.name} does not use on {given} with the "
+            f"inference {problem.inference}. Leave {'it' if len(ignored) == 1 else 'them'} out.",
+        )
     labels = problem.data.annotations
     if labels.n_annotators == 1:
         problem.warn(

@@ -17,8 +17,10 @@ from pplcrowd.data.batch import Batch, CrowdData, to_device
 from pplcrowd.errors import InputError
 from pplcrowd.inference.guide import Draws
 from pplcrowd.inference.summary import evaluation_batches
+from pplcrowd.models.annotators.base import Context
 from pplcrowd.models.crowd import CrowdModel
 from pplcrowd.models.label_model import Given, LabelModel, Values, is_per_item
+from pplcrowd.results.result import Result
 
 _TRANSITION_CELLS = 4_000_000
 NODES = 12  # values of an item's own latents that its likelihood is averaged over
@@ -105,18 +107,68 @@ def replicates(model: LabelModel, data: CrowdData, values: Values) -> Tensor:
 
 def new_transitions(model: CrowdModel, x: Tensor, who: np.ndarray, latents: Values) -> Tensor:
     """(B, U, C, C) transitions of the annotators `who` on items with features `x`. Call it inside `isolated`."""
-    annotators = model.annotators
+    return _for_new_items(model, x, who, latents, lambda _, context: model.annotators.log_transition(context))
+
+
+def new_answers(model: Any, result: Result, x: Tensor, who: np.ndarray, latents: Values) -> Tensor:
+    """(B, C) the distribution of the answer that one of the annotators `who` gives. Call it inside `isolated`.
+
+    Each of them counts in proportion to their labels in the fit.
+    """
+    assert result.confusions is not None
+    n_labels = result.annotators["n_labels"].to_numpy()[who]
+    shares = to_device(n_labels / n_labels.sum(), x.device)
+    if isinstance(model, CrowdModel) and (model.annotators.needs_features or model.likelihood == "per-label"):
+
+        def answers(log_prior: Tensor, context: Context) -> Tensor:
+            given = (torch.full_like(context.annotator, answer) for answer in range(log_prior.shape[1]))
+            log_prior = context.per_label(log_prior)
+            return torch.stack([model.annotators.log_marginal(each, log_prior, context) for each in given], 1)
+
+        return shares @ _for_new_items(model, x, who, latents, answers)
+    if hasattr(model.predictor, "answers_of"):  # it has no true label, and predicts the answers themselves
+        return model.predictor.answers_of(x, to_device(who, x.device), shares)
+    confusions = to_device(
+        np.tensordot(n_labels / n_labels.sum(), result.confusions.to_numpy()[who], 1), x.device
+    )
+    return model.predictor.classify(x)[0].exp() @ confusions
+
+
+def _for_new_items(
+    model: CrowdModel,
+    x: Tensor,
+    who: np.ndarray,
+    latents: Values,
+    function: Callable[[Tensor, Context], Tensor],
+) -> Tensor:
+    """(B, U, ...) the exponential of `function(log p(t | x), context)` for each item and each annotator `who`.
+
+    An item's own latents are at their prior's mean, and a label's own columns at 0.
+    """
+    annotators, sizes = model.annotators, model.annotators.sizes
     own = set(annotators.item_priors())
     if annotators.varies_by_item and not (annotators.needs_features or own):
         raise InputError(
             f"{type(annotators).__name__} knows items by their number, so it cannot judge new ones."
         )
     shared = {name: value for name, value in latents.items() if name not in own}
-    parts = []
-    for rows in x.split(max(1, _TRANSITION_CELLS // (len(who) * annotators.sizes.n_classes**2))):
+    people = to_device(sizes.annotator_features, x.device) if sizes.n_annotator_features else None
+    size, parts = max(1, _TRANSITION_CELLS // (len(who) * max(sizes.n_classes**2, sizes.n_hidden))), []
+    for rows in [x] if len(x) <= size else x.split(size):
         index, everyone = torch.arange(len(rows), device=x.device), np.tile(who, len(rows))
         item, annotator = index.repeat_interleave(len(who)), to_device(everyone, x.device)
-        batch = Batch(annotators.sizes, index, item, annotator, None, everyone, x=rows)
+        columns = torch.zeros(len(item), sizes.n_label_features, device=x.device)
+        batch = Batch(
+            sizes,
+            index,
+            item,
+            annotator,
+            None,
+            everyone,
+            x=rows,
+            annotator_features=people,
+            label_features=columns,
+        )
         with InitMessenger(init_to_mean), Given(shared):
-            parts.append(annotators.log_transition(model.before_labels(batch)[1]).exp())
+            parts.append(function(*model.before_labels(batch)).exp())
     return torch.cat(parts).unflatten(0, (len(x), len(who)))

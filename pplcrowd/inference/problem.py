@@ -37,19 +37,13 @@ class Blueprint:
     resolved: dict[str, Any] = field(default_factory=dict)
     """The value taken for each setting that was left to the method. The run stores these, and `load` gives
     them back as `settings`, so that a later default cannot change the model."""
-    used: set[str] = field(default_factory=set)
-    """The stated settings that the method has taken. The fit warns of any other, so a method reads those of
-    `ignored.OPTIONS` through `stated`, `setting` or `Problem.schedule`."""
 
     def stated(self, name: str) -> Any:
-        """The user's value of a setting, which then counts as used; None if they gave none."""
-        if (value := getattr(self.settings, name)) is not None:
-            self.used.add(name)
-        return value
+        return getattr(self.settings, name)
 
     def setting(self, name: str, default: Any) -> Any:
         """The user's value of a setting, or else the method's `default`, which is then recorded."""
-        if (value := self.stated(name)) is None:
+        if (value := getattr(self.settings, name)) is None:
             value = self.resolved[name] = default
         return value
 
@@ -58,8 +52,6 @@ class Blueprint:
         assert self.example is not None
         if self.settings.network is None:
             hidden, dropout = self.setting("hidden", hidden), self.setting("dropout", dropout)
-            if not hidden:  # dropout follows each hidden layer
-                self.used.discard("dropout")
         return feature_extractor(self.settings.network, self.example, hidden, dropout)
 
     def classifier(self) -> Classifier:
@@ -137,11 +129,8 @@ class Problem:
             schedule = replace(
                 schedule, learning_rate=max(schedule.learning_rate, settings.learning_rate or 0)
             )
-        take = self.blueprint.stated
-        stated = {name: take(name) for name in ("epochs", "batch_size")} | {rate: take("learning_rate")}
+        stated = {"epochs": settings.epochs, "batch_size": settings.batch_size, rate: settings.learning_rate}
         stated["weight_decay"] = settings.weight_decay
-        if network:
-            self.blueprint.used.update(("weight_decay", "optimizer", "mixed_precision"))
         schedule = replace(schedule, **{name: value for name, value in stated.items() if value is not None})
         if network or not self.has_network:
             taken = {name: getattr(schedule, name) for name in ("epochs", "batch_size", "weight_decay")}

@@ -47,6 +47,7 @@ def simulate_crowd(
     n_annotators: int = 20,
     n_classes: int = 3,
     labels_per_item: int = 5,
+    annotator_features: pd.DataFrame | None = None,
     latents: Values | None = None,
     random_state: int | None = None,
 ) -> SimulatedCrowd:
@@ -56,6 +57,7 @@ def simulate_crowd(
         annotators: the model to draw from. It is copied, and its weights keep their initial values.
         n_items, n_annotators, n_classes: N, R and C.
         labels_per_item: how many annotators, chosen at random, label each item.
+        annotator_features: a table with a row for each annotator, indexed from 0, for a model that reads them.
         latents: values at which to fix some latents, by attribute name, such as {"crowd": 0.0}.
         random_state: the seed.
 
@@ -68,32 +70,20 @@ def simulate_crowd(
         >>> crowd.labels.n_labels, crowd.confusions.shape
         (500, (20, 3, 3))
     """
-    sizes = (n_items, n_annotators, n_classes, labels_per_item)
-    return simulated(annotators, *sizes, latents or {}, random_state)[0]
-
-
-def simulated(
-    annotators: AnnotatorModel,
-    n_items: int,
-    n_annotators: int,
-    n_classes: int,
-    labels_per_item: int,
-    fixed: Values,
-    random_state: int | None,
-) -> tuple[SimulatedCrowd, CrowdModel]:
-    """The crowd, and the model that made it."""
     rng = np.random.default_rng(random_state)
     with isolated(), torch.no_grad():
         seed_torch(int(rng.integers(2**31)), torch.device("cpu"))
         model, data, X = blank(annotators, n_items, n_annotators, n_classes, labels_per_item, rng)
-        values = _draw(model, data, fixed)
+        data = CrowdData(replace(data.annotations, annotator_table=annotator_features))
+        model.build(data.sizes)
+        values = _draw(model, data, latents or {})
         with poutine.trace() as run:
             label = model.at(values, model.simulate, data.labels)
         truth = run.trace.nodes["true_label"]["value"]
         found = model.summary(data, torch.eye(n_classes)[truth]).of(values)
         confusions, accuracy = found["confusion"], found["accuracy"]
     design = data.annotations
-    crowd = SimulatedCrowd(
+    return SimulatedCrowd(
         labels=replace(design, label=label.numpy().astype(design.label.dtype)),
         truth=pd.Series(truth.numpy(), index=design.item_ids, name="label"),
         X=X,
@@ -101,7 +91,6 @@ def simulated(
         confusions=confusions.numpy(),
         latents=values,
     )
-    return crowd, model
 
 
 def blank(

@@ -1,7 +1,7 @@
 """MAP and SVI for any `LabelModel`, in two stages where its annotator model asks for them."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -13,16 +13,16 @@ from torch import Tensor, nn
 
 from pplcrowd.data.batch import CrowdData
 from pplcrowd.errors import InputError
-from pplcrowd.inference.anchor import named_as_voted
 from pplcrowd.inference.em import vote_shares
 from pplcrowd.inference.guide import Guide
 from pplcrowd.inference.objectives import CompleteData, Elbo, RobustLoss
 from pplcrowd.inference.own_guide import OwnGuide, PyroOptimizer, check_optim
-from pplcrowd.inference.relabel import random_gold, relabel, with_gold
+from pplcrowd.inference.relabel import order_by_gold, random_gold, relabel, with_gold
 from pplcrowd.inference.scope import isolated
 from pplcrowd.inference.summary import true_label_posterior
 from pplcrowd.inference.training.loop import Stage, Trainer
 from pplcrowd.inference.training.optimizer import Group
+from pplcrowd.models.annotators.lfcx import train_in_stages
 from pplcrowd.models.crowd import CrowdModel
 from pplcrowd.models.fitted import hold_latents
 from pplcrowd.models.label_model import LabelModel
@@ -139,21 +139,22 @@ class Stages:
 
     def start_from_accuracy(self, accuracy: float) -> None:
         """Start the latents where annotators are right this often, and not at their priors' means."""
-        locs = dict(zip(self.guide.names, self.guide.locs, strict=True))
+        if not isinstance(self.guide, Guide):  # a guide of the user's own starts where they put it
+            return
         with torch.no_grad():
             for name, value in self.model.annotators.latents_at(accuracy).items():
-                locs[f"annotators.{name}"][...] = value
+                self.guide.move(f"annotators.{name}", value)
 
     def first(
         self,
         epochs: int,
         start: Tensor | None,
         held: Sequence[nn.Parameter] = (),
-        anchor: Tensor | None = None,
+        pseudo_counts: Tensor | None = None,
     ) -> None:
         """Train the latents, and every weight but those `held` at their start.
 
-        `anchor` is a `class_anchor`, for an annotator model that takes one.
+        `pseudo_counts` are LFC-x's.
         """
         model, data, guide, gold = self.model, self.data, self.guide, self.data.labels.gold
         weights = self.schedule.weights(
@@ -163,7 +164,7 @@ class Stages:
         with isolated(data.device), _set(model.annotators, "first_stage", bool(held)):
             if self.has_classes and start is None and gold is not None:
                 blind = data.replace(gold=None)
-                with self._anchored(anchor):
+                with _set(model.annotators, "pseudo_counts", pseudo_counts):
                     self._run("without gold", epochs // 3, groups, data=blind)
                 start = relabel(true_label_posterior(model, blind, [guide.median()]), random_gold(data))
                 epochs -= epochs // 3
@@ -176,9 +177,9 @@ class Stages:
                     CompleteData(model, guide, with_gold(start, gold)),
                 )
                 epochs -= epochs // 3
-                if anchor is not None and not named_as_voted(start, data):
-                    anchor = None
-            with self._anchored(anchor):
+                if pseudo_counts is not None and not self._named_as_voted(start):  # as gold may show
+                    pseudo_counts = None
+            with _set(model.annotators, "pseudo_counts", pseudo_counts):
                 self._run("stage 1" if held else self.name, epochs, groups)
 
     def unswapped(self) -> Tensor | None:
@@ -192,7 +193,7 @@ class Stages:
             return None
         with _set(model.annotators, "first_stage", True):
             beliefs = true_label_posterior(model, data, [self.guide.median()])
-        return None if named_as_voted(beliefs, data) else beliefs.flip(1)
+        return None if self._named_as_voted(beliefs) else beliefs.flip(1)
 
     def second(self, epochs: int, released: Sequence[nn.Parameter]) -> None:
         """Train the predictor and the parameters that are `released`. All else is frozen."""
@@ -203,19 +204,16 @@ class Stages:
         )
 
     def run(self, start: Tensor | None, two_stage: bool = True) -> None:
-        """Split the epochs evenly between the stages, if the annotator model has second-stage weights."""
-        held = (
-            list(self.model.annotators.second_stage())
-            if two_stage and self.model.annotators is not None
-            else []
-        )
-        late_epochs = self.schedule.epochs // 2 if held else 0
-        self.first(self.schedule.epochs - late_epochs, start, held)
-        if held:
-            self.second(late_epochs, held)
+        """`start`, (N, C), is what an earlier run says of the true labels."""
+        if (annotators := self.model.annotators) is None:
+            self.first(self.schedule.epochs, None)
+        else:
+            train_in_stages(self, start, list(annotators.second_stage()) if two_stage else [])
 
-    def _anchored(self, anchor: Tensor | None) -> AbstractContextManager[None]:
-        return nullcontext() if anchor is None else _set(self.model.annotators, "anchor", anchor)
+    def _named_as_voted(self, beliefs: Tensor) -> bool:
+        """Whether the true labels `beliefs`, (N, C), call each class what the crowd calls it."""
+        order = order_by_gold(vote_shares(self.data.replace(gold=None)), beliefs.argmax(1))
+        return order == sorted(order)
 
     def _run(
         self,

@@ -6,7 +6,9 @@ from pplcrowd.models.annotators.conal import CoNAL
 from pplcrowd.models.annotators.confusion import ConfusionMatrix
 from pplcrowd.models.annotators.glad import GLAD
 from pplcrowd.models.annotators.hierarchical import Hierarchical
+from pplcrowd.models.annotators.ibcc import IBCC
 from pplcrowd.models.annotators.lfcx import LFCX
+from pplcrowd.models.annotators.mace import MACE
 from pplcrowd.models.annotators.one_coin import OneCoin
 from pplcrowd.models.crowd import CrowdModel
 from pplcrowd.models.label_model import LabelModel
@@ -16,7 +18,9 @@ from pplcrowd.models.priors import standard_normal, stated_prior
 
 __all__ = [
     "GLAD",
+    "IBCC",
     "LFCX",
+    "MACE",
     "AnnotatorModel",
     "Classifier",
     "CoNAL",

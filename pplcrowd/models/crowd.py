@@ -16,7 +16,7 @@ from pplcrowd.data.batch import Batch, CrowdData
 from pplcrowd.errors import InputError
 from pplcrowd.models.annotators.base import AnnotatorModel, Context
 from pplcrowd.models.label_model import LabelModel, Summary
-from pplcrowd.models.predictors.base import Predictor, Prevalence
+from pplcrowd.models.predictors.base import EqualShares, Predictor, Prevalence
 from pplcrowd.models.reliability import Reliability
 
 LIKELIHOODS = ("joint", "per-label")
@@ -58,7 +58,7 @@ class CrowdModel(LabelModel):
         super().__init__()
         if likelihood not in LIKELIHOODS:
             raise InputError(f"likelihood must be 'joint' or 'per-label', not {likelihood!r}.")
-        if likelihood == "per-label" and isinstance(predictor, Prevalence):
+        if likelihood == "per-label" and isinstance(predictor, Prevalence | EqualShares):
             raise InputError(
                 "Without features the per-label likelihood never compares two labels of one item, "
                 "so it can learn nothing about annotators. Use likelihood='joint'."

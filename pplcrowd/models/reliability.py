@@ -29,7 +29,7 @@ class Reliability:
         cells = data.sizes.n_classes**2
         most = max(1, _AVERAGED_CELLS // (cells * data.sizes.n_annotators)) if self.averaged else 1
         takes_all = self.averaged and len(data.labels.item) * cells <= _AVERAGED_CELLS
-        picks = _some_of_each(data.annotations.annotator, None if takes_all else most)
+        picks = some_of_each(data.annotations.annotator, None if takes_all else most)
         parts = np.array_split(picks, -(-len(picks) * cells // _CELLS))
         self.batches = [
             pairs(data, data.annotations.item[p], data.annotations.annotator[p], p) for p in parts if len(p)
@@ -90,7 +90,7 @@ def transitions(model: Any, batch: Batch, values: Values) -> Tensor:
         return model.annotators.log_transition(model.before_labels(batch)[1]).exp()
 
 
-def _some_of_each(annotator: np.ndarray, most: int | None) -> np.ndarray:
+def some_of_each(annotator: np.ndarray, most: int | None) -> np.ndarray:
     """Positions of up to `most` labels of each annotator, evenly spaced, in the annotators' order."""
     order = np.argsort(annotator.astype(np.min_scalar_type(annotator.max())), kind="stable")
     if most is None:

@@ -19,6 +19,7 @@ from pplcrowd.data.batch import CrowdData, to_device
 from pplcrowd.data.ids import as_text
 from pplcrowd.errors import InputError
 from pplcrowd.inference.guide import Draws, Guide, GuideDraws
+from pplcrowd.inference.nuts import ChainDraws
 from pplcrowd.inference.stored_draws import StoredDraws
 from pplcrowd.inference.training.resume import under
 from pplcrowd.models.label_model import LabelModel
@@ -40,6 +41,7 @@ def pack(
     meta = {"model": _describe(model, "arguments", found, data.annotations, labels), "draws": {}}
     found |= {f"state/{name}": value for name, value in model.state_dict().items()}
     found |= {f"data/{name}": value for name, value in data.arrays().items()}
+    meta["feature_names"] = {axis: list(names) for axis, names in data.sizes.feature_names.items()}
     if not same_labels(own := data.annotations, labels):
         found |= {f"labels/{name}": getattr(own, name) for name in ("item", "annotator", "label")}
         found |= {f"further/{role}": items for role, items in own.further.items()}
@@ -48,6 +50,10 @@ def pack(
         found |= {f"loc/{name}": loc for name, loc in zip(guide.names, guide.locs, strict=True)}
         found |= {f"log_scale/{name}": sd for name, sd in zip(guide.names, guide.log_scales, strict=True)}
         meta["draws"] = {"n_draws": draws.n_draws, "seed": draws.seed}
+    elif is_dataclass(draws) and not isinstance(
+        draws, StoredDraws | ChainDraws
+    ):  # they follow from its fields
+        meta["draws"] = _describe(draws, "own_draws", found, own, labels)
     elif len(draws) * sum(value.numel() for value in next(iter(draws)).values()) <= 2 * GROUP_VALUES:
         stored = StoredDraws.of(draws)
         found |= {"kept": stored.kept} | {f"draws/{name}": value for name, value in stored.values.items()}
@@ -68,8 +74,14 @@ def unpack(
         ids = labels.item_ids if meta["n_items"] == labels.n_items else pd.RangeIndex(meta["n_items"])
         own = replace(labels, **under("labels/", arrays), further=under("further/", arrays), item_ids=ids)
     data = CrowdData(own, **under("data/", arrays))
-    model = _make(meta["model"], arrays, own, labels).build(data.sizes).eval()
+    model = (
+        _make(meta["model"], arrays, own, labels)
+        .build(replace(data.sizes, feature_names=meta.get("feature_names", {})))
+        .eval()
+    )
     model.load_state_dict({name: torch.tensor(array) for name, array in under("state/", arrays).items()})
+    if "class" in meta["draws"]:
+        return model, data, _make(meta["draws"], arrays, own, labels)
     if not meta["draws"]:
         values = {name: to_device(array, data.device) for name, array in under("draws/", arrays).items()}
         return model, data, StoredDraws(values, arrays["kept"])

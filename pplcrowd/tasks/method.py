@@ -1,6 +1,6 @@
 """A row in a task's table of methods. Reading the table imports none of the methods, and so no torch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
@@ -28,9 +28,12 @@ class Method:
     without_features: tuple[str, ...] = ()
     """The same without features. Empty if it needs them."""
     options: tuple[str, ...] = ()
-    """Which of "likelihood", "loss", "prior" and "groups" mean something to it. Setting another is an error."""
+    """Which of "likelihood", "loss", "prior" and "groups" mean something to it. Setting another is an error.
+    It may also name "draws", if its EM gives a posterior."""
     counts: bool = False
     """Whether it reads word counts, which must then not be scaled."""
+    steps: bool = True
+    """Whether it iterates on labels alone, so that the number of epochs means something to it."""
     usual: bool = False
     """Whether it is one of the few that most users need, which `pplcrowd methods` lists first."""
     corrected: bool = False
@@ -39,6 +42,35 @@ class Method:
     @property
     def procedure(self) -> Any:
         return resolve_name(f"pplcrowd.tasks.{self.code}")
+
+    def for_model(self, annotators: Any) -> "Method":
+        """This row, which is a task's `OWN`, for a user's annotator model."""
+        kinds = tuple(sorted(self.with_features, key=lambda kind: kind != annotators.inference))
+        without = kinds if self.without_features and not annotators.needs_features else ()
+        return replace(self, name=type(annotators).__name__, with_features=kinds, without_features=without)
+
+    def ignored(
+        self, settings: "Settings", inference: str, has_features: bool, adds_layers: bool
+    ) -> list[str]:
+        """The options of training that the user has stated, and that this fit has no use for.
+
+        `adds_layers` says whether the task puts layers of its own on the user's network, as a tagger does.
+        """
+        unused = {"chains"} if inference == "svi" else set() if inference == "nuts" else {"chains", "draws"}
+        if not has_features and (inference == "em" or not self.steps):
+            unused |= {"batch_size", "learning_rate"} | (set() if self.steps else {"epochs"})
+        if settings.network is not None and not adds_layers:
+            unused |= {"hidden", "dropout"}
+        if settings.hidden == ():
+            unused.add("dropout")
+        if self.counts:  # topics are always trained by Adam
+            unused.add("optimizer")
+        unused -= set(self.options)
+        return [
+            name
+            for name, value in vars(settings).items()
+            if name in unused and value != getattr(type(settings), name)
+        ]
 
     def check(self, settings: "Settings", has_features: bool) -> str:
         """Refuse what the method cannot do or would ignore. Gives the kind of inference to run."""

@@ -38,7 +38,7 @@ def watch_training(monkeypatch, options):
     def watched(trainer, objective, data, stage):
         modules, groups = list(objective.modules()), stage.groups
         traces = {
-            "batch_size": stage.batch_size in (16, 20),  # auto adds the held-out fifth to each batch
+            "batch_size": stage.batch_size == 16,
             "learning_rate": any(each.learning_rate == options["learning_rate"] for each in groups),
             "weight_decay": any(each.weight_decay == options["weight_decay"] for each in groups),
             "dropout": any(getattr(each, "p", 0) == options["dropout"] for each in modules),
@@ -77,7 +77,7 @@ def said_to_be_ignored(estimator):
             "--epochs (epochs=) and batch_size=",
         ),
         ("classification/dawid-skene/labels", {"inference": "map", "draws": 9}, "draws="),
-        ("regression/auto/labels", {"inference": "em"}, "--epochs (epochs=)"),
+        ("classification/dawid-skene/labels", {"learning_rate": 0.1}, "learning_rate="),
         ("classification/ma-slda/features", {"optimizer": "sgd"}, "optimizer="),
         ("classification/majority-vote/features", {"network": torch.nn.Identity()}, "hidden="),
     ],

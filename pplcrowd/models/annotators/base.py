@@ -114,6 +114,14 @@ class AnnotatorModel(PyroModule):
     """Whether `log_prob` reads h(x)."""
     dims: ClassVar[Mapping[str, tuple[str, ...]]] = {}
     """Names of each latent's axes in ArviZ: "annotator", "item", "true_class", "given_class" or others."""
+    inference: ClassVar[str] = "svi"
+    """How an estimator fits it by default."""
+    likelihood: ClassVar[str] = "joint"
+    """For classes, the default with features; see `CrowdModel`."""
+    equal_shares: ClassVar[bool] = False
+    """For classes, whether a fit without features takes them all to be equally common."""
+    start_accuracy: float | None = None
+    """Where a fit starts, by `latents_at`, if not at the priors' means."""
     sizes: Sizes
     first_stage: bool = False
     """True while training holds the `second_stage` weights at their start, so that their work can be skipped."""

@@ -28,8 +28,9 @@ class CoNAL(AnnotatorModel):
     """
 
     needs_features: ClassVar[bool] = True
+    likelihood: ClassVar[str] = "per-label"
     dims: ClassVar[Mapping[str, tuple[str, ...]]] = {"common": ("true_class", "given_class")}
-    lean: Tensor
+    centre: Tensor
 
     def __init__(self, prior_accuracy: Any = None, prior_strength: Any = None, width: int = 20) -> None:
         super().__init__()
@@ -42,16 +43,16 @@ class CoNAL(AnnotatorModel):
         self.own.build(sizes)
         self.common = standard_normal(n_classes, n_classes)
         right_in_70_percent = math.log(0.7 / 0.3 * (n_classes - 1)) * torch.eye(n_classes)
-        self.register_buffer("lean", right_in_70_percent, persistent=False)
+        self.register_buffer("centre", right_in_70_percent, persistent=False)
         self.embed_item = nn.Linear(sizes.n_hidden, self.width)
         self.embed_annotator = nn.Embedding(sizes.n_annotators, self.width)
 
     def log_prob(self, label: Tensor, context: Context) -> Tensor:
-        common = (self.lean + self.common).log_softmax(-1).T.index_select(0, label)
+        common = (self.centre + self.common).log_softmax(-1).T.index_select(0, label)
         return _mix(self._gate(context)[:, None], common, self.own.log_prob(label, context))
 
     def log_transition(self, context: Context) -> Tensor:
-        common = (self.lean + self.common).log_softmax(-1)
+        common = (self.centre + self.common).log_softmax(-1)
         return _mix(self._gate(context)[:, None, None], common, self.own.log_transition(context))
 
     def _gate(self, context: Context) -> Tensor:

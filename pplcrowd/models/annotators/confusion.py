@@ -15,7 +15,35 @@ from pplcrowd.models.annotators.base import AnnotatorModel, Context
 from pplcrowd.models.priors import DEFAULT_ACCURACY, PerAnnotator, accuracy_prior, standard_normal
 
 
-class ConfusionMatrix(AnnotatorModel):
+class Confusions(AnnotatorModel):
+    """Annotators who are each one confusion matrix. A subclass writes `build` and `log_confusion`."""
+
+    def log_confusion(self, who: Tensor | None = None) -> Tensor:
+        """(U, C, C) log π of the annotators `who`; of everyone by default."""
+        raise NotImplementedError
+
+    def log_transition(self, context: Context) -> Tensor:
+        if len(context.annotator) < self.sizes.n_annotators:  # touch only the batch's annotators
+            return self.log_confusion(context.annotator)
+        return self.log_confusion().index_select(0, context.annotator)
+
+    def log_prob(self, label: Tensor, context: Context) -> Tensor:
+        if len(label) < self.sizes.n_annotators:
+            return given_column(self.log_confusion(context.annotator), label)
+        return self._by_answer().index_select(0, label.add(context.annotator, alpha=self.sizes.n_classes))
+
+    def evidence(self, label: Tensor, context: Context) -> Tensor:
+        if type(self).log_prob is not Confusions.log_prob or len(label) < self.sizes.n_annotators:
+            return super().evidence(label, context)
+        batch, cell = context.batch, label.add(context.annotator, alpha=self.sizes.n_classes)
+        return sum_rows(self._by_answer(), cell, batch.item, len(batch), batch.weight)
+
+    def _by_answer(self) -> Tensor:
+        """(R × C, C) a row for each annotator and answer, over the true classes."""
+        return self.log_confusion().transpose(1, 2).flatten(0, 1)
+
+
+class ConfusionMatrix(Confusions):
     """Dawid and Skene's annotators: p(y = j | t = i, r) = π_r[i, j].
 
     A row is split into the chance of the right answer and the shares of the wrong ones:
@@ -64,7 +92,6 @@ class ConfusionMatrix(AnnotatorModel):
         return {"crowd": float(logit(accuracy) - logit(DEFAULT_ACCURACY))}
 
     def log_confusion(self, who: Tensor | None = None) -> Tensor:
-        """(U, C, C) log π of the annotators `who`; of everyone by default."""
         centre, spread, pooled, _ = rows(self.prior, who).unbind(-1)
         ability = centre + pooled * self.crowd + spread * rows(self.ability, who)
         recall = ability[:, None] + spread.clamp(max=1)[:, None] * centred(rows(self.by_class, who))
@@ -77,26 +104,6 @@ class ConfusionMatrix(AnnotatorModel):
         if errors is not None:
             less = less - log_softmax_last(errors + self.barred)
         return torch.addcmul(right, self.off_diagonal, less, value=-1)  # torch.where is not vectorised
-
-    def log_transition(self, context: Context) -> Tensor:
-        if len(context.annotator) < self.sizes.n_annotators:  # touch only the batch's annotators
-            return self.log_confusion(context.annotator)
-        return self.log_confusion().index_select(0, context.annotator)
-
-    def log_prob(self, label: Tensor, context: Context) -> Tensor:
-        if len(label) < self.sizes.n_annotators:
-            return given_column(self.log_confusion(context.annotator), label)
-        return self._by_answer().index_select(0, label.add(context.annotator, alpha=self.sizes.n_classes))
-
-    def evidence(self, label: Tensor, context: Context) -> Tensor:
-        if type(self).log_prob is not ConfusionMatrix.log_prob or len(label) < self.sizes.n_annotators:
-            return super().evidence(label, context)
-        batch, cell = context.batch, label.add(context.annotator, alpha=self.sizes.n_classes)
-        return sum_rows(self._by_answer(), cell, batch.item, len(batch), batch.weight)
-
-    def _by_answer(self) -> Tensor:
-        """(R × C, C) a row for each annotator and answer, over the true classes."""
-        return self.log_confusion().transpose(1, 2).flatten(0, 1)
 
 
 def rows(values: Tensor, who: Tensor | None) -> Tensor:

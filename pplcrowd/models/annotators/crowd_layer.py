@@ -25,6 +25,7 @@ class CrowdLayer(AnnotatorModel):
     stays near the others. `prior_accuracy` sets the diagonal instead, and `prior_strength` its spread.
     """
 
+    likelihood: ClassVar[str] = "per-label"
     dims: ClassVar[Mapping[str, tuple[str, ...]]] = {"own": ("annotator", "true_class", "given_class")}
 
     def __init__(self, prior_accuracy: PerAnnotator = None, prior_strength: PerAnnotator = None) -> None:

@@ -27,9 +27,10 @@ class Hierarchical(ConfusionMatrix):
         logit π_r[i, i] = crowd + crowd_by_class[i] + s₁ ability_r + s₂ by_class_r[i]
         π_r[i, j] ∝ exp(crowd_errors[i, j] + s₃ errors_r[i, j])  for j ≠ i
 
-    and then column j is tilted by s₄ habit_r[j], a liking for that answer whatever the truth. With
+    and then column j is tilted by s₄ habit_r[j], a bias towards that answer whatever the truth. With
     s₂ = s₃ = s₄ = 0 an annotator is one number, and with large ones a free matrix; the data decides.
-    `errors_r` is left out where it would have more than half a million cells.
+    With annotators' features f_r, the first line gains 0.5 f_r · feature_effect, so that a newcomer starts from
+    people like them. `errors_r` is left out where it would have more than half a million cells.
 
     Args:
         prior_accuracy, prior_strength: as for `ConfusionMatrix`.
@@ -43,6 +44,7 @@ class Hierarchical(ConfusionMatrix):
         "crowd_errors": ("true_class", "given_class"),
         "habit": ("annotator", "given_class"),
         "log_spread": ("departure",),
+        "feature_effect": ("annotator_feature",),
     }
 
     def build_errors(self, sizes: Sizes) -> None:
@@ -52,6 +54,10 @@ class Hierarchical(ConfusionMatrix):
         self.log_spread = standard_normal(4)
         self.crowd_by_class = standard_normal(n_classes)
         self.habit = standard_normal(n_annotators, n_classes)
+        if sizes.n_annotator_features:
+            features = torch.tensor(sizes.annotator_features, dtype=torch.get_default_dtype())
+            self.register_buffer("features", features, persistent=False)
+            self.feature_effect = standard_normal(sizes.n_annotator_features)
         if n_classes > 2:
             self.crowd_errors = standard_normal(n_classes, n_classes)
         if self.own_errors:
@@ -68,13 +74,17 @@ class Hierarchical(ConfusionMatrix):
         ability = (
             centre + pooled * self.crowd + torch.where(learned > 0, s1, stated) * rows(self.ability, who)
         )
-        room = stated.clamp(max=1)[:, None]  # a firm prior on accuracy leaves little room by class
+        if self.sizes.n_annotator_features:
+            ability = ability + 0.5 * pooled * (rows(self.features, who) @ self.feature_effect)
+        freedom = stated.clamp(max=1)[:, None]  # a firm prior on accuracy leaves little freedom by class
         by_class = 0.5 * centred(self.crowd_by_class) + s2 * centred(rows(self.by_class, who))
         errors = self.crowd_errors if len(self.diagonal) > 2 else None
         if self.own_errors:
             errors = errors + s3 * rows(self.errors, who)
-        habit = s4 * room * centred(rows(self.habit, who))
-        return log_softmax_last(self.assemble(ability[:, None] + room * by_class, errors) + habit[:, None, :])
+        habit = s4 * freedom * centred(rows(self.habit, who))
+        return log_softmax_last(
+            self.assemble(ability[:, None] + freedom * by_class, errors) + habit[:, None, :]
+        )
 
 
 class LocalSkill(Hierarchical):

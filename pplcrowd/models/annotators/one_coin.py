@@ -4,15 +4,13 @@ import math
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-import numpy as np
 import torch
-from scipy.special import logit
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 from pplcrowd.data.batch import Sizes
 from pplcrowd.models.annotators.base import AnnotatorModel, Context
-from pplcrowd.models.priors import standard_normal, stated_prior
+from pplcrowd.models.priors import accuracy_prior, standard_normal
 
 
 class OneCoin(AnnotatorModel):
@@ -32,12 +30,9 @@ class OneCoin(AnnotatorModel):
         self.prior_accuracy, self.prior_strength = prior_accuracy, prior_strength
 
     def build(self, sizes: Sizes) -> None:
-        accuracy, strength = stated_prior(self.prior_accuracy, self.prior_strength, sizes)
-        centre = np.nan_to_num(accuracy, nan=0.7)
-        # The Laplace approximation, on the logit scale, of a Beta prior worth `strength` labels.
-        spread = np.nan_to_num((np.maximum(strength, 0.1) * centre * (1 - centre)) ** -0.5, nan=1.0)
-        prior = np.stack([logit(centre), spread, np.isnan(accuracy)])
-        self.register_buffer("prior", torch.tensor(prior, dtype=torch.get_default_dtype()))
+        self.register_buffer(
+            "prior", accuracy_prior(self.prior_accuracy, self.prior_strength, sizes)[:, :3].T.contiguous()
+        )
         self.crowd = standard_normal()
         self.ability = standard_normal(sizes.n_annotators)
 

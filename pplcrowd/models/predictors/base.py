@@ -112,3 +112,10 @@ class FixedPredictor(Predictor):
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor | None]:
         hidden = None if self.hidden is None else self.hidden.index_select(0, batch.index)
         return self.log_probs.index_select(0, batch.index), hidden
+
+
+class EqualShares(Predictor):
+    """The predictor for items without features whose classes are taken to be equally common."""
+
+    def forward(self, batch: Batch) -> tuple[Tensor, None]:
+        return torch.zeros(len(batch), batch.sizes.n_classes, device=batch.index.device).log_softmax(1), None

@@ -39,7 +39,7 @@ def _average(counts: Counts, precision: Tensor, mean: Tensor) -> Tensor:
 
 
 def _aggregate(problem: Problem) -> Estimates:
-    data, counts, stated = problem.data, Counts(problem.data), problem.blueprint.stated("epochs")
+    data, counts, stated = problem.data, Counts(problem.data), problem.settings.epochs
     gold, shares = data.labels.gold, vote_shares(data.replace(gold=None))
     given = counts.counts(torch.ones_like(shares))[:, 0]  # (R, C)
     n_labels = given.sum(1, keepdim=True)

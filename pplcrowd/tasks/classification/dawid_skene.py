@@ -10,15 +10,14 @@ from pplcrowd.models.annotators.confusion import ConfusionMatrix
 from pplcrowd.results.result import Estimates
 from pplcrowd.tasks.classification.aggregation import AggregateThenTrain, plain_classifier
 from pplcrowd.tasks.classification.estimates import point_estimates
-from pplcrowd.tasks.classification.likelihood import Likelihood
+from pplcrowd.tasks.classification.likelihood import by_pyro
 
 
 def _aggregate(problem: Problem) -> Estimates:
     settings, data = problem.settings, problem.data
     if problem.inference != "em":
-        model = Likelihood(ConfusionMatrix)
-        return model.fit_built(problem, model.build(problem.blueprint)).estimates
-    stated = problem.blueprint.stated("epochs")
+        return by_pyro(problem, ConfusionMatrix)
+    stated = problem.settings.epochs
     problem.trainer.announce("annotators, by EM")
     fit = dawid_skene(
         data,

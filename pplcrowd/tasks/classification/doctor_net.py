@@ -56,6 +56,12 @@ class DoctorNet(nn.Module):
         logits = Context(batch, self.features(batch.x)).linear(self.weight)
         return (logits + self.bias.index_select(0, batch.annotator)).log_softmax(-1)
 
+    def answers_of(self, x: Tensor, who: Tensor, shares: Tensor) -> Tensor:
+        """(B, C) the mean of the heads `who`, each with its share."""
+        hidden = self.features(x)
+        weights = torch.zeros_like(self.trust).index_add(0, who, shares)
+        return self.mixture(hidden, weights.expand(len(hidden), -1)).exp()
+
     def mixture(self, hidden: Tensor, shares: Tensor) -> Tensor:
         """(B, C) the log of the heads' mean under `shares`, (B, R)."""
         n_annotators, n_classes = self.bias.shape

@@ -23,7 +23,7 @@ from pplcrowd.inference.two_stage import Stages
 from pplcrowd.inference.warm_start import earlier_beliefs
 from pplcrowd.models.annotators.base import AnnotatorModel, Context
 from pplcrowd.models.annotators.confusion import given_column, log_softmax_last, rows
-from pplcrowd.models.annotators.lfcx import InstanceImpact
+from pplcrowd.models.annotators.lfcx import START_ACCURACY, InstanceImpact, train_in_stages
 from pplcrowd.models.crowd import CrowdModel, clamp
 from pplcrowd.models.priors import symmetric_confusion
 from pplcrowd.tasks.classification.aggregation import (
@@ -33,13 +33,13 @@ from pplcrowd.tasks.classification.aggregation import (
     log_predictions,
     plain_classifier,
 )
-from pplcrowd.tasks.classification.lfcx import TwoStages
 
 
 class FreeLFCX(AnnotatorModel):
     """Eq. 9, with a flat prior on the logits of each π_r."""
 
     needs_features: ClassVar[bool] = True
+    start_accuracy, restart = START_ACCURACY, True
 
     def build(self, sizes: Sizes) -> None:
         check_confusions(sizes.n_annotators, sizes.n_classes)
@@ -79,18 +79,13 @@ class SecondSoftmax(Elbo):
         return batch.scale * batch.per_item(terms).sum()
 
 
-class FreeInStage2(TwoStages):
-    def released(self, stages: Stages) -> list[nn.Parameter]:
-        return [*super().released(stages), *stages.guide.parameters()]
-
-
 def _fit(problem: Problem) -> Fitted:
     kept, data, schedule = problem.build(), problem.data, problem.schedule(learning_rate=1e-3)
     model = CrowdModel(kept.predictor, FreeLFCX(), "per-label").build(data.sizes, data.device)
     stages = Stages(model, data, "map", schedule, problem.trainer, "ce")
     stages.objective = SecondSoftmax(model, stages.guide)
     stages.latents = schedule.weights(stages.guide.parameters())
-    FreeInStage2(FreeLFCX, restart=True, unswap=False).train(stages, earlier_beliefs(problem))
+    train_in_stages(stages, earlier_beliefs(problem), list(model.annotators.second_stage()), pi_goes_on=True)
     # The second softmax drives each row of π towards a single answer, so π is no estimate of an annotator's
     # confusions. Only the classifier is kept, and they are counted against the labels that it supports.
     log_prior = log_predictions(kept.predictor, data)

@@ -57,7 +57,6 @@ def start_topics(problem: Problem, topics: Topics, rows: np.ndarray) -> Schedule
     size = problem.settings.batch_size or _BATCH
     epochs = max(3, _STEPS // len(data.split(size)))
     schedule = problem.schedule(epochs=epochs, batch_size=size, learning_rate=_RATE, latent_rate=_RATE)
-    problem.blueprint.used.discard("optimizer")  # topics are always trained by Adam
     return _Annealed(**asdict(schedule))
 
 

@@ -1,8 +1,22 @@
 """The methods for classes."""
 
+from pkgutil import resolve_name
+from typing import Any
+
 from pplcrowd.tasks.method import EM, MAP, SVI, Method
 
 _MODEL = ("likelihood", "loss", "prior")
+
+
+class Annotators(Method):
+    """A method that is a `CrowdModel`. Its `code` names the annotator model, under `pplcrowd.models.annotators`."""
+
+    @property
+    def procedure(self) -> Any:
+        from pplcrowd.tasks.classification.likelihood import Likelihood
+
+        return Likelihood(resolve_name(f"pplcrowd.models.annotators.{self.code}"))
+
 
 METHODS = [
     Method(
@@ -21,6 +35,7 @@ METHODS = [
         "classification.majority_vote:VOTE",
         ("map",),
         ("map",),
+        steps=False,
         usual=True,
     ),
     Method(
@@ -32,63 +47,60 @@ METHODS = [
         ("prior",),
         usual=True,
     ),
-    Method(
+    Annotators(
         "hierarchical",
         "a confusion matrix for each annotator, drawn towards the crowd's",
-        "classification.hierarchical:METHOD",
+        "hierarchical:Hierarchical",
         SVI,
         SVI,
         _MODEL,
         usual=True,
     ),
-    Method(
-        "lfcx",
-        "confusion matrices that the item's features shift",
-        "classification.lfcx:DEFAULT",
-        MAP,
-        (),
-        _MODEL,
-        usual=True,
+    Annotators(
+        "lfcx", "confusion matrices that the item's features shift", "lfcx:LFCX", MAP, (), _MODEL, usual=True
     ),
-    Method(
+    Annotators(
         "lfcx-restart",
         "LFC-x as published: stage 2 trains the network anew",
-        "classification.lfcx:RESTART",
+        "lfcx:AS_PUBLISHED",
         MAP,
         (),
         _MODEL,
     ),
-    Method(
-        "lfc0", "LFC-x's first stage: a confusion matrix each", "classification.lfcx:LFC0", MAP, MAP, _MODEL
-    ),
-    Method(
+    Annotators("lfc0", "LFC-x's first stage: a confusion matrix each", "lfcx:LFC0", MAP, MAP, _MODEL),
+    Annotators(
         "lfcx-one-stage",
         "LFC-x with the confusions and their shifts trained together",
-        "classification.lfcx:ONE_STAGE",
+        "lfcx:ONE_STAGE",
         MAP,
         (),
         _MODEL,
     ),
-    Method(
-        "lfcx-dot",
-        "LFC-x with a matrix product in place of the sum",
-        "classification.lfcx:DOT",
-        MAP,
-        (),
-        _MODEL,
-    ),
+    Annotators("lfcx-dot", "LFC-x with a matrix product in place of the sum", "lfcx:DOT", MAP, (), _MODEL),
     Method(
         "lfcx-authors",
         "LFC-x as its authors' program trains it",
         "classification.lfcx_authors:AUTHORS",
         ("map",),
     ),
-    Method("mace", "each annotator either knows the answer or spams", "classification.mace:MACE", EM, EM),
-    Method("ibcc", "confusion matrices with Dirichlet priors", "classification.ibcc:IBCC", EM, EM),
+    Method(
+        "mace",
+        "each annotator either knows the answer or spams",
+        "classification.mean_field:FIT_MACE",
+        EM + SVI,
+        EM + SVI,
+    ),
+    Method(
+        "ibcc",
+        "confusion matrices with Dirichlet priors",
+        "classification.mean_field:FIT_IBCC",
+        EM + SVI,
+        EM + SVI,
+    ),
     Method(
         "ebcc",
         "IBCC with subtypes of each class, for annotators who err alike",
-        "classification.ebcc:EBCC",
+        "classification.mean_field:FIT_EBCC",
         EM,
         EM,
     ),
@@ -107,24 +119,24 @@ METHODS = [
         ("em", "map", "svi"),
         options=("prior",),
     ),
-    Method(
+    Annotators(
         "crowd-layer",
         "a matrix of weights each on the classifier's probabilities",
-        "classification.crowd_layer:MATRIX",
+        "crowd_layer:CrowdLayer",
         ("map", "svi"),
         options=("loss", "prior"),
     ),
-    Method(
+    Annotators(
         "crowd-layer-vw",
         "the crowd layer with one weight per class",
-        "classification.crowd_layer:VECTOR",
+        "crowd_layer:VectorCrowdLayer",
         ("map", "svi"),
         options=("loss", "prior"),
     ),
-    Method(
+    Annotators(
         "crowd-layer-vwb",
         "the crowd layer with a weight and a bias per class",
-        "classification.crowd_layer:BIASED",
+        "crowd_layer:BiasedCrowdLayer",
         ("map", "svi"),
         options=("loss", "prior"),
     ),
@@ -146,23 +158,16 @@ METHODS = [
         "classification.max_mig:MAX_MIG",
         ("map",),
     ),
-    Method("one-coin", "one accuracy for each annotator", "classification.one_coin:METHOD", SVI, SVI, _MODEL),
-    Method(
+    Annotators("one-coin", "one accuracy for each annotator", "one_coin:OneCoin", SVI, SVI, _MODEL),
+    Annotators(
         "glad",
         "a label is right by the annotator's expertise times the item's easiness",
-        "classification.glad:METHOD",
+        "glad:GLAD",
         SVI,
         SVI,
         _MODEL,
     ),
-    Method(
-        "conal",
-        "a common confusion mixed with each annotator's own",
-        "classification.conal:METHOD",
-        MAP,
-        (),
-        _MODEL,
-    ),
+    Annotators("conal", "a common confusion mixed with each annotator's own", "conal:CoNAL", MAP, (), _MODEL),
     Method(
         "ma-slda",
         "topics of word counts, with a confusion matrix each",

@@ -11,12 +11,12 @@ from pplcrowd import CrowdClassifier
 from pplcrowd.data import Annotations, simulate_clustering, simulate_uniform
 from pplcrowd.data.batch import CrowdData
 from pplcrowd.inference import Guide, Trainer
-from pplcrowd.inference.anchor import class_anchor, implied_accuracy
 from pplcrowd.inference.objectives import Elbo
 from pplcrowd.inference.scope import isolated
 from pplcrowd.inference.two_stage import Stages
 from pplcrowd.models import LFCX, CrowdModel
 from pplcrowd.models.annotators import lfcx as lfcx_model
+from pplcrowd.models.annotators.lfcx import implied_accuracy, pseudo_counts
 from pplcrowd.models.label_model import Given
 from pplcrowd.models.predictors.base import Classifier
 from pplcrowd.models.predictors.networks import mlp
@@ -110,7 +110,7 @@ def test_the_anchor_adds_half_a_pseudo_label_for_each_label():
         data, model, guide = small_model(LFCX())
         model.annotators.first_stage, batch = True, data.full()
         plain = Elbo(model, guide)(batch)
-        model.annotators.anchor = anchor = class_anchor(data)
+        model.annotators.pseudo_counts = anchor = pseudo_counts(data)
         with Given(guide.median()):
             log_pi = model.annotators.log_confusion()
         added = sum(anchor[y] @ log_pi[r, y] for r, y in zip(batch.annotator, batch.label, strict=True))
@@ -128,7 +128,7 @@ def test_agreement_gives_back_the_accuracy_of_equal_annotators(accuracy, shares)
 
 
 def test_with_one_label_an_item_the_anchor_is_the_priors_accuracy():
-    anchor = class_anchor(CrowdData(Annotations.from_wide(np.arange(9)[:, None] % 3)))
+    anchor = pseudo_counts(CrowdData(Annotations.from_wide(np.arange(9)[:, None] % 3)))
     torch.testing.assert_close(anchor.diagonal(), torch.full((3,), 0.35))
 
 
@@ -212,3 +212,9 @@ def test_nor_one_of_format_1(monkeypatch):
     monkeypatch.setattr(lfcx_model, "_RANK", 1)
     monkeypatch.setattr(lfcx_model, "_FULL_LIMIT", 1)
     assert pplcrowd.load(run).transitions(X).equals(expected)
+
+
+def test_the_model_as_an_object_is_trained_just_as_the_method_is():
+    estimator, (X, y) = make("classification/lfcx/features")
+    by_name = estimator.fit(X, y).predict_proba(X)
+    np.testing.assert_array_equal(estimator.set_params(method=LFCX()).fit(X, y).predict_proba(X), by_name)
