@@ -151,7 +151,7 @@ class Export:
 
     def walk(self) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
         """The mean of each summary, and the draws of the small ones."""
-        draws, totals = self._walked(self.draws), dict[str, Tensor]()
+        draws, totals = self.walked(self.draws), dict[str, Tensor]()
         stored = _Stored(draws)
         for _, found in over_draws(self.summary.of, draws, self.cost):
             stored.add({name: found[name] for name in self.small})
@@ -187,7 +187,7 @@ class Export:
 
     def short_form(self, small: Mapping[str, np.ndarray]) -> xr.Dataset:
         """The posterior of the small summaries alone, from what `walk` gave."""
-        walked = self._walked(self.draws)
+        walked = self.walked(self.draws)
         kept = at_most(walked, max(ENOUGH_DRAWS, _SHORT_VALUES // max(1, _size(self.summaries, self.small))))
         picks = np.isin(walked.numbers(), kept.numbers())
         in_chains = {
@@ -234,7 +234,7 @@ class Export:
 
     def _plan_latents(self, name: str, draws: Draws) -> Draws:
         """Add the group of the summaries and the model's own latents. Gives the draws that it keeps."""
-        room, kept = affordable(1, _size(self.summaries)), self._walked(draws)
+        room, kept = affordable(1, _size(self.summaries)), self.walked(draws)
         summaries = list(self.summaries) if room >= ENOUGH_DRAWS else self.small
         kept = at_most(kept, room) if room >= ENOUGH_DRAWS else kept
         by_size = sorted(self.naming.names, key=lambda site: self.sites[site].numel())
@@ -249,7 +249,8 @@ class Export:
                 self._cuts.append(without_variables(left_out))
         return kept
 
-    def _walked(self, draws: Draws) -> Draws:
+    def walked(self, draws: Draws) -> Draws:
+        """Those of the draws that are summed up."""
         return at_most(draws, max(_FEWEST_DRAWS, affordable(self.cost, _size(self.summaries, self.small))))
 
     def _latents(self, draws: Draws, summaries: list[str], sites: list[str]) -> xr.Dataset:

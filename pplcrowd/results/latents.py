@@ -17,7 +17,7 @@ MATRIX = ("annotator", "true_class", "given_class")
 class LatentNames:
     """`names` says what each site is called, `dims` what the axes of each name are, and `coords` labels the axes.
 
-    A site that has the very name of one of the model's `summaries` is left out.
+    A site that has the very name of one of the model's `summaries` is left out, and so is a latent confusion matrix.
     """
 
     def __init__(
@@ -34,8 +34,9 @@ class LatentNames:
         )
         for module in model.modules():
             self.coords |= getattr(module, "coords", {})
+        repeated = {*summaries, *(["annotators.confusion"] if "confusion" in summaries else [])}
         dims = {
-            site: self._dims(site, tuple(shape)) for site, shape in shapes.items() if site not in summaries
+            site: self._dims(site, tuple(shape)) for site, shape in shapes.items() if site not in repeated
         }
         declared = getattr(model, "dims", {})
         taken = [
