@@ -9,13 +9,13 @@ import xarray as xr
 from torch import nn
 
 from pplcrowd.data.annotations import as_annotations
-from pplcrowd.data.features.matching import as_features, features_of, item_ids, n_rows
+from pplcrowd.data.features.matching import as_features, features_of, n_rows
 from pplcrowd.data.ids import match_classes, match_ids
 from pplcrowd.data.limits import check_parameters
 from pplcrowd.errors import InputError, some
 from pplcrowd.estimators.folds import RECODED, may_be_recoded
-from pplcrowd.estimators.predictor import CrowdPredictor
-from pplcrowd.inference.predictive import new_transitions
+from pplcrowd.estimators.predictor import CrowdPredictor, row_ids
+from pplcrowd.inference.predictive import new_answers, new_transitions
 from pplcrowd.models.crowd import CrowdModel
 from pplcrowd.models.priors import PerAnnotator
 from pplcrowd.models.serving import Probabilities
@@ -149,6 +149,23 @@ class CrowdClassifier(CrowdPredictor):
         probabilities = self.predict_proba(X)
         return prediction_table(ids, self._classes, probabilities)
 
+    def predict_answers(self, X: Any, annotators: Any = None) -> pd.DataFrame:
+        """What people will say of new items, which for subjective labels may be far from `predict_proba`.
+
+        Args:
+            X: the items' features, in the form that `fit` was given.
+            annotators: an annotator's id or a list of ids. By default, everyone.
+
+        Returns:
+            A row for each item and a column for each class: the chance of that answer from one of these annotators,
+            who is picked in proportion to their labels in the fit.
+        """
+        result, who, X = self._fitted(), self._named(annotators), as_features(X)
+        answers = self._apply(X, lambda _, x: new_answers(self.model_, result, x, who, self._latents))
+        table = pd.DataFrame(answers / answers.sum(1, keepdims=True), row_ids(X), self._classes)
+        table.attrs["notes"] = tuple(self._preprocessor.notes)
+        return table
+
     def transitions(self, X: Any, annotators: Any = None) -> xr.DataArray:
         """p(given label | true label, x, annotator) for any items, labelled or new.
 
@@ -166,26 +183,28 @@ class CrowdClassifier(CrowdPredictor):
             raise InputError(
                 f"{self.result_.method} has no transition for each item: see confusions_, or fit the method lfcx."
             )
-        who = np.arange(labels.n_annotators)
-        if annotators is not None:
-            named = pd.Index(list(annotators) if pd.api.types.is_list_like(annotators) else [annotators])
-            who = match_ids(named, labels.annotator_ids)
-            if not len(who) or (who < 0).any():
-                raise InputError(
-                    f"There is no annotator {some(named[who < 0])}. They are {some(labels.annotator_ids)}."
-                )
-        X = as_features(X)
+        who, X = self._named(annotators), as_features(X)
         n_cells = n_rows(X) * len(who) * labels.n_classes**2
         check_parameters(n_cells, "these transitions", "Ask for fewer items or annotators.")
         matrices = self._apply(X, lambda _, x: new_transitions(model, x, who, self._latents))
-        ids = item_ids(X)
         coords = {
-            "item": np.arange(len(matrices)) if ids is None else ids.to_numpy(),
+            "item": row_ids(X).to_numpy(),
             "annotator": labels.annotator_ids[who].to_numpy(),
             "true_class": self.classes_,
             "given_class": self.classes_,
         }
         return xr.DataArray(matrices, dims=list(coords), coords=coords, name="transition")
+
+    def _named(self, annotators: Any) -> np.ndarray:
+        """The numbers of the annotators with these ids; of all if none are named."""
+        known = self._fitted().annotations.annotator_ids
+        if annotators is None:
+            return np.arange(len(known))
+        named = pd.Index(list(annotators) if pd.api.types.is_list_like(annotators) else [annotators])
+        who = match_ids(named, known)
+        if not len(who) or (who < 0).any():
+            raise InputError(f"There is no annotator {some(named[who < 0])}. They are {some(known)}.")
+        return who
 
     def score(self, X: Any, y: Any) -> float:
         """How often the predictions agree with some labels.

@@ -101,8 +101,7 @@ class CrowdPredictor(CrowdEstimator):
             was done to the features, such as filling in empty cells.
         """
         X = as_features(X)
-        ids = item_ids(X)
-        table = self._table(X, (pd.RangeIndex(n_rows(X)) if ids is None else ids).rename("item"))
+        table = self._table(X, row_ids(X))
         table.attrs["notes"] = tuple(self._preprocessor.notes)
         return table
 
@@ -194,3 +193,9 @@ class CrowdPredictor(CrowdEstimator):
         if not self._task.has_own_features:
             tags.target_tags.required = tags.input_tags.sparse = tags.input_tags.allow_nan = True
         return tags
+
+
+def row_ids(X: Any) -> pd.Index:
+    """The ids of the items whose features are `X`, or their row numbers where it has none."""
+    ids = item_ids(X)
+    return (pd.RangeIndex(n_rows(X)) if ids is None else ids).rename("item")

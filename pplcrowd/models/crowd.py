@@ -10,7 +10,7 @@ import torch
 from pyro import poutine
 from pyro.nn import pyro_method
 from pyro.ops.indexing import Vindex
-from torch import Tensor
+from torch import Tensor, nn
 
 from pplcrowd.data.batch import Batch, CrowdData
 from pplcrowd.errors import InputError
@@ -147,11 +147,12 @@ class CrowdModel(LabelModel):
     def predicting_with(self, predictor: Predictor) -> Iterator[None]:
         """Stand another predictor in, such as the classifier's own outputs computed once."""
         # Assigning the attribute would make Pyro rename, and refuse, modules that have already run.
-        own, self._modules["predictor"] = self._modules["predictor"], predictor
+        own = self.predictor
+        nn.Module.add_module(self, "predictor", predictor)
         try:
             yield
         finally:
-            self._modules["predictor"] = own
+            nn.Module.add_module(self, "predictor", own)
 
     def _simulate(self, log_prior: Tensor, context: Context, items: Any) -> Tensor:
         with items:

@@ -45,8 +45,7 @@ def _made_once(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device)
 
 
 def _standard_normal(shape: tuple[int, ...], module: nn.Module) -> Any:
-    like = next(iter(module._buffers.values()), None)
-    like = next(module.buffers()) if like is None else like
+    like = next(module.buffers())
     make = _made_once.__wrapped__ if torch.jit.is_tracing() else _made_once
     return make(shape, like.dtype, like.device)
 

@@ -90,9 +90,9 @@ class Classifier(Predictor):
 
     def classify(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """log p(t | x) and h(x) for any items."""
-        layers: Any = {"network": self.network, "head": self.head} if _announcing.get() else self._modules
-        hidden = layers["network"](x).flatten(1).to(layers["head"].weight.dtype)
-        return layers["head"](hidden).log_softmax(-1), hidden
+        network, head = (self.network, self.head) if _announcing.get() else list(self.children())[:2]
+        hidden = network(x).flatten(1).to(head.weight.dtype)
+        return head(hidden).log_softmax(-1), hidden
 
 
 class FixedPredictor(Predictor):

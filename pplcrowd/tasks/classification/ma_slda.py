@@ -7,7 +7,7 @@ import numpy as np
 
 from pplcrowd.data.limits import check_parameters
 from pplcrowd.errors import InputError
-from pplcrowd.inference.draws import posterior_draws
+from pplcrowd.inference.fit import posterior_draws
 from pplcrowd.inference.problem import Blueprint, Fitted, Problem
 from pplcrowd.inference.training.optimizer import Group
 from pplcrowd.inference.two_stage import Schedule, fit_model
