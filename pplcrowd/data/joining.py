@@ -18,6 +18,7 @@ from pplcrowd.data.ids import (
     plain_index,
     recode,
 )
+from pplcrowd.registry import label_kind
 
 _FEW_CHANGES = (
     0.1  # people revise an answer or a text now and then; more than this means other items under old ids
@@ -116,8 +117,10 @@ def shows_other_items(differs: pd.Series) -> bool:
 def answers_are_unrelated(old: Annotations, new: Annotations, places: np.ndarray) -> bool:
     """Whether the batch's answers under the run's ids agree with the run's no better than under any other ids."""
     item = places[new.item]
-    if old.further or (item >= 0).sum() < _ENOUGH_SHARED:
+    if old.further or label_kind(old.task).has_regions or (item >= 0).sum() < _ENOUGH_SHARED:
         return False
+    if (again := Overlap.of(old, new, places)).answered.any():  # the same people's answers tell more
+        return again.reuses_ids
     first = np.searchsorted(old.item, item[item >= 0]).clip(max=old.n_labels - 1)
     then, now = old.label[first], new.label[item >= 0]
     if old.classes is not None and new.classes is not None:

@@ -277,18 +277,6 @@ class Review:
         named = [(self.answer_name(label), n) for label, n in self.answers(place).most_common()]
         return [(name, n, name == inferred) for name, n in named]
 
-    # Until the review sheet reads `words` and `items`
-
-    @property
-    def no_sheet(self) -> str:
-        return self.words.no_sheet
-
-    def item_flags(self) -> pd.DataFrame:
-        return self.items
-
-    def doubt(self, flags: pd.DataFrame) -> np.ndarray:
-        return flags["doubt"].to_numpy()
-
     # The rest
 
     def warnings(self) -> list[str]:

@@ -75,14 +75,15 @@ class Task:
         """A method's result with what the gold adds to it. `corrects` is `Method.corrected`."""
         from pplcrowd.analysis.annotators import gold_columns
 
-        result = conclude(self.with_gold(lay_over(result), corrects)[0])
+        found: Any = self.with_gold(lay_over(result), corrects)
+        result = conclude(found[0] if isinstance(found, tuple) else found)
         if result.annotations.gold is None:
             return result
         return replace(result, annotators=result.annotators.assign(**gold_columns(self.review(result))))
 
-    def with_gold(self, result: Result, corrects: bool) -> tuple[Result, Figures | None]:
-        """The task's own part of `conclude`, which may add warnings, and any figures for the run to store."""
-        return result, None
+    def with_gold(self, result: Result, corrects: bool) -> Result:
+        """The task's own part of `conclude`. It may correct the other items by the random gold, and add notes."""
+        return result
 
     def figures(self, result: Result) -> Figures:
         """The class shares and how good the labels and the model are. A run that stores none gets the model's."""
