@@ -68,8 +68,7 @@ class Task:
             return named_method(self.name, method)
         if (own := task_part(self.name, "methods").OWN) is None:
             raise InputError(f"The task {self.name} takes a method by name: {', '.join(self.methods)}.")
-        without = () if method.needs_features else own.without_features
-        return replace(own, name=type(method).__name__, without_features=without)
+        return own.for_model(method)
 
     def conclude(self, result: Result, corrects: bool) -> Result:
         """A method's result with what the gold adds to it. `corrects` is `Method.corrected`."""
