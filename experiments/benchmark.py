@@ -17,7 +17,7 @@ from experiments import datasets, ours
 from experiments.datasets import Dataset
 from experiments.label_only_published import PUBLISHED
 from experiments.records import Store, arguments, markdown, parse, publish, summary
-from pplcrowd.tasks.classification.scoring import classification_scores
+from pplcrowd.tasks.classification.review import classification_scores
 
 Row = Callable[[Dataset, int], tuple[pd.DataFrame, pd.DataFrame | None]]
 

@@ -30,13 +30,15 @@ from pplcrowd.data.simulate import simulate_confusions
 CACHE = Path(__file__).resolve().parent / "cache"
 UCI = ("parkinson", "qsar", "statlog", "waveform")
 CLASSIC = ("bluebird", "dog", "product", "rte", "trec", "web", "zencrowd")
-RULES = ("rules_youtube", "rules_trec")
+RULES = ("rules_youtube", "rules_trec", "rules_basketball")
 LABELS_ONLY = (
     *CLASSIC,
     *("amazon_isbook", "cf_amt", "face", "fact_eval", "medical_cause", "reuters"),
     *("labelme:labels", "music:labels", "sentiment:labels"),
     *("care_civilcomments", "cebab_aspects", "llmjudge_dl23"),
     *RULES,
+    *("leaves16", "mideast_politics", "hit_spam", "toloka_adult", "gilardi_topics", "stylized", "cardiac_ct"),
+    *("awa2", "mmlu_pro"),
 )
 """Every classification set with at least 100 gold items, without its features."""
 RATINGS = ("movie_reviews", "emotion")
@@ -91,7 +93,7 @@ def labels_and_truth(args: Any, name: str) -> tuple[Annotations, pd.Series]:
         data = stand_in(name)
         assert data.labels is not None
         return data.labels, data.gold_train
-    folder, ratings = _folder(args.data, name), name in RATINGS
+    folder, ratings = _folder(args.data, _split_name(name)[0]), name in RATINGS
     task = "regression" if ratings else "classification"
     labels = Annotations.from_long(_read(folder / "labels.csv", ratings), task=task)
     truth = _read(folder / "gold.csv", ratings).set_index("item")["label"]

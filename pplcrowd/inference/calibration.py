@@ -28,6 +28,7 @@ from pplcrowd.models.priors import standard_normal
 
 N_DRAWS = 200
 _FOLDS = 10
+_GOLDEN = (5**0.5 - 1) / 2
 _MOST_CELLS, _ENOUGH_ITEMS = 20_000, 300  # of items × classes that are learned from
 
 
@@ -81,7 +82,11 @@ class Terms:
 
 @dataclass(frozen=True)
 class Prior:
-    """Independent normal priors on the weights, for one kind of crowd."""
+    """Independent normal priors on the weights, for one kind of crowd.
+
+    Each other term is taken less the part of it that repeats the first input. So the first weight alone says how far
+    the models are trusted, and the others say in which ways they are off.
+    """
 
     mean: Sequence[float]
     sd: Sequence[float]
@@ -93,9 +98,22 @@ class Prior:
     chance: float = 1.0
 
     def spelled_out(self, terms: Terms) -> np.ndarray:
-        """(2, P) the mean and the sd of every weight."""
-        rest = np.repeat([self.offset, *self.further], terms.widths[1:])
-        return np.array([[*self.mean, *0 * rest], [*self.sd, *rest]])
+        """(3, P) each weight's mean and sd, and how much of the first input its term repeats."""
+        rest, first = (
+            np.repeat([self.offset, *self.further], terms.widths[1:]),
+            terms.inputs[..., 0].astype(float),
+        )
+        chances = softmax(terms.inputs @ np.asarray(self.mean, float), 1)
+        own = (chances * (first - (chances * first).sum(1, keepdims=True))).ravel()
+        repeated = np.concatenate([own @ block for block in terms.blocks]) / (own @ first.ravel() + 1e-6)
+        return np.array([[*self.mean, *0 * rest], [*self.sd, *rest], [0, *repeated[1:]]])
+
+
+def weights_at(normal: Any, departure: Any) -> Any:
+    """(..., P) the weights that are `departure` sds from the mean of a prior that is spelled out, (..., 3, P)."""
+    weights = normal[..., 0, :] + normal[..., 1, :] * departure
+    weights[..., 0] -= (normal[..., 2, :] * normal[..., 1, :] * departure).sum(-1)
+    return weights
 
 
 class CalibrationModel(LabelModel):
@@ -103,7 +121,7 @@ class CalibrationModel(LabelModel):
 
     Args:
         design: (n, C, P) their terms.
-        normals: (K, 2, P) each kind's prior means and sds.
+        normals: (K, 3, P) each kind's prior, spelled out.
         chances: (K,) of the kinds.
     """
 
@@ -121,7 +139,7 @@ class CalibrationModel(LabelModel):
     def log_joint(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """(K,) log p(kind, the gold classes), and (K, n, C) each kind's log probabilities."""
         assert batch.label is not None
-        weights = self.normals[:, 0] + self.normals[:, 1] * self.departure
+        weights = weights_at(self.normals, self.departure)
         log_probs = (self.design[batch.index] @ weights.T).permute(2, 0, 1).log_softmax(2)
         return self.chances.log() + log_probs[:, batch.item, batch.label].sum(1), log_probs
 
@@ -136,7 +154,7 @@ class CalibrationModel(LabelModel):
 @dataclass(frozen=True)
 class Calibration:
     weights: np.ndarray
-    """(P,) the posterior mean, scaled so that the confidences are on average those of the draws."""
+    """(P,) the posterior mean, scaled so that the confidences agree with the draws."""
     weight_draws: np.ndarray
     """(S, P)"""
     without_gold: np.ndarray | None = None
@@ -169,29 +187,34 @@ def calibrate(
         priors: one for each kind of crowd.
         problem: if its inference is SVI or NUTS, that makes the draws.
     """
-    priors = [priors] if isinstance(priors, Prior) else priors
-    normals, chances = (
-        np.stack([each.spelled_out(terms) for each in priors]),
-        np.array([each.chance for each in priors]),
+    priors, n_classes = [priors] if isinstance(priors, Prior) else priors, terms.inputs.shape[1]
+    known, most = np.flatnonzero(gold >= 0), max(_ENOUGH_ITEMS, _MOST_CELLS // n_classes)
+    rows, sample = (
+        known[:: 1 + len(known) // most],
+        terms.take(np.arange(0, len(gold), 1 + len(gold) // most)),
     )
-    known, most = np.flatnonzero(gold >= 0), max(_ENOUGH_ITEMS, _MOST_CELLS // terms.inputs.shape[1])
-    rows, rng = known[:: 1 + len(known) // most], np.random.default_rng(0)
-    means, noise = normals[:, 0], rng.normal(size=(N_DRAWS // 2, normals.shape[2]))
-    if len(rows):
-        fits = [Regression(terms.take(rows), gold[rows], *each) for each in normals]
-        before, chances = chances, softmax(np.log(chances) + [fit.log_evidence for fit in fits])
-        means = np.stack([fit.weights(fit.mode) for fit in fits])
-    chances, draws = chances / chances.sum(), np.empty((len(noise), 2, noise.shape[1]))
-    kinds = np.searchsorted(chances.cumsum(), (np.arange(len(noise)) + 0.5) / len(noise))
-    for kind in np.unique(kinds):
-        own = noise[kinds == kind]
-        steps = normals[kind, 1] * (linalg.solve_triangular(fits[kind].factor, own.T).T if len(rows) else own)
-        draws[kinds == kind] = means[kind] + np.stack([steps, -steps], 1)
-    draws, weights = rng.permutation(draws).reshape(N_DRAWS, -1), chances @ means
-    if len(rows) and problem is not None and problem.inference in ("svi", "nuts"):
-        draws = _sampled(problem, fits[chances.argmax()], normals, before, rng)
+    normals, before = (
+        np.stack([each.spelled_out(sample) for each in priors]),
+        np.log([each.chance for each in priors]),
+    )
+    fits = [Regression(terms.take(rows), gold[rows], each) for each in normals] if len(rows) else []
+    chances = softmax(before + ([fit.log_evidence for fit in fits] or 0))
+    modes = np.stack([fit.mode for fit in fits]) if fits else 0 * normals[:, 0]
+
+    # The draws come in opposite pairs, and any run of them has each kind in about its share.
+    rng = np.random.default_rng(0)
+    kinds = np.searchsorted(chances.cumsum(), (np.arange(N_DRAWS // 2) * _GOLDEN + 0.5) % 1)
+    steps = rng.normal(size=(len(kinds), normals.shape[2]))
+    for kind in np.unique(kinds) if fits else ():
+        steps[kinds == kind] = linalg.solve_triangular(fits[kind].factor, steps[kinds == kind].T).T
+    draws = weights_at(normals[kinds, None], modes[kinds, None] + np.stack([steps, -steps], 1)).reshape(
+        N_DRAWS, -1
+    )
+    weights = chances @ weights_at(normals, modes)
+    if fits and problem is not None and problem.inference in ("svi", "nuts"):
+        draws = _sampled(problem, fits[chances.argmax()], normals, softmax(before), rng)
         weights = draws.mean(0)
-    sharpness = _sharpness(terms.take(np.arange(0, len(gold), 1 + len(gold) // most)), weights, draws)
+    sharpness = _sharpness(sample, weights, draws)
     found = Calibration((sharpness * weights).astype(np.float32), draws.astype(np.float32))
     if not len(rows):
         return replace(found, without_gold=np.zeros((0, terms.inputs.shape[1]), np.float32))
@@ -202,12 +225,11 @@ def calibrate(
 
 
 class Regression:
-    """The posterior mode for one kind of crowd, in units of the prior's sd from its mean, by Newton's method."""
+    """The posterior mode under one prior, in units of its sd from its mean, by Newton's method."""
 
-    def __init__(self, terms: Terms, truth: np.ndarray, mean: np.ndarray, sd: np.ndarray) -> None:
-        self.terms, self.truth, self.mean, self.sd = terms, truth, mean, sd
-        self.design, self.start = (terms.design() * sd).tocsr(), terms.logits(mean)
-        self.mode, everything = np.zeros(len(mean)), np.ones(len(truth))
+    def __init__(self, terms: Terms, truth: np.ndarray, normal: np.ndarray) -> None:
+        self.terms, self.truth, self.normal, self.design = terms, truth, normal, terms.design()
+        self.mode, everything = np.zeros(normal.shape[1]), np.ones(len(truth))
         for _ in range(50):
             step, self.factor = self._newton(everything)
             """The upper Cholesky factor of the posterior precision."""
@@ -219,19 +241,16 @@ class Regression:
                 break
         self.log_evidence = self._log_density(self.mode) - np.log(self.factor.diagonal()).sum()
 
-    def weights(self, departure: np.ndarray) -> np.ndarray:
-        return self.mean + self.sd * departure
-
     @cached_property
     def held_out(self) -> np.ndarray:
         """(n, C) each item's logits after one step from the mode without its fold."""
-        fold, logits = np.arange(len(self.truth)) % _FOLDS, np.empty(self.start.shape)
+        fold, logits = np.arange(len(self.truth)) % _FOLDS, self._logits(self.mode)
         for each in np.unique(fold):
             logits[fold == each] = self._logits(self.mode + self._newton(fold != each)[0])[fold == each]
         return logits
 
     def _logits(self, departure: np.ndarray) -> np.ndarray:
-        return self.start + (self.design @ departure).reshape(self.start.shape)
+        return (self.design @ weights_at(self.normal, departure)).reshape(len(self.truth), -1)
 
     def _log_density(self, departure: np.ndarray) -> float:
         log_probs = log_softmax(self._logits(departure), 1)
@@ -244,18 +263,25 @@ class Regression:
             (np.ones(chances.size), np.arange(chances.size), np.arange(n + 1) * n_classes)
         )
         expected = (by_item @ weighted).toarray()
-        factor = linalg.cholesky(
-            (self.design.T @ weighted).toarray() - expected.T @ expected + np.eye(len(self.mode))
+        curvature = self._by_departure(
+            self._by_departure((self.design.T @ weighted).toarray() - expected.T @ expected).T
         )
-        seen = counted @ self.design[np.arange(n) * n_classes + self.truth]
-        return linalg.cho_solve((factor, False), seen - expected.sum(0) - self.mode), factor
+        factor = linalg.cholesky(curvature + np.eye(len(curvature)))
+        slope = self._by_departure(
+            counted @ self.design[np.arange(n) * n_classes + self.truth] - expected.sum(0)
+        )
+        return linalg.cho_solve((factor, False), slope - self.mode), factor
+
+    def _by_departure(self, slopes: np.ndarray) -> np.ndarray:
+        """From derivatives by the weights, (..., P)."""
+        return self.normal[1] * (slopes - slopes[..., :1] * self.normal[2])
 
 
 def _sampled(
     problem: Problem, best: Regression, normals: np.ndarray, chances: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
     """(S, P) the weights by SVI or NUTS, from the most probable kind's mode."""
-    device, (n, n_classes) = problem.data.device, best.start.shape
+    device, (n, n_classes) = problem.data.device, best.terms.inputs.shape[:2]
     gold = Annotations.from_wide(best.truth[:, None], classes=range(n_classes))
     design = best.terms.design().toarray().reshape(n, n_classes, -1)
     model, data = (
@@ -270,21 +296,25 @@ def _sampled(
             kind = np.argmax(
                 to_host(model.at(values, model.log_joint, data.labels)[0]) + rng.gumbel(size=len(chances))
             )
-            draws.append(normals[kind, 0] + normals[kind, 1] * to_host(values["departure"]))
+            draws.append(weights_at(normals[kind], to_host(values["departure"])))
     return np.array(draws)
 
 
 def _sharpness(terms: Terms, weights: np.ndarray, draws: np.ndarray) -> float:
-    """The factor on the mean weights at which the likeliest classes have the draws' mean probability.
+    """The factor on the mean weights at which as many labels are wrong as in a typical draw.
 
-    Unlike a plain mean over the draws, it leaves chance no part in any label, and keeps a tie a tie.
+    Unlike a mean over the draws, it leaves chance no part in any label, and keeps a tie a tie. The draws' numbers of
+    wrong labels are skewed, so they are averaged on the square-root scale.
     """
     logits = terms.logits(weights)
     best = (np.arange(len(logits)), logits.argmax(1))
-    target = np.mean([_softmax(terms.logits(part))[:, *best].mean() for part in np.array_split(draws, 10)])
+    right = np.concatenate(
+        [_softmax(terms.logits(part))[:, *best].mean(1) for part in np.array_split(draws, 10)]
+    )
+    wrong = np.sqrt((1 - right).clip(0)).mean() ** 2
 
     def gap(factor: float) -> float:
-        return float(_softmax(factor * logits)[best].mean() - target)
+        return float(wrong - 1 + _softmax(factor * logits)[best].mean())
 
     return 0.1 if gap(0.1) >= 0 else 1.0 if gap(1.0) <= 0 else brentq(gap, 0.1, 1.0, xtol=1e-5)
 

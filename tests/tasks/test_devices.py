@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 import torch
+from experiments.overlapping_crowds import overlapping_crowd
 
 import pplcrowd
 from experiments.datasets import generated
-from experiments.overlapping_crowds import overlapping_crowd
 from pplcrowd.inference import guide
 from pplcrowd.inference.training import loop
 from pplcrowd.tasks.tagging.chain import Chain, Layout

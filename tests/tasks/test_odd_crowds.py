@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 import pytest
+from pplcrowd.tasks.classification.auto.voices import Voices
 
 from pplcrowd import Aggregator, CrowdClassifier
 from pplcrowd.data import Annotations
-from pplcrowd.tasks.classification.auto.voices import Voices
 
 pytestmark = pytest.mark.filterwarnings("ignore::pplcrowd.errors.CrowdWarning")
 COMMON = ["majority-vote", "dawid-skene", "auto"]

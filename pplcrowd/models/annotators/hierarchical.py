@@ -8,11 +8,9 @@ from pyro.nn import pyro_method
 from torch import Tensor
 
 from pplcrowd.data.batch import Sizes
-from pplcrowd.models.annotators.base import Context
 from pplcrowd.models.annotators.confusion import (
     ConfusionMatrix,
     centred,
-    given_column,
     log_softmax_last,
     rows,
 )
@@ -85,30 +83,3 @@ class Hierarchical(ConfusionMatrix):
         return log_softmax_last(
             self.assemble(ability[:, None] + freedom * by_class, errors) + habit[:, None, :]
         )
-
-
-class LocalSkill(Hierarchical):
-    """`Hierarchical`, with each annotator better on some kinds of item than on others.
-
-    The logit of the right answer gains s₅ local_skill_r · h(x). That is LFC-x with V_r confined to the
-    diagonal, which unlike a free V_r cannot explain the labels without the true class.
-    """
-
-    needs_features: ClassVar[bool] = True
-    dims: ClassVar[Mapping[str, tuple[str, ...]]] = {
-        **Hierarchical.dims,
-        "local_skill": ("annotator", "feature"),
-    }
-
-    def build(self, sizes: Sizes) -> None:
-        super().build(sizes)
-        self.log_local_spread = standard_normal()
-        self.local_skill = standard_normal(sizes.n_annotators, sizes.n_hidden)
-
-    def log_transition(self, context: Context) -> Tensor:
-        skill = (self.local_skill.index_select(0, context.annotator) * context.features).sum(-1)
-        shift = self.log_local_spread.exp() * skill
-        return log_softmax_last(super().log_transition(context) + shift.view(-1, 1, 1) * self.diagonal)
-
-    def log_prob(self, label: Tensor, context: Context) -> Tensor:
-        return given_column(self.log_transition(context), label)

@@ -62,19 +62,3 @@ class ClassFacts(Facts):
 
 
 FACTS = ClassFacts
-
-
-# OLD
-
-
-def class_index(labels: Annotations) -> pd.Index:
-    return pd.Index(labels.classes, name="class")
-
-
-def class_figures(result: Any, *_: Any) -> Any:
-    from pplcrowd.results.figures import figures_of
-
-    return figures_of(result)
-
-
-figures_by_model = class_figures

@@ -28,15 +28,7 @@ _TINY = 1e-30
 
 
 def label_new(new: NewItems) -> pd.DataFrame:
-    prior, votes, details = log_prior(new), evidence(new), new.result.details
-    # Only a format-1 run of `auto` has these details. Its n votes counted as n / (1 + ρ (n − 1)).
-    rho = details.get("dependence", 0.0)
-    redundancy = 1 + rho * (to_device(new.data.counts, new.data.device).unsqueeze(1) - 1)
-    if new.data.x is None or details.get("features_ignored"):
-        logits = (_log_shares(new) + votes) / redundancy
-    else:  # such a fit's classifier is already divided by 1 + ρ / 2
-        logits = (prior * (1 + rho / 2) + votes / redundancy) / (1 + 2 * rho)
-    return table_of(new, (logits / details.get("gold_temperature", 1.0)).softmax(1))
+    return table_of(new, (log_prior(new) + evidence(new)).softmax(1))
 
 
 def table_of(new: NewItems, probabilities: Tensor) -> pd.DataFrame:
@@ -47,11 +39,11 @@ def table_of(new: NewItems, probabilities: Tensor) -> pd.DataFrame:
 def log_prior(new: NewItems) -> Tensor:
     """(N, C) log p(t | x) from the classifier where there are features, and else the fit's class shares."""
     if new.data.x is None:
-        return _log_shares(new)
+        return log_shares(new)
     return new.over_features(lambda x: new.predictor.classify(x)[0])
 
 
-def _log_shares(new: NewItems) -> Tensor:
+def log_shares(new: NewItems) -> Tensor:
     shares = new.latents.get("predictor.prevalence")
     if shares is None:
         shares = to_device(new.result.probabilities.to_numpy().mean(0), new.data.device)

@@ -21,13 +21,12 @@ class Annotators(Method):
 METHODS = [
     Method(
         "auto",
-        "pooled annotators anchored to the votes; with features, a cross-fitted classifier too",
-        "classification.auto.fit:AUTO",
-        ("svi", "nuts", "map"),
-        ("svi", "nuts", "map"),
-        ("prior", "groups"),
+        "three models and the vote, averaged and calibrated; with features, a cross-fitted classifier too",
+        "classification.auto.fit",
+        EM + SVI,
+        EM + SVI,
+        ("prior", "groups", "draws"),
         usual=True,
-        corrected=True,
     ),
     Method(
         "majority-vote",

@@ -1,97 +1,184 @@
-"""EM's result as a Pyro model, and as the normal approximation to that model's posterior."""
+"""The annotators, counted against draws of the true labels, so that they share the calibration's doubt."""
 
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from pplcrowd.inference.guide import Guide
-from pplcrowd.inference.problem import Blueprint
-from pplcrowd.models.annotators.pooled import Pooled, PooledWithLocalSkill
+from pplcrowd.data.annotations import Annotations
+from pplcrowd.data.batch import CrowdData, Sizes, to_device
+from pplcrowd.inference.calibration import Calibration, Terms
+from pplcrowd.inference.em import Counts
+from pplcrowd.inference.guide import Draws
+from pplcrowd.inference.problem import Problem
 from pplcrowd.models.crowd import CrowdModel
-from pplcrowd.models.predictors.assigned import Assigned
-from pplcrowd.models.predictors.base import Predictor
-from pplcrowd.tasks.classification.auto.em import AnchoredEM, Crowd
+from pplcrowd.models.label_model import Values
+from pplcrowd.models.predictors.base import Predictor, Prevalence
+from pplcrowd.results.export import Export
+from pplcrowd.results.latents import named_latents
+from pplcrowd.results.result import Estimates
+from pplcrowd.results.tables import annotator_table, confusion_array, item_table
+from pplcrowd.tasks.classification.auto import members
+from pplcrowd.tasks.classification.auto.average import priors
+
+_TRUTHS, _TRUTH_WORK = (
+    (16, 100),
+    10_000_000,
+)  # draws of all the true labels; the labels and cells that go into them
+_DRAWS, _DRAW_WORK = (100, 1000), 500_000
 
 
-def empty_model(blueprint: Blueprint, predictor: Predictor) -> CrowdModel:
-    kind = PooledWithLocalSkill if predictor.n_hidden else Pooled
-    annotators = kind(blueprint.settings.prior_accuracy, blueprint.settings.prior_strength)
-    return CrowdModel(predictor, annotators, collapsed=True).build(blueprint.sizes, blueprint.settings.device)
+@dataclass(frozen=True)
+class Recounts(Draws):
+    """For each draw of the true labels in turn, the conjugate posterior of the shares, abilities and confusions."""
 
+    labels: Annotations
+    truths: np.ndarray
+    """(K, N)"""
+    centre: np.ndarray
+    strength: np.ndarray
+    """Both (R,), of the prior on accuracy."""
+    seed: int
+    n_chains: int = 1
+    n_draws: int = 1
+    total: int = 1
+    """The draws of a chain before any thinning."""
+    device: str = "cpu"
 
-def fitted_model(em: AnchoredEM, crowd: Crowd, rho: float, predictor: Predictor | None = None) -> CrowdModel:
-    """The model with EM's hyperparameters. Without a `predictor`, it has the class shares."""
-    blueprint, departures = em.problem.blueprint, crowd.departures
-    model = empty_model(blueprint, Assigned(blueprint.sizes) if predictor is None else predictor)
-    if isinstance(model.predictor, Assigned):
-        model.predictor.concentration = crowd.shares.clone()
-        model.predictor.lean, model.predictor.choice = crowd.assignment
-    annotators: Any = model.annotators
-    annotators.prior, annotators.rule, annotators.work = em.prior, em.rule, departures.work.squeeze(1)
-    annotators.log_matrix, annotators.spreads = (
-        departures.log_matrix(),
-        torch.stack(departures.variances).sqrt(),
-    )
-    annotators.voice.copy_(torch.from_numpy(em.voices.voice))
-    annotators.dependence.fill_(rho)
-    if crowd.local is not None:
-        annotators.local_spread = crowd.local.variance.sqrt()
-    return model
+    follows_from_fields: ClassVar[bool] = True
 
+    def thinned(self, n_draws: int) -> "Recounts":
+        fewer = replace(self, n_draws=min(n_draws, self.n_draws))
+        vars(fewer)["_all"] = self._all
+        return fewer
 
-def laplace_guide(em: AnchoredEM, crowd: Crowd, model: CrowdModel) -> Guide:
-    """A mean-field normal at EM's estimates, as wide as the curvature of the log density there allows."""
-    guide = Guide(model, em.data.batch(np.arange(min(2, len(em.data)))))
-    normals = {f"annotators.{name}": normal for name, normal in _annotator_normals(crowd).items()}
-    if (transform := guide.transforms.get("predictor.prevalence")) is not None:
-        counts = crowd.shares
-        later = (
-            counts.flip(0).cumsum(0).flip(0)[1:]
-        )  # the guide breaks a stick: each class against the later ones
-        normals["predictor.prevalence"] = (
-            transform.inv(counts / counts.sum()),
-            1 / (1 / counts[:-1] + 1 / later),
+    @cached_property
+    def _all(self) -> tuple[np.ndarray, ...]:
+        labels, rng, size = (
+            self.labels,
+            np.random.default_rng(self.seed),
+            self.labels.n_annotators * self.labels.n_classes,
         )
-    with torch.no_grad():
-        for name, loc, log_scale in zip(guide.names, guide.locs, guide.log_scales, strict=True):
-            loc.copy_(normals[name][0])
-            log_scale.copy_(-0.5 * normals[name][1].log())
-    return guide
+        row, counts = labels.annotator.astype(np.int64) * labels.n_classes, []
+        for truth in self.truths:
+            true = truth[labels.item]
+            counts.append(np.bincount(2 * (row + true) + (true != labels.label), minlength=2 * size))
+        turn = np.arange(self.n_chains * self.total) % len(self.truths)
+        right, wrong = np.reshape(counts, (len(counts), labels.n_annotators, -1, 2)).transpose(3, 0, 1, 2)
+        items = np.stack([np.bincount(truth, minlength=labels.n_classes) for truth in self.truths])
+        shares = rng.standard_gamma(items[turn] + 1)
+        ability = _beta(rng, right.sum(2)[turn], wrong.sum(2)[turn], self.centre, self.strength)
+        recall = ability[..., None]
+        if members.has_matrices(Sizes.of(labels)):
+            recall = _beta(rng, right[turn], wrong[turn], recall, self.strength[:, None])
+        return turn, shares / shares.sum(1, keepdims=True), ability, recall
+
+    def _kept(self) -> list[np.ndarray]:
+        kept = (np.arange(self.n_chains)[:, None] * self.total + np.arange(self.n_draws)).ravel()
+        return [kept, *(each[kept] for each in self._all)]
+
+    def accuracy(self) -> np.ndarray:
+        """(S, R) the diagonals weighted by the shares. It needs no matrix."""
+        _, _, shares, _, recall = self._kept()
+        return (recall * shares[:, None]).sum(2).astype(np.float32)
+
+    def __iter__(self) -> Iterator[Values]:
+        labels, n_classes = self.labels, self.labels.n_classes
+        for number, turn, shares, ability, recall in zip(*self._kept(), strict=True):
+            values = {"predictor.prevalence": shares, "annotators.ability": ability}
+            if recall.shape[1] > 1:
+                cell = (
+                    labels.annotator.astype(np.int64) * n_classes + self.truths[turn][labels.item]
+                ) * n_classes
+                counts = np.bincount(cell + labels.label, minlength=recall.size * n_classes).reshape(
+                    *recall.shape, -1
+                )
+                prior = (self.strength * (1 - ability) / (n_classes - 1))[:, None, None]
+                errors = np.random.default_rng([self.seed, number]).standard_gamma(counts + prior) + 1e-300
+                errors *= 1 - np.eye(n_classes)
+                errors *= ((1 - recall) / errors.sum(2))[..., None]
+                values["annotators.confusion"] = errors + recall[..., None] * np.eye(n_classes)
+            yield {site: to_device(value, torch.device(self.device)) for site, value in values.items()}
 
 
-def _annotator_normals(crowd: Crowd) -> dict[str, tuple[Tensor, Tensor]]:
-    """The mean and the precision of each standard normal latent."""
-    found, skill = crowd.departures, crowd.departures.skill
+def _beta(
+    rng: np.random.Generator, right: np.ndarray, wrong: np.ndarray, centre: np.ndarray, strength: np.ndarray
+) -> np.ndarray:
+    return rng.beta(right + strength * centre, wrong + strength * (1 - centre)).clip(1e-6, 1 - 1e-6)
 
-    def scaled(departure: Tensor, curvature: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
-        return departure / variance.sqrt(), 1 + curvature * variance
 
-    # Doubt about the true labels takes some of the information away (Louis 1982).
-    known = (1 - crowd.doubt / found.curvatures["ability"].clamp(min=1e-6)).clamp(min=0.1)
-    curvature, normals = known * found.curvatures["ability"], {}
-    if (local := crowd.local) is not None:
-        skill = skill + local.slopes[:, 0]
-        normals["local_skill"] = scaled(local.slopes[:, 1:], local.curvature[:, 1:], local.variance)
-    if found.mix_ups is not None:
-        normals["mix_ups"] = scaled(found.mix_ups, found.curvatures["mix_ups"], found.variances[2])
-    return normals | {
-        "crowd": (found.crowd, 1 + curvature @ found.pooled),
-        "ability": scaled(skill - found.centre - found.pooled * found.crowd, curvature, found.skill_variance),
-        "habit": scaled(found.habit, known.unsqueeze(1) * found.curvatures["habit"], found.variances[1]),
+def crowd_model(sizes: Sizes, predictor: Predictor, centre: Tensor, strength: Tensor) -> CrowdModel:
+    kind = members.PooledConfusions if members.has_matrices(sizes) else members.OneAccuracy
+    return CrowdModel(predictor, kind(centre, strength), collapsed=True).build(sizes, centre.device)
+
+
+def true_labels(calibration: Calibration, terms: Terms, gold: np.ndarray, n_labels: int) -> np.ndarray:
+    """(K, N) draws of all the true labels, each under a draw of the calibration."""
+    n_truths = int(np.clip(_TRUTH_WORK // (n_labels + terms.inputs[..., 0].size), *_TRUTHS))
+    rng, truths = (
+        np.random.default_rng(0),
+        np.empty((n_truths, len(gold)), np.min_scalar_type(terms.inputs.shape[1])),
+    )
+    for truth, weights in zip(truths, calibration.weight_draws, strict=False):
+        below = torch.from_numpy(terms.logits(weights)).softmax(1).cumsum(1)[:, :-1].contiguous()
+        drawn = torch.searchsorted(below, torch.from_numpy(rng.random((len(gold), 1), np.float32)))
+        truth[:] = np.where(gold >= 0, gold, drawn[:, 0].numpy())
+    return truths
+
+
+def estimates(
+    problem: Problem, probabilities: np.ndarray, truths: np.ndarray, sampled: Draws | None
+) -> tuple[Estimates, CrowdModel, Values]:
+    """The tables and the posterior, the model that it is of, and the centre of its latents.
+
+    The table's means are counted against the `probabilities`, which is what the draws' means tend to. Of draws that
+    SVI or NUTS `sampled`, the posterior takes its shape and the sampler's statistics.
+    """
+    labels, device = problem.data.annotations, problem.data.device
+    data, beliefs = CrowdData(labels, device=device), to_device(probabilities, device)
+    counts = Counts(data).counts(beliefs)
+    right, given = counts.diagonal(dim1=1, dim2=2).sum(1), counts.sum((1, 2))
+    centre, strength = priors(problem.settings, data.sizes, float((right.sum() + 1) / (given.sum() + 2)))
+    prior = to_device(centre, device), to_device(strength, device)
+    ability = (right + prior[0] * prior[1]) / (given + prior[1])
+    counts = members.Confusions(ability, prior[1]).with_prior(counts)
+    counts /= counts.sum(2, keepdim=True)
+    model = crowd_model(data.sizes, Prevalence(labels.n_classes), *prior)
+    values = {
+        "predictor.prevalence": (beliefs.sum(0) + 1) / (len(beliefs) + labels.n_classes),
+        "annotators.ability": ability,
     }
-
-
-def accuracy_variance(crowd: Crowd, confusions: Tensor, shares: Tensor) -> Tensor:
-    """(R,) of each annotator's accuracy under `laplace_guide`, to first order; `confusions` is (R, C, C)."""
-    found, precision = crowd.departures, {name: each[1] for name, each in _annotator_normals(crowd).items()}
-    recall = confusions.diagonal(dim1=1, dim2=2)
-    right = shares * recall
-    of_skill = found.skill_variance / precision["ability"] + found.pooled / precision["crowd"]
-    by_habit = right - (right.unsqueeze(1) @ confusions).squeeze(1)
-    of_rest = found.variances[1] * (by_habit.square() / precision["habit"]).sum(1)
-    if found.mix_ups is not None:
-        by_cell = right.diag_embed() - right.unsqueeze(2) * confusions
-        of_rest = of_rest + found.variances[2] * (by_cell.square() / precision["mix_ups"]).sum((1, 2))
-    return (right * (1 - recall)).sum(1).square() * of_skill + found.room.squeeze(1).square() * of_rest
+    values |= {"annotators.confusion": counts} if members.has_matrices(data.sizes) else {}
+    confusions = np.ascontiguousarray(counts.cpu().numpy())
+    accuracy = (counts.diagonal(dim1=1, dim2=2) @ values["predictor.prevalence"]).cpu().double().numpy()
+    table, posterior = annotator_table(labels, confusions, accuracy[None]), None
+    if problem.inference != "map":
+        n_draws = int(np.clip(_DRAW_WORK // (labels.n_annotators * labels.n_classes), *_DRAWS))
+        shape = (
+            (sampled.n_chains, sampled.n_draws)
+            if sampled
+            else (1, max(2, problem.blueprint.setting("draws", n_draws)))
+        )
+        draws = Recounts(
+            labels, truths, centre, strength, problem.trainer.next_seed(), *shape, shape[1], str(device)
+        )
+        vars(draws)["stats"] = getattr(sampled, "stats", None)
+        export = Export(model, data, draws, problem.inference, beliefs, labels)
+        export.draws = replace(draws, device="cpu")  # a stored posterior is made there
+        posterior = export.posterior({"accuracy": draws.thinned(export.walked(draws).n_draws).accuracy()})
+        table = annotator_table(labels, confusions, draws.accuracy()).assign(accuracy=accuracy)
+    latents = named_latents(
+        model, labels, {site: each for site, each in values.items() if "confusion" not in site}
+    )
+    found = Estimates(
+        item_table(labels, probabilities),
+        table,
+        confusion_array(labels, confusions),
+        posterior,
+        latents=latents,
+    )
+    return found, model, values

@@ -2,6 +2,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from pplcrowd.tasks.classification.auto.blending import blend
+from pplcrowd.tasks.classification.auto.confidence import PLAIN_CORRELATION, Overlap
+from pplcrowd.tasks.classification.auto.stacked import StackedFolds
 from scipy import sparse, stats
 
 import pplcrowd
@@ -9,9 +12,6 @@ from pplcrowd import Aggregator, CrowdClassifier
 from pplcrowd.analysis import classification_scores
 from pplcrowd.data import Annotations, CrowdData, simulate_clustering, simulate_uniform
 from pplcrowd.models import Classifier, mlp
-from pplcrowd.tasks.classification.auto.blending import blend
-from pplcrowd.tasks.classification.auto.confidence import PLAIN_CORRELATION, Overlap
-from pplcrowd.tasks.classification.auto.stacked import StackedFolds
 
 
 def auto(kind=Aggregator, **settings):
