@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from experiments import records
 
-PAGE, SLIDES_PAGE = "reproduction.md", "reproduction-slides.md"
+PAGE, SLIDES_PAGE = "li2022.md", "rodrigues2018.md"
 SET_TITLES = {
     "labelme": "LabelMe",
     "music": "Music",
@@ -27,7 +27,7 @@ def spread(values: pd.Series, digits: int = 1) -> str:
 
 def save(args: argparse.Namespace, figure: Figure, name: str) -> None:
     """Into docs/images for the project's own results, and otherwise beside the results."""
-    folder = records.DOCS / "images" if args.out.resolve() == records.RESULTS else args.out
+    folder = records.HERE / "images" if args.out.resolve() == records.RESULTS else args.out
     folder.mkdir(exist_ok=True)
     figure.savefig(folder / f"{name}.png", dpi=100)
     print(f"\n{folder / name}.png")

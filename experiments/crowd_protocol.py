@@ -7,8 +7,7 @@ texts and images are cut to fit one CPU core; `--full` takes the papers' own epo
 import argparse
 import shutil
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, astuple, dataclass, replace
 from functools import lru_cache
 from pathlib import Path
@@ -20,17 +19,15 @@ import torch
 
 from experiments import datasets, records
 from experiments.crowd_images import as_pixels, as_resnet_features, whole_cifar10
-from pplcrowd import CrowdClassifier
-from pplcrowd.data import Annotations
-from pplcrowd.data.simulate import (
+from pplcrowd import CrowdClassifier, CrowdWarning
+from pplcrowd.data import (
+    Annotations,
     simulate_clustering,
     simulate_confusions,
     simulate_pair_flips,
     simulate_uniform,
 )
-from pplcrowd.errors import CrowdWarning
-from pplcrowd.models import LFCX
-from pplcrowd.models.predictors.networks import cnn
+from pplcrowd.models import LFCX, cnn
 
 N_SHOWN = 6  # the busiest annotators, whose confusions are kept for the figures
 DRAWN = ("crowd-layer", "lfcx-restart")
@@ -96,13 +93,9 @@ def results(args: argparse.Namespace, cells: Iterable[Cell], seeds: int | None =
     return pd.DataFrame([store.run(asdict(cell), _run, args, cell) for cell in runs])
 
 
-@contextmanager
-def quietly() -> Iterator[None]:
+def quietly() -> warnings.catch_warnings:
     """Turns warnings off, as many crowds here are poor by design."""
-    with (
-        warnings.catch_warnings(action="ignore", category=CrowdWarning),
-    ):
-        yield
+    return warnings.catch_warnings(action="ignore", category=CrowdWarning)
 
 
 def true_confusions(labels: Annotations, gold: pd.Series) -> np.ndarray:

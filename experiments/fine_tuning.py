@@ -19,7 +19,7 @@ from experiments.records import Store, arguments, markdown, parse, publish
 from pplcrowd import CrowdClassifier
 from pplcrowd.data import Annotations
 from pplcrowd.data.features.matching import take
-from pplcrowd.models.predictors.networks import cnn
+from pplcrowd.models import cnn
 
 N_TRAIN, N_TEST, SIZE = 200, 500, 96
 WAYS = {"tuned": "fine-tuned", "frozen": "wholly frozen"}
@@ -63,7 +63,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         rows.append(
             {"network": title, "test accuracy (%)": found["test"], "fit (CPU s)": round(found["fit_seconds"])}
         )
-    publish(args, "features.md", "fine-tuning", markdown(pd.DataFrame(rows), 1, index=False))
+    publish(args, "fine_tuning.md", "fine-tuning", markdown(pd.DataFrame(rows), 1, index=False))
 
 
 if __name__ == "__main__":

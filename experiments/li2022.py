@@ -24,7 +24,7 @@ CROWDS = {"uniform": "uniform", "clustering": "clustered"}
 COMPARED = (*METHODS, "lfcx-authors")
 TITLES = METHODS | {
     "lfcx-authors": "LFC-x, authors' program",
-    "lfcx": "LFC-x, anchored",
+    "lfcx": "LFC-x, with pseudo-labels",
     "lfcx-one-stage": "LFC-x in one stage",
     "lfcx-dot": "LFC-x with the dot product",
     "lfcx-continued": "LFC-x without the restart",

@@ -1,10 +1,10 @@
-"""What every experiment shares: its arguments, a resumable store of results, and tables for the docs.
+"""What every experiment shares: its arguments, a resumable store of results, and tables for its page.
 
 args = parse(arguments(__doc__))
 store = Store(args.out, "table2")
 for seed in range(3):
     store.run({"set": "music", "method": "lfcx", "seed": seed}, fit_and_score, data, seed)
-publish(args, "reproduction.md", "table2", markdown(summary(store.frame(), "method", "set", "accuracy")))
+publish(args, "li2022.md", "table2", markdown(summary(store.frame(), "method", "set", "accuracy")))
 """
 
 import argparse
@@ -23,7 +23,6 @@ import pandas as pd
 
 HERE = Path(__file__).resolve().parent
 RESULTS = HERE / "results"
-DOCS = HERE.parent / "docs"
 
 
 def arguments(description: str | None) -> argparse.ArgumentParser:
@@ -163,10 +162,10 @@ def rewrite_block(page: Path, name: str, text: str) -> None:
 
 
 def publish(args: argparse.Namespace, page: str, name: str, text: str) -> None:
-    """Print a table, and put it in docs/PAGE if it is made from the project's own results folder."""
+    """Print a table, and put it in experiments/PAGE if it is made from the project's own results folder."""
     print(f"\n{name}\n{text}")
     if args.out.resolve() == RESULTS:
-        rewrite_block(DOCS / page, name, text)
+        rewrite_block(HERE / page, name, text)
 
 
 def _replace(path: Path, text: str) -> None:

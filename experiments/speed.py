@@ -1,4 +1,4 @@
-"""The table of docs/speed.md: pplcrowd against its peers, hand-written baselines and itself at other sizes.
+"""The table of speed.md: pplcrowd against its peers, hand-written baselines and itself at other sizes.
 
 Both sides of a ratio are timed in turns in one run, on the same threads, and the best turn of each counts.
 A row that was measured with the same clock and threads is not run again, unless you pass --again.
@@ -7,8 +7,6 @@ A row that was measured with the same clock and threads is not run again, unless
 import argparse
 import os
 import platform
-import subprocess
-import sys
 import time
 import warnings
 from collections.abc import Callable, Sequence
@@ -23,7 +21,7 @@ from threadpoolctl import threadpool_limits
 
 import pplcrowd
 from experiments import datasets, speed_steps
-from experiments.records import HERE, Store, arguments, markdown, parse, publish
+from experiments.records import Store, arguments, markdown, parse, publish
 from experiments.speed_command import crowd, measure_fit, shuffled_table, time_command
 from pplcrowd.data import Annotations
 from pplcrowd.errors import CrowdWarning
@@ -31,7 +29,7 @@ from pplcrowd.errors import CrowdWarning
 Line = tuple[str, str, str]
 """The work, what it is compared with, and what was measured."""
 STAGE_STEPS = 200
-"""As many as a stage of `lfcx` takes on LabelMe, so that recording a step counts for what it does in a fit."""
+"""As many as a stage of `lfcx` takes on LabelMe."""
 
 
 def race(
@@ -118,33 +116,14 @@ def classes(args: argparse.Namespace) -> list[Line]:
     return [("`auto` on 30,000 labels by 100 annotators, 1,000 classes", "100 classes", longer(*seconds))]
 
 
-_AUTO_ON_LABELME = """
-import sys, time, warnings
-import pplcrowd
-from experiments import datasets
-warnings.simplefilter("ignore")
-data = datasets.load(sys.argv[1], "labelme") if sys.argv[1] else datasets.generated(n_items=40)
-clock = time.perf_counter if sys.argv[2] == "wall" else time.process_time
-classifier = pplcrowd.CrowdClassifier(device="cpu", random_state=0)
-start = clock()
-fit = classifier.fit(data.X_train, data.labels)
-print(clock() - start, (fit.predict(data.X_test) == data.gold_test).mean())
-"""
-
-
 def features(args: argparse.Namespace) -> list[Line]:
-    """Each checkout is timed in a process of its own, as two versions cannot be imported into one."""
-    command = [sys.executable, "-c", _AUTO_ON_LABELME, "" if args.quick else args.data.resolve(), args.clock]
-    (ours, right), *earlier = (
-        map(float, subprocess.check_output(command, cwd=root, env=os.environ | {"PYTHONPATH": ""}).split())
-        for root in filter(None, (HERE.parent, args.earlier))
-    )
-    work = "`auto` with LabelMe's features"
-    if not earlier:
-        return [(work, "", f"**{ours:.3g} s**; test accuracy {right:.1%}")]
-    theirs, their_right = earlier[0]
-    measured = f"{faster(ours, theirs)}; test accuracy {right:.1%} against {their_right:.1%}"
-    return [(work, "the release before", measured)]
+    data, methods = datasets.get(args, "labelme"), ("auto", "lfcx")
+    fits = [pplcrowd.CrowdClassifier(method, device="cpu", random_state=0).fit for method in methods]
+    seconds, _ = race(args, [partial(fit, data.X_train, data.labels) for fit in fits], turns=2)
+    return [
+        (f"`{method}` with LabelMe's features", "", f"**{taken:.3g} s**")
+        for method, taken in zip(methods, seconds, strict=True)
+    ]
 
 
 def crowd_layer(args: argparse.Namespace) -> list[Line]:
@@ -219,10 +198,10 @@ def growth(args: argparse.Namespace) -> list[Line]:
 
 
 def help_time(args: argparse.Namespace) -> list[Line]:
-    seconds = min(
-        time_command(["-m", "pplcrowd", "--help"], args.clock) for _ in range(1 if args.quick else 5)
-    )
-    return [("`pplcrowd --help`", "", f"**{seconds:.2f} s**")]
+    def best(word: str) -> float:
+        return min(time_command(["-m", "pplcrowd", word], args.clock) for _ in range(1 if args.quick else 5))
+
+    return [(f"`pplcrowd {word}`", "", f"**{best(word):.2f} s**") for word in ("--help", "methods")]
 
 
 WITH_PEERS = {"million": million, "small-crowds": small_crowds, "crowd-layer": crowd_layer}
@@ -251,7 +230,7 @@ def table(store: Store) -> str:
     lines, methods = [], {}
     for record in (latest[row] for row in ROWS if row in latest):
         lines += record["lines"]
-        clock = "Wall time" if record["clock"] == "wall" else "CPU time on a busy machine,"
+        clock = "Wall time" if record["clock"] == "wall" else "CPU time"
         threads = f"{record['threads']} thread{'s' * (record['threads'] > 1)}"
         methods.setdefault(f"{clock} with {threads} ({record['hardware']})", []).append(record["row"])
     notes = [
@@ -267,7 +246,6 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--again", action="store_true", help="measure these rows anew")
     parser.add_argument("--threads", type=int, default=torch.get_num_threads(), help="default: torch's")
     parser.add_argument("--clock", choices=("wall", "cpu"), default="wall", help="cpu is for a busy machine")
-    parser.add_argument("--earlier", type=Path, metavar="DIR", help="a checkout of the release before")
     args = parse(parser, argv)
     store = Store(args.out, "speed")
     os.environ.update(

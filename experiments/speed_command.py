@@ -11,9 +11,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from pplcrowd.data import Annotations
-from pplcrowd.data.io.tables import write_csv
-from pplcrowd.data.simulate import simulate_confusions
+from pplcrowd.data import Annotations, simulate_confusions
 
 
 def crowd(
@@ -55,7 +53,7 @@ def measure_fit(n_items: int, n_annotators: int, per_item: int, clock: str) -> d
     labels, truth, skill = crowd(n_items, n_annotators, per_item)
     with tempfile.TemporaryDirectory(prefix="pplcrowd-speed-") as name:
         folder = Path(name)
-        write_csv(shuffled_table(labels, text_ids=True), folder / "labels.csv", index=False)
+        shuffled_table(labels, text_ids=True).to_csv(folder / "labels.csv", index=False)
         seconds = time_command(["-m", __name__, name], clock)
         used = json.loads((folder / "used.json").read_text())
         found = pd.read_csv(folder / "run" / "labels.csv", usecols=["item", "label"], engine="pyarrow")

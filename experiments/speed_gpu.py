@@ -5,17 +5,13 @@ Each cell is timed once, after a warm-up on small data. No cell is begun after s
 
 import argparse
 import copy
-import logging
-import os
 import sys
 import time
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from logging.handlers import BufferingHandler
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -111,33 +107,17 @@ def timed(function: Callable[[], Any], device: torch.device) -> tuple[float, Any
 
 def on_device(work: Work, device: torch.device) -> dict[str, Any]:
     """The cells of one row that need no slow fit on the CPU."""
-    log, lines = logging.getLogger("pplcrowd"), BufferingHandler(10_000)
-    level = log.level
-    log.setLevel("INFO")
-    log.addHandler(lines)
-    try:
-        seconds, fit = timed(partial(work.fit, device), device)
-    finally:
-        log.removeHandler(lines)
-        log.setLevel(level)
-    stages = [line.getMessage() for line in lines.buffer]
-    eager = [line for line in stages if "eagerly" in line]
-    print(f"{work.name}: {seconds:.2f} s", *eager, sep="\n  ", file=sys.stderr)
+    seconds, fit = timed(partial(work.fit, device), device)
+    print(f"{work.name}: {seconds:.2f} s", file=sys.stderr)
     large = gains_from_gpu(Settings(**work.settings), CrowdData(work.labels, work.X))
     row = {
         "GPU": seconds,
-        "stages captured": f"{len(stages) - len(eager)} of {len(stages)}" if stages else None,
         '`device="auto"` takes': "GPU" if large else "CPU",
         "accuracy, %": f"{100 * np.mean(fit.items_['label'] == work.truth):.1f}",
     }
     if "network" in work.settings:
         row["plain torch"] = timed(partial(work.plain_torch, device), device)[0]
     return row
-
-
-def eagerly(work: Work, device: torch.device) -> dict[str, Any]:
-    with patch.dict(os.environ, PPLCROWD_EAGER="1"):
-        return {} if work.X is None else {"GPU, eager": timed(partial(work.fit, device), device)[0]}
 
 
 def on_cpu(work: Work, device: torch.device) -> dict[str, Any]:
@@ -166,16 +146,14 @@ def main(argv: Sequence[str] | None = None) -> None:
                 work.plain_torch(device)
         listed = works(args.quick)
         rows: dict[str, dict[str, Any]] = {work.name: {} for work in listed}
-        for measure in (on_device, on_cpu, eagerly):
+        for measure in (on_device, on_cpu):
             for work in listed:
                 if time.perf_counter() - began < _LAST_START:
                     rows[work.name] |= measure(work, device)
     order = [
         "CPU",
         "GPU",
-        "GPU, eager",
         "plain torch",
-        "stages captured",
         '`device="auto"` takes',
         "accuracy, %",
     ]

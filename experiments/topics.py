@@ -45,7 +45,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     table.columns = ["test accuracy (%)", "training labels (%)"]
     table.insert(0, "method", [title for title, _ in ROWS.values()])
     table["test accuracy (%)"] += [published for _, published in ROWS.values()]
-    publish(args, "reproduction-slides.md", "slides-ma-sldac", markdown(table, index=False))
+    publish(args, "rodrigues2018.md", "slides-ma-sldac", markdown(table, index=False))
 
 
 if __name__ == "__main__":

@@ -32,3 +32,11 @@ def test_your_own_guide_recovers_the_simulated_annotators():
     simulated = found["crowd"].accuracy.to_numpy()
     assert abs(found["summary"]["mean"].astype(float) - simulated).max() < 0.1
     assert found["ability"].argmin() == simulated.argmin() and found["ranking"].index[0] == "each their own"
+
+
+def test_the_model_of_figure_1_is_trained_drawn_and_inspected_with_stock_pyro(monkeypatch):
+    monkeypatch.setattr("sys.argv", ["lfcx_by_hand.py"])
+    found = run("lfcx_by_hand.py")
+    assert found["accuracy"] > 0.93 and "true_label -> labels" in found["graph"].source
+    assert abs(found["summary"]["mean"].astype(float) - found["simulated"]).max() < 0.1
+    assert found["model"].annotators.impact.weight.abs().max() > 0

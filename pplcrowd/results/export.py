@@ -177,7 +177,7 @@ class Export:
             kept["sample_stats"] = self.makers["sample_stats"]()
         names = [name for name in self.makers if name != "sample_stats"]
         note = size_note(self._cuts) if self._cuts else None
-        return Posterior(Recipe("model", names, self.n_values, note, meta, arrays), self.labels, kept)
+        return Posterior(Recipe(names, self.n_values, note, meta, arrays), self.labels, kept)
 
     def all_groups(self) -> dict[str, xr.Dataset]:
         groups = {name: make() for name, make in self.makers.items()}

@@ -35,6 +35,7 @@ from pplcrowd.results.table_store import (
     restore_table,
     store_latents,
     store_table,
+    under,
 )
 from pplcrowd.results.tables import confusion_array
 
@@ -303,11 +304,6 @@ def load_run(path: Path) -> tuple[Result, StoredModel]:
             },
         )
     return result, StoredModel(manifest["model"], under("model/", arrays), source)
-
-
-def under(prefix: str, named: Mapping[str, Any]) -> dict[str, Any]:
-    """The entries whose names start with `prefix`, without it."""
-    return {name.removeprefix(prefix): value for name, value in named.items() if name.startswith(prefix)}
 
 
 @contextmanager

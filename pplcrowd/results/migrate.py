@@ -84,6 +84,7 @@ def convert(
             _convert_recipe(manifest["posterior"], arrays, labels)
         if manifest["task"] == "regression":
             migrate_ratings.convert(manifest, arrays, labels)
+        (manifest["posterior"] or {}).pop("kind", None)
     return labels
 
 
@@ -135,7 +136,6 @@ def _convert_recipe(recipe: dict[str, Any], arrays: dict[str, np.ndarray], label
         recipe["meta"]["model"] = made("SequenceModel", **parts, tags=np.asarray(labels.classes).tolist())
     else:
         recipe["meta"]["model"] = made("CrowdModel", **parts, collapsed=True)
-    recipe["kind"] = "model"
 
 
 def _resolve_settings(manifest: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> None:

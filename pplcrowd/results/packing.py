@@ -21,10 +21,10 @@ from pplcrowd.errors import InputError
 from pplcrowd.inference.guide import Draws, Guide, GuideDraws
 from pplcrowd.inference.nuts import ChainDraws
 from pplcrowd.inference.stored_draws import StoredDraws
-from pplcrowd.inference.training.resume import under
 from pplcrowd.models.label_model import LabelModel
 from pplcrowd.results.posterior import GROUP_VALUES
 from pplcrowd.results.recipe import same_labels
+from pplcrowd.results.table_store import under
 
 Arrays = dict[str, np.ndarray]
 

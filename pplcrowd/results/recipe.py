@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -13,12 +12,6 @@ from pplcrowd.results.recount import with_accuracy
 
 SUMMARY = "summary"
 """Asks a recipe for the short form of the group `posterior` that a run's file holds."""
-_HOMES = {
-    "model": "results.export",
-    "classes": "results.old_recipes",
-    "tags": "results.old_recipes",
-    "ratings": "tasks.regression.checks",
-}
 _RECOUNTED = "recounted_accuracy"
 _SMALL = 500_000  # numbers: 2 MB, which a run stores as they are
 _SHORT_FILE = (
@@ -29,9 +22,8 @@ _SHORT_FILE = (
 
 @dataclass(frozen=True)
 class Recipe:
-    """JSON values and arrays from which, with the run's labels, the function `make_group` of a module here works."""
+    """JSON values and arrays from which, with the run's labels, `make_group` makes each group."""
 
-    kind: str
     groups: list[str]
     n_values: int
     """About how many numbers the groups have."""
@@ -40,7 +32,9 @@ class Recipe:
     arrays: dict[str, np.ndarray]
 
     def make(self, name: str, labels: Annotations) -> xr.Dataset:
-        made = import_module(f"pplcrowd.{_HOMES[self.kind]}").make_group(self, labels, name)
+        from pplcrowd.results.export import make_group  # it imports torch
+
+        made = make_group(self, labels, name)
         if name in ("posterior", SUMMARY) and _RECOUNTED in self.arrays:
             return with_accuracy(made, self.arrays[_RECOUNTED])
         return made

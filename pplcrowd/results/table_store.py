@@ -1,5 +1,6 @@
 """A result's tables, latents and ids as arrays for model.safetensors and JSON values for run.json, and back."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -58,6 +59,11 @@ def restore_latents(described: Any, arrays: dict[str, np.ndarray], labels: Annot
         {name: (each["dims"], arrays[each["array"]], {"site": each["site"]}) for name, each in variables}
     )
     return with_coords(latents, described["coords"] | coordinates(labels))
+
+
+def under(prefix: str, named: Mapping[str, Any]) -> dict[str, Any]:
+    """The entries whose names start with `prefix`, without it."""
+    return {name.removeprefix(prefix): value for name, value in named.items() if name.startswith(prefix)}
 
 
 def plain_ids(index: pd.Index) -> Any:

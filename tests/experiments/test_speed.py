@@ -38,7 +38,7 @@ def test_the_weighted_vote_follows_one_expert_against_two_guessers():
 def test_quick_mode_fills_the_table_and_resumes(tmp_path, capsys, monkeypatch):
     fits, real = [], speed.measure_fit
     monkeypatch.setattr(speed, "measure_fit", lambda *sizes: (fits or fits.append(real(*sizes)) or fits)[0])
-    rows = [row for row in speed.ROWS if row != "features"]
+    rows = list(speed.ROWS)
     try:
         import experiments.speed_peers  # noqa: F401
     except ImportError:
@@ -50,12 +50,6 @@ def test_quick_mode_fills_the_table_and_resumes(tmp_path, capsys, monkeypatch):
     assert capsys.readouterr().out.count("\n| ") == 2 + sum(len(record["lines"]) for record in records)
     speed.main([*command, "step"])
     assert Store(tmp_path, "speed").records() == records
-
-
-def test_auto_is_timed_in_a_process_of_its_own(tmp_path):
-    speed.main(["--quick", "--out", str(tmp_path), "--rows", "features"])
-    ((_, _, measured),) = Store(tmp_path, "speed").records()[0]["lines"]
-    assert float(measured.rpartition(" ")[2].rstrip("%")) > 60
 
 
 def test_the_gpu_table_has_every_row_and_its_baseline(capsys):

@@ -18,8 +18,9 @@ from pplcrowd.inference.training.distributed import Processes
 from pplcrowd.inference.training.optimizer import Group, optimizers
 from pplcrowd.inference.training.precision import half_dtype, networks_in
 from pplcrowd.inference.training.progress import Bar
-from pplcrowd.inference.training.resume import Checkpoints, Position, under
+from pplcrowd.inference.training.resume import Checkpoints, Position
 from pplcrowd.models.predictors.networks import backbones
+from pplcrowd.results.table_store import under
 
 _STEPS_PER_READ = 25  # reading a loss waits for the device, so short epochs are read several at a time
 

@@ -1,7 +1,7 @@
 """What `device="auto"` means: a GPU for large fits, and the CPU for those that a GPU would only slow down.
 
 A GPU takes a second or two to start, and its steps have a fixed cost. The limits below lie between fits that were
-timed on an H100 and on four CPU threads, which docs/gpu.md lists.
+timed on an H100 and on four CPU threads, which experiments/speed.md lists.
 """
 
 import math

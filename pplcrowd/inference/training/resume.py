@@ -103,8 +103,3 @@ class Checkpoints:
             self.store.write(self._number, save(copies))
         self._kept, self._is_stored = time.monotonic(), True
         self._write_time = self._kept - began
-
-
-def under(prefix: str, named: Mapping[str, Any]) -> dict[str, Any]:
-    """The entries whose names start with `prefix`, without it."""
-    return {name.removeprefix(prefix): value for name, value in named.items() if name.startswith(prefix)}
