@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -115,17 +116,13 @@ def _from_table(table: pd.DataFrame, task: str) -> pd.Series:
         item = spare[0]
     by_index = "source" not in table.attrs and (table.index.name is not None or len(table.columns) == 1)
     if label is None or (item is None and not by_index):
-        raise InputError(
-            f"{source} needs a header row with the columns 'item' and 'label'. "
-            f"Its columns are {some(table.columns, 12)}."
-        )
+        found = f"Its columns are {some(table.columns, 12)}."
+        raise InputError(f"{source} needs a header row with the columns 'item' and 'label'. {found}")
     column = LabelColumn(table[label], where_in(table, label), lambda: decimal_mark(table), notes=notes)
     items = table.index.to_series() if item is None else table[item]
     gold = clean_gold(items, column, task, "source" in table.attrs)
     if gold.empty and ("source" in table.attrs or marks is not None):
-        raise InputError(
-            f"There are no labels in {source}. Fill in its column {str(label)!r}, or fit without gold."
-        )
+        raise InputError(f"There are no labels in {source}. Fill in its column {str(label)!r}.")
     ids = encode_ids(items, "item", column.where)[1]
     if len(unlabelled := ids[match_ids(ids, gold.index) < 0]):
         warn(
@@ -170,16 +167,15 @@ def gold_classes(column: LabelColumn, from_file: bool) -> tuple[pd.Index, np.nda
     known = ~np.append(unknown, True)[codes]
     if from_file:
         comma = any("," in key for key in keys) and column.mark() == ","
-        names = [
-            only_answer(name, column.where, int(np.argmax(codes == at))) for at, name in enumerate(names)
-        ]
-        names = [
-            name.replace(",", ".") if comma and parse_number(name, ",") is not None else name
-            for name in names
-        ]
-        names = [spell_class(name) if parse_number(name, ".") is not None else name for name in names]
+        rows = [int(np.argmax(codes == at)) for at in range(len(names))]
+        names = [_spelt(name, comma) for name in map(only_answer, names, repeat(column.where), rows)]
     index = plain_index(names) if len(names) else pd.Index([""])
     return index[np.maximum(codes, 0)], known
+
+
+def _spelt(name: str, has_decimal_commas: bool) -> str:
+    name = name.replace(",", ".") if has_decimal_commas and parse_number(name, ",") is not None else name
+    return name if parse_number(name, ".") is None else spell_class(name)
 
 
 def _refuse_conflicts(
