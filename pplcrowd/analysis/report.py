@@ -21,7 +21,7 @@ from pplcrowd.analysis.overview import Overview
 from pplcrowd.analysis.sections import sections
 from pplcrowd.analysis.steps import Step, command, next_steps, without_flagged
 from pplcrowd.data.ids import match_ids
-from pplcrowd.data.io.atomic import write_whole
+from pplcrowd.data.io.writing import write_whole
 from pplcrowd.data.origin import Origin
 from pplcrowd.errors import CrowdWarning, InputError
 from pplcrowd.results.folder import is_run

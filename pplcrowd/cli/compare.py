@@ -4,8 +4,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from pplcrowd.cli import options as o
-from pplcrowd.cli.inputs import Inputs, comma_list
-from pplcrowd.cli.reading import Reading
+from pplcrowd.cli.inputs import Inputs, Reading, comma_list
 from pplcrowd.tasks import find_task
 
 _GOLD = "True labels to score the methods on. No fit sees them."

@@ -33,7 +33,7 @@ def export(
     check_output(out, overwrite, run)
     if format == "onnx":
         return _write_model(run, out)
-    from pplcrowd.data.io.atomic import write_whole
+    from pplcrowd.data.io.writing import write_whole
     from pplcrowd.results.folder import load_run
     from pplcrowd.tasks import find_task
 

@@ -14,9 +14,8 @@ from typing import Annotated, Any
 import typer
 
 from pplcrowd.cli import options as o
-from pplcrowd.cli.inputs import Inputs, comma_list
+from pplcrowd.cli.inputs import Inputs, Reading, comma_list
 from pplcrowd.cli.output import Overwrite, check_inputs_spared, printable, say
-from pplcrowd.cli.reading import Reading
 from pplcrowd.errors import InputError
 
 _TRUTH, _EARLIER = "What you know to be true", "Going on from an earlier run"
@@ -51,8 +50,8 @@ class Model:
     mixed_precision: Annotated[bool, o.flag("--mixed-precision", _MIXED, o.FITTING)] = False
 
     def estimator(self, inputs: Inputs, **more: Any) -> Any:
-        from pplcrowd.data.annotator_groups import as_groups
         from pplcrowd.data.io.tables import read_table
+        from pplcrowd.data.side_tables import as_groups
         from pplcrowd.estimators.loading import new_estimator
 
         arguments = vars(self) | more | {"random_state": self.seed, "encoder": inputs.encoder}
@@ -104,7 +103,7 @@ def fit(
     task_is_stated = getattr(context.get_parameter_source("task"), "name", "") != "DEFAULT"
     inputs = _following(inputs, task_is_stated, start_from, append, forget or [])
     if dry_run:
-        from pplcrowd.data.io.preview import preview
+        from pplcrowd.data.io.label_files import preview
 
         return print(printable(preview(inputs.read(quiet)[1])))
     if out is None:

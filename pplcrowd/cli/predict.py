@@ -5,9 +5,8 @@ from pathlib import Path
 from typing import Annotated
 
 from pplcrowd.cli import options as o
-from pplcrowd.cli.inputs import Inputs, comma_list
+from pplcrowd.cli.inputs import Inputs, Reading, comma_list
 from pplcrowd.cli.output import Overwrite, check_output, say
-from pplcrowd.cli.reading import Reading
 from pplcrowd.errors import InputError
 from pplcrowd.tasks import find_task
 

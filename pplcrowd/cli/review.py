@@ -23,8 +23,7 @@ def review(
     from pplcrowd.analysis.sheet import ENOUGH_RANDOM, review_sheet
     from pplcrowd.analysis.steps import lacking, refit_command
     from pplcrowd.data.gold_marks import RANDOM, SELECTION
-    from pplcrowd.data.io.workbook import write_workbook
-    from pplcrowd.data.io.writing import write_csv
+    from pplcrowd.data.io.writing import write_csv, write_workbook
     from pplcrowd.data.notes import count
     from pplcrowd.registry import label_kind
     from pplcrowd.results.folder import load_run

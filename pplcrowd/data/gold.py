@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pplcrowd.data.frames import as_pandas
 from pplcrowd.data.gold_marks import DRAWN_FROM, selection_column, stated_selection
 from pplcrowd.data.ids import (
     class_key,
@@ -19,6 +18,7 @@ from pplcrowd.data.ids import (
     refuse_rounded_ids,
     spell_class,
 )
+from pplcrowd.data.io.answers import Answers
 from pplcrowd.data.io.columns import (
     CONTENT_HEADERS,
     GOLD_HEADERS,
@@ -29,8 +29,7 @@ from pplcrowd.data.io.columns import (
     is_nameless,
 )
 from pplcrowd.data.io.numerals import NULL_WORDS, as_number, decimal_mark, parse_number
-from pplcrowd.data.io.tables import read_table
-from pplcrowd.data.label_column import LabelColumn
+from pplcrowd.data.io.tables import as_pandas, read_table
 from pplcrowd.data.label_values import encode_classes, only_answer
 from pplcrowd.data.notes import Where, count, notes_of, source_of, warn, where_in
 from pplcrowd.errors import InputError, some
@@ -77,7 +76,7 @@ def as_gold(gold: Any, task: str = "classification") -> pd.Series:
             )
         gold = pd.Series(values)
     items = gold.index.to_flat_index()
-    column = LabelColumn(gold, lambda at: f"gold, item {str(items[at])!r}", notes=list(notes_of(gold)))
+    column = Answers.of_labels(gold, lambda at: f"gold, item {str(items[at])!r}", notes=list(notes_of(gold)))
     cleaned = clean_gold(items.to_series(), column, task)
     cleaned.attrs = {**gold.attrs, **cleaned.attrs}
     return cleaned
@@ -118,7 +117,7 @@ def _from_table(table: pd.DataFrame, task: str) -> pd.Series:
     if label is None or (item is None and not by_index):
         found = f"Its columns are {some(table.columns, 12)}."
         raise InputError(f"{source} needs a header row with the columns 'item' and 'label'. {found}")
-    column = LabelColumn(table[label], where_in(table, label), lambda: decimal_mark(table), notes=notes)
+    column = Answers.of_labels(table[label], where_in(table, label), lambda: decimal_mark(table), notes=notes)
     items = table.index.to_series() if item is None else table[item]
     gold = clean_gold(items, column, task, "source" in table.attrs)
     if gold.empty and ("source" in table.attrs or marks is not None):
@@ -136,7 +135,7 @@ def _from_table(table: pd.DataFrame, task: str) -> pd.Series:
     return gold
 
 
-def clean_gold(items: pd.Series, column: LabelColumn, task: str, from_file: bool = False) -> pd.Series:
+def clean_gold(items: pd.Series, column: Answers, task: str, from_file: bool = False) -> pd.Series:
     """One label for each item that has one, sorted by item."""
     (labels, known), where = label_kind(task).encode_gold(column, from_file), column.where
     codes, ids = encode_ids(items, "item", where)
@@ -154,7 +153,7 @@ def clean_gold(items: pd.Series, column: LabelColumn, task: str, from_file: bool
     return gold
 
 
-def gold_classes(column: LabelColumn, from_file: bool) -> tuple[pd.Index, np.ndarray]:
+def gold_classes(column: Answers, from_file: bool) -> tuple[pd.Index, np.ndarray]:
     """Each row's class, and whether it has one. Spellings are not merged: `match_classes` sees to that."""
     codes, classes = encode_classes(column, ReadOptions(missing="", exact=True))
     names: Any = classes

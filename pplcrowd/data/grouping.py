@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from pplcrowd.data.annotations import Annotations
-from pplcrowd.data.frames import as_pandas
 from pplcrowd.data.gold_marks import item_batches
 from pplcrowd.data.ids import encode_ids, match_ids
+from pplcrowd.data.io.tables import as_pandas
 from pplcrowd.data.notes import count
 from pplcrowd.errors import InputError, some
 
