@@ -16,6 +16,7 @@ from experiments.records import Store, arguments, markdown, parse, publish, summ
 from pplcrowd import Aggregator, CrowdRegressor
 from pplcrowd.analysis import regression_scores
 from pplcrowd.data.features.preprocessing import Preprocessor
+from simulators.ratings import WAYS, worked
 
 # The slides' name, and the published mean MAE, RMSE (on a scale of 0 to 10) and R² (%).
 TABLE_2 = {
@@ -31,6 +32,7 @@ TABLE_2 = {
     "auto": ("pplcrowd's `auto`", "", "", ""),
 }
 AGGREGATED = [(name, method) for name in datasets.RATINGS for method in ("mean", "em", "auto")]
+PAGE = "../experiments/movie_reviews.md"
 QUICK = {"epochs": 2, "draws": 4}
 
 
@@ -71,6 +73,17 @@ def ratings_alone(args: argparse.Namespace, name: str, method: str, seed: int) -
     data = _data(args.data, args.quick, name)
     model = Aggregator(method, task="regression", random_state=seed, **(QUICK if args.quick else {}))
     return _scores("train", model.fit(data.labels).items_, data.gold_train)
+
+
+def designs(args: argparse.Namespace, way: str, seed: int) -> dict[str, float]:
+    labels, truth, mean = worked(way, seed)
+    model = Aggregator(task="regression", random_state=seed, **(QUICK if args.quick else {})).fit(labels)
+    found = regression_scores(model.items_["label"], truth, model.items_["sd"])
+    return {
+        "RMSE, mean of the real annotators": regression_scores(mean, truth)["rmse"],
+        "RMSE, auto": found["rmse"],
+        "coverage": found["coverage_90"],
+    }
 
 
 def _column(runs: pd.DataFrame, rows: str | list[str], value: str, scale: float, digits: int) -> pd.Series:
@@ -124,7 +137,12 @@ def main(argv: Sequence[str] | None = None) -> None:
         for seed in (seeds if method == "auto" else [0])  # the others draw no random numbers
     )
     publish(args, "reproduction-slides.md", "slides-table2", markdown(table2(texts), index=False))
-    publish(args, "regression.md", "ratings", markdown(defaults(texts, alone)))
+    publish(args, PAGE, "ratings", markdown(defaults(texts, alone)))
+    ways = Store(args.out, "ratings_designs")
+    for way in WAYS[: 1 if args.quick else None]:
+        for seed in seeds[:2]:
+            ways.run({"way": way, "seed": seed}, designs, args, way, seed)
+    publish(args, PAGE, "designs", markdown(ways.means("way"), 2))
 
 
 if __name__ == "__main__":

@@ -24,7 +24,7 @@ from pplcrowd import (
     read_conll,
     read_gold,
 )
-from pplcrowd.tasks.multi_label.scoring import f1, set_scores
+from pplcrowd.tasks.multi_label.review import f1, set_scores
 from pplcrowd.tasks.multi_label.tag_sets import set_name
 from simulators.crowd import Crowd, covered
 from simulators.multi_label import crowd, featured

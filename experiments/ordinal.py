@@ -22,7 +22,7 @@ from experiments.simulated import command_cost
 from pplcrowd import Aggregator, CrowdOrdinalClassifier, read_annotations, read_gold
 from pplcrowd.data import read_texts
 from pplcrowd.tasks.ordinal import auto as ordinal
-from pplcrowd.tasks.ordinal.scoring import level_scores
+from pplcrowd.tasks.ordinal.review import level_scores
 from simulators.crowd import Crowd, covered
 from simulators.ordinal import crowd
 

@@ -16,7 +16,7 @@ import pandas as pd
 from pplcrowd.data.annotations import Annotations
 from pplcrowd.data.ids import as_text
 from pplcrowd.data.origin import Origin
-from pplcrowd.results import migrate_ratings
+from pplcrowd.results import migrate_ratings, migrate_scales
 
 _LAYERS = {  # the hidden widths and the dropout, by task and method
     ("classification", "raykar"): ([], 0.5),
@@ -36,9 +36,8 @@ _HOMES = {
     "PreviousTag": "models.annotators.previous_tag",
     **dict.fromkeys(("LFCX", "LFCXDot"), "models.annotators.lfcx"),
     **dict.fromkeys(("CrowdLayer", "VectorCrowdLayer", "BiasedCrowdLayer"), "models.annotators.crowd_layer"),
-    **dict.fromkeys(("Pooled", "PooledWithLocalSkill"), "models.annotators.pooled"),
+    **dict.fromkeys(("Pooled", "PooledWithLocalSkill", "Assigned"), "results.migrate_auto"),
     **dict.fromkeys(("FixedPredictor", "Prevalence"), "models.predictors.base"),
-    "Assigned": "models.predictors.assigned",
     "CrowdModel": "models.crowd",
     "SequenceModel": "tasks.tagging.model",
 }
@@ -82,8 +81,12 @@ def convert(
             choices["norms"] = [2] * len(choices["landmarks"])
         if manifest["posterior"] is not None and manifest["posterior"]["kind"] in ("classes", "tags"):
             _convert_recipe(manifest["posterior"], arrays, labels)
+        if (manifest["task"], manifest["method"]) == ("classification", "auto"):
+            manifest["details"]["procedure"] = "pplcrowd.results.migrate_auto:AUTO"
         if manifest["task"] == "regression":
             migrate_ratings.convert(manifest, arrays, labels)
+        if manifest["task"] in ("ordinal", "multi-label"):
+            migrate_scales.convert(manifest, arrays, labels)
         (manifest["posterior"] or {}).pop("kind", None)
     return labels
 

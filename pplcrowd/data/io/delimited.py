@@ -17,6 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
+from pplcrowd.data.faults import Faults
 from pplcrowd.data.io.grid import (
     HEAD_ROWS,
     Column,
@@ -27,7 +28,7 @@ from pplcrowd.data.io.grid import (
     span,
     split_header,
 )
-from pplcrowd.data.notes import Faults, count
+from pplcrowd.data.notes import count
 
 ARROW_FROM_BYTES = 500_000
 SHORT_ROWS = "had fewer cells than the header"

@@ -1,161 +1,142 @@
-"""`auto` for sets of tags: `TagSetModel`, drawn towards the weighted votes where annotators err together."""
+"""`auto` for sets of tags: a model of each annotator's rates, calibrated tag by tag together with the vote."""
 
-from functools import partial
-from typing import Any
+from collections.abc import Mapping
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
-import torch
+from scipy import sparse
 from scipy.special import logit
 from torch import Tensor, nn
 from torch.autograd.functional import hessian
 
 from pplcrowd.data.annotations import Annotations
-from pplcrowd.data.batch import CrowdData, to_host
-from pplcrowd.inference.blend import build_blend
-from pplcrowd.inference.dependence import dependence, describe_dependence, sample_of, towards_votes
-from pplcrowd.inference.guide import Guide, GuideDraws
-from pplcrowd.inference.new_items import NewItems
-from pplcrowd.inference.pooled import (
-    fit_forms,
-    fit_scores,
-    new_probabilities,
-    new_scores,
-    stored_latents,
-)
-from pplcrowd.inference.problem import Blueprint, Fitted, Problem
+from pplcrowd.data.batch import to_host
+from pplcrowd.inference.calibration import Prior, Terms
+from pplcrowd.inference.cross_fit import build_blend
+from pplcrowd.inference.problem import Blueprint
 from pplcrowd.models.predictors.scored import TagPredictor
-from pplcrowd.results.pooled import FittedForm, PooledExport, centre_latents, item_probabilities
+from pplcrowd.models.routed import some_items
+from pplcrowd.models.set_sizes import LARGEST_SIZE
+from pplcrowd.results.export import Summed
 from pplcrowd.results.result import Estimates
 from pplcrowd.results.tables import annotators_from_draws
-from pplcrowd.tasks.multi_label.estimates import RATES, chosen, item_table, tick_shares, with_gold_sets
-from pplcrowd.tasks.multi_label.model import LARGEST_SIZE, TagSetModel
-from pplcrowd.tasks.multi_label.tag_sets import tags_of, ticks_of
+from pplcrowd.tasks.averaged import FLOOR, Averaged, Member
+from pplcrowd.tasks.multi_label.estimates import RATES, item_table, tick_shares
+from pplcrowd.tasks.multi_label.model import TickRates
+from pplcrowd.tasks.multi_label.tag_sets import TagSets, tags_of
 
-# The number of true tags trades off against the rate of missing them, and SVI is slow on that ridge.
-_STEPS = 320
-_LEAST_WEIGHT = 0.01  # so that an item whose annotators all guess still has a share of ticks
-
-
-def build(blueprint: Blueprint) -> nn.Module | None:
-    if blueprint.example is None:
-        return None
-    n_tags = blueprint.choices["n_tags"]
-    return nn.ModuleDict({"predictor": _predictor(n_tags, build_blend(blueprint, (n_tags,)))})
+_LEAST_SKILL = 0.01  # so that an item whose annotators all guess still has a share of ticks
+_CURVATURE_CELLS = 20_000  # labels × tags
 
 
-def _predictor(n_tags: int, network: nn.Module) -> TagPredictor:
-    return TagPredictor(network, n_tags, min(n_tags, LARGEST_SIZE) + 1)
-
-
-def fit(problem: Problem) -> Fitted:
-    data, labels = problem.data.replace(features=False), problem.data.annotations
-    n_tags, fixed = len(tags_of(labels.classes)), partial(_with_gold, data)
-    predictor = scores = blend = None
-    if problem.data.x is not None:
-        predictor, scores, blend = fit_scores(problem, TagSetModel, fixed, partial(_predictor, n_tags))
-    forms = fit_forms(problem, [TagSetModel], scores, _STEPS)
-    with torch.no_grad():
-        modelled = item_probabilities(forms, data)
-        if isinstance(forms[0].draws, GuideDraws):
-            _widen(forms[0], forms[0].draws.guide, data)
-        groups, _ = PooledExport(forms, data, modelled.mean(0), problem.inference).groups()
-        rho = dependence(forms, data)
-        if predictor is not None:
-            _fill(predictor, forms[0])
-    draws = {name: groups["posterior"][name].to_numpy().reshape(-1, labels.n_annotators) for name in RATES}
-    annotators = annotators_from_draws(labels, draws)
-    without_gold = _towards_votes(labels, modelled.cpu().numpy(), _weights(annotators), rho)
-    probabilities = fixed(without_gold)
-
-    size = float(probabilities.sum(1).mean())
-    details: dict[str, Any] = {
-        "summary": [_summary(size), *describe_dependence(rho)],
-        "tags_per_item": size,
-        "dependence": rho,
-    }
-    gold = data.labels.gold
-    extras = {} if gold is None else {"without_gold": without_gold[gold.cpu().numpy() >= 0]}
-    if blend is not None and predictor is not None:
-        held_out = predictor.from_scores(torch.zeros_like(modelled) if scores is None else scores)
-        extras["held_out"] = np.packbits(chosen(held_out.cpu().numpy()), axis=1)
-        details["summary"].append(blend.summary)
-        details["predictor"] = blend.scores
-    estimates = Estimates(
-        item_table(labels, probabilities),
-        annotators,
-        posterior=groups,
-        details=details,
-        extras=extras,
-        latents=centre_latents(forms),
+class Tags(Averaged):
+    models, steps = (TickRates,), 200
+    start: ClassVar = {"hard_share": (-1.0, 0.2)}  # or the other latents would explain the hard items first
+    # The second prior is for a crowd that is wrong as a whole, such as one in which a single tick can be trusted.
+    priors = (
+        Prior(
+            mean=(0.85, 1.2, 0, 0, 0), sd=(0.2, 0.5, 0.5, 0.5, 0.4), offset=0.2, further=(0.2,), chance=0.9
+        ),
+        Prior(mean=(0.5, 0.6, 0, 0, 0), sd=(0.3, 1, 1.5, 2, 1), offset=0.5, further=(1,), chance=0.1),
     )
-    if predictor is None or blend is None:
-        return Fitted(estimates, latents=stored_latents(forms))
-    model = nn.ModuleDict({"predictor": predictor})
-    return Fitted(estimates, model, stored_latents(forms), blend.choices | {"n_tags": n_tags})
 
+    def terms(
+        self, average: np.ndarray, plain: np.ndarray, skilled: np.ndarray, n_labels: np.ndarray
+    ) -> Terms:
+        """Each tag of each item is a choice between absent, whose terms are 0, and present, tag after tag.
 
-def _with_gold(data: CrowdData, probabilities: np.ndarray) -> np.ndarray:
-    gold = data.labels.gold
-    return with_gold_sets(data.annotations, probabilities, None if gold is None else gold.cpu().numpy())
+        The terms are the average's log odds, both votes, whether anyone ticked the tag, and a constant. Each tag also
+        has its own constant, and its own weight on any tick at all.
+        """
+        (n_items, n_tags), ticked = average.shape, (plain * n_labels).clip(max=1)
+        lead = (2 * plain - 1) / np.sqrt(n_labels)
+        present = np.stack([logit(average.clip(FLOOR, 1 - FLOOR)), lead, skilled, ticked, np.ones_like(lead)])
+        present, tag = present.T.reshape(-1, 1, len(present)), np.arange(n_tags).repeat(n_items)
+        by_tag = sparse.csr_array(
+            (ticked.T.ravel(), (2 * np.arange(len(tag)) + 1, tag)), (2 * len(tag), n_tags)
+        )
+        return Terms(np.concatenate([0 * present, present], 1), tag, [by_tag], n_tags)
 
+    def cases(self, truth: np.ndarray) -> np.ndarray:
+        return truth.T.ravel().astype(int)
 
-def _fill(predictor: TagPredictor, form: FittedForm) -> None:
-    assert isinstance(form.model, TagSetModel)
-    offset, predictor.size_weight = form.model.prior(form.centre, None)
-    predictor.offset, predictor.gain = offset[0], form.centre.get("gain", 0 * offset[0])
+    def from_cases(self, probabilities: np.ndarray, n_columns: int) -> np.ndarray:
+        *draws, n_cases, _ = probabilities.shape
+        return probabilities[..., 1].reshape(*draws, n_columns, n_cases // n_columns).swapaxes(-1, -2)
 
+    def truth(self, labels: Annotations, gold: np.ndarray) -> np.ndarray:
+        return TagSets.of(labels.classes).members()[gold].toarray()
 
-def _widen(form: FittedForm, guide: Guide, data: CrowdData) -> None:
-    """Give the crowd's two rates the doubt that a mean-field guide hides.
+    def votes(self, labels: Annotations, weight: np.ndarray, skill: np.ndarray | None = None) -> np.ndarray:
+        """By skill, an answer counts for less the more tags it ticks, as the unsure tick several (Allouche, Lang and
+        Yger 2022)."""
+        if skill is not None:
+            n_ticks = TagSets.of(labels.classes).members().sum(1).clip(min=1)
+            weight = weight * skill[labels.annotator] / n_ticks[labels.label]
+        return tick_shares(labels, weight)
 
-    More true tags that are missed more often explain the ticks almost as well, and a guide that holds the other
-    latents still cannot see that. So the sds come from Laplace's approximation, in the few directions that move
-    every tag at once, on a sample of the items.
-    """
-    model, centre = form.model, form.centre
-    batch, names = sample_of(model, data), ("notice", "invent", "prevalence", "log_size_weight")
+    def skill(self, summary: Mapping[str, np.ndarray], shares: np.ndarray) -> np.ndarray:
+        """The log odds ratio between ticking a tag that is present and one that is absent."""
+        miss, invent = (logit(summary[name].clip(1e-4, 1 - 1e-4)) for name in ("miss_rate", "invent_rate"))
+        return np.maximum(-miss - invent, _LEAST_SKILL)
 
-    def log_likelihood(shifts: Tensor) -> Tensor:
-        moved = {
-            name: centre[name] + shift for name, shift in zip(names, (*shifts[:3], shifts[3:]), strict=True)
+    def log_odds(self, probabilities: np.ndarray) -> np.ndarray:
+        return logit(probabilities)
+
+    def choices(self, labels: Annotations) -> dict[str, int]:
+        return {"n_tags": len(tags_of(labels.classes))}
+
+    def predictor(self, blueprint: Blueprint, network: nn.Module | None = None) -> TagPredictor:
+        n_tags = blueprint.choices["n_tags"]
+        network = build_blend(blueprint, (n_tags,)) if network is None else network
+        return TagPredictor(network, n_tags, min(n_tags, LARGEST_SIZE) + 1)
+
+    def table(self, labels: Annotations, probabilities: np.ndarray) -> pd.DataFrame:
+        return item_table(labels, probabilities)
+
+    def estimates(self, labels: Annotations, summed: Summed, forms: dict[str, float]) -> Estimates:
+        probabilities = summed.true_values.cpu().numpy()
+        size = float(probabilities.sum(1).mean())
+        summary = "Each annotator has their own rates of missing and inventing tags. "
+        summary += f"An item has {size:.2f} tags on average."
+        return Estimates(
+            item_table(labels, probabilities),
+            annotators_from_draws(labels, {name: summed.draws[name] for name in RATES}),
+            posterior=summed.posterior,
+            details={"summary": [summary], "tags_per_item": size},
+            latents=summed.latents,
+        )
+
+    def refine(self, member: Member) -> None:
+        """Give the crowd's two rates the doubt that a mean-field guide hides.
+
+        More true tags that are missed more often explain the ticks almost as well, and a guide that holds the other
+        latents still cannot see that. So the sds come from Laplace's approximation, in the few directions that move
+        every tag at once, on a sample of the items.
+        """
+        model, guide, data, centre = member.model, member.guide, member.data, member.guide.median()
+        batch = some_items(
+            data, len(data) * _CURVATURE_CELLS // (data.annotations.n_labels * len(centre["prevalence"]))
+        )
+        sds = {
+            "notice": 1,
+            "invent": 1,
+            "prevalence": 1.5 / len(centre["prevalence"]) ** 0.5,
+            "log_size_weight": 3,
         }
-        return batch.scale * model.log_likelihood({**centre, **moved}, batch).sum()
 
-    n_sizes = len(centre["log_size_weight"])
-    with torch.enable_grad():
-        curvature = -to_host(hessian(log_likelihood, model.zero.new_zeros(3 + n_sizes)))
-    values, axes = np.linalg.eigh(curvature)
-    prior = np.array([model.priors[name].sd for name in names]) ** -2.0 * [1, 1, len(centre["prevalence"]), 1]
-    covariance = np.linalg.inv(
-        (axes * values.clip(min=0)) @ axes.T + np.diag(prior.repeat([1, 1, 1, n_sizes]))
-    )
-    for name, variance in zip(names[:2], np.diag(covariance), strict=False):
-        guide.log_scales[guide.names.index(name)].clamp_(min=np.log(variance) / 2)
+        def log_likelihood(shifts: Tensor) -> Tensor:
+            moved = {name: centre[name] + by for name, by in zip(sds, (*shifts[:3], shifts[3:]), strict=True)}
+            return batch.scale * model.at({**centre, **moved}, model.log_likelihood, batch).sum()
 
-
-def _weights(annotators: pd.DataFrame) -> np.ndarray:
-    """(R,) the log odds ratio between ticking a tag that is present and one that is absent."""
-    miss, invent = (annotators[name].to_numpy().clip(1e-4, 1 - 1e-4) for name in ("miss_rate", "invent_rate"))
-    return np.maximum(-logit(miss) - logit(invent), _LEAST_WEIGHT)
+        prior = np.repeat([*sds.values()], [1, 1, 1, len(centre["log_size_weight"])]) ** -2.0
+        values, axes = np.linalg.eigh(
+            -to_host(hessian(log_likelihood, centre["notice"].new_zeros(len(prior))))
+        )
+        variances = np.linalg.inv((axes * values.clip(min=0)) @ axes.T + np.diag(prior)).diagonal()
+        for name, variance in zip(("notice", "invent"), variances, strict=False):
+            guide.log_scales[guide.names.index(name)].detach().clamp_(min=np.log(variance) / 2)
 
 
-def _towards_votes(labels: Annotations, modelled: np.ndarray, weights: np.ndarray, rho: float) -> np.ndarray:
-    """An answer counts for less the more tags it ticks, as the unsure tick several (Allouche, Lang and Yger 2022)."""
-    if not rho:
-        return modelled
-    shares = tick_shares(labels, weights[labels.annotator] / np.maximum(ticks_of(labels).sum(axis=1), 1))
-    return towards_votes(labels, modelled, shares, rho)
-
-
-def _summary(size: float) -> str:
-    return f"Each annotator has their own rates of missing and inventing tags. An item has {size:.2f} tags on average."
-
-
-def label_new(new: NewItems) -> pd.DataFrame:
-    labels, result = new.data.annotations, new.result
-    model = TagSetModel(result.annotations, new_scores(new), labels.classes)
-    modelled = new_probabilities(new, model).cpu().numpy()
-    weights = new.by_annotator(_weights(result.annotators))
-    probabilities = _towards_votes(labels, modelled, weights, result.details["dependence"])
-    return item_table(labels, _with_gold(new.data, probabilities))
+AUTO = Tags()

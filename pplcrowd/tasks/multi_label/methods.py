@@ -1,16 +1,15 @@
 """The methods for sets of tags."""
 
-from pplcrowd.tasks.method import Method
+from pplcrowd.tasks.method import SVI, Method
 
 METHODS = [
     Method(
         "auto",
         "each annotator has their own rates of missing tags and of inventing them",
-        "multi_label.auto",
+        "multi_label.auto:AUTO",
         ("svi", "nuts"),
         ("svi", "nuts"),
         usual=True,
-        corrected=True,
     ),
     Method(
         "majority-vote",
@@ -18,7 +17,8 @@ METHODS = [
         "multi_label.majority_vote:VOTE",
         ("map",),
         ("map",),
+        steps=False,
         usual=True,
     ),
 ]
-OWN = None
+OWN = Method("", "your own annotator model", "multi_label.own:OWN", SVI, SVI)

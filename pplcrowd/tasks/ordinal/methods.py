@@ -1,24 +1,24 @@
 """The methods for levels on a scale."""
 
-from pplcrowd.tasks.method import Method
+from pplcrowd.tasks.method import SVI, Method
 
 METHODS = [
     Method(
         "auto",
         "each annotator has their own thresholds between the levels, and their own noise",
-        "ordinal.auto",
+        "ordinal.auto:AUTO",
         ("svi", "nuts"),
         ("svi", "nuts"),
         usual=True,
-        corrected=True,
     ),
     Method(
         "majority-vote",
         "the most common level, and the mean rating",
-        "ordinal.majority_vote:VOTE",
+        "ordinal.as_classes:VOTE",
         ("map",),
         ("map",),
+        steps=False,
         usual=True,
     ),
 ]
-OWN = None
+OWN = Method("", "your own annotator model", "ordinal.as_classes:OWN", SVI, SVI)

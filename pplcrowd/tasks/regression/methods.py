@@ -12,7 +12,7 @@ METHODS = [
         _AUTO,
         usual=True,
     ),
-    Method("mean", "the mean rating", "regression.training:MEAN", _POINT, _POINT, usual=True),
+    Method("mean", "the mean rating", "regression.training:MEAN", _POINT, _POINT, steps=False, usual=True),
     Method("em", "the mean weighted by each annotator's precision", "regression.training:EM", EM, EM),
     Method("crowd-layer-s", "a network with a scale for each annotator", _IN + "SCALE", _POINT),
     Method("crowd-layer-b", "a network with a bias for each annotator", _IN + "BIAS", _POINT),

@@ -9,7 +9,7 @@ from sklearn.multiclass import OneVsRestClassifier
 
 from pplcrowd import Aggregator, CrowdMultiLabelClassifier, suggest
 from pplcrowd.analysis import review_annotators, review_items
-from pplcrowd.tasks.multi_label.scoring import f1
+from pplcrowd.tasks.multi_label.review import f1
 from pplcrowd.tasks.multi_label.tag_sets import set_names
 from simulators import multi_label
 from simulators.crowd import covered

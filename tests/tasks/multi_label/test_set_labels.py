@@ -10,7 +10,7 @@ from sklearn import metrics
 
 from pplcrowd import Aggregator, Annotations, CrowdWarning, InputError, read_annotations
 from pplcrowd.data.agreement import krippendorff_alpha
-from pplcrowd.tasks.multi_label.scoring import set_scores
+from pplcrowd.tasks.multi_label.review import set_scores
 from pplcrowd.tasks.multi_label.tag_sets import set_name, set_names, split_tags, tags_of
 
 TASK = "multi-label"

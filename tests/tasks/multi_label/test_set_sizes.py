@@ -8,7 +8,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pplcrowd.tasks.multi_label.set_sizes import log_normaliser, marginals, sample_sets
+from pplcrowd.models.set_sizes import log_normaliser, marginals, sample_sets
 
 
 def every_set(logits, weight):

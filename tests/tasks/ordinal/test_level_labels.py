@@ -6,7 +6,7 @@ from pplcrowd import Aggregator, Annotations, InputError, read_annotations
 from pplcrowd.data import simulate_uniform
 from pplcrowd.data.agreement import krippendorff_alpha
 from pplcrowd.registry import label_kind
-from pplcrowd.tasks.ordinal.scoring import level_scores
+from pplcrowd.tasks.ordinal.review import level_scores
 from simulators import ordinal
 
 SCALE = ["low", "medium", "high"]
