@@ -30,14 +30,9 @@ def check_agreement(fit: Any, *, min_shared: int = 10, most_pairs: int = 1000) -
     if result.confusions is None:
         raise InputError(f"check_agreement compares classes, and this is a {result.task} fit.")
     if result.posterior is None:
-        raise InputError(
-            f"{result.method} fitted by {result.inference} has no posterior to simulate from. "
-            "Fit a method with the inference svi or nuts."
-        )
+        raise InputError(f"This {result.method} fit has no posterior to simulate from. Fit by svi or nuts.")
     if "posterior_predictive" not in result.posterior:
-        raise InputError(
-            "This fit is too large to keep simulated labels, which the check needs. Check a fit to some of the items."
-        )
+        raise InputError("This fit is too large to keep simulated labels. Check a fit to some of the items.")
     simulated = result.posterior["posterior_predictive"]["label"].to_numpy().reshape(-1, labels.n_labels)
     shape = (labels.n_annotators, labels.n_items * labels.n_classes)
 
@@ -62,16 +57,9 @@ def check_agreement(fit: Any, *, min_shared: int = 10, most_pairs: int = 1000) -
 
     observed, draws = agreement(labels.label), np.stack([agreement(label) for label in simulated])
     low, high = np.quantile(draws, INTERVAL, axis=0)
-    table = pd.DataFrame(
-        {
-            "n_shared": np.r_[n_shared, total / 2].astype(np.int64),
-            "observed": observed,
-            "predicted": draws.mean(0),
-            "predicted_low": low,
-            "predicted_high": high,
-            "p_value": (draws > observed).mean(0) + 0.5 * (draws == observed).mean(0),
-        }
-    )
+    table = pd.DataFrame({"n_shared": np.r_[n_shared, total / 2].astype(np.int64), "observed": observed})
+    table = table.assign(predicted=draws.mean(0), predicted_low=low, predicted_high=high)
+    table["p_value"] = (draws > observed).mean(0) + 0.5 * (draws == observed).mean(0)
     names = [labels.annotator_ids[first], labels.annotator_ids[second]]
     pairs = table.iloc[:-1].set_axis(pd.MultiIndex.from_arrays(names, names=["annotator", "other"]))
     pairs.attrs["overall"] = table.iloc[-1].to_dict()

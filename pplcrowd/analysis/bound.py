@@ -29,15 +29,10 @@ def minimax_bound(probabilities: Any, transitions: Any) -> float:
     if rho.ndim != 2 or not len(rho) or rho.shape[1] < 2:
         raise InputError(f"probabilities must be items × classes, with two classes or more, not {rho.shape}.")
     n_items, n_classes = rho.shape
-    if (
-        matrices.ndim < 3
-        or matrices.shape[:-3] not in ((), (n_items,))
-        or matrices.shape[-2:] != (n_classes,) * 2
-    ):
-        raise InputError(
-            f"transitions must be annotators × {n_classes} × {n_classes}, or that for each of the {n_items} "
-            f"items, not {matrices.shape}."
-        )
+    shapes = [(*items, *matrices.shape[-3:-2], n_classes, n_classes) for items in ((), (n_items,))]
+    if matrices.ndim < 3 or matrices.shape not in shapes:
+        wanted = f"annotators × {n_classes} × {n_classes}, or that for each of the {n_items} items"
+        raise InputError(f"transitions must be {wanted}, not {matrices.shape}.")
     for name, rows in (("probabilities", rho), ("transitions", matrices)):
         if not ((rows >= 0).all() and np.allclose(rows.sum(-1), 1, atol=1e-3)):
             raise InputError(f"Each row of {name} must be a distribution: not negative, and summing to 1.")

@@ -13,10 +13,10 @@ from scipy import sparse
 from scipy.stats import rankdata
 
 from pplcrowd.analysis.runs import as_result
+from pplcrowd.data.annotations import Annotations
 from pplcrowd.data.gold_marks import FEWEST_RANDOM
 from pplcrowd.data.grouping import Grouping, groups_of
 from pplcrowd.data.notes import count
-from pplcrowd.data.origin import annotations_of
 from pplcrowd.errors import CrowdWarning, InputError, some
 from pplcrowd.registry import label_kind
 from pplcrowd.results.facts import MEAN, Facts, facts_of
@@ -147,10 +147,7 @@ def estimate(run: Any, by: Any = None, paired_by: Any = None) -> Estimate:
     groups, pairs = check_grouping(facts.labels, by, paired_by)
     names, means = facts.by_group[0], facts.group_means(groups.codes, None if pairs is None else pairs.codes)
     low, high = means.borrowing()
-    best, worst = (
-        np.quantile(rankdata(-means.draws, tie, axis=1), end, axis=0, method="nearest").astype(int)
-        for tie, end in zip(("min", "max"), INTERVAL, strict=True)
-    )
+    best, worst = _rank(means, "min", INTERVAL[0]), _rank(means, "max", INTERVAL[1])
     counts = {"n_items": means.n_items[:, None], "n_gold": means.n_gold[:, None]}
     columns = {"estimate": means.value, "low": low, "high": high, **counts}
     table = _by_class({"group": groups.names}, names, **columns, rank_low=best, rank_high=worst)
@@ -166,26 +163,20 @@ def estimate(run: Any, by: Any = None, paired_by: Any = None) -> Estimate:
     for caution in cautions:
         warnings.warn(caution, CrowdWarning, stacklevel=2)
     if means.n_gold.any() and not cautions:
-        notes.append(
-            f"The intervals rest on {count(int(means.n_gold.sum()), 'random gold item')}, and hold however biased "
-            "the annotators are."
-        )
+        gold = count(int(means.n_gold.sum()), "random gold item")
+        notes.append(f"The intervals rest on {gold}, and hold however biased the annotators are.")
     if n_left_out := int((groups.codes < 0).sum()):
         notes.append(f"Left out {count(n_left_out, 'item')} with no {groups.title}.")
-    more_gold = _more_gold(facts, groups, means, ends)
-    return Estimate(
-        table, differences, in_general, more_gold, (*cautions, *notes), facts, groups, bool(cautions)
-    )
+    tables = table, differences, in_general, _more_gold(facts, groups, means, ends)
+    return Estimate(*tables, (*cautions, *notes), facts, groups, bool(cautions))
 
 
-def check_grouping(labels: Any, by: Any, paired_by: Any = None) -> tuple[Grouping, Grouping | None]:
+def check_grouping(labels: Annotations, by: Any, paired_by: Any = None) -> tuple[Grouping, Grouping | None]:
     """The items' groups and pairs. It raises the errors that `estimate` would, and needs no fit."""
     if by is None and paired_by is not None:
-        raise InputError(
-            "--paired-by (paired_by=) pairs the items of different groups, so it needs --by (by=) too."
-        )
+        raise InputError("--paired-by (paired_by=) pairs items of different groups, so it needs --by (by=).")
     groups = groups_of(labels, by)
-    classes = label_kind(annotations_of(labels).task).class_names(annotations_of(labels))
+    classes = label_kind(labels.task).class_names(labels)
     n_groups, n_classes = len(groups.names), 1 if classes is None else len(classes)
     if n_groups * (n_groups - 1) // 2 * n_classes > _MOST_DIFFERENCES:
         raise InputError(
@@ -199,6 +190,10 @@ def check_grouping(labels: Any, by: Any, paired_by: Any = None) -> tuple[Groupin
             "items have in common, such as their prompt, or leave out --paired-by (paired_by=)."
         )
     return groups, pairs
+
+
+def _rank(means: Means, tie: str, quantile: float) -> np.ndarray:
+    return np.quantile(rankdata(-means.draws, tie, axis=1), quantile, axis=0, method="nearest").astype(int)
 
 
 def _by_class(rows: Mapping[str, Any], names: pd.Index, **columns: np.ndarray) -> pd.DataFrame:

@@ -3,14 +3,13 @@
 import math
 import warnings
 from collections import defaultdict
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
-from pplcrowd.analysis.runs import review_of
+from pplcrowd.analysis.runs import annotator_places, check_count, review_of
 from pplcrowd.data.annotations import Annotations
 from pplcrowd.data.ids import match_ids
 from pplcrowd.data.notes import count
@@ -56,10 +55,8 @@ def suggest(
         >>> pplcrowd.suggest(fit, 1)[["item", "annotator"]].to_numpy().tolist()
         [[2, 2]]
     """
-    for name, value in (("budget", budget), ("per_annotator", 1 if per_annotator is None else per_annotator)):
-        if isinstance(value, bool) or not isinstance(value, Integral) or value < 1:
-            flag = "--" + name.replace("_", "-")
-            raise InputError(f"{flag} ({name}=) must be a whole number of labels, 1 or more, not {value!r}.")
+    check_count("budget", budget)
+    check_count("per_annotator", 1 if per_annotator is None else per_annotator)
     review = review_of(run)
     gain, people, allowed = review.gain(), review.labels.annotator_ids, None
     if candidates is not None:
@@ -167,11 +164,7 @@ def _available(annotators: Any, people: pd.Index) -> np.ndarray:
     ids = list(annotators) if pd.api.types.is_list_like(annotators) else [annotators]
     if not ids:
         raise InputError("--annotators (annotators=) names nobody. Leave it out to use everyone.")
-    places = match_ids(ids, people)
-    if (places < 0).any():
-        unknown = [ids[at] for at in np.flatnonzero(places < 0)]
-        raise InputError(f"There is no annotator {some(unknown)} in the run. It has {some(people, 10)}.")
-    return np.isin(np.arange(len(people)), places)
+    return np.isin(np.arange(len(people)), annotator_places(ids, people))
 
 
 def _allowed_pairs(candidates: Any, ids: pd.Index, people: pd.Index) -> tuple[csr_array, pd.Index]:

@@ -22,7 +22,7 @@ from pplcrowd.analysis.runs import review_of
 from pplcrowd.data.agreement import raw_agreement
 from pplcrowd.data.notes import count
 from pplcrowd.errors import CrowdWarning
-from pplcrowd.results.figures import GOLD, MODEL
+from pplcrowd.results.figures import GOLD, MODEL, figures_of
 from pplcrowd.tasks import find_task
 from pplcrowd.tasks.review import NEW_ITEMS, WRONG, Answer, Review
 from pplcrowd.wording import listed, named, percent
@@ -41,10 +41,10 @@ _FLAGS = {
 
 def summary(run: Any) -> str:
     """What `pplcrowd fit` prints of a fitted estimator, a run folder or a result."""
-    overview = Overview.of(run)
-    result, (*figures, basis) = overview.result, overview.estimates()
+    overview = Overview(run)
+    *figures, basis = overview.estimates()
     findings = [f"{action.finding}. {action.advice}" for action in overview.actions()]
-    first = f"The method is {result.method}, and the inference is {result.inference}. {overview.agreement()}"
+    first = f"{overview.how_fitted()} {overview.agreement()}"
     points = [f"- {text}" for text in (*figures, *overview.too_alike(), *findings)]
     groups = [] if overview.estimate is None else [repr(overview.estimate)]
     return "\n".join([first.strip(), *points, basis, *groups])
@@ -58,9 +58,10 @@ class Action:
 
 
 class Overview:
-    def __init__(self, review: Review) -> None:
-        self.review, self.result, self.items, self.words = review, review.result, review.items, review.words
-        self.figures = find_task(self.result.task).figures(self.result)
+    def __init__(self, run: Any) -> None:
+        self.review = review = review_of(run)
+        self.result, self.items, self.words = review.result, review.items, review.words
+        self.task, self.figures = find_task(self.result.task), figures_of(self.result)
         self.annotators = table = ranked(flag_annotators(review), review.measure)
         self.flagged = table[table["flag"] != ""].sort_values("n_labels", ascending=False, kind="stable")
         self.alpha, self.alpha_remark = review.alpha()
@@ -70,9 +71,11 @@ class Overview:
         # The fit is so far from the votes, with no gold to settle it, that nobody should act on it yet.
         self.is_disputed = bool(review.departures())
 
-    @classmethod
-    def of(cls, run: Any) -> "Overview":
-        return cls(review_of(run))
+    def how_fitted(self) -> str:
+        result, row = self.result, self.task.methods.get(self.result.method)
+        if row and not row.steps and not result.has_features:
+            return f"The method is {result.method}, which needs no inference."
+        return f"The method is {result.method}, and the inference is {result.inference}."
 
     # The figures
 
@@ -91,9 +94,6 @@ class Overview:
             return Answer(WRONG, remark=f"How much is wrong is not known{why}. Random gold would show it.")
         return self.review.about_labels(self.figures)
 
-    def about_shares(self) -> Answer:
-        return self.review.about_shares(self.figures)
-
     def about_model(self) -> Answer:
         if (quality := self.figures.model_quality) is not None:
             answer = self.review.about_model(quality)
@@ -102,7 +102,7 @@ class Overview:
         remark = "This fit had only the labels, so it has no model for new items."
         if self.result.has_features:
             remark = "The model for new items was not tested on unseen ones. The method auto would test it."
-        elif find_task(self.result.task).estimator:
+        elif self.task.estimator:
             remark += " To train one, give the fit --features, --texts or --images."
         return Answer(NEW_ITEMS, remark=remark)
 
@@ -133,7 +133,7 @@ class Overview:
 
     def estimates(self) -> list[str]:
         """The figures as sentences, each with its 90% interval, and then what they rest on."""
-        answers = [self.about_labels(), self.about_shares()]
+        answers = [self.about_labels(), self.review.about_shares(self.figures)]
         answers += [self.about_model()] if self.result.has_features else []
         bases = {answer.basis for answer in answers} - {""}
         basis = f"They rest on the model. {self.about_gold}"
@@ -169,10 +169,8 @@ class Overview:
             return []
         agree = (raw_agreement(review.labels.select(rows)) or [0])[0]
         right = 1 - pd.Series(losses[rows]).groupby(item[rows]).mean().mean()
-        sentence = (
-            f"The annotators share their mistakes: on the random gold they agree with each other {percent(agree)} of "
-            f"the time, and with the truth only {percent(right)}."
-        )
+        rates = f"with each other {percent(agree)} of the time, and with the truth only {percent(right)}"
+        sentence = f"The annotators share their mistakes: on the random gold they agree {rates}."
         return [sentence] if agree >= right + _TOO_ALIKE else []
 
     def too_alike(self) -> list[str]:
@@ -233,10 +231,8 @@ class Overview:
         for_fit, for_plain = self._gold_verdict()
         advice = f"If you have been using it, {'fix' if for_fit > for_plain else 'check'} these first."
         if for_plain > for_fit:
-            advice = (
-                f"But where the two differ, the gold sides with the {plain} {count(for_plain, 'time')} and with the "
-                f"fit {count(for_fit, 'time')}. Have an expert check these before you change any."
-            )
+            sides = f"with the {plain} {count(for_plain, 'time')} and with the fit {count(for_fit, 'time')}"
+            advice = f"But where the two differ, the gold sides {sides}. Have an expert check these first."
         elif self.is_disputed or (not for_fit and (self.is_near_chance or self.shared_mistakes)):
             advice = "It is not known which is right. Have an expert check some before you change any."
         return Action(f"The {plain} is overruled on {count(n, noun)}", advice + tied)

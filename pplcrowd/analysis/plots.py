@@ -1,5 +1,7 @@
 """The report's plots. Each draws on `ax`, or on a new pyplot figure, and returns the axes."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -7,8 +9,7 @@ import numpy as np
 import pandas as pd
 
 from pplcrowd.analysis.annotators import DRIFT, ONE_ANSWER, POOR, review_annotators
-from pplcrowd.analysis.runs import as_result, review_of
-from pplcrowd.data.ids import match_ids
+from pplcrowd.analysis.runs import annotator_places, as_result, review_of
 from pplcrowd.errors import InputError, some
 from pplcrowd.results.result import Result
 from pplcrowd.tasks.review import SURE, Measure
@@ -27,7 +28,7 @@ _WIDE_FONTS = (
 )
 
 
-def plot_annotators(run: Any, ax: "Axes | None" = None) -> "Axes":
+def plot_annotators(run: Any, ax: Axes | None = None) -> Axes:
     """The annotators from best to worst, with their 90% intervals and flags. Up to 30 are named.
 
     Args:
@@ -37,11 +38,11 @@ def plot_annotators(run: Any, ax: "Axes | None" = None) -> "Axes":
     Returns:
         The axes.
     """
-    result = as_result(run)
-    return draw_annotators(review_annotators(result), review_of(result).measure, ax)
+    review = review_of(run)
+    return draw_annotators(review_annotators(review.result), review.measure, ax)
 
 
-def draw_annotators(table: pd.DataFrame, measure: Measure, ax: "Axes | None") -> "Axes":
+def draw_annotators(table: pd.DataFrame, measure: Measure, ax: Axes | None) -> Axes:
     named = len(table) <= MOST_NAMED
     ax = _axes(ax, (7, 1.1 + 0.22 * len(table) if named else 3.2))
     value, low, high = (table[name].to_numpy() for name in measure.columns)
@@ -75,9 +76,7 @@ def draw_annotators(table: pd.DataFrame, measure: Measure, ax: "Axes | None") ->
     return ax
 
 
-def plot_confusion(
-    run: Any, annotator: Any = None, ax: "Axes | None" = None, max_classes: int = 20
-) -> "Axes":
+def plot_confusion(run: Any, annotator: Any = None, ax: Axes | None = None, max_classes: int = 20) -> Axes:
     """How often each true class gets each answer.
 
     Args:
@@ -100,10 +99,7 @@ def plot_confusion(
     if annotator is None:
         matrix, title = crowd_confusion(result), "All annotators"
     else:
-        place = match_ids([annotator], labels.annotator_ids)[0]
-        if place < 0:
-            known = some(labels.annotator_ids)
-            raise InputError(f"There is no annotator {some([annotator])}. The run has {known}.")
+        place = annotator_places([annotator], labels.annotator_ids)[0]
         matrix, title = result.confusions.to_numpy()[place], short(annotator, 22)
         title = f"Annotator {title}" if title.isdigit() and len(title) < 10 else title
     shown = _most_confused(matrix, max_classes)
@@ -127,7 +123,7 @@ def plot_confusion(
     return ax
 
 
-def plot_confidence(run: Any, ax: "Axes | None" = None) -> "Axes":
+def plot_confidence(run: Any, ax: Axes | None = None) -> Axes:
     """How sure the inferred labels are: a histogram of `confidence`, or for ratings of `sd`.
 
     Args:
@@ -155,7 +151,7 @@ def plot_confidence(run: Any, ax: "Axes | None" = None) -> "Axes":
     return ax
 
 
-def plot_history(run: Any, stage: str | None = None, ax: "Axes | None" = None) -> "Axes":
+def plot_history(run: Any, stage: str | None = None, ax: Axes | None = None) -> Axes:
     """The training loss by epoch.
 
     Args:
@@ -187,7 +183,7 @@ def plot_history(run: Any, stage: str | None = None, ax: "Axes | None" = None) -
     return ax
 
 
-def draw_forest(groups: pd.DataFrame, spec: str, ax: "Axes") -> None:
+def draw_forest(groups: pd.DataFrame, spec: str, ax: Axes) -> None:
     """Rows of `Estimate.groups`, from the top down."""
     ax, rows = _axes(ax, ()), np.arange(len(groups))
     ax.hlines(rows, groups["low"], groups["high"], color=BLUE, alpha=0.45, linewidth=3)
@@ -198,7 +194,7 @@ def draw_forest(groups: pd.DataFrame, spec: str, ax: "Axes") -> None:
     ax.xaxis.grid(color=_GRID)
 
 
-def draw_batches(table: pd.DataFrame, shown: pd.Index, worse: pd.Index, measure: Measure, ax: "Axes") -> None:
+def draw_batches(table: pd.DataFrame, shown: pd.Index, worse: pd.Index, measure: Measure, ax: Axes) -> None:
     """The mean `loss` by `batch`, of everyone and of each `annotator` who is shown. The `worse` stand out."""
     ax, each = _axes(ax, ()), table.pivot_table("loss", "batch", "annotator").reindex(columns=shown)
     lines = [ax.plot(each[name].dropna(), "o-", ms=4, lw=3 if name in worse else 1)[0] for name in shown]
@@ -227,7 +223,7 @@ def _most_confused(matrix: np.ndarray, most: int) -> np.ndarray:
     return np.sort(pd.unique(np.column_stack(np.divmod(order, len(matrix))).ravel())[:most])
 
 
-def _axes(ax: "Axes | None", size: tuple[float, ...]) -> "Axes":
+def _axes(ax: Axes | None, size: tuple[float, ...]) -> Axes:
     if ax is None:
         from matplotlib import pyplot
 

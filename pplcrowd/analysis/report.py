@@ -21,16 +21,15 @@ from pplcrowd.analysis.overview import Overview
 from pplcrowd.analysis.sections import sections
 from pplcrowd.analysis.steps import Step, command, next_steps, without_flagged
 from pplcrowd.data.ids import match_ids
-from pplcrowd.data.io.atomic import write_whole
+from pplcrowd.data.io.writing import write_whole
 from pplcrowd.data.origin import Origin
 from pplcrowd.errors import CrowdWarning, InputError
 from pplcrowd.results.folder import is_run
 from pplcrowd.results.recipe import note_on
 from pplcrowd.results.result import Result
-from pplcrowd.tasks import find_task
 from pplcrowd.wording import named, percent, short
 
-REPORT = "report.html"
+REPORT, _ASSETS = "report.html", ("html.j2", "css", "js")
 
 # What keeps the page small whatever the size of the run.
 _MOST_ANNOTATORS, _MOST_ITEMS, _MOST_CLASSES, _MOST_HEAT_MAPS, _MOST_STAGES = 2000, 50, 200, 6, 6
@@ -49,7 +48,7 @@ def write_report(run: Any, path: str | os.PathLike[str]) -> None:
         raise InputError(f"The report is a web page, so its file must end in .html, and {path} does not.")
     folder = Path(run) if isinstance(run, str | os.PathLike) else path.parent
     is_saved = is_run(folder)
-    page = render(Overview.of(run), folder if is_saved else path.with_name(f"{path.stem}-run"), is_saved)
+    page = render(Overview(run), folder if is_saved else path.with_name(f"{path.stem}-run"), is_saved)
     write_whole(path, page.encode())
 
 
@@ -58,9 +57,7 @@ def render(overview: Overview, run: Path, is_saved: bool = True) -> str:
     from jinja2 import Environment, StrictUndefined
 
     result, assets = overview.result, files("pplcrowd.analysis") / "page"
-    template, style, script = (
-        (assets / name).read_text(encoding="utf-8") for name in ("report.html.j2", "report.css", "report.js")
-    )
+    template, style, script = ((assets / f"report.{end}").read_text("utf-8") for end in _ASSETS)
     jinja = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     jinja.filters |= {"short": short, "percent": percent, "n": "{:,}".format}
     items, review, people = overview.items, overview.review, overview.annotators
@@ -71,7 +68,6 @@ def render(overview: Overview, run: Path, is_saved: bool = True) -> str:
     said = (*result.warnings, arviz_note)
     return jinja.from_string(template).render(
         overview=overview,
-        labels_file=find_task(result.task).labels_file,
         version=__version__,
         style=style,
         script=script,
@@ -157,7 +153,7 @@ def _curves(result: Result) -> list[str]:
 def report_file(result: Result, run: Path) -> dict[str, str]:
     """The report as a file of the folder `run`, by name. Empty, with a warning, if it fails."""
     try:
-        return {REPORT: render(Overview.of(result), run)}
+        return {REPORT: render(Overview(result), run)}
     except Exception as error:  # a fit may have taken hours, and must not be lost for the sake of a page
         message = f"The run is saved without its report, which failed with {error!r}."
         warnings.warn(f"{message} To try again: {command('report', run)}", CrowdWarning, stacklevel=2)

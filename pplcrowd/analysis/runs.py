@@ -1,5 +1,7 @@
 """Getting the result out of whatever the user has."""
 
+from itertools import compress
+from numbers import Integral
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -7,7 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pplcrowd.errors import InputError
+from pplcrowd.data.ids import match_ids
+from pplcrowd.errors import InputError, some
 from pplcrowd.results.folder import load_run
 from pplcrowd.results.result import Result
 from pplcrowd.tasks import find_task
@@ -51,3 +54,17 @@ def review_items(run: Any) -> pd.DataFrame:
     table = review_of(run).items
     order = np.argsort(-table["doubt"].to_numpy(), kind="stable")
     return table.iloc[order].drop(columns=["doubt", "surprise"], errors="ignore")
+
+
+def check_count(name: str, value: Any) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or value < 1:
+        raise InputError(
+            f"--{name.replace('_', '-')} ({name}=) must be a whole number, 1 or more, not {value!r}."
+        )
+
+
+def annotator_places(ids: list[Any], people: pd.Index) -> np.ndarray:
+    if ((places := match_ids(ids, people)) < 0).any():
+        unknown = some(list(compress(ids, places < 0)))
+        raise InputError(f"There is no annotator {unknown} in the run. It has {some(people, 10)}.")
+    return places

@@ -1,14 +1,13 @@
 """A sheet of items for an expert to label, which goes back into the next fit as gold."""
 
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from pplcrowd.analysis.runs import review_of
+from pplcrowd.analysis.runs import check_count, review_of
 from pplcrowd.data.gold_marks import DRAWN_FROM, RANDOM, SELECTION, TARGETED, item_batches
-from pplcrowd.data.grouping import Grouping, groups_of
+from pplcrowd.data.grouping import groups_of
 from pplcrowd.data.ids import match_ids
 from pplcrowd.errors import InputError
 from pplcrowd.results.gold import Gold
@@ -41,14 +40,11 @@ def review_sheet(
         which is "targeted" or "random", and `drawn_from`, which records the items that a random row stands for.
         The inferred label is left out, so as not to sway the expert.
     """
-    if isinstance(budget, bool) or not isinstance(budget, Integral) or budget < 1:
-        raise InputError(
-            f"The budget is a number of items, so it must be a whole number from 1 up, not {budget!r}."
-        )
+    check_count("budget", budget)
     review, rng = review_of(run), np.random.default_rng(random_state)
     if review.words.no_sheet:
         raise InputError(review.words.no_sheet)
-    labels, gold = review.labels, Gold.of(review.labels)
+    labels, gold = review.labels, review.gold
     groups, known = groups_of(labels, by), gold.known
     if known.all():
         raise InputError("Every item has a gold label already, so there is nothing left to review.")
@@ -60,9 +56,8 @@ def review_sheet(
     # The doubtful items are set aside first, so that the random ones stand exactly for those that stay unknown.
     targeted = shuffled[np.argsort(-doubt[shuffled], kind="stable")[: budget - n_random]]
     targeted = targeted[doubt[targeted] >= review.least_doubt]
-    drawn = _draw(
-        shuffled[~np.isin(shuffled, targeted)], budget - len(targeted), gold, item_batches(labels), groups
-    )
+    rest = shuffled[~np.isin(shuffled, targeted)]
+    drawn = _draw(rest, budget - len(targeted), gold, item_batches(labels), groups.codes + 1)
     places = rng.permutation([*targeted, *drawn])
 
     sheet = pd.DataFrame({"item": labels.item_ids[places]})
@@ -76,9 +71,8 @@ def review_sheet(
     return sheet
 
 
-def _draw(shuffled: np.ndarray, n: int, gold: Gold, batch: np.ndarray, groups: Grouping) -> dict[int, str]:
+def _draw(shuffled: np.ndarray, n: int, gold: Gold, batch: np.ndarray, group: np.ndarray) -> dict[int, str]:
     """By the position of each of `n` of the `shuffled` items, the words for what it was drawn from."""
-    group = groups.codes + 1  # the items in no group are one too
     claim = 1 / np.bincount(group)[group]
     owed = _apportion(n, np.bincount(batch, claim), np.bincount(batch, gold.random) + 0.5, batch[shuffled])
     drawn: dict[int, str] = {}
@@ -91,8 +85,8 @@ def _draw(shuffled: np.ndarray, n: int, gold: Gold, batch: np.ndarray, groups: G
         claims = np.bincount(part, claim[items])
         shares = _apportion(owed[number], claims, np.zeros(len(claims)), part)
         for each in np.flatnonzero(shares):
-            name = f"; {groups.title} {groups.names[each - 1] if each else 'unknown'}" if is_split else ""
-            rows = items[part == each]
+            # A group has only a number, as the name of a system might sway the expert.
+            rows, name = items[part == each], f"; group {each}" if is_split else ""
             drawn |= dict.fromkeys(rows[: shares[each]], f"{len(rows)} of {where}{name}")
     return drawn
 
@@ -100,13 +94,11 @@ def _draw(shuffled: np.ndarray, n: int, gold: Gold, batch: np.ndarray, groups: G
 def _apportion(n: int, claims: np.ndarray, have: np.ndarray, part: np.ndarray) -> np.ndarray:
     """How many of `n` candidates each part gets, if each in turn goes to the part that has least for its claim."""
     turn = pd.Series(part).groupby(part).cumcount().to_numpy()
-    return np.bincount(
-        part[np.argsort((have[part] + turn) / claims[part], kind="stable")[:n]], minlength=len(claims)
-    )
+    chosen = np.argsort((have[part] + turn) / claims[part], kind="stable")[:n]
+    return np.bincount(part[chosen], minlength=len(claims))
 
 
 def _votes(review: Review, place: int) -> str:
     """Such as "cat (3), dog (1)", which a spreadsheet does not take for a number, a date or a time."""
-    return ", ".join(
-        f"{review.answer_name(answer)} ({n})" for answer, n in review.answers(place).most_common()
-    )
+    votes = review.answers(place).most_common()
+    return ", ".join(f"{review.answer_name(answer)} ({n})" for answer, n in votes)

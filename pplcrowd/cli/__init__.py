@@ -5,7 +5,7 @@ import sys
 import warnings
 from typing import Any
 
-from pplcrowd.cli.output import say, say_once
+from pplcrowd.cli.output import said, say
 from pplcrowd.errors import CrowdError, CrowdWarning, memory_explained
 
 
@@ -15,12 +15,13 @@ def main(arguments: list[str] | None = None) -> None:
 
     if isinstance(sys.stdout, io.TextIOWrapper):  # an id or a formula may be outside the terminal's code page
         sys.stdout.reconfigure(errors="replace")
-    with warnings.catch_warnings(), say_once():
+    said.clear()
+    with warnings.catch_warnings():
         show_other = warnings.showwarning
 
         def show(message: Warning | str, category: type[Warning], *rest: Any, **named: Any) -> None:
             if issubclass(category, CrowdWarning):
-                say(str(message), "Warning: ")
+                say(str(message), prefix="Warning: ")
             else:
                 show_other(message, category, *rest, **named)
 
@@ -30,5 +31,5 @@ def main(arguments: list[str] | None = None) -> None:
             with memory_explained():
                 app(arguments, prog_name="pplcrowd")
         except (CrowdError, OSError) as error:
-            say(str(error), "Error: ")
+            say(str(error), prefix="Error: ")
             sys.exit(2)

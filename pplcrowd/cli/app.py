@@ -15,11 +15,7 @@ from pplcrowd import __version__
 from pplcrowd.errors import InputError
 
 _COMMANDS = "demo fit predict export compare score estimate suggest review report methods"
-_CHECKED_LATER = (
-    "out",
-    "run",
-    "start_from",
-)  # a run that is not there may be unfinished, or may be recovered
+_CHECKED_LATER = ("out", "run", "start_from")  # a run that is not there may be unfinished, or recovered
 
 
 class _NoTypes:
@@ -43,9 +39,7 @@ class _Group(_NoTypes, TyperGroup):
 def _with_shared_flags(command: Callable[..., None]) -> Callable[..., None]:
     """The command with a flag for each field of any parameter that is a dataclass, such as `Reading`."""
     own = inspect.signature(command).parameters
-    groups: dict[str, Any] = {
-        name: each.annotation for name, each in own.items() if is_dataclass(each.annotation)
-    }
+    groups = {name: each.annotation for name, each in own.items() if is_dataclass(each.annotation)}
     flags = [
         flag.replace(kind=flag.KEYWORD_ONLY)
         for name, each in own.items()
@@ -56,7 +50,7 @@ def _with_shared_flags(command: Callable[..., None]) -> Callable[..., None]:
     def run(**given: Any) -> None:
         _check_paths(given)
         for name, group in groups.items():
-            given[name] = group(**{field.name: given.pop(field.name) for field in fields(group)})
+            given[name] = group(**{field.name: given.pop(field.name) for field in fields(group)})  # type: ignore[operator]
         command(**given)
 
     run.__signature__ = inspect.Signature(flags)  # type: ignore[attr-defined]

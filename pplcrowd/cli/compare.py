@@ -4,9 +4,11 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from pplcrowd.cli import options as o
-from pplcrowd.cli.inputs import Inputs, comma_list
-from pplcrowd.cli.reading import Reading
+from pplcrowd.cli.inputs import Inputs, Reading, comma_list
 from pplcrowd.tasks import find_task
+
+_GOLD = "True labels to score the methods on. No fit sees them."
+_METHODS = "The methods to rank. Default: a few usual ones."
 
 
 def compare(
@@ -16,15 +18,9 @@ def compare(
     texts: o.Texts = None,
     images: o.Images = None,
     encoder: o.Encoder = None,
-    gold: Annotated[
-        Path | None,
-        o.option("--gold", "True labels to score the methods on. No fit sees them.", "FILE", o.ITEMS),
-    ] = None,
+    gold: Annotated[Path | None, o.option("--gold", _GOLD, "FILE", o.ITEMS)] = None,
     task: o.Task = "classification",
-    methods: Annotated[
-        str | None,
-        o.option("--methods", "The methods to rank. Default: a few usual ones.", "A,B,...", o.FITTING),
-    ] = None,
+    methods: Annotated[str | None, o.option("--methods", _METHODS, "A,B,...", o.FITTING)] = None,
     epochs: o.Epochs = None,
     reading: Reading,
     seed: o.Seed = 0,

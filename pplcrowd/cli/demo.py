@@ -43,9 +43,7 @@ def demo(
         scores[method] = {"training labels": 100 * inferred.mean(), "new images": 100 * predicted.mean()}
     scores["gain"] = {name: value - scores["majority-vote"][name] for name, value in scores["auto"].items()}
     print("\nAccuracy, %\n" + pd.DataFrame(scores).T.to_string(float_format="%.1f"))
-    annotators = fit.annotators_[["accuracy", "accuracy_low", "accuracy_high"]].assign(
-        simulated=skill.ravel()
-    )
+    annotators = fit.annotators_.filter(regex="^accuracy").assign(simulated=skill.ravel())
     print("\nEach annotator's accuracy, its 90% interval, and the value that was simulated")
     print(annotators.reset_index().to_string(float_format="%.2f", index=False))
     if out is not None:

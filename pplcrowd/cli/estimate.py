@@ -12,13 +12,9 @@ _TABLES = ("groups", "differences", "in_general", "annotators", "more_gold")
 
 def estimate(
     run: o.Run,
-    by: Annotated[str | None, o.option("--by", "The column that puts the items in groups.", "COLUMN")] = None,
-    paired_by: Annotated[
-        str | None, o.option("--paired-by", "The column that the groups share, such as the prompt.", "COLUMN")
-    ] = None,
-    out: Annotated[
-        Path | None, o.option("--out", "A folder to write all the tables into, as CSV.", "FOLDER")
-    ] = None,
+    by: o.By = None,
+    paired_by: o.PairedBy = None,
+    out: Annotated[Path | None, o.option("--out", "A folder for all the tables, as CSV.", "FOLDER")] = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Estimate shares or means by group, and say which differences are real."""
@@ -31,8 +27,7 @@ def estimate(
     for file in files.values():
         check_output(file, overwrite, run)
     found = estimate_of(run, by, paired_by)
-    tables = {file: getattr(found, name) for name, file in files.items()}
-    for file, table in tables.items():
+    for file, table in {file: getattr(found, name) for name, file in files.items()}.items():
         file.parent.mkdir(parents=True, exist_ok=True)
         write_csv(table, file, index=False)
     print(printable(repr(found)))

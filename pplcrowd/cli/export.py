@@ -14,18 +14,15 @@ _FORMAT = (
     "predictions; coco for the inferred boxes. Default: onnx."
 )
 _NAME = "The name of the {} in your Label Studio project, if the labels did not come from there. Default: {}."
+_FROM, _TO = _NAME.format("control", "label"), _NAME.format("object", "text or image")
 
 
 def export(
     run: o.Run,
-    out: Annotated[Path, o.option("--out", "The file to write.", "FILE")],
+    out: o.OutFile,
     format: Annotated[str, o.option("--format", _FORMAT, "FORMAT")] = "onnx",
-    from_name: Annotated[
-        str | None, o.option("--from-name", _NAME.format("control", "label"), "NAME")
-    ] = None,
-    to_name: Annotated[
-        str | None, o.option("--to-name", _NAME.format("object", "text or image"), "NAME")
-    ] = None,
+    from_name: Annotated[str | None, o.option("--from-name", _FROM, "NAME")] = None,
+    to_name: Annotated[str | None, o.option("--to-name", _TO, "NAME")] = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Write a run's model as ONNX, or its inferred labels for Label Studio or as COCO."""
@@ -36,7 +33,7 @@ def export(
     check_output(out, overwrite, run)
     if format == "onnx":
         return _write_model(run, out)
-    from pplcrowd.data.io.atomic import write_whole
+    from pplcrowd.data.io.writing import write_whole
     from pplcrowd.results.folder import load_run
     from pplcrowd.tasks import find_task
 

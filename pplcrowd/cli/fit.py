@@ -1,52 +1,38 @@
 """pplcrowd fit"""
 
+import shutil
+import sys
+import textwrap
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from itertools import filterfalse
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from pplcrowd.cli import options as o
-from pplcrowd.cli.inputs import Inputs, comma_list
-from pplcrowd.cli.output import Overwrite, check_output, printable, say
-from pplcrowd.cli.reading import Reading
-from pplcrowd.cli.report import print_summary
+from pplcrowd.cli.inputs import Inputs, Reading, comma_list
+from pplcrowd.cli.output import Overwrite, check_inputs_spared, printable, say
 from pplcrowd.errors import InputError
 
 _TRUTH, _EARLIER = "What you know to be true", "Going on from an earlier run"
-AnnotatorFeatures = Annotated[
-    Path | None,
-    o.option(
-        "--annotator-features",
-        "What is known of the annotators: a table with a column 'annotator'. The method hierarchical uses it.",
-        "FILE",
-        o.FITTING,
-    ),
-]
 _GOLD = "True labels of some items, from someone you trust: a table with the columns 'item' and 'label'."
 _RANDOM = "The gold items, or the experts' items, were drawn at random. They then correct the rest and give intervals."
 _EXPERT = "An annotator whose labels are the reference. Can be repeated."
 _ITEM_TABLE = "Further columns about the items, such as their source: a table with a column 'item'."
-_BY = "Report estimates for each group of items that this column names, and their differences."
-_PAIRED = "With --by, a column that the groups share, such as the prompt, by which differences are paired."
 _METHOD = "The method to fit. `pplcrowd methods` lists them. Default: auto."
-_INFERENCE = (
-    "How to fit it: map or em for a point estimate, svi or nuts for a posterior. Default: the method decides."
-)
-_GROUPS = (
-    "Annotators who are not independent, such as variants of one language model: a table with the columns "
-    "'annotator' and 'group'. Each group counts as one voice."
-)
+_INFERENCE = "map or em for a point estimate, svi or nuts for a posterior. Default: the method decides."
+_GROUPS = "Annotators who count as one, such as variants of a model: a table with the columns 'annotator' and 'group'."
 _LABEL_FEATURES = "Further columns of the labels that the annotator model may read, such as the time taken."
 _MIXED = "Train networks with 16-bit numbers, which saves memory on a GPU."
-_START = (
-    "An earlier run to start from. Its gold, excluded annotators and flags for reading labels carry over."
-)
+_START = "An earlier run to start from. Its gold, exclusions and flags for reading labels carry over."
 _APPEND = "Fit LABELS together with the labels of the run that --start-from names."
 _FORGET = "What not to carry over from the earlier run: gold, exclusions, groups or reading. Can be repeated."
+AnnotatorGroups = Annotated[Path | None, o.option("--annotator-groups", _GROUPS, "FILE", o.FITTING)]
+LabelFeatures = Annotated[str | None, o.option("--label-features", _LABEL_FEATURES, "A,B,...", o.FITTING)]
 
 
 @dataclass(frozen=True)
@@ -56,20 +42,16 @@ class Model:
     method: Annotated[str, o.option("--method", _METHOD, "NAME", o.FITTING)] = "auto"
     inference: Annotated[str | None, o.option("--inference", _INFERENCE, "NAME", o.FITTING)] = None
     epochs: o.Epochs = None
-    annotator_groups: Annotated[Path | None, o.option("--annotator-groups", _GROUPS, "FILE", o.FITTING)] = (
-        None
-    )
-    annotator_features: AnnotatorFeatures = None
-    label_features: Annotated[
-        str | None, o.option("--label-features", _LABEL_FEATURES, "A,B,...", o.FITTING)
-    ] = None
+    annotator_groups: AnnotatorGroups = None
+    annotator_features: o.AnnotatorFeatures = None
+    label_features: LabelFeatures = None
     seed: o.Seed = 0
     device: o.Device = "auto"
     mixed_precision: Annotated[bool, o.flag("--mixed-precision", _MIXED, o.FITTING)] = False
 
     def estimator(self, inputs: Inputs, **more: Any) -> Any:
-        from pplcrowd.data.annotator_groups import as_groups
         from pplcrowd.data.io.tables import read_table
+        from pplcrowd.data.side_tables import as_groups
         from pplcrowd.estimators.loading import new_estimator
 
         arguments = vars(self) | more | {"random_state": self.seed, "encoder": inputs.encoder}
@@ -80,13 +62,9 @@ class Model:
             arguments["annotator_features"] = read_table(self.annotator_features, inputs.encoding)
         estimator = new_estimator(inputs.task, inputs.has_features, **arguments)
         if self.mixed_precision and "mixed_precision" not in estimator.get_params():
-            raise InputError(
-                "--mixed-precision is for a network, and without features there is none. Leave it out."
-            )
+            raise InputError("--mixed-precision is for a network, and this fit has none. Leave it out.")
         if self.annotator_groups and "annotator_groups" not in estimator.get_params():
-            raise InputError(
-                f"--annotator-groups is for classes, and the task is {inputs.task}. Leave it out."
-            )
+            raise InputError(f"--annotator-groups is not for the task {inputs.task}. Leave it out.")
         estimator.check_settings()
         return estimator
 
@@ -101,8 +79,8 @@ def fit(
     images: o.Images = None,
     encoder: o.Encoder = None,
     item_table: Annotated[Path | None, o.option("--item-table", _ITEM_TABLE, "FILE", o.ITEMS)] = None,
-    by: Annotated[str | None, o.option("--by", _BY, "COLUMN", o.ITEMS)] = None,
-    paired_by: Annotated[str | None, o.option("--paired-by", _PAIRED, "COLUMN", o.ITEMS)] = None,
+    by: o.By = None,
+    paired_by: o.PairedBy = None,
     gold: Annotated[Path | None, o.option("--gold", _GOLD, "FILE", _TRUTH)] = None,
     random_gold: Annotated[bool, o.flag("--random-gold", _RANDOM, _TRUTH)] = False,
     expert: Annotated[list[str] | None, o.option("--expert", _EXPERT, "ID", _TRUTH)] = None,
@@ -117,19 +95,19 @@ def fit(
     resume: Annotated[bool, o.flag("--resume", "Go on with a fit that was interrupted.")] = False,
     quiet: o.Quiet = False,
 ) -> None:
-    """Infer true labels and annotator reliability; with features, also a model for new items."""
+    """Infer true labels and annotator reliability; with features, also a model for new items.
+
+    With --by, the summary and the report also have the estimates of each group, and their differences.
+    """
     inputs = Inputs.among(locals() | vars(reading))
     task_is_stated = getattr(context.get_parameter_source("task"), "name", "") != "DEFAULT"
     inputs = _following(inputs, task_is_stated, start_from, append, forget or [])
     if dry_run:
-        from pplcrowd.data.io.preview import preview
+        from pplcrowd.data.io.label_files import preview
 
-        print(printable(preview(inputs.read(quiet)[1])))
-        return
+        return print(printable(preview(inputs.read(quiet)[1])))
     if out is None:
-        raise InputError(
-            "Name the run folder to write with --out, or pass --dry-run to see how the labels are read."
-        )
+        raise InputError("Name the run folder with --out, or pass --dry-run to see how the labels are read.")
     from pplcrowd.analysis.estimate import check_grouping
     from pplcrowd.data.io.tables import read_table
     from pplcrowd.data.origin import annotations_of
@@ -146,13 +124,8 @@ def fit(
     with ExitStack() as stack:
         if leads:
             _check_folders(out, overwrite, resume, quiet)
-            given = [
-                path
-                for path in (*labels, gold, features, texts, *tables.values())
-                if path and not is_run(path)
-            ]
-            for name in RUN_FILES:
-                check_output(out / name, True, None, *given)
+            given = filter(None, (*labels, gold, features, texts, *tables.values()))
+            check_inputs_spared([out / name for name in RUN_FILES], filterfalse(is_run, given))
             if is_run(out) and out.resolve() in [path.resolve() for path in (start_from, *labels) if path]:
                 stack.enter_context(locked(out))
             stack.enter_context(_interruptible(partial))
@@ -175,9 +148,8 @@ def fit(
             estimator.save(out, overwrite, report=True)
             discard(partial)
     if not quiet:
-        for note in estimator.result_.notes:
-            say(note)
-        print_summary(estimator.result_, out)
+        say(*estimator.result_.notes)
+        _print_summary(estimator.summary(), out)
 
 
 def _following(
@@ -208,9 +180,7 @@ def _as_arguments(inputs: Inputs, X: Any, y: Any, tables: dict[str, Path | None]
     if X is None or find_task(inputs.task).estimator is not None:
         return [] if X is None else [X], y
     if inputs.images is None or inputs.encoder:
-        raise InputError(
-            f"The task {inputs.task} uses no features. It takes only --images, to show in the report."
-        )
+        raise InputError(f"The task {inputs.task} takes no features but --images, to show in the report.")
     pictures = {name: str(path.absolute()) for path in X for name in (path.stem, path.name)}
     names = y.item_ids.astype(str).str.replace(r"^.*[/\\]", "", regex=True)  # an export has a path or a URL
     return [], changed(y, content=names.to_series(y.item_ids).map(pictures).dropna())
@@ -223,12 +193,8 @@ def _interruptible(partial: Path) -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt:
-        say(
-            f"The fit was interrupted, and its progress is kept in {partial}. To go on, repeat the command with "
-            "--resume."
-            if has_checkpoints(partial)
-            else "The fit was interrupted before there was any progress to keep."
-        )
+        kept = f", and its progress is kept in {partial}. To go on, repeat the command with --resume."
+        say(f"The fit was interrupted{kept if has_checkpoints(partial) else ' with no progress to keep.'}")
         raise SystemExit(130) from None
 
 
@@ -237,15 +203,19 @@ def _check_folders(out: Path, overwrite: bool, resume: bool, quiet: bool) -> Non
     from pplcrowd.results.folder import check_destination, partial_folder
 
     check_destination(out, overwrite)
-    partial = partial_folder(out)
-    if has_checkpoints(partial) and not (resume or overwrite):
+    if (found := has_checkpoints(partial := partial_folder(out))) and not (resume or overwrite):
         raise InputError(
             f"{partial} holds an unfinished fit. Pass --resume to go on with it, or --overwrite to start anew."
         )
     if resume and not quiet:
-        found = has_checkpoints(partial)
-        say(
-            f"Resuming from {partial}."
-            if found
-            else f"There is nothing to resume in {partial}, so the fit starts anew."
-        )
+        anew = f"There is nothing to resume in {partial}, so the fit starts anew."
+        say(f"Resuming from {partial}." if found else anew)
+
+
+def _print_summary(summary: str, out: Path) -> None:
+    lines, report = summary.split("\n"), out / "report.html"
+    if sys.stdout.isatty():
+        width = min(120, shutil.get_terminal_size().columns)
+        lines = [textwrap.fill(line, width, subsequent_indent="  ", break_on_hyphens=False) for line in lines]
+    more = f" Open {report} for the details and the next steps." if report.exists() else ""
+    print(printable("\n".join([*lines, f"The run is in {out}.{more}"])))

@@ -7,17 +7,16 @@ from pplcrowd.cli import options as o
 from pplcrowd.cli.inputs import comma_list
 from pplcrowd.cli.output import Overwrite, check_output, say
 
+_WHO = "The annotators who can be asked. Default: everyone."
+_MOST = "The most labels to ask of one annotator."
+
 
 def suggest(
     run: o.Run,
     budget: Annotated[int, o.option("--budget", "How many labels to ask for.", "N")],
     out: Annotated[Path, o.option("--out", "The table to write, with a row for each request.", "FILE")],
-    annotators: Annotated[
-        str | None, o.option("--annotators", "The annotators who can be asked. Default: everyone.", "A,B,...")
-    ] = None,
-    per_annotator: Annotated[
-        int | None, o.option("--per-annotator", "The most labels to ask of one annotator.", "N")
-    ] = None,
+    annotators: Annotated[str | None, o.option("--annotators", _WHO, "A,B,...")] = None,
+    per_annotator: Annotated[int | None, o.option("--per-annotator", _MOST, "N")] = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Choose which items to send to which annotators next, so that more labels help most."""
@@ -44,6 +43,8 @@ def suggest(
         f"{quoted('--start-from', run, '--append')} before you ask for more."
     )
     if len(table) > small:
-        say(f"A large budget spent at once can do worse than choosing at random. {advice}", "Warning: ")
+        say(
+            f"A large budget spent at once can do worse than choosing at random. {advice}", prefix="Warning: "
+        )
     else:
         say(advice)

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from pplcrowd.data import limits
-from pplcrowd.data.frames import as_pandas
 from pplcrowd.data.ids import (
     as_text,
     class_array,
@@ -27,6 +26,7 @@ from pplcrowd.data.io.answers import Answers, anonymous
 from pplcrowd.data.io.columns import ReadOptions, header_key
 from pplcrowd.data.io.layouts import from_table
 from pplcrowd.data.io.numerals import NULL_WORDS
+from pplcrowd.data.io.tables import as_pandas
 from pplcrowd.data.io.wide import from_grid, from_wide_table
 from pplcrowd.data.notes import count
 from pplcrowd.data.origin import Origin, changed

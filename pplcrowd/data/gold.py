@@ -2,12 +2,12 @@
 
 import os
 from collections.abc import Mapping
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from pplcrowd.data.frames import as_pandas
 from pplcrowd.data.gold_marks import DRAWN_FROM, selection_column, stated_selection
 from pplcrowd.data.ids import (
     class_key,
@@ -18,6 +18,7 @@ from pplcrowd.data.ids import (
     refuse_rounded_ids,
     spell_class,
 )
+from pplcrowd.data.io.answers import Answers
 from pplcrowd.data.io.columns import (
     CONTENT_HEADERS,
     GOLD_HEADERS,
@@ -28,8 +29,7 @@ from pplcrowd.data.io.columns import (
     is_nameless,
 )
 from pplcrowd.data.io.numerals import NULL_WORDS, as_number, decimal_mark, parse_number
-from pplcrowd.data.io.tables import read_table
-from pplcrowd.data.label_column import LabelColumn
+from pplcrowd.data.io.tables import as_pandas, read_table
 from pplcrowd.data.label_values import encode_classes, only_answer
 from pplcrowd.data.notes import Where, count, notes_of, source_of, warn, where_in
 from pplcrowd.errors import InputError, some
@@ -76,7 +76,7 @@ def as_gold(gold: Any, task: str = "classification") -> pd.Series:
             )
         gold = pd.Series(values)
     items = gold.index.to_flat_index()
-    column = LabelColumn(gold, lambda at: f"gold, item {str(items[at])!r}", notes=list(notes_of(gold)))
+    column = Answers.of_labels(gold, lambda at: f"gold, item {str(items[at])!r}", notes=list(notes_of(gold)))
     cleaned = clean_gold(items.to_series(), column, task)
     cleaned.attrs = {**gold.attrs, **cleaned.attrs}
     return cleaned
@@ -115,17 +115,13 @@ def _from_table(table: pd.DataFrame, task: str) -> pd.Series:
         item = spare[0]
     by_index = "source" not in table.attrs and (table.index.name is not None or len(table.columns) == 1)
     if label is None or (item is None and not by_index):
-        raise InputError(
-            f"{source} needs a header row with the columns 'item' and 'label'. "
-            f"Its columns are {some(table.columns, 12)}."
-        )
-    column = LabelColumn(table[label], where_in(table, label), lambda: decimal_mark(table), notes=notes)
+        found = f"Its columns are {some(table.columns, 12)}."
+        raise InputError(f"{source} needs a header row with the columns 'item' and 'label'. {found}")
+    column = Answers.of_labels(table[label], where_in(table, label), lambda: decimal_mark(table), notes=notes)
     items = table.index.to_series() if item is None else table[item]
     gold = clean_gold(items, column, task, "source" in table.attrs)
     if gold.empty and ("source" in table.attrs or marks is not None):
-        raise InputError(
-            f"There are no labels in {source}. Fill in its column {str(label)!r}, or fit without gold."
-        )
+        raise InputError(f"There are no labels in {source}. Fill in its column {str(label)!r}.")
     ids = encode_ids(items, "item", column.where)[1]
     if len(unlabelled := ids[match_ids(ids, gold.index) < 0]):
         warn(
@@ -139,7 +135,7 @@ def _from_table(table: pd.DataFrame, task: str) -> pd.Series:
     return gold
 
 
-def clean_gold(items: pd.Series, column: LabelColumn, task: str, from_file: bool = False) -> pd.Series:
+def clean_gold(items: pd.Series, column: Answers, task: str, from_file: bool = False) -> pd.Series:
     """One label for each item that has one, sorted by item."""
     (labels, known), where = label_kind(task).encode_gold(column, from_file), column.where
     codes, ids = encode_ids(items, "item", where)
@@ -157,7 +153,7 @@ def clean_gold(items: pd.Series, column: LabelColumn, task: str, from_file: bool
     return gold
 
 
-def gold_classes(column: LabelColumn, from_file: bool) -> tuple[pd.Index, np.ndarray]:
+def gold_classes(column: Answers, from_file: bool) -> tuple[pd.Index, np.ndarray]:
     """Each row's class, and whether it has one. Spellings are not merged: `match_classes` sees to that."""
     codes, classes = encode_classes(column, ReadOptions(missing="", exact=True))
     names: Any = classes
@@ -170,16 +166,15 @@ def gold_classes(column: LabelColumn, from_file: bool) -> tuple[pd.Index, np.nda
     known = ~np.append(unknown, True)[codes]
     if from_file:
         comma = any("," in key for key in keys) and column.mark() == ","
-        names = [
-            only_answer(name, column.where, int(np.argmax(codes == at))) for at, name in enumerate(names)
-        ]
-        names = [
-            name.replace(",", ".") if comma and parse_number(name, ",") is not None else name
-            for name in names
-        ]
-        names = [spell_class(name) if parse_number(name, ".") is not None else name for name in names]
+        rows = [int(np.argmax(codes == at)) for at in range(len(names))]
+        names = [_spelt(name, comma) for name in map(only_answer, names, repeat(column.where), rows)]
     index = plain_index(names) if len(names) else pd.Index([""])
     return index[np.maximum(codes, 0)], known
+
+
+def _spelt(name: str, has_decimal_commas: bool) -> str:
+    name = name.replace(",", ".") if has_decimal_commas and parse_number(name, ",") is not None else name
+    return name if parse_number(name, ".") is None else spell_class(name)
 
 
 def _refuse_conflicts(

@@ -62,12 +62,17 @@ def selection_table(stated: dict[Any, Any]) -> pd.DataFrame:
     return table[~table.index.duplicated()]
 
 
+def label_batches(labels: Any) -> np.ndarray:
+    """(L,) the batch that brought each label."""
+    if labels.label_table is None or "batch" not in labels.label_table:
+        return np.zeros(labels.n_labels, dtype=np.int64)
+    return labels.label_table["batch"].to_numpy(np.int64)
+
+
 def item_batches(labels: Any) -> np.ndarray:
     """(N,) the batch that brought each item's first label."""
-    if labels.label_table is None or "batch" not in labels.label_table:
-        return np.zeros(labels.n_items, dtype=np.int64)
-    batch = labels.label_table["batch"].to_numpy(np.int64)
-    first = np.full(labels.n_items, batch.max())
+    batch = label_batches(labels)
+    first = np.full(labels.n_items, batch.max(initial=0))
     for items in (labels.item, *labels.further.values()):
         np.minimum.at(first, items, batch)
     return first

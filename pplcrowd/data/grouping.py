@@ -8,11 +8,10 @@ import numpy as np
 import pandas as pd
 
 from pplcrowd.data.annotations import Annotations
-from pplcrowd.data.frames import as_pandas
 from pplcrowd.data.gold_marks import item_batches
 from pplcrowd.data.ids import encode_ids, match_ids
+from pplcrowd.data.io.tables import as_pandas
 from pplcrowd.data.notes import count
-from pplcrowd.data.origin import annotations_of
 from pplcrowd.errors import InputError, some
 
 
@@ -25,18 +24,15 @@ class Grouping:
     """What the values are, such as "system"."""
 
     @classmethod
-    def of(cls, labels: Any, by: Any) -> "Grouping":
+    def of(cls, labels: Annotations, by: Any) -> "Grouping":
         """By the name of a column, or by a Series or dict by item."""
-        labels, by = annotations_of(labels), as_pandas(by)
-        if isinstance(by, str):
+        if isinstance(by := as_pandas(by), str):
             title, (item, values) = by, _column(labels, by)
         elif isinstance(by, pd.Series | Mapping):
             values = pd.Series(by)
             title, item = str(values.name or "group"), match_ids(values.index, labels.item_ids)
         else:
-            raise InputError(
-                f"A grouping is the name of a column, or a Series by item, not {type(by).__name__}."
-            )
+            raise InputError(f"A grouping is a column's name or a Series by item, not {type(by).__name__}.")
         found, names = encode_ids(values[item >= 0], title, lambda _: f"the grouping {title!r}")
         item, found, codes = item[item >= 0][found >= 0], found[found >= 0], np.full(labels.n_items, -1)
         if not len(item):
@@ -55,9 +51,8 @@ class Grouping:
         return cls(codes, names, title)
 
 
-def groups_of(labels: Any, by: Any) -> Grouping:
+def groups_of(labels: Annotations, by: Any) -> Grouping:
     """Groups to estimate or to draw from. With no `by`, all the items are one, and compared items are each one."""
-    labels = annotations_of(labels)
     if by is None and labels.further:
         return Grouping(np.arange(labels.n_items), labels.item_ids, "item")
     if by is None:
@@ -74,26 +69,21 @@ def groups_of(labels: Any, by: Any) -> Grouping:
 
 def _column(labels: Annotations, name: str) -> tuple[np.ndarray, pd.Series]:
     """A column's values, each with the position of the item that it is about."""
-    every = np.arange(labels.n_items)
-    by_item, by_label = (
-        pd.DataFrame() if each is None else each for each in (labels.item_table, labels.label_table)
-    )
+    by_item, by_label = pd.DataFrame(labels.item_table), pd.DataFrame(labels.label_table)
     if name in by_item:
         return match_ids(by_item.index, labels.item_ids), by_item[name]
     if name in ("batch", "item"):
-        return every, pd.Series(item_batches(labels) if name == "batch" else labels.item_ids)
-    if name in by_label or name == "annotator":
-        values = by_label[name] if name in by_label else pd.Series(labels.annotator_ids[labels.annotator])
-        sides = [labels.item, *labels.further.values()]
-        return np.concatenate(sides), pd.concat([values] * len(sides))
+        return np.arange(labels.n_items), pd.Series(
+            labels.item_ids if name == "item" else item_batches(labels)
+        )
+    given = labels.label if labels.classes is None else labels.classes[labels.label]
+    whose = {"annotator": labels.annotator_ids[labels.annotator], "label": given}
+    if name in by_label or name in whose:
+        sides, values = [labels.item, *labels.further.values()], by_label.get(name, whose.get(name))
+        return np.concatenate(sides), pd.concat([pd.Series(values)] * len(sides))
     if name == "content" and labels.content is not None:
         return match_ids(labels.content.index, labels.item_ids), labels.content
     names = [*by_item.columns, *by_label.columns, *(["content"] if labels.content is not None else [])]
-    known = (
-        f"Their columns are {some(names, 20)}."
-        if names
-        else "They have none besides the item, annotator and label."
-    )
-    raise InputError(
-        f"The labels have no column {name!r}. {known} To add one, fit with --item-table (item_table=)."
-    )
+    known = f"Their further columns are {some(names, 20)}." if names else "They have no further columns."
+    advice = "To add one, fit with --item-table (item_table=)."
+    raise InputError(f"The labels have no column {name!r}. {known} {advice}")

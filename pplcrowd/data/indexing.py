@@ -5,11 +5,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pplcrowd.data.faults import Faults
 from pplcrowd.data.ids import TEXT, drop_unused, encode_ids, is_text, loose_ids, refuse_rounded_ids
 from pplcrowd.data.io.answers import ROLES, Answers, is_filled
 from pplcrowd.data.io.columns import ReadOptions
-from pplcrowd.data.notes import count, warn
+from pplcrowd.data.notes import Faults, count, warn
 from pplcrowd.errors import InputError, some
 
 ONLY_ANNOTATOR = "annotator"

@@ -9,6 +9,7 @@ import pandas as pd
 
 from pplcrowd.data import limits
 from pplcrowd.data.annotations import Annotations
+from pplcrowd.data.gold_marks import label_batches
 from pplcrowd.data.ids import (
     class_array,
     class_order,
@@ -20,10 +21,10 @@ from pplcrowd.data.ids import (
 )
 from pplcrowd.registry import label_kind
 
-_FEW_CHANGES = (
-    0.1  # people revise an answer or a text now and then; more than this means other items under old ids
-)
+_FEW_CHANGES = 0.1  # people revise answers and texts now and then; more means other items under old ids
 _ENOUGH_SHARED, _LIKE_CHANCE = 30, 0.85  # labels on shared ids, and their disagreement as a share of chance's
+_PROSE = r"[^\W\d]{2,} [^\W\d]{2,} "
+_INCIDENTAL = r"^\S*/([0-9a-f]{8}-)?|\?\S+$|\s"  # a file's folder, an upload's prefix and a link's signature
 
 
 @dataclass(frozen=True)
@@ -70,43 +71,37 @@ class Overlap:
 
 def is_numbered(labels: Annotations) -> bool:
     """Whether the items are known only by their rows in a wide table, which every batch numbers anew."""
-    rows = labels.row_ids
-    if rows is None:
+    if labels.row_ids is None:
         return False
-    numbers = pd.to_numeric(rows.astype(str), errors="coerce").to_numpy(float, na_value=np.nan)
+    numbers = pd.to_numeric(labels.row_ids.astype(str), errors="coerce").to_numpy(float, na_value=np.nan)
     return bool(numbers[0] <= 2 and (np.diff(numbers) == 1).all())  # under a header, a file starts at row 2
 
 
 def other_content(old: Annotations, new: Annotations, content: pd.Series | None) -> pd.Series:
     """For each id under which both show a text or a file, whether they differ. `content` is the batch's."""
-    pairs = [] if old.content is None or content is None else [(old.content, content)]
-    if (
-        not pairs
-        and old.item_table is not None
-        and new.item_table is not None
-        and old.n_labels > 1.5 * old.n_items
-    ):
-        # With one label an item, the table also holds columns that are about the label.
-        names = old.item_table.columns.intersection(new.item_table.columns)
-        pairs = [
-            (old.item_table[name], new.item_table[name]) for name in names if _is_prose(old.item_table[name])
-        ]
-    if not pairs:
-        return pd.Series([], dtype=bool)
-    before, after = (each.dropna().astype(str) for each in pairs[0])
+    before, after = (
+        (old.content, content) if old.content is not None and content is not None else _prose(old, new)
+    )
+    before, after = before.dropna().astype(str), after.dropna().astype(str)
     places = match_ids(after.index, before.index)
     shared = (places >= 0) & (match_ids(after.index, new.item_ids) >= 0)
     pair = before.iloc[places[shared]], after[shared]
     are_paths = [each.str.fullmatch(r"\S*/\S*").to_numpy(bool) for each in pair]
-    # A file keeps its name when it moves, or when its link is signed or it is uploaded again.
-    then, now = (
-        each.str.replace(r"^\S*/([0-9a-f]{8}-)?|\?\S+$|\s", "", regex=True).to_numpy() for each in pair
-    )
-    differs = then != now
+    differs = np.not_equal(*(each.str.replace(_INCIDENTAL, "", regex=True).to_numpy() for each in pair))
     for at in np.flatnonzero(~differs & (pair[0].to_numpy() != pair[1].to_numpy())):
         files = pair[0].iloc[at], pair[1].iloc[at]
         differs[at] = all(map(os.path.isfile, files)) and not filecmp.cmp(*files, shallow=False)
     return pd.Series(differs, pair[1].index)[are_paths[0] == are_paths[1]]
+
+
+def _prose(old: Annotations, new: Annotations) -> tuple[pd.Series, pd.Series]:
+    """A column of both tables of items that has a few words of its own for most items. Empty if there is none."""
+    then, now = pd.DataFrame(old.item_table), pd.DataFrame(new.item_table)
+    # With one label an item, the table also holds columns that are about the label.
+    for name in then.columns.intersection(now.columns) if old.n_labels > 1.5 * old.n_items else ():
+        if then[name].astype(str).str.contains(_PROSE).mean() > 0.5 and 2 * then[name].nunique() > len(then):
+            return then[name], now[name]
+    return pd.Series(dtype=str), pd.Series(dtype=str)
 
 
 def shows_other_items(differs: pd.Series) -> bool:
@@ -130,27 +125,13 @@ def answers_are_unrelated(old: Annotations, new: Annotations, places: np.ndarray
     return bool(same > _LIKE_CHANCE * other)
 
 
-def _is_prose(column: pd.Series) -> bool:
-    """Whether a column has a few words of its own for most items."""
-    return column.astype(str).str.contains(
-        r"[^\W\d]{2,} [^\W\d]{2,} "
-    ).mean() > 0.5 and 2 * column.nunique() > len(column)
-
-
-def batches_of(labels: Annotations) -> np.ndarray:
-    """(L,) the batch that brought each label."""
-    table = labels.label_table
-    return (
-        np.zeros(labels.n_labels, np.int64)
-        if table is None or "batch" not in table
-        else table["batch"].to_numpy()
-    )
-
-
 def in_classes(labels: Annotations, classes: np.ndarray, exact: bool = False) -> Annotations:
     """The labels as positions in `classes`, which must have every class that was given."""
-    label = match_classes(np.asarray(labels.classes), classes, exact)[labels.label]
-    return replace(labels, label=label, classes=classes).sorted()
+    return _in_classes(labels, classes, exact).sorted()
+
+
+def _in_classes(labels: Annotations, classes: np.ndarray, exact: bool) -> Annotations:
+    return replace(labels, label=match_classes(labels.classes, classes, exact)[labels.label], classes=classes)
 
 
 def after_annotators(labels: Annotations, known: pd.Index) -> Annotations:
@@ -166,21 +147,14 @@ def join_labels(old: Annotations, new: Annotations, kept: np.ndarray) -> Annotat
         exact = bool(new.origin.reading.get("exact_labels"))
         first, second = (new, old) if "classes" in new.origin.reading else (old, new)
         classes = _all_classes(np.asarray(first.classes), np.asarray(second.classes), exact)
-        old, new = (
-            replace(
-                each,
-                label=match_classes(np.asarray(each.classes), classes, exact)[each.label],
-                classes=classes,
-            )
-            for each in (old, new)
-        )
+        old, new = _in_classes(old, classes, exact), _in_classes(new, classes, exact)
     items, item_ids = _joined_ids(old.item_ids, new.item_ids, "item")
     people, annotator_ids = _joined_ids(old.annotator_ids, new.annotator_ids, "annotator")
 
     def both(places: tuple[np.ndarray, np.ndarray], then: np.ndarray, now: np.ndarray) -> np.ndarray:
         return np.concatenate([places[0][then[kept]], places[1][now]])
 
-    joined = replace(
+    return replace(
         new,
         item=both(items, old.item, new.item),
         annotator=both(people, old.annotator, new.annotator),
@@ -195,8 +169,7 @@ def join_labels(old: Annotations, new: Annotations, kept: np.ndarray) -> Annotat
         experts=old.experts if new.experts is None else new.experts,
         n_rows=None,
         row_ids=None,
-    )
-    return joined.sorted()
+    ).sorted()
 
 
 def updated(old: pd.Series | None, new: pd.Series | None) -> pd.Series | None:
@@ -221,7 +194,7 @@ def _joined_label_table(old: Annotations, new: Annotations, kept: np.ndarray) ->
         return None
     then, now = (pd.DataFrame(each.label_table, range(each.n_labels)) for each in (old, new))
     if "batch" in then or "batch" in now:
-        then, now = then.assign(batch=batches_of(old)), now.assign(batch=batches_of(new))
+        then, now = then.assign(batch=label_batches(old)), now.assign(batch=label_batches(new))
     return pd.concat([then[kept], now], ignore_index=True)
 
 

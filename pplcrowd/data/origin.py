@@ -102,22 +102,16 @@ def _now() -> str:
 
 def stated_options(options: Mapping[str, Any]) -> dict[str, Any]:
     """The reading options that are not at their defaults, as JSON values."""
-    return {
-        name: _plain(value)
-        for name, value in options.items()
-        if value is not None and value is not False and name != "task"
-    }
+    stated = {name: value for name, value in options.items() if value is not None and value is not False}
+    return {name: _plain(value) for name, value in stated.items() if name != "task"}
 
 
 def _plain(value: Any) -> Any:
     if pd.api.types.is_list_like(value):
         return [_plain(each) for each in value if pd.api.types.is_list_like(each) or not pd.isna(each)]
     value = value.item() if isinstance(value, np.generic) else value
-    return (
-        value
-        if isinstance(value, str | int) or (isinstance(value, float) and np.isfinite(value))
-        else as_text(value)
-    )
+    is_plain = isinstance(value, str | int) or (isinstance(value, float) and np.isfinite(value))
+    return value if is_plain else as_text(value)
 
 
 def annotations_of(labels: Any) -> Any:
@@ -132,6 +126,11 @@ def changed(labels: _Labels, **fields: Any) -> _Labels:
     return new if inner is labels else replace(labels, annotations=new)  # type: ignore[type-var]
 
 
+def with_origin(labels: _Labels, **fields: Any) -> _Labels:
+    """The labels with these fields of their `Origin` replaced."""
+    return changed(labels, origin=replace(annotations_of(labels).origin, **fields))
+
+
 def records_origin(read: Callable[_P, _Labels]) -> Callable[_P, _Labels]:
     """Make a reader, called as `read(paths, **options)`, note its arguments in the labels that it gives."""
 
@@ -139,9 +138,8 @@ def records_origin(read: Callable[_P, _Labels]) -> Callable[_P, _Labels]:
     def recording(paths: Any, **options: Any) -> _Labels:
         paths, options = _lasting(paths), {name: _lasting(value) for name, value in options.items()}
         labels = read(paths, **options)  # type: ignore[arg-type]
-        return changed(
-            labels, origin=Origin.of(paths if pd.api.types.is_list_like(paths) else [paths], options)
-        )
+        origin = Origin.of(paths if pd.api.types.is_list_like(paths) else [paths], options)
+        return changed(labels, origin=origin)
 
     return recording  # type: ignore[return-value]
 

@@ -2,6 +2,7 @@
 
 import math
 import os
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -11,7 +12,7 @@ import torch
 from pyro.poutine.util import site_is_subsample
 from torch import Tensor
 
-from pplcrowd.errors import InputError
+from pplcrowd.errors import CrowdWarning, InputError
 from pplcrowd.models.label_model import Given, Values
 from pplcrowd.models.predictors.base import weights_unannounced
 from pplcrowd.models.priors import StandardNormal
@@ -65,18 +66,19 @@ def asked_device(name: Any) -> Any:
 
 
 def resolve_device(name: str | torch.device) -> torch.device:
-    """The name "auto" gives CUDA where there is one, unless the variable PPLCROWD_DEVICE names a device."""
-    if (name := asked_device(name)) == "auto":
+    """The name "auto" gives CUDA where there is one that works, unless the variable PPLCROWD_DEVICE names a device."""
+    if is_auto := (name := asked_device(name)) == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     try:
-        probe = torch.zeros(1, device=name)
+        probe = torch.zeros(1, device=name) + 1  # the sum needs a kernel for this GPU
         probe.cpu()  # "meta" makes tensors but holds no values
         return probe.device
     except (RuntimeError, AssertionError, ImportError, TypeError) as error:
         reason = str(error).splitlines()[0].split(". ")[0]
-        raise InputError(
-            f"The device {str(name)!r} is not available ({reason}). Try 'cpu' or 'auto'."
-        ) from None
+    if not is_auto:
+        raise InputError(f"The device {str(name)!r} is not available ({reason}). Try 'cpu'.")
+    warnings.warn(f"The GPU does not work ({reason}), so the CPU is used.", CrowdWarning, stacklevel=2)
+    return torch.device("cpu")
 
 
 class LogJoint(Given):

@@ -1,7 +1,7 @@
 """What a task says about its true values, so that shares, errors and estimates by group are written once."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -59,7 +59,7 @@ class Facts:
     @cached_property
     def variance(self) -> np.ndarray:
         """(N, K) the doubt about the items that have no gold."""
-        return self.blind * (1 - self.blind)
+        return _share_variance(self.blind)
 
     def values(self, label: np.ndarray) -> np.ndarray:
         """(n, K) the numbers of labels that are in the form of `Annotations.label`."""
@@ -166,16 +166,9 @@ class Facts:
 
     def numbers(self) -> Numbers:
         """The K numbers, ready to be averaged."""
-        return Numbers(
-            self.blind,
-            self.variance,
-            self.truth,
-            self.bounds,
-            self.step,
-            self.sum_to_one,
-            True,
-            errors=self.errors_of(lambda beliefs, _: beliefs),
-            unit=self.unit,
+        numbers = Numbers(self.blind, self.variance, self.truth, self.bounds, self.step, self.sum_to_one)
+        return replace(
+            numbers, shrunk=True, errors=self.errors_of(lambda beliefs, _: beliefs), unit=self.unit
         )
 
     @cached_property
@@ -191,9 +184,7 @@ class Facts:
         expected = measure(self.blind, EVERY)[:, None]
         errors = self.errors_of(lambda beliefs, rows: measure(beliefs, rows)[..., None])
         truth = measure(self.truth, self.gold.known)[:, None]
-        return Numbers(
-            expected, (expected * (1 - expected)).clip(min=0), truth, errors=errors, unit=self.unit
-        )
+        return Numbers(expected, _share_variance(expected), truth, errors=errors, unit=self.unit)
 
     def losses(self, answers: np.ndarray) -> Numbers:
         """The loss of an answer for each item."""
@@ -205,7 +196,7 @@ class Facts:
         expected, checked = self.loss(answers, self.blind, item)[:, None], self.gold.known[item]
         truth = self.loss(answers[checked], self.truth, (np.cumsum(self.gold.known) - 1)[item[checked]])
         unit = item if self.unit is None else self.unit[item]
-        return Numbers(expected, (expected * (1 - expected)).clip(min=0), truth[:, None], unit=unit)
+        return Numbers(expected, _share_variance(expected), truth[:, None], unit=unit)
 
     def errors_of(self, measure: Measure) -> Callable[[], tuple[np.ndarray, np.ndarray] | None]:
         """`Numbers.errors` for what `measure` makes of the beliefs."""
@@ -217,6 +208,10 @@ class Facts:
             return self.draws[0], values - values.mean(0)
 
         return errors
+
+
+def _share_variance(share: np.ndarray) -> np.ndarray:
+    return (share * (1 - share)).clip(min=0)
 
 
 def facts_of(result: Result) -> Facts:

@@ -117,9 +117,8 @@ def _gold_beliefs(facts: Facts) -> np.ndarray:
         return facts.truth
     item = match_ids(experts.item_ids, labels.item_ids)[experts.item]
     label = match_classes(np.asarray(experts.classes), labels.classes)[experts.label]
-    used = (
-        (item >= 0) & (label >= 0) & np.isin(item, match_ids(marks.index[marks["expert"]], labels.item_ids))
-    )
+    theirs = match_ids(marks.index[marks["expert"]], labels.item_ids)
+    used = (item >= 0) & (label >= 0) & np.isin(item, theirs)
     votes = facts.mean_label(item[used], label[used])[facts.gold.known]
     has_votes = np.isin(np.flatnonzero(facts.gold.known), item[used])[:, None]
     return facts.truth + has_votes * (votes - facts.truth) * (1 - _TIE_BREAK)

@@ -88,11 +88,8 @@ class Gold:
         ways = []
         for stratum in np.unique(self.stratum[self.random]):
             compared = (self.random | ~self.known) & (self.stratum == stratum)
-            chosen = self.random[compared]
-            if (
-                min(chosen.sum(), (~chosen).sum()) < FEWEST_RANDOM
-                or np.ptp(self.weight[compared][chosen]) > 0.5
-            ):
+            chosen, weights = self.random[compared], self.weight[compared & self.random]
+            if min(chosen.sum(), (~chosen).sum()) < FEWEST_RANDOM or np.ptp(weights) > 0.5:
                 continue
             for (low, high), values in traits.items():
                 shift = _rank_shift(values[compared], chosen)

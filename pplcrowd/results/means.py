@@ -84,9 +84,8 @@ class Means:
         if (n_others := usable.sum() - 1) < 2:
             return ends
         correction, variance = self.correction[usable], self.sd[usable] ** 2
-        centre, square, noise = (
-            (each.sum(0) - each) / n_others for each in (correction, correction**2, variance)
-        )
+        moments = np.stack([correction, correction**2, variance])
+        centre, square, noise = (moments.sum(1, keepdims=True) - moments) / n_others
         scatter = (square - centre**2) * n_others / (n_others - 1)
         prior = (scatter - noise).clip(min=0) + np.maximum(scatter, noise) / n_others
         away = correction - centre + _STEPS * np.sqrt(variance)
@@ -149,15 +148,14 @@ def group_means(
         total *= n_unknown / total.sum(1, keepdims=True).clip(min=_TINY)
     known = sums(numbers.truth, group[gold.known], n_groups)
     n_items = np.bincount(group[group >= 0], minlength=n_groups)
-    size = n_items.clip(min=1)[:, None]
+    size, n_drawn = n_items.clip(min=1)[:, None], cells.n_drawn[:, None]
     return Means(
         (known + total) / size,
         (known + (total + noise).clip(least, most)) / size,
         n_items,
         np.bincount(group[(gold.weight > 0) & (group >= 0)], minlength=n_groups),
         cells.by_group(on_model).astype(int),
-        cells.by_group(cells.spread * cells.n_drawn[:, None])
-        / cells.by_group(cells.n_drawn[:, None]).clip(min=1),
+        cells.by_group(cells.spread * n_drawn) / cells.by_group(n_drawn).clip(min=1),
         (total - cells.trust * cells.by_group(cells.predicted)) / size,
         gold_sd / size,
     )
@@ -213,11 +211,8 @@ class _Cells:
         (of_unit, _), unit = np.unique([self.drawn, self.unit], axis=1, return_inverse=True)
         n_units = np.bincount(of_unit, minlength=len(self.owner))[:, None]
         n_effective = 1 / self.by_cell(self.share**2, self.drawn).clip(min=_TINY)
-        squares = (
-            self.by_cell(sums(self.influence, unit.ravel(), len(of_unit)) ** 2, of_unit)
-            * n_effective
-            * n_units
-        )
+        by_unit = sums(self.influence, unit.ravel(), len(of_unit))
+        squares = self.by_cell(by_unit**2, of_unit) * n_effective * n_units
         freedom = (n_units - 1).clip(min=0)
         in_all = max(freedom.sum(), 1)
         self.pooled = (squares.sum(0) + numbers.step**2) / in_all
@@ -259,9 +254,8 @@ class _Cells:
         elif numbers.shrunk and len(self.owner) > 1:
             explained = numbers.predicted.var(0, dtype=float) + _TINY
             slope = explained / (explained + numbers.variance.mean(0, dtype=float))
-        guess = (size * level + (own - size * usual) / slope.clip(_LEAST_SLOPE, 1)).clip(
-            *(np.where(size > 0, end, 0) * size for end in numbers.bounds)
-        )
+        guess = size * level + (own - size * usual) / slope.clip(_LEAST_SLOPE, 1)
+        guess = guess.clip(*(np.where(size > 0, end, 0) * size for end in numbers.bounds))
         sd = np.sqrt(self.by_group(doubt) + (self.by_group(np.abs(guess - own)) / Z) ** 2)
         if self.n_drawn.any():  # as wide as the least gold that counts would leave it
             shared = size * np.sqrt(self.pooled / FEWEST_RANDOM)
@@ -280,7 +274,6 @@ class _Cells:
         flat = draws.transpose(1, 0, 2).reshape(len(rows), -1)
         # The mean of all the rows counts as one more row of each group, which may have none.
         n_rows = np.bincount(group[group >= 0], minlength=self.n_groups)[:, None]
-        means = ((sums(flat, group, self.n_groups) + flat.mean(0)) / (n_rows + 1)).reshape(
-            self.n_groups, len(draws), -1
-        )
+        means = (sums(flat, group, self.n_groups) + flat.mean(0)) / (n_rows + 1)
+        means = means.reshape(self.n_groups, len(draws), -1)
         return np.stack([each[rng.permutation(n_draws) % len(each)] for each in means], 1)

@@ -15,7 +15,6 @@ from pplcrowd.data.io.columns import ReadOptions
 from pplcrowd.data.io.conll import looks_like_conll
 from pplcrowd.data.io.label_files import read_annotations
 from pplcrowd.data.joining import in_classes, join_labels
-from pplcrowd.data.label_column import LabelColumn
 from pplcrowd.data.label_values import encode_numbers
 from pplcrowd.errors import InputError, some
 from pplcrowd.registry import TASKS, label_kind
@@ -39,7 +38,7 @@ class LabelKind:
     """Whether an annotator may tick several answers. An export then gives each label as a JSON list."""
     further_columns: Mapping[str, Collection[str]] = {}
     """Columns that name what was labelled, in place of the item's: for each, its usual headers as `header_key`
-    spells them. They come in `LabelColumn.further`, and `build` makes the items from them."""
+    spells them. They come in `Answers.further`, and `build` makes the items from them."""
     label_headers: Collection[str] = ()
     """Headers that mark the label's column, besides those that do for every task."""
 
@@ -86,11 +85,11 @@ class LabelKind:
         """The labels from the answers in a file or a table, all of which pass through here."""
         return build(answers, rules)
 
-    def encode(self, column: LabelColumn, rules: ReadOptions) -> tuple[np.ndarray, np.ndarray | None]:
+    def encode(self, column: Answers, rules: ReadOptions) -> tuple[np.ndarray, np.ndarray | None]:
         """Positions (-1 where missing) and the classes that they stand for; or numbers (NaN) and None."""
         raise NotImplementedError
 
-    def encode_gold(self, column: LabelColumn, from_file: bool) -> tuple[pd.Index, np.ndarray]:
+    def encode_gold(self, column: Answers, from_file: bool) -> tuple[pd.Index, np.ndarray]:
         """Each row's true label as the user would write it, and whether the row has one."""
         raise NotImplementedError
 
@@ -175,7 +174,7 @@ class NumericGold(LabelKind):
     unknown = np.nan
     about_gold = "The gold of ratings is a number. Leave the cell empty if it is not known."
 
-    def encode_gold(self, column: LabelColumn, from_file: bool) -> tuple[pd.Index, np.ndarray]:
+    def encode_gold(self, column: Answers, from_file: bool) -> tuple[pd.Index, np.ndarray]:
         numbers = encode_numbers(column, ReadOptions(self.name, missing=""), self.about_gold)
         return pd.Index(numbers), ~np.isnan(numbers)
 

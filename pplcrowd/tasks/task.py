@@ -1,7 +1,6 @@
 """The one object that knows a kind of label."""
 
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -132,12 +131,10 @@ class Task:
             raise InputError("Give only one of --features, --texts and --images.")
         if "tokens" in given:
             raise InputError(f"This is a {self.name} run, and --tokens is for tagging runs.")
-        readers: dict[str, Any] = {
-            "features": partial(read_features, encoding=encoding),
-            "texts": partial(read_texts, encoding=encoding),
-            "images": Images,
-        }
-        return next((readers[name](path) for name, path in given.items()), None)
+        if "images" in given:
+            return Images(given["images"])
+        read: Any = read_texts if "texts" in given else read_features
+        return read(*given.values(), encoding=encoding) if given else None
 
     def write_predictions(self, estimator: Any, X: Any, out: Path) -> list[str]:
         """Predict for what `read_features` gave. Gives the notes to print."""

@@ -3,19 +3,21 @@ import pytest
 import torch
 from sklearn.kernel_ridge import KernelRidge as ReferenceKernelRidge
 from sklearn.linear_model import Ridge
+from sklearn.metrics import pairwise_kernels
 
 from pplcrowd.inference.kernel_ridge import KernelRidge
-from pplcrowd.models.predictors.ensemble import KernelFeatures
 
 
-@pytest.mark.parametrize(("kernel", "name"), [("Gaussian", "rbf"), ("Laplace", "laplacian")])
-def test_leave_one_out_scores_equal_refits_without_each_item(kernel, name):
+@pytest.mark.parametrize("name", ["rbf", "laplacian"])
+def test_leave_one_out_scores_equal_refits_without_each_item(name):
     torch.manual_seed(0)
     X, targets, landmarks = torch.randn(25, 4), torch.randn(25, 3), torch.randperm(25)
-    features = KernelFeatures(kernel, 25, 4)
-    features.place(X[landmarks])
+
+    def features(rows):
+        return torch.tensor(pairwise_kernels(rows.numpy(), X[landmarks].numpy(), name))
+
     fit = KernelRidge(features(X), features(X[landmarks])).fit(targets, 0.3)
-    reference = ReferenceKernelRidge(alpha=0.3, kernel=name, gamma=1 / features.width.item())
+    reference = ReferenceKernelRidge(alpha=0.3, kernel=name)
     refits = [
         reference.fit(np.delete(X.numpy(), i, 0), np.delete(targets.numpy(), i, 0)).predict(X[[i]])[0]
         for i in range(25)

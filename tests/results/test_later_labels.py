@@ -134,7 +134,10 @@ def test_other_texts_under_old_ids_are_not_appended_and_get_no_gold(column):
     tomorrow[column] += " again"
     with pytest.raises(InputError, match="other answers or texts under those numbers"):
         estimator().fit(*given(tomorrow), start_from=first, append=True)
-    assert first.predict_from_labels(*given(tomorrow)[::-1]).loc["i0", "label"] == voted
+    with pytest.raises(InputError, match="cannot be told from the run's gold items"):
+        first.predict_from_labels(*given(tomorrow)[::-1])
+    without_gold = estimator().fit(*given(today))
+    assert without_gold.predict_from_labels(*given(tomorrow)[::-1]).loc["i0", "label"] == voted
 
 
 def test_where_only_the_answers_can_tell_the_shared_ids_are_counted():

@@ -3,10 +3,8 @@
 import numpy as np
 import pandas as pd
 import pytest
-from pplcrowd.tasks.classification.auto.voices import Voices
 
 from pplcrowd import Aggregator, CrowdClassifier
-from pplcrowd.data import Annotations
 
 pytestmark = pytest.mark.filterwarnings("ignore::pplcrowd.errors.CrowdWarning")
 COMMON = ["majority-vote", "dawid-skene", "auto"]
@@ -61,22 +59,3 @@ def test_thousands_of_labels_on_one_item_move_the_others_little():
     assert beside.loc[0, "label"] == 1
     moved = (beside.drop(0).filter(like="p_") - without.filter(like="p_")).abs().sum(axis=1) / 2
     assert moved.mean() < 0.12  # 0.18 if that item counts in full
-
-
-@pytest.mark.parametrize(
-    ("voters", "counted"),
-    [
-        ([3] * 60 + [3000], 20),
-        ([3] * 1900 + [3000], 300),
-        ([3] * 1000 + [300] * 20, None),
-        ([500] * 4, None),
-    ],
-)
-def test_only_an_item_that_dominates_the_labels_counts_for_less(voters, counted):
-    rows = [(item, who, who % 2) for item, n in enumerate(voters) for who in range(n)]
-    labels = Annotations.from_long(long(rows))
-    weights = Voices.of(labels, np.arange(labels.n_annotators), np.zeros(labels.n_annotators, bool)).weight
-    if counted is None:
-        assert (weights == 1).all()
-    else:
-        np.testing.assert_allclose(np.bincount(labels.item, weights), [*voters[:-1], counted])

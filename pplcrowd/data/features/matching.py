@@ -12,8 +12,8 @@ import pandas as pd
 from pplcrowd.data.annotations import Annotations
 from pplcrowd.data.features.columns import id_column
 from pplcrowd.data.features.containers import Images, Keyed, RowView, Texts
-from pplcrowd.data.frames import as_pandas
 from pplcrowd.data.ids import match_ids
+from pplcrowd.data.io.tables import as_pandas
 from pplcrowd.data.notes import count
 from pplcrowd.errors import InputError, some
 

@@ -15,6 +15,8 @@ from pplcrowd.data.features.columns import TableCoder, width_error
 from pplcrowd.data.features.containers import Images, Keyed, Texts
 from pplcrowd.data.features.encoders import (
     PROBE_TEXT,
+    WORD,
+    Vocabulary,
     check_fingerprint,
     embed_images,
     embed_texts,
@@ -26,7 +28,6 @@ from pplcrowd.data.features.pictures import Pixels, Ranges, sampled_ranges, squa
 from pplcrowd.data.features.raw_input import RawInput
 from pplcrowd.data.features.scaling import LIMIT, Scaler, chunks, sample_rows
 from pplcrowd.data.features.sources import FeatureSource, SparseSource, StreamSource, TensorSource
-from pplcrowd.data.features.vocabulary import WORD, Vocabulary
 from pplcrowd.errors import InputError, some
 
 CNN_SIDE = 64

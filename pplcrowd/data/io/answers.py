@@ -15,17 +15,28 @@ from pplcrowd.data.io.columns import (
     CONTENT_HEADERS,
     PROMPT_HEADERS,
     TIME_HEADERS,
-    ReadOptions,
     header_key,
     is_nameless,
     is_truth,
 )
 from pplcrowd.data.io.numerals import decimal_mark, parse_numbers
-from pplcrowd.data.label_column import LabelColumn
 from pplcrowd.data.notes import Where, count, notes_of, source_of, where_in
 from pplcrowd.errors import InputError, some
 
-Choices = ReadOptions
+
+@dataclass
+class LabelColumn:
+    values: pd.Series
+    where: Where
+    mark: Callable[[], str | None] = lambda: None
+    full_grid: bool = False
+    notes: list[str] = field(default_factory=list)
+    further: dict[str, pd.Series] = field(default_factory=dict)
+
+    @property
+    def table(self) -> pd.DataFrame:
+        return pd.DataFrame(self.further)
+
 
 ROLES = ("item", "annotator", "label", "answer_id")
 """The columns with a role. `answer_id` is a platform's id of an answer: the same one twice counts once."""
@@ -39,7 +50,7 @@ class Answers:
     table: pd.DataFrame
     """The columns `item` and `label`, those other `ROLES` that the source has, and whatever else it says."""
     where: Where
-    source: str
+    source: str = "the labels"
     notes: list[str] = field(default_factory=list)
     mark: Callable[[], str | None] = lambda: None  # the file's decimal mark
     further: tuple[str, ...] = ()  # see `LabelKind.further_columns`
@@ -68,6 +79,18 @@ class Answers:
         if shown is not None and "item" in frame and not further:
             answers.content = by_item(frame["item"], table[shown])
         return answers
+
+    @classmethod
+    def of_labels(cls, values: pd.Series, where: Where, mark: Any = lambda: None, **known: Any) -> "Answers":
+        """Labels alone, such as gold, for a task's parser."""
+        return cls(pd.DataFrame({"label": values.array}), where, mark=mark, **known)
+
+    def with_labels(self, values: pd.Series) -> "Answers":
+        return replace(self, table=self.table.assign(label=values.array))
+
+    @property
+    def values(self) -> pd.Series:
+        return self.table["label"]
 
     @property
     def item(self) -> pd.Series:

@@ -17,7 +17,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
-from pplcrowd.data.faults import Faults
 from pplcrowd.data.io.grid import (
     HEAD_ROWS,
     Column,
@@ -28,7 +27,7 @@ from pplcrowd.data.io.grid import (
     span,
     split_header,
 )
-from pplcrowd.data.notes import count
+from pplcrowd.data.notes import Faults, count
 
 ARROW_FROM_BYTES = 500_000
 SHORT_ROWS = "had fewer cells than the header"

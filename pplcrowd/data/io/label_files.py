@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,20 +14,17 @@ import pyarrow as pa
 
 from pplcrowd.data import limits
 from pplcrowd.data.annotations import Annotations, as_annotations
-from pplcrowd.data.faults import Faults
-from pplcrowd.data.frames import as_pandas
 from pplcrowd.data.gold import clean_gold
 from pplcrowd.data.ids import TEXT, as_text
 from pplcrowd.data.io.answers import Answers, anonymous
 from pplcrowd.data.io.columns import ReadOptions
 from pplcrowd.data.io.headers import label_header
+from pplcrowd.data.io.json_records import FILE, json_values, records_table
 from pplcrowd.data.io.layouts import from_table
-from pplcrowd.data.io.pieces import pool_pieces
-from pplcrowd.data.io.platforms import read_export
-from pplcrowd.data.io.tables import read_table
-from pplcrowd.data.label_column import LabelColumn
-from pplcrowd.data.notes import count, warn
-from pplcrowd.data.origin import Origin, changed
+from pplcrowd.data.io.platforms import is_piece, read_export
+from pplcrowd.data.io.tables import as_pandas, decode, read_bytes, read_table
+from pplcrowd.data.notes import Faults, count, warn
+from pplcrowd.data.origin import Origin, annotations_of, changed
 from pplcrowd.errors import InputError, some
 
 FilePath = str | os.PathLike[str]
@@ -142,7 +140,7 @@ def _read_answers(files: list[FilePath], options: ReadOptions, faults: Faults) -
 
 def _clean_export_gold(answers: Answers, task: str) -> None:
     gold: Any = answers.gold
-    column = LabelColumn(gold, lambda at: f"{answers.source}, gold of item {gold.index[at]!r}")
+    column = Answers.of_labels(gold, lambda at: f"{answers.source}, gold of item {gold.index[at]!r}")
     answers.gold = clean_gold(gold.index.to_series(), column, task, from_file=True)
     answers.notes.append(f"Found true labels for {count(len(answers.gold), 'item')} in the export.")
 
@@ -286,3 +284,71 @@ def _join(parts: list[Answers]) -> Answers:
         content=None if content is None else content[~content.index.duplicated()],
         full_grid=any(part.full_grid for part in parts),
     )
+
+
+_MOST_BYTES = 2**22  # of a piece; a larger file is not parsed twice to find out
+
+
+def pool_pieces(
+    paths: list[Any], encoding: str | None, folders_only: bool
+) -> list[tuple[Any, pd.DataFrame | None]]:
+    """The paths, each with its table if that is made of pieces: a folder's, or all that were named singly."""
+    sources: list[tuple[Any, pd.DataFrame | None]] = []
+    named = {}
+    for path in paths:
+        place = Path(os.path.expanduser(path))
+        if place.is_dir():
+            sources.append((path, _read_folder(place, str(path), encoding)))
+            continue
+        with suppress(InputError):  # it comes again when the file is read as a table
+            if not folders_only and (piece := _read_piece(place, encoding)):
+                named[place] = piece
+        if place not in named:
+            sources.append((path, None))
+    if named:
+        first = next(iter(named))
+        source = str(first) if len(named) == 1 else f"{first} and {count(len(named) - 1, 'more file')}"
+        sources.append((first, _table(named, source, [])))
+    return sources
+
+
+def _read_folder(folder: Path, source: str, encoding: str | None) -> pd.DataFrame:
+    files = [file for file in sorted(folder.rglob("[!.]*")) if file.is_file()]
+    pieces = {file: piece for file in files if (piece := _read_piece(file, encoding))}
+    if not pieces:
+        raise InputError(
+            f"{source} is a folder. Name the label files in it, such as {folder / '*.csv'}. Only the folders that "
+            "Label Studio and SageMaker write, with a JSON file for each annotation or item, are read whole."
+        )
+    others = [file.relative_to(folder) for file in files if file not in pieces]
+    note = f"Left out {count(len(others), 'file')} in {source} with no annotations: {some(others, 3)}."
+    return _table(pieces, source, [note] if others else [])
+
+
+def _read_piece(file: Path, encoding: str | None) -> dict[str, Any] | None:
+    if file.suffix.lower() not in ("", ".json") or not file.is_file() or file.stat().st_size > _MOST_BYTES:
+        return None
+    data = read_bytes(file, str(file))
+    if not data.lstrip(b"\xef\xbb\xbf\xff\xfe\x00 \t\r\n").startswith(b"{"):
+        return None
+    _, values = json_values(decode(data, str(file), [], encoding), str(file))
+    return values[0] if len(values) == 1 and is_piece(values[0]) else None
+
+
+def _table(pieces: dict[Path, dict[str, Any]], source: str, notes: list[str]) -> pd.DataFrame:
+    records = [piece | {FILE: str(file)} for file, piece in pieces.items()]
+    return records_table(records, list(map(str, pieces)), source, notes)
+
+
+def preview(labels: Any) -> str:
+    """The first labels as they were understood, and the other columns that a run would keep."""
+    inner = annotations_of(labels)
+    head = inner.take(slice(8))
+    rows = pd.concat([head.to_long(), head.label_table], axis=1).to_string(
+        index=False, max_colwidth=30, max_cols=10
+    )
+    lines = ["The first labels are:", rows, f"The annotators are {some(inner.annotator_ids, 10)}."]
+    for kind in ("item", "label", "annotator"):
+        if (table := getattr(inner, f"{kind}_table")) is not None:
+            lines.append(f"Kept of each {kind}: {some((name for name in table if name[0] != '_'), 20)}.")
+    return "\n".join(lines)

@@ -11,9 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from babel.numbers import parse_decimal
 
-from pplcrowd.data.faults import Faults
 from pplcrowd.data.ids import to_arrow
-from pplcrowd.data.notes import Where, where_in
+from pplcrowd.data.notes import Faults, Where, where_in
 from pplcrowd.errors import InputError
 
 NULL_WORDS = frozenset(

@@ -2,6 +2,10 @@
 
 import os
 import re
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -9,7 +13,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pplcrowd.data.io.atomic import whole_file
+from pplcrowd.errors import InputError
 
 # A cell that a spreadsheet would run gets one apostrophe. So does one that looks escaped already,
 # which is what makes the escaping reversible.
@@ -80,3 +84,68 @@ def write_csv(frame: pd.DataFrame, path: str | os.PathLike[str], index: bool = T
             rows = slice(start, start + _ROWS_AT_ONCE)
             columns = [level[rows] for level in levels] + [cells for _, cells in frame.iloc[rows].items()]
             _write_rows([_cells(column) for column in columns], file)
+
+
+@contextmanager
+def whole_file(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+    """Gives a draft beside `path`, which takes its place if the block ends well."""
+    target = Path(path).expanduser()
+    try:
+        if target.exists() and not target.is_file():  # a pipe or a terminal must not be replaced
+            with target.open("wb") as file:
+                yield file
+            return
+        target = target.resolve()
+        draft = target.with_name(f"{target.name[:100]}.{uuid.uuid4().hex[:8]}.tmp")
+        try:
+            with draft.open("wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(target)
+        finally:
+            with suppress(OSError):
+                draft.unlink()
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+def write_whole(path: str | os.PathLike[str], content: bytes) -> None:
+    with whole_file(path) as file:
+        file.write(content)
+
+
+_NARROWEST, _WIDEST = 16, 80  # characters
+
+
+def write_workbook(
+    frame: pd.DataFrame, path: str | os.PathLike[str], blank: str, choices: Sequence[str] = ()
+) -> None:
+    """Write every cell as text, so that a spreadsheet neither runs it nor takes it for a number or a date.
+
+    The cells of the column `blank` offer the `choices` in a list, and accept other answers too.
+    """
+    import openpyxl  # slow to import, and seldom needed
+
+    def fill(sheet: Any, column: int, texts: Sequence[str]) -> Any:
+        for row, text in enumerate(texts, 1):
+            cell = sheet.cell(row, column, openpyxl.cell.cell.ILLEGAL_CHARACTERS_RE.sub(" ", text) or None)
+            cell.data_type, cell.number_format = "s", "@"
+            cell.alignment = openpyxl.styles.Alignment(wrap_text=True, vertical="top")
+        return sheet.cell(1, column)
+
+    book = openpyxl.Workbook()
+    sheet = book.worksheets[0]
+    sheet.freeze_panes = "A2"
+    for number, (name, values) in enumerate(frame.items(), 1):
+        texts = [str(name), *values.astype("string").fillna("")]
+        header = fill(sheet, number, texts)
+        header.font, letter = openpyxl.styles.Font(bold=True), header.column_letter
+        sheet.column_dimensions[letter].width = min(max(_NARROWEST, *map(len, texts)) + 2, _WIDEST)
+        if name == blank and len(choices):
+            fill(book.create_sheet("choices"), 1, choices).parent.sheet_state = "hidden"
+            offer = openpyxl.worksheet.datavalidation.DataValidation("list", allow_blank=True)
+            offer.formula1, offer.sqref = f"choices!$A$1:$A${len(choices)}", f"{letter}2:{letter}{len(texts)}"
+            sheet.add_data_validation(offer)
+    with whole_file(path) as file:
+        book.save(file)

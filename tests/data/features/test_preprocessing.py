@@ -17,9 +17,9 @@ from torch.utils.data import TensorDataset
 
 from pplcrowd.data import Images
 from pplcrowd.data.features import scaling
+from pplcrowd.data.features.encoders import words_of
 from pplcrowd.data.features.matching import take
 from pplcrowd.data.features.preprocessing import Preprocessor
-from pplcrowd.data.features.vocabulary import words_of
 from pplcrowd.errors import InputError
 
 RNG = np.random.default_rng(0)

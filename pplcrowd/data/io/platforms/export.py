@@ -22,7 +22,7 @@ from pplcrowd.data.io.columns import (
 from pplcrowd.data.io.json_records import cell_text, parse_cell, records_table, text_array
 from pplcrowd.data.io.numerals import decimal_mark
 from pplcrowd.data.io.platforms.inputs import Inputs, inputs_as_items, longest, matching_inputs, name_items
-from pplcrowd.data.label_column import multi_label_error
+from pplcrowd.data.label_values import multi_label_error
 from pplcrowd.data.notes import count, source_of, warn
 from pplcrowd.errors import InputError, some
 
