@@ -20,8 +20,7 @@ from pplcrowd.data.ids import (
 from pplcrowd.data.io.answers import Answers
 from pplcrowd.data.io.columns import ReadOptions
 from pplcrowd.data.io.numerals import NULL_WORDS
-from pplcrowd.data.label_column import Distinct, LabelColumn
-from pplcrowd.data.label_values import NEVER_A_CLASS, name_classes, report_merges
+from pplcrowd.data.label_values import NEVER_A_CLASS, Distinct, name_classes, report_merges
 from pplcrowd.data.notes import warn
 from pplcrowd.errors import InputError, some
 from pplcrowd.tasks.multi_label.tag_sets import as_classes, split_tags
@@ -34,7 +33,7 @@ Sets = dict[int, list[str]]
 """The tags in each distinct cell that holds an answer, by its position in `Distinct.names`."""
 
 
-def read_sets(column: LabelColumn, rules: ReadOptions) -> tuple[Distinct, Sets]:
+def read_sets(column: Answers, rules: ReadOptions) -> tuple[Distinct, Sets]:
     values = column.values
     if values.dtype == object or isinstance(values.dtype, pd.ArrowDtype):
         values = values.astype(object).map(_as_cell)
@@ -119,7 +118,7 @@ def _plain(value: object) -> object:
     return value.tolist() if isinstance(value, np.generic | np.ndarray) else str(value)
 
 
-def encode_sets(column: LabelColumn, rules: ReadOptions) -> tuple[np.ndarray, np.ndarray]:
+def encode_sets(column: Answers, rules: ReadOptions) -> tuple[np.ndarray, np.ndarray]:
     """Each row's class, -1 where the annotator did not see the item, and the classes."""
     found, sets = read_sets(column, rules)
     times: Counter[str] = Counter()

@@ -12,7 +12,6 @@ from pplcrowd.data.annotations import Annotations
 from pplcrowd.data.ids import as_text, class_key, class_order, match_classes
 from pplcrowd.data.io.answers import Answers
 from pplcrowd.data.io.columns import ReadOptions
-from pplcrowd.data.label_column import LabelColumn
 from pplcrowd.data.notes import count
 from pplcrowd.errors import InputError, some
 from pplcrowd.tasks.labels import LabelKind
@@ -28,10 +27,10 @@ class Sets(LabelKind):
     def build(self, answers: Answers, rules: ReadOptions) -> Annotations:
         return super().build(one_row_each(answers, rules), rules)
 
-    def encode(self, column: LabelColumn, rules: ReadOptions) -> tuple[np.ndarray, np.ndarray]:
+    def encode(self, column: Answers, rules: ReadOptions) -> tuple[np.ndarray, np.ndarray]:
         return encode_sets(column, rules)
 
-    def encode_gold(self, column: LabelColumn, from_file: bool) -> tuple[pd.Index, np.ndarray]:
+    def encode_gold(self, column: Answers, from_file: bool) -> tuple[pd.Index, np.ndarray]:
         found, sets = read_sets(column, ReadOptions(self.name))
         names = [
             set_name(sorted(set(sets.get(at, [])), key=str.casefold)) for at in range(len(found.names) + 1)

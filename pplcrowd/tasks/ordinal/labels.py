@@ -10,8 +10,8 @@ from scipy import sparse
 
 from pplcrowd.data.annotations import Annotations
 from pplcrowd.data.ids import class_key, class_order, match_classes, plain_index
+from pplcrowd.data.io.answers import Answers
 from pplcrowd.data.io.columns import ReadOptions
-from pplcrowd.data.label_column import LabelColumn
 from pplcrowd.data.label_values import encode_classes
 from pplcrowd.data.notes import count
 from pplcrowd.errors import InputError, some
@@ -45,7 +45,7 @@ class Levels(Classes):
             return replace(y, kind=self.name)
         return super().convert(y)
 
-    def encode(self, column: LabelColumn, rules: ReadOptions) -> tuple[np.ndarray, np.ndarray]:
+    def encode(self, column: Answers, rules: ReadOptions) -> tuple[np.ndarray, np.ndarray]:
         kind = column.values.dtype
         if rules.classes is None and isinstance(kind, pd.CategoricalDtype) and kind.ordered:
             listed = kind.categories

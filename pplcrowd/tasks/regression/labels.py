@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from pplcrowd.data.annotations import Annotations
+from pplcrowd.data.io.answers import Answers
 from pplcrowd.data.io.columns import ReadOptions
-from pplcrowd.data.label_column import LabelColumn
 from pplcrowd.data.label_values import encode_numbers
 from pplcrowd.data.notes import warn
 from pplcrowd.errors import InputError, some
@@ -22,7 +22,7 @@ class Ratings(NumericGold):
         if rules.classes is not None:
             raise InputError("Regression has no classes: leave out --classes, or --task regression.")
 
-    def encode(self, column: LabelColumn, rules: ReadOptions) -> tuple[np.ndarray, None]:
+    def encode(self, column: Answers, rules: ReadOptions) -> tuple[np.ndarray, None]:
         return encode_numbers(column, rules), None
 
     def describe_values(self, labels: Annotations) -> str:
