@@ -243,7 +243,7 @@ class Overview:
         blind = self.result.extras.get("without_gold", ())
         if labels.further or not 0 < len(blind) == known.sum():
             return 0, 0
-        votes = facts.mean_label(labels.item, labels.label)[known]
+        votes = facts.votes[known]
         ours, plain = facts.decide(np.reshape(blind, votes.shape)), facts.decide(votes)
         overruled = facts.loss(ours, votes) > facts.loss(plain, votes) + 1e-6
         gain = (facts.loss(plain, facts.truth) - facts.loss(ours, facts.truth))[overruled]

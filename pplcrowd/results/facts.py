@@ -87,7 +87,9 @@ class Facts:
 
     def traits(self) -> dict[tuple[str, str], np.ndarray]:
         """Numbers (N,) in which a random draw is like the other items, each by the words for being low and high."""
-        return {("are less often in doubt", "are more often in doubt"): self.variance.sum(1).round(6)}
+        # A fit's beliefs on the gold items are cross-validated, which alone can set them apart from the others.
+        doubt = _share_variance(self.votes) if self.has_label_losses else self.variance
+        return {("are less often in doubt", "are more often in doubt"): doubt.sum(1).round(6)}
 
     @classmethod
     def consensus(cls, experts: Annotations) -> pd.Series | None:
@@ -135,7 +137,12 @@ class Facts:
 
     def stand_ins(self) -> list[np.ndarray]:
         """Beliefs (N, K) from the crowd's labels alone."""
-        return [self.mean_label(self.labels.item, self.labels.label)]
+        return [self.votes]
+
+    @cached_property
+    def votes(self) -> np.ndarray:
+        """(N, K) the mean of each item's labels."""
+        return self.mean_label(self.labels.item, self.labels.label)
 
     def mean_label(self, item: np.ndarray, label: np.ndarray) -> np.ndarray:
         """(N, K) the mean of these labels' values for each item."""

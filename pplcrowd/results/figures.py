@@ -180,4 +180,4 @@ def _selection_warnings(facts: Facts) -> list[str]:
         return []
     n_labels = np.bincount(facts.labels.item, minlength=facts.labels.n_items)
     traits = facts.traits() | {("have fewer labels", "have more labels"): n_labels}
-    return facts.gold.selection_warnings(traits, facts.decide(facts.blind) if facts.sum_to_one else None)
+    return facts.gold.selection_warnings(traits, facts.decide(facts.votes) if facts.sum_to_one else None)

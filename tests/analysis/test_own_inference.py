@@ -19,15 +19,13 @@ from pplcrowd.analysis import to_arviz
 from pplcrowd.data import CrowdData
 from pplcrowd.inference import simulate_crowd
 from pplcrowd.models import GLAD, Classifier, CrowdModel, OneCoin, Predictor, Prevalence
-from pplcrowd.results import export
 
 pytestmark = pytest.mark.filterwarnings("ignore:Estimated shape parameter", r"ignore:\s*ArviZ is undergoing")
 ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture(autouse=True)
-def quick(monkeypatch):
-    monkeypatch.setattr(export, "_CHECK_DRAWS", 2)
+def own_state():
     with pyro.get_param_store().scope(), torch.random.fork_rng():
         torch.manual_seed(0)
         yield

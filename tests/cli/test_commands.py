@@ -169,6 +169,33 @@ def test_fit_takes_experts_and_tables_and_the_run_keeps_them(files, capsys):
     assert "nothing" in run(capsys, "fit labels.csv --item-table items.csv --by nothing --out other")[2]
 
 
+def test_predict_answers_writes_what_the_estimator_gives(files, capsys):
+    assert run(capsys, "fit labels.csv --features features.csv --method lfc0 --epochs 20 --out run")[0] == 0
+    line = "predict run --features features.csv --out answers.csv --overwrite"
+    for flags, who in {"--answers": None, "--answers --annotators 0,2": ["0", "2"]}.items():
+        assert run(capsys, f"{line} {flags}")[0] == 0
+        written = pd.read_csv("answers.csv", index_col="item", dtype={"item": str})
+        expected = pplcrowd.load("run").predict_answers(pplcrowd.read_features("features.csv"), who)
+        assert written.index.tolist() == expected.index.tolist() and "type O" in written
+        np.testing.assert_allclose(written, expected, atol=1e-4)
+    for flags, message in {
+        "--annotators 0": "needs --answers",
+        "--answers --annotators eve": "'eve'",
+        "--answers --labels labels.csv": "Leave out --labels",
+    }.items():
+        code, _, said = run(capsys, f"{line} {flags}")
+        assert code == 2 and message in said
+
+
+@pytest.mark.parametrize(
+    ("method", "words"), [("majority-vote", "needs no inference"), ("dawid-skene", "the inference is em")]
+)
+def test_a_notebook_shows_the_summary_that_fit_prints(files, capsys, method, words):
+    shown, fit = run(capsys, f"fit labels.csv --method {method} --out run")[1], pplcrowd.load("run")
+    assert words in shown and shown.startswith(fit.summary())
+    assert fit.summary() in fit._repr_mimebundle_()["text/plain"] and words in fit._repr_html_()
+
+
 def test_a_dry_run_writes_nothing(files, capsys):
     before = set(files.iterdir())
     for line in ("fit labels.csv --dry-run", "fit labels.csv --dry-run --out run"):
@@ -177,7 +204,9 @@ def test_a_dry_run_writes_nothing(files, capsys):
 
 
 def test_methods_lists_every_row_and_the_usual_ones_first(capsys):
-    listed = [line.split()[0] for line in run(capsys, "methods")[1].splitlines() if line]
+    lines = [line for line in run(capsys, "methods")[1].splitlines() if line]
+    listed, others = ([line.split()[0] for line in lines if words in line] for words in ("", "not a Pyro"))
+    assert {"majority-vote", "bwa", "win-rate"} <= set(others) and not {"mace", "ibcc", "lfcx"} & set(others)
     assert all(name in listed for rows in METHODS.values() for name in rows)
     assert listed.index("bradley-terry") < listed.index("lfcx-one-stage")
 

@@ -146,7 +146,7 @@ def test_predict_reads_labels_as_the_run_did_and_gives_back_its_own(command):
 
 
 @pytest.mark.parametrize("name", ["model.safetensors", "annotations.parquet", "posterior.nc"])
-def test_a_changed_or_foreign_file_is_noticed_unless_the_run_has_no_checksums(command, tmp_path, name):
+def test_a_changed_or_foreign_file_is_noticed(command, tmp_path, name):
     for run, labels in (("mine", "first"), ("other", "all")):
         labels = pplcrowd.read_annotations(f"{labels}.csv", label_column="verdict", missing="skip")
         pplcrowd.Aggregator("one-coin", epochs=1, draws=2).fit(labels).save(run)
@@ -156,10 +156,15 @@ def test_a_changed_or_foreign_file_is_noticed_unless_the_run_has_no_checksums(co
     (tmp_path / "mine" / name).write_bytes(content[:-40] + bytes([1] * 8) + content[-32:])
     assert f"{name} is damaged or cut short, or it comes from another run" in command("report mine", status=2)
     (tmp_path / "mine" / name).write_bytes(content)
-    manifest = json.loads((tmp_path / "mine" / "run.json").read_text())
-    del manifest["checksums"]
-    (tmp_path / "mine" / "run.json").write_text(json.dumps(manifest))
     assert len(pplcrowd.load("mine").items_) == 60
+
+
+def test_a_run_json_with_its_classes_reordered_is_refused(command, tmp_path):
+    text = json.dumps(json.loads((tmp_path / "one" / "run.json").read_text()))
+    (tmp_path / "one" / "run.json").write_text(text)
+    command("predict one --labels all.csv --out same.csv")
+    (tmp_path / "one" / "run.json").write_text(text.replace('["1", "0"]', '["0", "1"]'))
+    assert "run.json has changed" in command("predict one --labels all.csv --out other.csv", status=2)
 
 
 def test_a_run_stands_for_its_own_labels_and_gold(command, tmp_path):

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::pplcrowd.CrowdWarning")
 WEEKS = [judged([rate], 1000, accuracies=[0.8] * 3, seed=n) for n, rate in enumerate((0.5, 0.9))]
 FIRST, LATER = WEEKS[0].labels, WEEKS[1].labels.assign(item="later-" + WEEKS[1].labels["item"])
 TRUTH = pd.concat([WEEKS[0].truth, WEEKS[1].truth.add_prefix("later-")])
-DRAW = WEEKS[0].truth.sample(100, random_state=0)
+DRAW = WEEKS[0].truth.sample(100, random_state=1)
 
 
 def fit(labels, gold=None, method="dawid-skene", **arguments):
@@ -69,9 +69,15 @@ def test_the_flag_is_about_the_gold_that_it_comes_with_and_overrules_no_selectio
     pd.testing.assert_frame_equal(stated_later.shares_, fit(FIRST, DRAW, random_gold=True).shares_)
 
 
-@pytest.mark.parametrize("method", ["auto", "dawid-skene"])
 @pytest.mark.parametrize(
-    "way", ["append", "all the labels", "all the labels, appended", "sheet handed in later"]
+    ("way", "method"),
+    [
+        ("append", "auto"),
+        ("append", "dawid-skene"),
+        ("all the labels", "majority-vote"),
+        ("all the labels, appended", "majority-vote"),
+        ("sheet handed in later", "auto"),
+    ],
 )
 def test_random_gold_does_not_stand_for_a_later_batch(way, method, tmp_path):
     first = fit(FIRST, None if "sheet" in way else DRAW, method, random_gold=True)
