@@ -14,7 +14,7 @@ from pplcrowd.data.batch import CrowdData, to_device, to_host
 from pplcrowd.data.ids import match_ids
 from pplcrowd.data.notes import count
 from pplcrowd.errors import some
-from pplcrowd.inference.cross_fit import CrossFit
+from pplcrowd.inference.cross_fit import CrossFit, CrossFitted
 from pplcrowd.inference.fit import fit_latents, posterior_draws
 from pplcrowd.inference.guide import GuideDraws
 from pplcrowd.inference.own_annotators import build_kept, kept_model, own_annotators
@@ -43,21 +43,13 @@ def fit(problem: Problem, plain: bool = False) -> Fitted:
     """`plain` is Bradley-Terry's model, in which every annotator is alike and every label counts in full."""
     problem.note_own_start()
     labels, gold = problem.data.annotations, Gold.of(problem.data.annotations)
-    experts, random = _expert_labels(problem), None
-    if (
-        gold.is_sample
-    ):  # corrections would bend the line from scores to gold, so only random gold is in the model
-        random = np.where(gold.random, gold.value, np.nan)
+    # Corrections would bend the line from scores to gold, so only random gold is in the model.
+    experts, random = (
+        _expert_labels(problem),
+        np.where(gold.random, gold.value, np.nan) if gold.is_sample else None,
+    )
     crowd = _Crowd(problem, labels, plain, None if experts else random)
-    fitted, rewards = crowd.fit(), None
-    if problem.data.x is not None:
-        cross_fit = CrossFit(problem)
-        if labels.n_labels < 3 * labels.n_items and cross_fit.takes_ridge:
-            # With so few comparisons an item, most of what can be known of annotators comes through features.
-            fitted = crowd.fit(to_host(cross_fit.fit(fitted.differences(), quick=True).held_out))
-        rewards = cross_fit.fit(fitted.differences())
-        fitted = crowd.fit(to_host(rewards.held_out))
-
+    fitted, rewards = _fit_crowd(problem, crowd)
     rng = np.random.default_rng(problem.trainer.next_seed())
     draws, score, errors = _draws(problem, fitted, rng)
     last, last_draws, blend, sd = fitted, draws, 1.0, fitted.read("spread")
@@ -96,6 +88,19 @@ def fit(problem: Problem, plain: bool = False) -> Fitted:
     predictor.offset, predictor.gain = float(np.mean(line.offset)), blend * details["log_odds_unit"]
     predictor.sd = float(np.hypot(details["log_odds_unit"] * sd, np.mean(line.shared)))
     return Fitted(estimates, kept_model(predictor, own), choices=rewards.choices)
+
+
+def _fit_crowd(problem: Problem, crowd: "_Crowd") -> tuple[ComparisonFit, CrossFitted | None]:
+    """The scores and annotators, and any f(x), which is fitted between two fits of them."""
+    fitted = crowd.fit()
+    if problem.data.x is None:
+        return fitted, None
+    cross_fit = CrossFit(problem)
+    if crowd.labels.n_labels < 3 * crowd.labels.n_items and cross_fit.takes_ridge:
+        # With so few comparisons an item, most of what can be known of annotators comes through features.
+        fitted = crowd.fit(to_host(cross_fit.fit(fitted.differences(), quick=True).held_out))
+    rewards = cross_fit.fit(fitted.differences())
+    return crowd.fit(to_host(rewards.held_out)), rewards
 
 
 class _Crowd:
@@ -142,10 +147,7 @@ class _Crowd:
         sd, doubt = mode.precision**-0.5, (10 + np.bincount(self.labels.annotator) / 5) ** -0.5
         is_near = self.plain and gold is None and predicted is None
         effort = float(np.clip(np.median(sd) / _ROUGH, 0.1, 1)) if is_near else 1.0
-        start = {
-            "score": (sign * mode.score, sd),
-            "spread": (spread, min(0.1, pairs.n_items**-0.5)),
-        }
+        start = {"score": (sign * mode.score, sd), "spread": (spread, min(0.1, pairs.n_items**-0.5))}
         if self.own is None:
             start |= {
                 "annotators.own_sharpness": (sign, doubt),
@@ -234,9 +236,8 @@ def trial(annotators: AnnotatorModel, rng: np.random.Generator) -> tuple[Compari
     """A small design on which `check_annotator_model` tries a user's own model."""
     left, step, who = rng.integers([[23], [22], [11]], size=(3, 1500))
     table = pd.DataFrame({"left": left, "right": (left + step + 1) % 23, "annotator": who})
-    pairs = Pairs.of(
-        Annotations.from_long(table.assign(label=rng.choice(OUTCOMES, len(who))), task="pairwise")
-    )
+    table["label"] = rng.choice(OUTCOMES, len(who))
+    pairs = Pairs.of(Annotations.from_long(table, task="pairwise"))
     data, sides = CrowdData(pairs.labels), torch.tensor(np.stack([pairs.left, pairs.right]))
     return ComparisonModel(annotators, sides, torch.zeros(23), None, SPREAD).build(data.sizes), data
 

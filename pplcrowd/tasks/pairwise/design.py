@@ -6,7 +6,7 @@ from scipy.special import betaln
 
 from pplcrowd.data.annotations import Annotations
 from pplcrowd.inference.weights import Weighing
-from pplcrowd.tasks.pairwise.pairs import RIGHT, TIE, codes_of, prompts_of
+from pplcrowd.tasks.pairwise.pairs import RIGHT, TIE, codes_of
 
 _SHOWN, _SORTED = (3, 3), (8, 1)  # beta priors on the share of wins of the side that wins more often
 _SCORES_EVIDENCE = 3.0  # in log odds; a design that shows the better item first also makes it lead
@@ -14,8 +14,9 @@ _CROWD_EVIDENCE = 5.0  # the most that the rest of the crowd says of one annotat
 
 
 def clusters(labels: Annotations) -> list[np.ndarray]:
-    """(L,) each label's prompt and its ranking, as far as the labels say."""
-    return [codes for name in ("prompt", "ranking") if (codes := codes_of(labels, name)) is not None]
+    """(L,) each label's prompt and its ranking, where the labels name them and any has more than one label."""
+    found = (codes_of(labels, name) for name in ("prompt", "ranking"))
+    return [codes for codes in found if codes is not None and codes.max() + 1 < len(codes)]
 
 
 def design_effect(
@@ -59,7 +60,7 @@ def repeat_weights(labels: Annotations, residual: np.ndarray, information: np.nd
     only the annotator's taste. Repeats then count for less as their correlation rises from a half to 1. The
     arguments are those of `design_effect`.
     """
-    prompt = prompts_of(labels)
+    prompt = codes_of(labels, "prompt")
     question = _joint(_either_way(labels), 0 * labels.item if prompt is None else prompt)
     label = np.where(labels.item < labels.further["right"], labels.label, RIGHT - labels.label)
     ids = pd.RangeIndex(question.max() + 1)

@@ -104,21 +104,12 @@ def centred(values: np.ndarray, group: np.ndarray) -> np.ndarray:
     return values - (averaging @ values)[group]
 
 
-def gold_scores(labels: Annotations) -> np.ndarray | None:
-    """(N,) the true scores that were given, NaN where unknown."""
-    return None if labels.gold is None else labels.gold.reindex(labels.item_ids).to_numpy(float)
-
-
 def codes_of(labels: Annotations, column: str) -> np.ndarray | None:
     """(L,) a number from 0 for each value in this column of the labels, if they have it. Each blank has its own."""
     if labels.label_table is None or column not in labels.label_table:
         return None
-    codes, values = pd.factorize(labels.label_table[column])
+    codes, values = pd.factorize(labels.label_table[column].replace("", None))
     return np.where(codes < 0, len(values) + np.cumsum(codes < 0) - 1, codes)
-
-
-def prompts_of(labels: Annotations) -> np.ndarray | None:
-    return codes_of(labels, "prompt")
 
 
 def score_draws(result: "Result") -> np.ndarray:

@@ -11,7 +11,7 @@ from pplcrowd.data.notes import count
 from pplcrowd.errors import InputError
 from pplcrowd.results.gold import Gold
 from pplcrowd.results.result import Result
-from pplcrowd.tasks.pairwise.pairs import Pairs, gold_scores, runs_against
+from pplcrowd.tasks.pairwise.pairs import Pairs, runs_against
 from pplcrowd.tasks.task import Task
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ class Pairwise(Task):
         return [*super().warnings(result), *groups, *self._about_gold(pairs, result)]
 
     def _about_gold(self, pairs: Pairs, result: Result) -> list[str]:
-        if not runs_against(pairs.win_rate, gold_scores(result.annotations)):
+        if not runs_against(pairs.win_rate, Gold.of(result.annotations).value):
             return []
         return [
             "The items with the higher gold mostly lose their comparisons. A higher gold score must mean a better "
