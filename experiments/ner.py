@@ -21,9 +21,9 @@ from experiments.datasets import CACHE
 from experiments.records import Store, arguments, markdown, parse, publish, summary
 from pplcrowd import CrowdTagger, CrowdWarning
 from pplcrowd.data import TaggedSentences, read_conll
-from pplcrowd.data.features.token_encoders import TokenEncoder
-from pplcrowd.data.features.tokens import TokenFeatures
-from pplcrowd.data.spans import tag_scores
+from pplcrowd.tasks.tagging.bio import tag_scores
+from pplcrowd.tasks.tagging.encoder import TokenEncoder
+from pplcrowd.tasks.tagging.features import TokenFeatures
 from simulators.tagging import simulate_tags
 
 ENCODER = "google-bert/bert-base-cased"

@@ -10,11 +10,8 @@ import pandas as pd
 import torch
 
 from pplcrowd.data.batch import CrowdData
-from pplcrowd.data.features.tokens import TokenFeatures
 from pplcrowd.data.notes import count
-from pplcrowd.data.sequences import TaggedSentences, as_sentences, as_tagged, by_sentence, lengths_of
 from pplcrowd.data.side_tables import with_item_table
-from pplcrowd.data.spans import tag_scores
 from pplcrowd.errors import InputError
 from pplcrowd.estimators.base import Callback
 from pplcrowd.estimators.predictor import CrowdPredictor
@@ -22,13 +19,20 @@ from pplcrowd.inference.settings import Settings
 from pplcrowd.models.priors import PerAnnotator
 from pplcrowd.results.tables import prediction_table
 from pplcrowd.tasks import find_task
+from pplcrowd.tasks.tagging.bio import tag_scores
 from pplcrowd.tasks.tagging.chain import Chain, Layout
-from pplcrowd.tasks.tagging.estimates import with_tokens
-from pplcrowd.tasks.tagging.labels import as_labels, as_texts
+from pplcrowd.tasks.tagging.features import TokenFeatures
+from pplcrowd.tasks.tagging.labels import as_labels, as_texts, as_tokens
 from pplcrowd.tasks.tagging.model import step_rules, tag_chain
-from pplcrowd.tasks.tagging.span_files import SPANS
+from pplcrowd.tasks.tagging.sentences import (
+    as_sentences,
+    as_tagged,
+    by_sentence,
+    lengths_of,
+    with_tokens,
+)
 from pplcrowd.tasks.tagging.task import SpanExporter
-from pplcrowd.tasks.tagging.tokens import PLACE, TEXT_ID, cut, places_of, sentences_of, span_table, tokenize
+from pplcrowd.tasks.tagging.tokens import PLACE, TEXT_ID, cut, places_of, sentences_of, span_table
 
 _SENTENCES_AT_ONCE = 4000  # bounds the memory of an encoder's vectors
 _CONTEXT = 5  # tokens on each side, in the report
@@ -57,7 +61,6 @@ class CrowdTagger(CrowdPredictor):
     prior_strength: PerAnnotator = None
 
     _task = find_task("tagging")
-    _features = TokenFeatures
 
     def fit(
         self,
@@ -117,12 +120,7 @@ class CrowdTagger(CrowdPredictor):
         return span_table(table).__finalize__(table) if TEXT_ID in table else table
 
     def _converted(self, y: Any, gold: Any, item_table: Any, notes: list[str]) -> tuple[Any, Any]:
-        y = with_item_table(y, item_table)
-        return (
-            (y, gold)
-            if isinstance(y, TaggedSentences)
-            else tokenize(y, None if gold is None else SPANS.as_gold(gold))
-        )
+        return as_tokens(with_item_table(y, item_table), gold, notes)
 
     def _new_data(self, tagged: Any, gold: np.ndarray | None, X: Any, notes: list[str]) -> CrowdData:
         source, previous = self._preprocessor.transform(tagged.tokens), tagged.previous()
@@ -159,7 +157,7 @@ class CrowdTagger(CrowdPredictor):
         self._task.labels.check(labels)
         if untagged := labels.n_items - len(np.unique(labels.item)):
             notes.append(f"Nobody tagged {count(untagged, 'token')}. Their tags are the model's predictions.")
-        features = self._features(settings.encoder, settings.device, settings.verbose)
+        features = TokenFeatures(settings.encoder, settings.device, settings.verbose)
         data = CrowdData(
             replace(labels, content=pd.Series(list(_in_context(tagged.tokens)), labels.item_ids)),
             features.fit_transform(tagged.tokens),
@@ -203,11 +201,8 @@ class CrowdTagger(CrowdPredictor):
         Returns:
             One list of tags for each sentence.
         """
-        return [
-            tags
-            for chain, lengths in self._chains(X)
-            for tags in by_sentence(self.classes_[chain.best().numpy()], lengths)
-        ]
+        paths = [(chain.best().numpy(), lengths) for chain, lengths in self._chains(X)]
+        return [tags for path, lengths in paths for tags in by_sentence(self.classes_[path], lengths)]
 
     def predict_proba(self, X: Any) -> list[np.ndarray]:
         """The probability of each tag for each token.
@@ -218,11 +213,8 @@ class CrowdTagger(CrowdPredictor):
         Returns:
             For each sentence, (tokens, C) probabilities in the order of `classes_`.
         """
-        return [
-            part
-            for chain, lengths in self._chains(X)
-            for part in np.split(chain.marginals.numpy(), np.cumsum(lengths)[:-1])
-        ]
+        parts = [(chain.marginals.numpy(), np.cumsum(lengths)[:-1]) for chain, lengths in self._chains(X)]
+        return [part for marginals, ends in parts for part in np.split(marginals, ends)]
 
     def score(self, X: Any, y: Any = None) -> float:
         """How well the predictions match every annotator's tags.
@@ -234,19 +226,17 @@ class CrowdTagger(CrowdPredictor):
             The span F1, or the accuracy if the tags do not mark spans.
         """
         tagged = as_tagged(X, y)
-        pairs = [
-            (tags, predicted)
-            for answers, predicted in zip(tagged.tags, self.predict(tagged), strict=True)
-            for tags in answers.values()
-        ]
+        both = zip(tagged.tags, self.predict(tagged), strict=True)
+        pairs = [(tags, predicted) for answers, predicted in both for tags in answers.values()]
         scores = tag_scores(*zip(*pairs, strict=True))
         return scores.get("f1", scores["accuracy"])
 
     def _chains(self, X: Any) -> Iterator[tuple[Chain, np.ndarray]]:
         predictor, sentences = self._predictor, as_sentences(X)
-        rules = step_rules(self.classes_.tolist()).double()
-        if hasattr(predictor, "steps"):
-            rules = rules + predictor.steps.detach().cpu()
+        rules = (
+            step_rules(self.classes_.tolist()).double()
+            + torch.as_tensor(getattr(predictor, "steps", 0)).detach().cpu()
+        )
         for start in range(0, len(sentences), _SENTENCES_AT_ONCE):
             part = sentences[start : start + _SENTENCES_AT_ONCE]
             scores = self._apply(part, lambda predictor, x: predictor.classify(x)[0])
@@ -256,7 +246,7 @@ class CrowdTagger(CrowdPredictor):
     def _restore_preprocessor(
         self, meta: dict[str, Any], arrays: dict[str, np.ndarray], settings: Settings
     ) -> Any:
-        return self._features.from_state(meta, arrays, settings.device)
+        return TokenFeatures.from_state(meta, arrays, settings.device)
 
 
 def _in_context(sentences: list[list[str]]) -> Iterator[str]:

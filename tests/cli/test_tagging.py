@@ -1,7 +1,7 @@
 import pytest
 
 from pplcrowd.cli import main
-from pplcrowd.data.io.conll import format_conll
+from pplcrowd.tasks.tagging.conll import format_conll
 from simulators.tagging import simulate_tags
 
 CROWD, TRUTH = simulate_tags(60, n_annotators=4)

@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 
 from pplcrowd.data.annotations import Annotations
+from pplcrowd.data.io.regions import pack
 from pplcrowd.results.facts import Facts
 from pplcrowd.results.figures import Figure, mean_figure
 from pplcrowd.results.means import MODEL_DOUBT, Numbers
 from pplcrowd.tasks.boxes.labels import CORNERS, KIND
 from pplcrowd.tasks.boxes.objects import Candidates, candidate_table, n_right, object_table, probable
-from pplcrowd.tasks.classification.regions import pack
 
 
 class BoxFacts(Facts):

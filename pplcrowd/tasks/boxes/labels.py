@@ -13,9 +13,10 @@ from pplcrowd.data.io.answers import Answers
 from pplcrowd.data.io.columns import ReadOptions, header_key
 from pplcrowd.data.io.numerals import to_numbers
 from pplcrowd.data.io.platforms.export import Export
+from pplcrowd.data.io.regions import pack
 from pplcrowd.data.notes import source_of
 from pplcrowd.errors import InputError
-from pplcrowd.tasks.classification.regions import Regions, pack
+from pplcrowd.tasks.classification.regions import Regions
 
 CORNERS = ["x_min", "y_min", "x_max", "y_max"]
 SIZE = ["image_width", "image_height"]

@@ -45,13 +45,17 @@ def pair_off(first: np.ndarray, second: np.ndarray, least: float) -> tuple[np.nd
     return rows[paired], columns[paired]
 
 
+def n_paired(found: np.ndarray, true: np.ndarray, least: float = 0.5) -> int:
+    return len(pair_off(found, true, least)[0])
+
+
 def n_right(found: pd.DataFrame, true: pd.DataFrame, by: list[str]) -> dict[tuple[int, ...], int]:
     """By group, how many of the `found` boxes pair off at an IoU of 0.5 with true ones of their image and class."""
     ours, theirs, right = found[CORNERS].to_numpy(), true[CORNERS].to_numpy(), Counter[tuple[int, ...]]()
     wanted = true.groupby(["item", "label"]).indices
     for (*group, label), rows in found.groupby([*by, "label"]).indices.items():
         if (group[0], label) in wanted:
-            right[tuple(group)] += len(pair_off(ours[rows], theirs[wanted[group[0], label]], 0.5)[0])
+            right[tuple(group)] += n_paired(ours[rows], theirs[wanted[group[0], label]])
     return right
 
 

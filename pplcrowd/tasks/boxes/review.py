@@ -14,7 +14,7 @@ from pplcrowd.data.annotations import Annotations
 from pplcrowd.data.notes import count
 from pplcrowd.results.figures import Figures
 from pplcrowd.tasks.boxes.labels import KIND
-from pplcrowd.tasks.boxes.objects import candidate_table, n_right, pair_off, probable, with_gold
+from pplcrowd.tasks.boxes.objects import candidate_table, n_paired, n_right, probable, with_gold
 from pplcrowd.tasks.review import WRONG, Answer, Measure, Review, Section, Vote, Words
 from pplcrowd.wording import percent, short
 
@@ -152,10 +152,7 @@ class BoxReview(Review):
 
 def score_file(path: Path, gold: Path, encoding: str | None = None) -> dict[str, float]:
     """A box is right if it has a gold box's class and overlaps it by an IoU of 0.5 or, for `_75`, of 0.75."""
-
-    def hits(found: np.ndarray, true: np.ndarray) -> dict[str, int]:
-        return {end: len(pair_off(found, true, least)[0]) for end, least in (("", 0.5), ("_75", 0.75))}
-
+    hits = {"": partial(n_paired, least=0.5), "_75": partial(n_paired, least=0.75)}
     return KIND.score(path, gold, encoding, hits)
 
 

@@ -18,8 +18,8 @@ from pplcrowd.inference.training.optimizer import Group
 from pplcrowd.inference.two_stage import Schedule
 from pplcrowd.models.label_model import Given, Values
 from pplcrowd.models.predictors.ensemble import Ensemble
-from pplcrowd.tasks.tagging.decoding import decode, in_order, sentences_for, tagged_rows
 from pplcrowd.tasks.tagging.model import SequenceModel, TagContexts, layout_of, summed_out
+from pplcrowd.tasks.tagging.training import decode, in_order, sentences_for, tagged_rows
 
 CORRELATION = 0.2
 """Annotators err together, so n labels on a token count as n / (1 + CORRELATION (n - 1))."""
@@ -33,8 +33,10 @@ _POSTERIOR_TOKENS = 4000  # in one step
 
 
 def discounted(data: CrowdData, correlation: float = CORRELATION) -> CrowdData:
-    weight = 1 / (1 + correlation * (data.counts[data.annotations.item] - 1))
-    return data.replace(weight=to_device(weight, data.device))
+    labels = data.labels
+    ones = torch.ones(len(labels.item), device=data.device)
+    weight = ones / (1 + correlation * (labels.per_item(ones)[labels.item] - 1).clamp(min=0))
+    return data.replace(weight=weight if labels.weight is None else weight * labels.weight)
 
 
 @torch.no_grad()

@@ -8,16 +8,15 @@ import torch
 from torch import Tensor, nn
 
 from pplcrowd.data.batch import Batch
-from pplcrowd.data.spans import marks_spans
 from pplcrowd.errors import InputError
 from pplcrowd.inference.problem import Fitted, Problem, Procedure
 from pplcrowd.models.crowd import RULED_OUT, clamp
 from pplcrowd.tasks.classification.aggregation import counted_estimates
+from pplcrowd.tasks.tagging.bio import marks_spans
 from pplcrowd.tasks.tagging.chain import Chain
-from pplcrowd.tasks.tagging.decoding import in_order
-from pplcrowd.tasks.tagging.estimates import span_agreement
 from pplcrowd.tasks.tagging.model import RandomField, layout_of, tag_chain
-from pplcrowd.tasks.tagging.training import TaggingFit, token_classifier
+from pplcrowd.tasks.tagging.published import TaggingFit, token_classifier
+from pplcrowd.tasks.tagging.training import in_order, span_agreement
 
 _ROUNDS = 2
 

@@ -14,13 +14,15 @@ import pandas as pd
 from pplcrowd.data.annotations import Annotations
 from pplcrowd.data.features.containers import Texts
 from pplcrowd.data.frames import as_pandas
-from pplcrowd.data.io.conll import read_conll
+from pplcrowd.data.io.tables import read_table
 from pplcrowd.data.joining import in_classes, join_labels, updated
-from pplcrowd.data.sequences import TaggedSentences, as_tagged, by_sentence
 from pplcrowd.errors import InputError, some
 from pplcrowd.tasks.classification.labels import Classes
-from pplcrowd.tasks.tagging.span_files import SPANS, holds_spans
-from pplcrowd.tasks.tagging.tokens import places_of
+from pplcrowd.tasks.tagging.conll import looks_like_conll, read_conll
+from pplcrowd.tasks.tagging.gold import token_gold
+from pplcrowd.tasks.tagging.sentences import TaggedSentences, as_tagged, by_sentence
+from pplcrowd.tasks.tagging.span_files import SPANS, is_table
+from pplcrowd.tasks.tagging.tokens import places_of, tokenize
 
 if TYPE_CHECKING:
     from pplcrowd.results.result import Result
@@ -36,7 +38,7 @@ class Tags(Classes):
         return self if places_of(labels) is None else SPANS
 
     def read(self, paths: Sequence[Path], **options: Any) -> Any:
-        if holds_spans(paths[0]):
+        if is_table(paths[0]):
             return SPANS.read(paths, **options)
         taken = {name: options.pop(name) for name in signature(read_conll).parameters.keys() & options.keys()}
         classes = options.pop("classes", None)
@@ -51,11 +53,17 @@ class Tags(Classes):
         return tagged.with_classes(classes)
 
     def read_gold(self, path: Path, **options: Any) -> Any:
-        if holds_spans(path):
-            return SPANS.read_gold(path, **options)
+        if is_table(path):
+            return read_table(path, options.get("encoding"), strip=False)
         return read_conll(
-            path, last_column=True, missing=options.get("missing"), encoding=options.get("encoding")
+            path, last_column=True, **{name: options.get(name) for name in ("missing", "encoding")}
         )
+
+    def suits_file(self, path: Path) -> bool:
+        return looks_like_conll(path)
+
+    def how_to_answer(self, labels: Annotations) -> str:
+        return f"Give the tag of the token in brackets. The tags are {some(np.asarray(labels.classes), 20)}."
 
     def convert_as(self, y: Any, reading: Mapping[str, Any]) -> TaggedSentences:
         """Tags in memory are spelt out already, and no option of a file applies to them."""
@@ -64,50 +72,37 @@ class Tags(Classes):
     def of_run(self, result: "Result") -> Any:
         if places_of(result.annotations) is not None:
             return SPANS.of_run(result)
-        return TaggedSentences(
-            by_sentence(result.items["token"], result.extras["lengths"]), result.annotations
-        )
+        tokens = by_sentence(result.items["token"], result.extras["lengths"])
+        return TaggedSentences(tokens, result.annotations)
 
     def same_items(self, old: TaggedSentences, new: TaggedSentences) -> np.ndarray:
         """Sentences are known by their tokens. The second copy of one stands for its second copy in the run."""
         if not isinstance(new, TaggedSentences):
-            raise InputError(
-                "The run was fitted to tokens and their tags, so a later batch cannot be character spans."
-            )
+            raise InputError("The run was fitted to tokens and their tags, so a later batch cannot be spans.")
         starts = dict(zip(_keys(old), (np.cumsum(old.lengths) - old.lengths).tolist(), strict=True))
-        return np.concatenate(
-            [
-                np.arange(n) + starts[key] if key in starts else np.full(n, -1)
-                for key, n in zip(_keys(new), new.lengths, strict=True)
-            ]
-        )
+        places = [
+            starts[key] + np.arange(len(key[0])) if key in starts else [-1] * len(key[0])
+            for key in _keys(new)
+        ]
+        return np.concatenate(places)
 
     def join(self, old: TaggedSentences, new: TaggedSentences, kept: np.ndarray) -> TaggedSentences:
         places = self.same_items(old, new)
         ids = np.where(places < 0, old.annotations.n_items + np.cumsum(places < 0) - 1, places)
         added = compress(new.tokens, places[np.cumsum(new.lengths) - 1] < 0)
-        old = old.with_classes(new.classes)
-        batch = in_classes(
-            replace(new.annotations, item_ids=pd.Index(ids)), np.asarray(old.annotations.classes)
-        )
-        return TaggedSentences(
-            [*old.tokens, *added], join_labels(replace(old.annotations, content=None), batch, kept)
-        )
+        then = replace(old.with_classes(new.classes).annotations, content=None)
+        batch = in_classes(replace(new.annotations, item_ids=pd.Index(ids)), np.asarray(then.classes))
+        return TaggedSentences([*old.tokens, *added], join_labels(then, batch, kept))
 
     def in_terms_of(self, old: TaggedSentences, new: TaggedSentences) -> TaggedSentences:
         return replace(new, annotations=super().in_terms_of(old.annotations, new.annotations))
 
 
 def as_texts(X: Any) -> pd.Series:
-    texts = (
-        pd.Series(X.values, X.ids)
-        if isinstance(X, Texts)
-        else pd.Series(X if np.ndim(X) < 2 else [0], dtype=object)
-    )
+    values = X.values if isinstance(X, Texts) else X if np.ndim(X) < 2 else [None]
+    texts = pd.Series(values, X.ids if isinstance(X, Texts) else None, object)
     if texts.index.has_duplicates or not all(isinstance(text, str) for text in texts):
-        raise InputError(
-            "Character spans need one text for each item, in a list or in a Series or dict by item."
-        )
+        raise InputError("Character spans need one text for each item, in a list, a Series or a dict.")
     return texts
 
 
@@ -118,6 +113,16 @@ def as_labels(X: Any, y: Any) -> TaggedSentences | Annotations:
         return as_tagged(y, None) if X is None else as_tagged(X, y)
     labels = SPANS.convert(y)
     return labels if X is None else replace(labels, content=updated(labels.content, as_texts(X)))
+
+
+def as_tokens(labels: Any, gold: Any, notes: list[str]) -> tuple[TaggedSentences, pd.Series | None]:
+    """What `as_labels` gave, as tagged sentences, and any form of gold, as tags by token."""
+    gold = KIND.read_gold(Path(gold)) if isinstance(gold, str | Path) else as_pandas(gold)
+    if not isinstance(labels, TaggedSentences):
+        is_sheet = isinstance(gold, pd.DataFrame) and "item" in gold and not any(SPANS.columns(gold))
+        labels, tags = tokenize(labels, None if gold is None or is_sheet else SPANS.as_gold(gold))
+        gold = gold if is_sheet else tags
+    return token_gold(labels, gold, notes)
 
 
 def _keys(tagged: TaggedSentences) -> Iterator[tuple[tuple[str, ...], int]]:

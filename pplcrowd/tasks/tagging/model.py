@@ -9,13 +9,13 @@ import torch
 from torch import Tensor, nn
 
 from pplcrowd.data.batch import Batch, CrowdData
-from pplcrowd.data.spans import allowed_steps
 from pplcrowd.errors import InputError
 from pplcrowd.models.annotators.base import AnnotatorModel
 from pplcrowd.models.crowd import CrowdModel, clamp
 from pplcrowd.models.label_model import LabelModel, Summary
 from pplcrowd.models.predictors.base import Classifier, Predictor
 from pplcrowd.models.reliability import mean_confusions, pairs
+from pplcrowd.tasks.tagging.bio import allowed_steps
 from pplcrowd.tasks.tagging.chain import Chain, Layout
 
 

@@ -20,17 +20,18 @@ from pplcrowd.data.io.columns import ReadOptions, pick
 from pplcrowd.data.io.json_records import cell_text
 from pplcrowd.data.io.platforms import prodigy
 from pplcrowd.data.io.platforms.export import Export
+from pplcrowd.data.io.regions import pack
 from pplcrowd.data.io.text import read_bytes
-from pplcrowd.data.notes import count, warn
-from pplcrowd.data.sequences import TaggedSentences
+from pplcrowd.data.notes import count
 from pplcrowd.errors import InputError
-from pplcrowd.tasks.classification.regions import Regions, pack
+from pplcrowd.tasks.classification.regions import Regions
+from pplcrowd.tasks.tagging.sentences import TaggedSentences
 from pplcrowd.tasks.tagging.tokens import TEXT, TEXT_ID, as_span_rows, gold_by_text, places_of
 
 if TYPE_CHECKING:
     from pplcrowd.results.result import Result
 
-_BY_CHANCE = 0.01  # a run of texts with no span that is rarer than this was not read
+_DOCCANO = ("start_offset", "end_offset", "label", "user")
 
 
 class Spans(Regions):
@@ -45,9 +46,7 @@ class Spans(Regions):
     def region(self, label: Any, numbers: Any, place: str) -> tuple[Any, ...]:
         name, start, end = super().region(label, numbers, place)
         if start < 0 or start % 1 or end % 1:
-            raise InputError(
-                f"{place}: {start:g} to {end:g} are not the offsets of characters, counted from 0."
-            )
+            raise InputError(f"{place}: {start:g} to {end:g} are not offsets of characters, counted from 0.")
         return name, int(start), int(end)
 
     def facts(self, table: pd.DataFrame, numbers: np.ndarray) -> dict[str, list[str]]:
@@ -62,23 +61,17 @@ class Spans(Regions):
 
     def convert_as(self, y: Any, reading: Mapping[str, Any]) -> Any:
         if isinstance(y, TaggedSentences):
-            raise InputError(
-                "The run was fitted to character spans, so a later batch cannot be tokens and their tags."
-            )
+            raise InputError("The run was fitted to character spans, so a later batch must be spans too.")
         return y if isinstance(y, Annotations) else super().convert_as(y, reading)
 
     def of_run(self, result: "Result") -> Annotations:
         labels, places = result.annotations, places_of(result.annotations)
         assert places is not None
-        rows = pd.concat(
-            [as_span_rows(each, places) for each in (labels, labels.experts) if each is not None]
-        )
+        rows = [as_span_rows(each, places) for each in (labels, labels.experts) if each is not None]
         by_text = places.drop_duplicates(TEXT_ID).set_index(TEXT_ID).rename_axis("item")
         names = [str(tag)[2:] for tag in np.asarray(labels.classes) if tag.startswith("B-")]
         return replace(
-            Annotations.from_long(
-                rows.reset_index(drop=True), task=self.name, classes=names, exact_labels=True
-            ),
+            Annotations.from_long(pd.concat(rows), task=self.name, classes=names, exact_labels=True),
             content=by_text[TEXT].astype(object),
             gold=None if labels.gold is None else gold_by_text(labels.gold, places),
             item_table=by_text.drop(columns=["start", "end", "space", "token", TEXT]).astype(object),
@@ -88,10 +81,10 @@ class Spans(Regions):
         )
 
     def _located(
-        self, text: str, label: Any, span: dict[str, Any], place: str, utf16: bool = False
+        self, text: str, span: Mapping[str, Any], place: str, utf16: bool = False
     ) -> tuple[Any, ...]:
         """The span in code points. Where the tool also gives its words, they settle how it counted."""
-        name, *offsets = self.region(label, (span.get("start"), span.get("end")), place)
+        name, *offsets = self.region(span.get("label"), (span.get("start"), span.get("end")), place)
         units, quote = text.encode("utf-16-le", "surrogatepass"), span.get("text")
         readings = [offsets]
         if 2 * offsets[1] <= len(units):
@@ -112,14 +105,12 @@ class Spans(Regions):
         for result in results:
             value, kind = result.get("value"), str(result.get("type"))
             if kind.endswith("labels") and (kind != "labels" or not isinstance(value, dict) or "x" in value):
-                raise InputError(
-                    f"{place}: --task tagging reads spans of plain text, and this is a region of {kind}."
-                )
+                raise InputError(f"{place}: --task tagging reads spans of plain text, not regions of {kind}.")
             if kind == "labels":
                 names = value.get("labels")
                 if not isinstance(names, list) or len(names) != 1:
                     raise InputError(f"{place}: a span needs one label, and this one has {str(names)[:60]}.")
-                spans.append(self._located(text, names[0], value, place))
+                spans.append(self._located(text, value | {"label": names[0]}, place))
         return pack(spans, text=text)
 
     def from_tool(self, table: pd.DataFrame, choices: ReadOptions) -> Answers | None:
@@ -127,17 +118,10 @@ class Spans(Regions):
         if prodigy.recognises(export):
             return self._from_prodigy(export)
         export = Export(table, choices, "doccano")
-        lists = (
-            name
-            for name in ("entities", "label", "labels", "annotations")
-            if export.cells(name).str.startswith("[").any()
-        )
-        question = next(lists, None)
-        return (
-            None
-            if question is None or export.column("text", "data") is None
-            else self._from_doccano(export, question)
-        )
+        for question in ("entities", "label", "labels", "annotations"):
+            if export.cells(question).str.startswith("[").any() and export.column("text", "data") is not None:
+                return self._from_doccano(export, question)
+        return None
 
     def _from_prodigy(self, export: Export) -> Answers:
         if export.cells("_view_id").isin(["ner", "spans", "classification", "choice"]).any():
@@ -147,40 +131,28 @@ class Spans(Regions):
             )
 
         def answer(text: str, spans: list[dict[str, Any]], place: str) -> str:
-            return pack([self._located(text, span.get("label"), span, place) for span in spans], text=text)
+            return pack([self._located(text, span, place) for span in spans], text=text)
 
         return prodigy.read(export, answer)
 
     def _from_doccano(self, export: Export, question: str) -> Answers:
         """It writes a file for each person; early releases wrote one, with a `user` in each span."""
-        texts = export.cells("text", "data").tolist()
-        spans: dict[tuple[int, str], list[Any]] = defaultdict(list)
+        shown, spans = export.cells("text", "data"), defaultdict[tuple[int, str], list[Any]](list)
         for row, marked in enumerate(export.lists(question)):
             for span in marked:
-                keys = ("start_offset", "end_offset", "label")
-                parts = [span.get(key) for key in keys] if isinstance(span, dict) else span
-                if not isinstance(parts, list) or len(parts) != 3:
+                parts = [span.get(key) for key in _DOCCANO] if isinstance(span, dict) else span
+                if not isinstance(parts, list) or len(parts) < 3:
                     raise export.malformed(row, question, span)
-                offsets, user = (
-                    {"start": parts[0], "end": parts[1]},
-                    span.get("user") if isinstance(span, dict) else None,
-                )
-                spans[row, cell_text(user)].append(
-                    self._located(texts[row], parts[2], offsets, export.place(row, question), True)
-                )
+                found = dict(zip(("start", "end", "label", "user"), parts, strict=False))
+                located = self._located(shown.iloc[row], found, export.place(row, question), utf16=True)
+                spans[row, cell_text(found.get("user"))].append(located)
         is_early = any(user for _, user in spans)
-        if not is_early:
-            n_seen = _texts_seen(export, [row for row, _ in spans])
-            spans = {(row, ""): spans[row, ""] for row in range(n_seen)}
-        answers = export.answers(
-            question,
-            [row for row, _ in spans],
-            export.either("item", "id", "text", "data"),
-            [user for _, user in spans] if is_early else None,
-            [pack(found, text=texts[row]) for (row, _), found in spans.items()],
-            inputs={"text": export.cells("text", "data")},
-        )
-        answers.named_by_file = not is_early
+        keys = list(spans) if is_early else [(row, "") for row in range(len(shown))]
+        rows, people = ([key[side] for key in keys] for side in (0, 1))
+        labels = [pack(spans[key], text=shown.iloc[key[0]]) for key in keys]
+        item = export.either("item", "id", "text", "data")
+        answers = export.answers(question, rows, item, people if is_early else None, labels)
+        answers.named_by_file, answers.reconcile = not is_early, _without_unopened
         return answers
 
 
@@ -189,31 +161,28 @@ def _bare(words: str) -> str:
     return re.sub(r"\s|\\n", "", words)
 
 
-def _texts_seen(export: Export, marked: list[int]) -> int:
-    """doccano gives an empty list both for a text with no spans and for one that was never opened, unless only
-    approved texts are exported. Work goes in order, so a long run of them at the end is where the person stopped."""
-    n_texts, n_done = len(export.table), max(marked, default=-1) + 1
-    empty_share = (n_done - len(marked) + 1) / (n_done + 2)
-    n_seen = n_texts if marked and empty_share ** (n_texts - n_done) >= _BY_CHANCE else n_done
-    advice = "doccano does not say which texts were opened, unless you export only the approved ones."
-    if n_seen < n_texts:
-        warn(
-            export.notes,
-            f"Took the last {count(n_texts - n_seen, 'text')} of {export.source}, with no span, as not seen. {advice}",
+def _without_unopened(parts: list[Answers]) -> None:
+    """doccano writes every text into everyone's file, with an empty list whether or not they opened it. The files
+    differ in their texts only if each holds those that its author approved, and an empty list is then an answer."""
+    if len({frozenset(part.item) for part in parts}) > 1:
+        return
+    n_empty = 0
+    for part in parts:
+        is_empty = part.table["label"].str.startswith('{"regions": []')
+        part.table["label"], n_empty = part.table["label"].mask(is_empty, ""), n_empty + is_empty.sum()
+    if n_empty:
+        parts[-1].notes.append(
+            f"Left out {count(n_empty, 'answer')} with no span as not seen, since doccano also lists the texts that "
+            "someone never opened. To have them count, export only the approved texts."
         )
-    if n_empty := n_seen - len(np.unique(marked)):
-        export.notes.append(
-            f"Took {count(n_empty, 'text')} of {export.source} with no span as seen. {advice}"
-        )
-    return n_seen
 
 
-def holds_spans(path: Path) -> bool:
-    """Whether a file is anything but CoNLL-style: JSON, or a table whose header has a start and an end."""
+def is_table(path: Path) -> bool:
+    """Whether a file is anything but CoNLL-style: JSON, or a table whose header has a start or an item."""
     if path.is_dir() or path.suffix.lower() in (".json", ".jsonl", ".xlsx", ".parquet"):
         return True
     head = read_bytes(path, str(path))[:2000].replace(b"\0", b"").decode("ascii", "ignore").lstrip()
-    return bool(re.match(r'\[?\s*\{\s*"|(?i:(?=.*(start|begin))(?=.*end).*[,;\t].*[,;\t])', head))
+    return bool(re.match(r'\[?\s*\{\s*"|(?i:(?=.*(start|begin).*end|.*item.*label).*[,;\t])', head))
 
 
 SPANS = Spans()

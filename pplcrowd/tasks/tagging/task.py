@@ -10,18 +10,18 @@ import pandas as pd
 
 from pplcrowd.data.io.atomic import write_whole
 from pplcrowd.data.io.columns import find_column, pick
-from pplcrowd.data.io.conll import format_conll, read_columns
 from pplcrowd.data.io.tables import read_table
 from pplcrowd.data.io.writing import write_csv
 from pplcrowd.data.notes import count
-from pplcrowd.data.sequences import by_sentence
-from pplcrowd.data.spans import marks_spans
 from pplcrowd.errors import InputError, some
 from pplcrowd.results.result import Result
 from pplcrowd.tasks.classification.regions import ITEMS_FILE
 from pplcrowd.tasks.export import Exporter
+from pplcrowd.tasks.tagging.bio import marks_spans
+from pplcrowd.tasks.tagging.conll import format_conll, looks_like_conll, read_columns
 from pplcrowd.tasks.tagging.labels import refuse_table_flags
-from pplcrowd.tasks.tagging.span_files import holds_spans
+from pplcrowd.tasks.tagging.sentences import by_sentence
+from pplcrowd.tasks.tagging.span_files import SPANS
 from pplcrowd.tasks.tagging.tokens import PLACE, TEXT, TEXT_ID, places_of, span_table
 from pplcrowd.tasks.task import Task
 
@@ -94,9 +94,7 @@ class Tagging(Task):
         table = read_table(texts, encoding, strip=False)
         item, text = find_column(table, "item"), pick("text", table.columns)
         if item is None or text is None:
-            raise InputError(
-                f"{texts} needs the columns 'item' and 'text', and has {some(table.columns, 10)}."
-            )
+            raise InputError(f"{texts} needs the columns item and text, and has {some(table.columns, 10)}.")
         return pd.Series(table[text].array, pd.Index(table[item].str.strip(), name="item"))
 
     def write_predictions(self, estimator: Any, X: Any, out: Path) -> list[str]:
@@ -107,16 +105,9 @@ class Tagging(Task):
         return [*X.notes, f"Wrote the tags of {count(len(X.tokens), 'sentence')} to {out}."]
 
     def wrote(self, path: Path, encoding: str | None = None) -> bool:
-        """A table's first line names its item column; a CoNLL file's has a token and its tag."""
-        if path.suffix == ".conll" or (path.suffix == ".csv" and holds_spans(path)):
-            return True
-        with path.open("rb") as file:
-            first = next((line.split() for line in file.read(4096).splitlines() if line.strip()), [])
-        return (
-            len(first) > 1
-            and not first[0].startswith(b"item,")
-            and (first[-1] == b"O" or first[-1][:2] in (b"B-", b"I-"))
-        )
+        if path.suffix == ".csv" and not looks_like_conll(path):
+            return all(SPANS.columns(read_table(path, encoding)))
+        return path.suffix == ".conll" or looks_like_conll(path)
 
 
 def _as_conll(items: pd.DataFrame) -> str:

@@ -4,33 +4,34 @@ Texts are cut into words and punctuation, and cut again wherever anyone's span s
 text is one sequence. The tokens' `item_table` says where each one is, which is all it takes to get the spans back.
 """
 
+import json
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from pplcrowd.data.annotations import Annotations
+from pplcrowd.data.gold_marks import RANDOM, TARGETED
 from pplcrowd.data.ids import as_text, match_ids
+from pplcrowd.data.io.regions import pack, unpack
 from pplcrowd.data.notes import count
-from pplcrowd.data.sequences import TaggedSentences, assemble
-from pplcrowd.data.spans import OUTSIDE, spans
 from pplcrowd.errors import InputError, some
-from pplcrowd.tasks.classification.regions import pack, unpack
+from pplcrowd.tasks.tagging.bio import OUTSIDE, spans
+from pplcrowd.tasks.tagging.sentences import TaggedSentences, assemble
 
 TEXT_ID, TEXT = "text_id", "_text"
 PLACE = [TEXT_ID, "start", "end", "space"]
 """Where a token is in its text, and the space before it."""
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # Chinese and Japanese, where each character is a token
-_MARKS = (
-    "\u0300-\u036f\u0900-\u0963\u0966-\u0e7f\u200c\u200d\ufe0f"  # accents and vowel signs, which \w lacks
-)
+# Accents and vowel signs, which \w lacks.
+_MARKS = "\u0300-\u036f\u0900-\u0963\u0966-\u0e7f\u200c\u200d\ufe0f"
 _TOKEN = re.compile(rf"(?:(?![{_UNSPACED}])[\w{_MARKS}])+|\S[\ufe0f\U0001f3fb-\U0001f3ff]?")
 Span = tuple[str, int, int]
+"""The tag of its first token, and its offsets. In a person's answer the first covers the whole text with O."""
 
 
 def places_of(labels: Annotations) -> pd.DataFrame | None:
@@ -60,69 +61,56 @@ def sentences_of(places: pd.DataFrame) -> list[list[str]]:
     return places.groupby(TEXT_ID, sort=False)["token"].agg(list).tolist()
 
 
-def tokenize(labels: Annotations, gold: pd.Series | None = None) -> tuple[TaggedSentences, list[Any] | None]:
-    """Spans by text as tags of tokens, and `gold`, which is by text too, as the tags of each sentence or None."""
-    texts = _texts(labels)
+def tokenize(labels: Annotations, gold: pd.Series | None = None) -> tuple[TaggedSentences, pd.Series | None]:
+    """Spans by text as tags of tokens, and `gold`, which is by text too, as tags by token."""
+    texts, names = _texts(labels), np.asarray(labels.classes)
     assert labels.label_table is not None
-    marked = labels.label_table[["start", "end"]].assign(label=np.asarray(labels.classes)[labels.label])
-    answers = {
-        (item, who): _checked(
-            marked.iloc[rows], texts, item, f"annotator {as_text(labels.annotator_ids[who])!r}"
-        )
-        for (item, who), rows in marked.groupby([labels.item, labels.annotator]).indices.items()
-    }
-    own, given = (_gold_spans(each, texts, labels) for each in (labels.gold, gold))
+    marked = labels.label_table[["start", "end"]].assign(label=names[labels.label])
+    answers = [
+        (item, who, _checked(marked.iloc[rows], texts, item, f"annotator {as_text(who)!r}"))
+        for (item, who), rows in marked.groupby(
+            [labels.item, labels.annotator_ids[labels.annotator]]
+        ).indices.items()
+    ]
+    own, given = (_gold_spans(each, texts) for each in (labels.gold, gold))
     cuts: list[list[int]] = [[] for _ in texts]
-    for item, found in (*((key[0], found) for key, found in answers.items()), *own.items(), *given.items()):
+    for item, *_, found in (*answers, *own, *given):
         cuts[item] += [offset for span in found for offset in span[1:]]
     places = cut(texts, cuts)
     tokens, rows = sentences_of(places), places.groupby(match_ids(places[TEXT_ID], texts.index)).indices
     numbers, starts = {item: number for number, item in enumerate(rows)}, places["start"].to_numpy()
 
-    def tags(item: int, found: list[Span]) -> list[str]:
-        row = [OUTSIDE] * len(rows[item])
-        for name, *offsets in found:
+    def tags(item: int, found: list[Span]) -> list[str | None]:
+        row: list[str | None] = [None] * len(rows[item])
+        for tag, *offsets in found:
             first, end = starts[rows[item]].searchsorted(offsets)
-            row[first:end] = [f"B-{name}"] + [f"I-{name}"] * (end - first - 1)
+            row[first:end] = [tag] + [re.sub("^B-", "I-", tag)] * (end - first - 1)
         return row
 
-    notes = list(labels.notes)
+    def by_token(gold: list[tuple[int, list[Span]]]) -> pd.Series | None:
+        parts = [pd.Series(tags(at, found), places.index[rows[at]]) for at, found in gold if at in rows]
+        return pd.concat(parts).dropna() if parts else None
+
+    notes, carried, stated = list(labels.notes), by_token(own), by_token(given)
     if n_blank := len(texts) - len(rows):
         notes.append(f"Left out {count(n_blank, 'blank text')}.")
-    tagged = [
-        (numbers[item], labels.annotator_ids[who], tags(item, found))
-        for (item, who), found in answers.items()
-        if item in rows
-    ]
+    if gold is not None and stated is not None:
+        for mark in gold.attrs.keys() & {RANDOM, TARGETED}:
+            stated.attrs[mark] = tuple(
+                places.index[match_ids(places[TEXT_ID], pd.Index(gold.attrs[mark])) >= 0]
+            )
+    tagged = [(numbers[item], who, tags(item, found)) for item, who, found in answers if item in rows]
     made = assemble(tokens, tagged, lambda *_: "the spans", notes, exact=True)
-    made = made.with_classes(
-        f"B-{name}"
-        for name in (*np.asarray(labels.classes), *(span[0] for found in own.values() for span in found))
-    )
-    if labels.item_table is not None:
-        known = (
-            labels.item_table.drop(columns=list(places), errors="ignore")
-            .astype("category")
-            .reset_index(drop=True)
-        )
+    made = made.with_classes([*(f"B-{name}" for name in names), *(() if carried is None else set(carried))])
+    if (known := labels.item_table) is not None:
+        at, known = match_ids(places[TEXT_ID], known.index), known.drop(columns=list(places), errors="ignore")
         places = places.join(
-            known.reindex(match_ids(places[TEXT_ID], labels.item_table.index)).set_axis(places.index)
+            known.astype("category").reset_index(drop=True).reindex(at).set_axis(places.index)
         )
-    carried = [
-        pd.Series(tags(item, found), places.index[rows[item]]) for item, found in own.items() if item in rows
-    ]
-    inner = replace(
-        made.annotations,
-        annotator=match_ids(made.annotations.annotator_ids, labels.annotator_ids)[made.annotations.annotator],
-        annotator_ids=labels.annotator_ids,
-        item_ids=places.index,
-        item_table=places,
-        gold=pd.concat(carried) if carried else None,
-        origin=labels.origin,
-        annotator_table=labels.annotator_table,
-    )
-    by_sentence = [tags(item, given[item]) if item in given else None for item in rows]
-    return TaggedSentences(tokens, inner.sorted()), None if gold is None else by_sentence
+    who = match_ids(made.annotations.annotator_ids, labels.annotator_ids)[made.annotations.annotator]
+    kept = {name: getattr(labels, name) for name in ("annotator_ids", "annotator_table", "origin")}
+    inner = replace(made.annotations, annotator=who, item_ids=places.index, item_table=places, **kept)
+    return TaggedSentences(tokens, replace(inner, gold=carried).sorted()), stated
 
 
 def _texts(labels: Annotations) -> pd.Series:
@@ -154,20 +142,19 @@ def _checked(marked: pd.DataFrame, texts: pd.Series, item: int, who: str) -> lis
                 f"{place}: the spans {both} overlap, and a character can be in only one of a person's spans. Remove "
                 "one, or fit their labels in separate runs, leaving the other out with --missing LABEL."
             )
-    return [(name, start, end) for start, end, name in sorted(found)]
+    return [(OUTSIDE, 0, len(text)), *((f"B-{name}", start, end) for start, end, name in sorted(found))]
 
 
-def _gold_spans(gold: pd.Series | None, texts: pd.Series, labels: Annotations) -> dict[int, list[Span]]:
+def _gold_spans(gold: pd.Series | None, texts: pd.Series) -> list[tuple[int, list[Span]]]:
     if gold is None:
-        return {}
-    items, table = match_ids(gold.index, texts.index), unpack(gold, ["start", "end"])
+        return []
+    items, found = match_ids(gold.index, texts.index), []
     if len(gold) and (items < 0).all():
-        raise InputError(
-            f"None of the gold items ({some(gold.index)}) is among the texts ({some(texts.index)})."
-        )
-    return {
-        item: _checked(table.loc[[at]], texts, item, "gold") for at, item in enumerate(items) if item >= 0
-    }
+        raise InputError(f"No gold item ({some(gold.index)}) is among the texts ({some(texts.index)}).")
+    for item, answer in zip(items[items >= 0], gold[items >= 0], strict=True):
+        tokens = json.loads(answer).get("tokens")
+        found.append((item, tokens or _checked(unpack([answer], ["start", "end"]), texts, item, "gold")))
+    return found
 
 
 def _spans_in(places: pd.DataFrame, tags: Sequence[str]) -> pd.DataFrame:
@@ -188,17 +175,15 @@ def span_table(items: pd.DataFrame) -> pd.DataFrame:
     A span is as sure as the least sure of its tags and of its ending there.
     """
     table, sure = _spans_in(items, items["label"].tolist()), items["confidence"].to_numpy()
-    is_last = np.append(items[TEXT_ID].to_numpy()[1:] != items[TEXT_ID].to_numpy()[:-1], True)
-    goes_on = {
-        name: items[f"p_I-{name}"].shift(-1).where(~is_last, 0).to_numpy() for name in set(table["label"])
+    same_text = items[TEXT_ID].eq(items[TEXT_ID].shift(-1))
+    ends = {
+        name: 1 - (items[f"p_I-{name}"].shift(-1, fill_value=0) * same_text).to_numpy()
+        for name in set(table["label"])
     }
     words, rows = (items["space"] + items["token"]).tolist(), list(table.itertuples())
-    return table.assign(
-        text=["".join(words[row.first : row.last + 1]).lstrip() for row in rows],
-        confidence=[
-            min(sure[row.first : row.last + 1].min(), 1 - goes_on[row.label][row.last]) for row in rows
-        ],
-    ).set_index("item")[["label", "start", "end", "text", "confidence"]]
+    table["text"] = ["".join(words[row.first : row.last + 1]).lstrip() for row in rows]
+    table["confidence"] = [min(*sure[row.first : row.last + 1], ends[row.label][row.last]) for row in rows]
+    return table.set_index("item")[["label", "start", "end", "text", "confidence"]]
 
 
 def as_span_rows(labels: Annotations, places: pd.DataFrame) -> pd.DataFrame:
@@ -213,12 +198,6 @@ def as_span_rows(labels: Annotations, places: pd.DataFrame) -> pd.DataFrame:
 
 
 def gold_by_text(gold: pd.Series, places: pd.DataFrame) -> pd.Series:
-    """The inverse of what `tokenize` does to gold."""
-    own = places[places.index.isin(gold.index)]
-    found = dict(list(_spans_in(own, gold[own.index].tolist()).groupby("item")[["label", "start", "end"]]))
-    return pd.Series(
-        {
-            item: pack(found[item].itertuples(index=False) if item in found else ())
-            for item in own[TEXT_ID].unique()
-        }
-    )
+    """Gold by token as `tokenize` takes it again. It may cover only part of a text, so it is kept as tags."""
+    tokens = places.loc[gold.index].assign(tag=gold).groupby(TEXT_ID)[["tag", "start", "end"]]
+    return pd.Series({item: pack((), tokens=rows.to_numpy().tolist()) for item, rows in tokens})

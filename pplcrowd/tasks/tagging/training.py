@@ -1,36 +1,35 @@
-"""What the tagging methods share: their network, their schedule, and a start on the majority vote."""
+"""What the tagging methods share: their network and schedule, votes, decoding, and their tables."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from pplcrowd.data.features.tokens import N_IDS
+from pplcrowd.data.annotations import Annotations
+from pplcrowd.data.batch import Batch, CrowdData
 from pplcrowd.inference.new_items import NewItems
-from pplcrowd.inference.objectives import Supervised
-from pplcrowd.inference.problem import HIDDEN, Blueprint, Fitted, Problem
+from pplcrowd.inference.problem import HIDDEN, Blueprint, Problem
 from pplcrowd.inference.relabel import with_gold
-from pplcrowd.inference.training.loop import Stage
-from pplcrowd.inference.training.optimizer import Group
 from pplcrowd.inference.two_stage import Schedule
 from pplcrowd.inference.warm_start import earlier_beliefs
-from pplcrowd.models.predictors.base import Classifier
+from pplcrowd.models.crowd import clamp
 from pplcrowd.models.predictors.networks import feature_extractor
-from pplcrowd.models.predictors.token_networks import TokenNetwork
 from pplcrowd.results.result import Estimates
 from pplcrowd.tasks.classification.from_confusions import evidence, log_prior, table_of
-from pplcrowd.tasks.tagging.decoding import decode, majority_tags, sentences_for, tag_shares, tagged_rows
-from pplcrowd.tasks.tagging.estimates import along_path, with_path
-from pplcrowd.tasks.tagging.model import step_rules
+from pplcrowd.tasks.tagging.bio import OUTSIDE, marks_spans, span_scores
+from pplcrowd.tasks.tagging.features import N_IDS, TokenNetwork
+from pplcrowd.tasks.tagging.model import layout_of, step_rules, tag_chain
 
 _DROPOUT = 0.3
-_PASSES, _STEPS = 6, 200
+N_DRAWS = 1000
 _BATCH_TOKENS = 800
 _RATE, _WEIGHT_DECAY = 3e-3, 0.05
+_PASS_CELLS = 2_000_000  # tokens × tags² in one evaluation batch
 
 
 def token_network(blueprint: Blueprint) -> tuple[TokenNetwork, int]:
@@ -50,26 +49,16 @@ def build_model(problem: Problem) -> tuple[Any, dict[str, Any]]:
 
     An earlier run's weights are not taken over, as they belong to its own vocabulary.
     """
-    data = problem.data
+    data, tags = problem.data, np.asarray(problem.data.annotations.classes).tolist()
     assert data.x is not None and data.x.tensor is not None
-    choices = {"n_traits": int(data.x.tensor[:, :N_IDS].max()) + 1, "tags": tags_of(problem)}
+    choices = {"n_traits": int(data.x.tensor[:, :N_IDS].max()) + 1, "tags": tags}
     return replace(problem, earlier_model=None).build(**choices), choices
-
-
-def tags_of(problem: Problem) -> list[str]:
-    classes = problem.data.annotations.classes
-    assert classes is not None
-    return classes.tolist()
 
 
 def first_tags(problem: Problem) -> Tensor:
     """(N, C) the vote shares, or what an earlier run's annotators say about today's labels."""
-    shares, earlier = tag_shares(problem.data), earlier_beliefs(problem)
-    return (
-        shares
-        if earlier is None
-        else with_gold(earlier * shares.sum(1, keepdim=True), problem.data.labels.gold)
-    )
+    shares, earlier, gold = tag_shares(problem.data), earlier_beliefs(problem), problem.data.labels.gold
+    return shares if earlier is None else with_gold(earlier * shares.sum(1, keepdim=True), gold)
 
 
 @torch.no_grad()
@@ -90,40 +79,73 @@ def tagging_schedule(problem: Problem, passes: int, least_steps: int) -> Schedul
     )
 
 
-class TaggingFit:
-    """The steps that the taggers other than `auto` have in common. Each starts with some epochs on the vote.
+def tag_shares(data: CrowdData) -> Tensor:
+    """(N, C) each token's share of votes per tag: certain for gold, and all zero where nobody voted."""
+    votes = data.labels.per_item(torch.eye(data.sizes.n_classes, device=data.device)[data.labels.label])
+    return with_gold(votes / votes.sum(1, keepdim=True).clamp(min=1), data.labels.gold)
 
-    All but CRF-MA treat each token as an item of its own. Their tags are still decoded as valid BIO.
-    """
 
-    def __init__(self, problem: Problem) -> None:
-        self.problem, self.data, self.tags = problem, problem.data, tags_of(problem)
-        self.model, self.choices = build_model(problem)
-        self.schedule = tagging_schedule(problem, _PASSES, _STEPS)
-        self.rules = step_rules(self.tags).to(self.data.device)
-        self.guess = first_tags(problem)
-        self.votes = majority_tags(self.guess, self.tags, self.data)
-        self.targets = self.guess.new_zeros(self.guess.shape).scatter_(
-            1, self.votes[:, None], self.guess.sum(1, keepdim=True)
+def tagged_rows(data: CrowdData) -> np.ndarray:
+    """The sentences that have a label or gold."""
+    assert data.lengths is not None
+    useful = data.counts > 0
+    if data.labels.gold is not None:
+        useful = useful | (data.labels.gold >= 0).cpu().numpy()
+    return np.flatnonzero(np.logical_or.reduceat(useful, np.cumsum(data.lengths) - data.lengths))
+
+
+def sentences_for(data: CrowdData, n_tokens: int) -> int:
+    """How many sentences hold about that many tokens."""
+    return max(1, n_tokens * len(data) // data.sizes.n_items)
+
+
+def in_order(data: CrowdData, rows: np.ndarray | None = None) -> Iterator[Batch]:
+    n_tokens = _PASS_CELLS // data.sizes.n_classes**2
+    return data.batches(sentences_for(data, n_tokens if data.x is None else min(n_tokens, 8192)), rows=rows)
+
+
+def decode(scores: Tensor, data: CrowdData, steps: Tensor) -> tuple[Tensor, Tensor]:
+    """Each token's marginals (N, C) and the best path (N,) under these scores. Gold is kept."""
+    chains = (
+        tag_chain(clamp(scores[batch.index], batch.gold), layout_of(batch), steps)
+        for batch in in_order(data.replace(features=False))
+    )
+    marginals, paths = zip(*((chain.marginals, chain.best()) for chain in chains), strict=True)
+    return torch.cat(marginals), torch.cat(paths)
+
+
+def with_path(estimates: Estimates, data: CrowdData, path: Tensor) -> Estimates:
+    """Token-level estimates with one valid sequence as the labels, and the annotators' spans scored against it."""
+    labels, best = data.annotations, path.cpu().numpy()
+    assert labels.classes is not None and data.lengths is not None
+    items, annotators = along_path(estimates.items, labels.classes, best), estimates.annotators
+    if marks_spans(labels.classes):
+        scores = span_agreement(labels, data.lengths, labels.classes[best]).add_prefix("span_")
+        annotators = annotators.assign(**{name: scores[name].to_numpy() for name in scores.columns[:3]})
+    return replace(estimates, items=items, annotators=annotators, extras={"lengths": data.lengths})
+
+
+def along_path(items: pd.DataFrame, classes: Any, path: np.ndarray) -> pd.DataFrame:
+    """The item table with the tags `path`, (N,) positions in the classes, as its labels."""
+    probabilities = items.iloc[:, -len(classes) :].to_numpy()
+    confidence = probabilities[np.arange(len(path)), path]
+    return items.assign(label=pd.Index(classes).take(path).array, confidence=confidence)
+
+
+def span_agreement(labels: Annotations, lengths: np.ndarray, tags: np.ndarray) -> pd.DataFrame:
+    """`span_scores` of each annotator against `tags`, one per token, on the tokens that they tagged."""
+    assert labels.classes is not None
+    order = np.argsort(labels.annotator, kind="stable")
+    rows = []
+    for own in np.split(order, np.cumsum(np.bincount(labels.annotator))[:-1]):
+        item = labels.item[own]
+        breaks = np.flatnonzero((np.diff(item, prepend=-1) != 1) | np.isin(item, np.cumsum(lengths)))
+        true, given = (
+            np.insert(names.astype(object), breaks, OUTSIDE).tolist()
+            for names in (tags[item], labels.classes[labels.label[own]])
         )
-        self.early = self.schedule.epochs // 3
-        self.late = self.schedule.epochs - self.early
-        start_at_shares(getattr(self.model.predictor, "head", self.model.predictor).bias, self.guess)
-
-    def run(self, name: str, objective: nn.Module, epochs: int, *more: Group, data: Any = None) -> None:
-        weights = [weight for key, weight in self.model.predictor.named_parameters() if key != "trust"]
-        groups = [replace(self.schedule.weights(weights), anneal=True), *more]
-        stage = Stage(name, epochs, self.schedule.batch_size, groups, tagged_rows(self.data))
-        self.problem.trainer.run(objective, data or self.data, stage)
-
-    def on_votes(self, epochs: int) -> None:
-        self.run("majority vote", Supervised(self.model, self.targets), epochs)
-
-    def decode(self, probabilities: Tensor) -> tuple[Tensor, Tensor]:
-        return decode(probabilities.clamp(min=1e-30).log(), self.data, self.rules)
-
-    def result(self, estimates: Estimates, path: Tensor, latents: Any = None) -> Fitted:
-        return Fitted(with_path(estimates, self.data, path), self.model, latents or {}, self.choices)
+        rows.append(span_scores([true], [given]).iloc[-1])
+    return pd.DataFrame(rows, index=labels.annotator_ids)
 
 
 def label_new_tags(new: NewItems) -> pd.DataFrame:
@@ -134,10 +156,4 @@ def label_new_tags(new: NewItems) -> pd.DataFrame:
 
 
 def tag_table(new: NewItems, probabilities: Tensor, path: Tensor) -> pd.DataFrame:
-    return along_path(
-        table_of(new, probabilities), np.asarray(new.data.annotations.classes), path.cpu().numpy()
-    )
-
-
-def token_classifier(blueprint: Blueprint, kind: type[Classifier] = Classifier) -> nn.Module:
-    return nn.ModuleDict({"predictor": kind(*token_network(blueprint), blueprint.sizes.n_classes)})
+    return along_path(table_of(new, probabilities), new.data.annotations.classes, path.cpu().numpy())

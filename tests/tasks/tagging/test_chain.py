@@ -5,7 +5,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pplcrowd.data.spans import allowed_steps
+from pplcrowd.tasks.tagging.bio import allowed_steps
 from pplcrowd.tasks.tagging.chain import Chain, Layout
 
 TAGS = ["O", "B-X", "I-X"]

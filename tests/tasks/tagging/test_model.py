@@ -13,12 +13,12 @@ from pplcrowd.data import CrowdData, TaggedSentences
 from pplcrowd.inference.guide import Guide
 from pplcrowd.inference.scope import isolated
 from pplcrowd.models import FixedPredictor
-from pplcrowd.models.annotators.previous_tag import PreviousTag
 from pplcrowd.models.label_model import Given
 from pplcrowd.tasks.tagging.annotators import label_evidence, sentence_log_likelihoods
 from pplcrowd.tasks.tagging.crf_ma import OneReliable
-from pplcrowd.tasks.tagging.decoding import decode
 from pplcrowd.tasks.tagging.model import RandomField, SequenceModel, step_rules
+from pplcrowd.tasks.tagging.previous_tag import PreviousTag
+from pplcrowd.tasks.tagging.training import decode
 
 TAGS = ["O", "B-X", "I-X"]
 ANSWERS = [

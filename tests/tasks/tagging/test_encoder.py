@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pplcrowd
-from pplcrowd.data.features.token_encoders import TokenEncoder, _windows
-from pplcrowd.data.features.tokens import N_IDS
-from pplcrowd.data.simulate_tags import simulate_tags
 from pplcrowd.errors import InputError
+from pplcrowd.tasks.tagging.encoder import TokenEncoder, _windows
+from pplcrowd.tasks.tagging.features import N_IDS
+from simulators.tagging import simulate_tags
 
 
 @pytest.fixture(scope="module")

@@ -4,10 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pplcrowd.data import TaggedSentences
-from pplcrowd.data.features.tokens import EDGE, N_TRAITS, UNKNOWN, TokenFeatures
-from pplcrowd.data.gold_tags import with_gold_tags
-from pplcrowd.data.spans import allowed_steps, spans
 from pplcrowd.errors import InputError
+from pplcrowd.tasks.tagging.bio import allowed_steps, spans
+from pplcrowd.tasks.tagging.features import EDGE, N_TRAITS, UNKNOWN, TokenFeatures
+from pplcrowd.tasks.tagging.gold import with_gold_tags
 
 TOKENS = [["Al", "Roy", "ran"], ["No"], ["Go", "home"]]
 TAGS = [{"b": ["B-X", "I-X", "O"], "a": [None, "I-X", "O"]}, {}, {"b": ["B-X", "?"]}]

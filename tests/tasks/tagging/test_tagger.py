@@ -10,10 +10,10 @@ from sklearn.model_selection import cross_val_score
 import pplcrowd
 from pplcrowd import CrowdTagger, CrowdWarning, InputError
 from pplcrowd.data import TaggedSentences, read_conll
-from pplcrowd.data.simulate_tags import simulate_tags
-from pplcrowd.data.spans import tag_scores
 from pplcrowd.models import ConfusionMatrix
 from pplcrowd.tasks.tagging import annotators as sequence_model
+from pplcrowd.tasks.tagging.bio import tag_scores
+from simulators.tagging import simulate_tags
 from tests.every_method import METHODS
 
 CROWD, TRUTH = simulate_tags(120, n_annotators=12)

@@ -1,18 +1,23 @@
-"""What a network is told about each token: its spelling, its neighbours', and a frozen encoder's vector."""
+"""h(x) for a token: a network on its spelling, its neighbours', and a frozen encoder's vector."""
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 
 from pplcrowd.data.features.encoders import PROBE_TEXT, check_fingerprint
 from pplcrowd.data.features.sources import TensorSource
-from pplcrowd.data.features.token_encoders import TokenEncoder
-from pplcrowd.data.sequences import as_sentences, lengths_of
+from pplcrowd.data.shards import item_noise
+from pplcrowd.data.sparse import sum_rows
 from pplcrowd.errors import InputError
+from pplcrowd.models.predictors.networks import _Dropout, mlp
+from pplcrowd.tasks.tagging.encoder import TokenEncoder
+from pplcrowd.tasks.tagging.sentences import as_sentences, lengths_of
 
 REACH = 2
 """How many neighbours on each side a token sees."""
@@ -21,6 +26,9 @@ N_IDS = (2 * REACH + 1) * N_TRAITS
 UNKNOWN, EDGE = 0, 1
 _RESERVED = 2
 _MOST_TRAITS = 50_000
+_WIDTH = 48  # of a trait's embedding
+_FORGET = 0.15  # the share of traits that pass as unknown in training
+_VECTOR_DROPOUT = 0.2
 
 
 def traits(token: str) -> tuple[str, ...]:
@@ -39,9 +47,7 @@ class TokenFeatures:
     """
 
     def __init__(self, encoder: str | Path | None = None, device: Any = "cpu", progress: bool = False):
-        self.encoder = None if encoder is None else str(encoder)
-        if self.encoder and Path(self.encoder).is_dir():
-            self.encoder = str(Path(self.encoder).resolve())
+        self.encoder = encoder and str(Path(encoder).resolve() if Path(encoder).is_dir() else encoder)
         self.device, self.progress = device, progress
         self.vocabulary: list[str] = []
         self.scaling: dict[str, np.ndarray] = {}
@@ -53,7 +59,6 @@ class TokenFeatures:
             seen.update(dict.fromkeys(traits(token), times))
         ranked = sorted(seen, key=lambda trait: (-seen[trait], trait))
         self.vocabulary = [trait for trait in ranked[:_MOST_TRAITS] if seen[trait] > 1]
-        self.scaling = {}
         return self.transform(sentences)
 
     def transform(self, X: Any) -> TensorSource:
@@ -63,26 +68,16 @@ class TokenFeatures:
             self._model = self._model or TokenEncoder(self.encoder, device=self.device)
             fingerprint = self._model([PROBE_TEXT.split()])
             check_fingerprint(self.encoder, self.scaling.get("fingerprint"), fingerprint)
-            vectors = self.encode(sentences)
+            vectors = self._model(sentences, self.progress)
             if not self.scaling:
-                spread, mean = torch.std_mean(torch.from_numpy(vectors), 0, correction=0)
-                self.scaling = {
-                    "mean": mean.numpy(),
-                    "spread": spread.numpy() + 1e-6,
-                    "fingerprint": fingerprint,
-                }
+                spread, mean = (each.numpy() for each in torch.std_mean(torch.from_numpy(vectors), 0, False))
+                self.scaling = {"mean": mean, "spread": spread + 1e-6, "fingerprint": fingerprint}
             if vectors.shape[1] != len(self.scaling["mean"]):  # all that a run with no fingerprint can check
-                raise InputError(
-                    f"The encoder {self.encoder!r} is no longer the one that the run was fitted with."
-                )
+                raise InputError(f"The encoder {self.encoder!r} is not the one that the run was fitted with.")
             rows = np.concatenate([rows, vectors], axis=1)
             rows[:, N_IDS:] -= self.scaling["mean"]
             rows[:, N_IDS:] /= self.scaling["spread"]
         return TensorSource(torch.from_numpy(rows))
-
-    def encode(self, sentences: list[list[str]]) -> np.ndarray:
-        assert self._model is not None
-        return self._model(sentences, self.progress)
 
     def get_state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         return {"kind": "tokens", "encoder": self.encoder, "vocabulary": self.vocabulary}, self.scaling
@@ -103,3 +98,39 @@ class TokenFeatures:
         padded = np.full((at[-1] + REACH + 1, N_TRAITS), EDGE, dtype=np.int32)
         padded[at] = np.array(by_word)[word]
         return padded[at[:, None] + np.arange(-REACH, REACH + 1)].reshape(len(word), N_IDS)
+
+
+class TokenNetwork(nn.Module):
+    """Dense layers on the embedded traits of a token and its neighbours, and on its encoder vector if any.
+
+    Takes the rows of `TokenFeatures`. The first layer is a convolution of width 5 over the sentence.
+    `on_vectors` is the user's own module for the encoder's vectors, and `n_vector` the width that it gives.
+    """
+
+    def __init__(
+        self,
+        n_traits: int,
+        n_vector: int,
+        hidden: Sequence[int],
+        dropout: float,
+        on_vectors: nn.Module | None,
+    ) -> None:
+        super().__init__()
+        self.traits = nn.Parameter(0.1 * torch.randn(n_traits, _WIDTH))
+        self.on_vectors = on_vectors
+        n_inputs = _WIDTH * N_IDS // N_TRAITS + n_vector
+        self.layers = mlp(n_inputs, hidden, dropout) if hidden else _Dropout(dropout)
+        self.n_hidden = hidden[-1] if hidden else n_inputs
+
+    def forward(self, x: Tensor) -> Tensor:
+        ids, vectors = x[:, :N_IDS].long(), x[:, N_IDS:]
+        if self.training:
+            ids = ids.masked_fill(item_noise(torch.rand, x[:, :N_IDS]) < _FORGET, UNKNOWN)
+        word = torch.arange(ids.numel(), device=x.device) // N_TRAITS
+        embedded = sum_rows(self.traits, ids.flatten(), word, len(word) // N_TRAITS)
+        if self.on_vectors is not None:
+            vectors = self.on_vectors(vectors).flatten(1)
+        elif self.training and vectors.shape[1]:  # one mask for the whole batch costs next to nothing
+            vectors = vectors * nn.functional.dropout(vectors.new_ones(vectors.shape[1]), _VECTOR_DROPOUT)
+        # Shrunk, so that one learning rate suits both the embeddings and the many standardised inputs.
+        return self.layers(torch.cat([embedded.reshape(len(x), -1), vectors / 3], dim=1))

@@ -5,8 +5,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from pplcrowd.data import read_conll
-from pplcrowd.data.io.conll import format_conll
 from pplcrowd.errors import CrowdWarning, InputError
+from pplcrowd.tasks.tagging.conll import format_conll
 
 CLEAN = "Zoë B-PER B-PER ?\nRoy I-PER O ?\n? O O ?\n\n# O ? O\nRome B-LOC ? O\n"
 TOKENS = [["Zoë", "Roy", "?"], ["#", "Rome"]]

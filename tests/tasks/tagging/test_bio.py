@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pplcrowd.data.spans import allowed_steps, bio_tags, span_scores, spans
 from pplcrowd.errors import InputError
+from pplcrowd.tasks.tagging.bio import allowed_steps, bio_tags, span_scores, spans
 
 BIO = ["O", "B-PER", "I-PER", "B-WORK-OF-ART", "I-WORK-OF-ART"]
 BIOES = [*BIO, "E-PER", "S-PER", "S-WORK-OF-ART"]
