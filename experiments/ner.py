@@ -19,8 +19,7 @@ import pandas as pd
 
 from experiments.datasets import CACHE
 from experiments.records import Store, arguments, markdown, parse, publish, summary
-from pplcrowd import CrowdTagger, CrowdWarning
-from pplcrowd.data import TaggedSentences, read_conll
+from pplcrowd import CrowdTagger, CrowdWarning, TaggedSentences, read_conll
 from pplcrowd.tasks.tagging.bio import tag_scores
 from pplcrowd.tasks.tagging.encoder import TokenEncoder
 from pplcrowd.tasks.tagging.features import TokenFeatures

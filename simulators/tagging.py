@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pplcrowd.data import TaggedSentences
+from pplcrowd import TaggedSentences
 
 _CUES = {"LOC": ["in", "near", "towards"], "ORG": ["joined", "at", "sued"], "PER": ["met", "asked", "with"]}
 _ENDINGS = {"LOC": ["ton", "ville"], "ORG": ["corp", "tex"], "PER": ["son", "ez"]}

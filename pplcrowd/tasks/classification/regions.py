@@ -15,14 +15,12 @@ import numpy as np
 import pandas as pd
 
 from pplcrowd.data.annotations import Annotations
-from pplcrowd.data.frames import as_pandas
 from pplcrowd.data.gold_marks import DRAWN_FROM, selection_column, stated_selection
 from pplcrowd.data.ids import TEXT, as_text, class_key, match_classes, match_ids
 from pplcrowd.data.io.answers import Answers
 from pplcrowd.data.io.columns import ReadOptions, find_column
 from pplcrowd.data.io.regions import RegionReader, pack, unpack
-from pplcrowd.data.io.tables import read_table
-from pplcrowd.data.label_column import LabelColumn
+from pplcrowd.data.io.tables import as_pandas, read_table
 from pplcrowd.data.label_values import encode_classes
 from pplcrowd.data.notes import count, warn
 from pplcrowd.errors import InputError, some
@@ -37,7 +35,7 @@ Hits = Callable[[np.ndarray, np.ndarray], int]
 class Regions(RegionReader, Classes):
     has_regions = True
 
-    def encode(self, column: LabelColumn, rules: ReadOptions) -> tuple[np.ndarray, np.ndarray]:
+    def encode(self, column: Answers, rules: ReadOptions) -> tuple[np.ndarray, np.ndarray]:
         codes, distinct = pd.factorize(column.values.where(column.values != ""))
         return codes, distinct.to_numpy(object)
 
@@ -55,7 +53,7 @@ class Regions(RegionReader, Classes):
 
         label, names = (
             np.zeros(len(rows), np.int64),
-            LabelColumn(regions["label"][marked], where, notes=notes),
+            Answers.of_labels(regions["label"][marked], where, notes=notes),
         )
         label[marked], classes = encode_classes(names, rules)
         regions.loc[label < 0, list(self.fields)] = np.nan  # its class means no answer, but the item was seen
@@ -117,7 +115,7 @@ class Regions(RegionReader, Classes):
             series.attrs.update(stated_selection(gold, marks, gold[find_column(gold, "item")]))
         return series
 
-    def encode_gold(self, column: LabelColumn, from_file: bool) -> tuple[pd.Index, np.ndarray]:
+    def encode_gold(self, column: Answers, from_file: bool) -> tuple[pd.Index, np.ndarray]:
         return pd.Index(column.values), np.asarray(column.values != "")
 
     def admit_gold(

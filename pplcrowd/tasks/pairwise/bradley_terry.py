@@ -44,10 +44,8 @@ def fit(problem: Problem, plain: bool = False) -> Fitted:
     problem.note_own_start()
     labels, gold = problem.data.annotations, Gold.of(problem.data.annotations)
     # Corrections would bend the line from scores to gold, so only random gold is in the model.
-    experts, random = (
-        _expert_labels(problem),
-        np.where(gold.random, gold.value, np.nan) if gold.is_sample else None,
-    )
+    random = np.where(gold.random, gold.value, np.nan) if gold.is_sample else None
+    experts = _expert_labels(problem)
     crowd = _Crowd(problem, labels, plain, None if experts else random)
     fitted, rewards = _fit_crowd(problem, crowd)
     rng = np.random.default_rng(problem.trainer.next_seed())
@@ -63,9 +61,8 @@ def fit(problem: Problem, plain: bool = False) -> Fitted:
     items, true = item_table(labels, fitted.pairs, score, errors, line)
     if len(draws) > 1 and (experts is not None or gold.known.any()):
         draws.values["true_score"] = to_device(true, crowd.data.device).view_as(draws.values["score"])
-    summed = sum_up(
-        fitted.model, crowd.data, draws, problem.inference, labels=labels, true_values=fitted.centre["score"]
-    )
+    centre = fitted.centre["score"]
+    summed = sum_up(fitted.model, crowd.data, draws, problem.inference, labels=labels, true_values=centre)
     if plain:
         annotators = counted_annotators(labels, fitted.read("score"))
     else:
@@ -114,10 +111,8 @@ class _Crowd:
         if not plain:
             self.weight = repeat_weights(labels, *Mode.of(self.pairs).evidence())
             self.is_sorted = sorted_sides(labels, Mode.of(self.pairs, self.weight).held_out(self.weight))
-        features = None if plain else problem.settings.label_features
-        self.data = CrowdData(
-            self.pairs.labels, weight=self.weight, label_features=features, device=problem.data.device
-        )
+        features, device = None if plain else problem.settings.label_features, problem.data.device
+        self.data = CrowdData(self.pairs.labels, weight=self.weight, label_features=features, device=device)
         self.counted = self._counted() if plain else self.data
 
     def _counted(self) -> CrowdData:
@@ -134,14 +129,12 @@ class _Crowd:
         mode, sides = Mode.of(pairs, self.weight, prior_mean), put(np.stack([pairs.left, pairs.right]))
         spread = float(np.sqrt(np.mean((mode.score - prior_mean) ** 2 + 1 / mode.precision)))
         standard = None if gold is None else put((gold - np.nanmean(gold)) / (np.nanstd(gold) or 1))
-        if crowd_sd is not None:
-            model: ComparisonModel = ExpertModel(
-                self._annotators(), sides, put(np.c_[prior_mean, crowd_sd]), standard
-            )
-        else:
-            # One comparison an item cannot tell a wide spread from a narrow one, and at the mode it collapses.
-            fixed = 1.0 if pairs.n_labels.max() == 1 else spread if self.problem.inference == "map" else None
+        # One comparison an item cannot tell a wide spread from a narrow one, and at the mode it collapses.
+        fixed = 1.0 if pairs.n_labels.max() == 1 else spread if self.problem.inference == "map" else None
+        if crowd_sd is None:
             model = ComparisonModel(self._annotators(), sides, put(prior_mean), standard, fixed)
+        else:
+            model = ExpertModel(self._annotators(), sides, put(np.c_[prior_mean, crowd_sd]), standard)
         # Random gold may show that the crowd has the question backwards.
         sign = -1 if isinstance(model.annotators, Judges) and runs_against(mode.score, gold) else 1
         sd, doubt = mode.precision**-0.5, (10 + np.bincount(self.labels.annotator) / 5) ** -0.5
@@ -157,16 +150,13 @@ class _Crowd:
                 "annotators.sharpness_spread": (0.3, 0.1),
                 "annotators.bias_spread": (0.2, 0.1),
             }
-        guide = fit_latents(
-            self.problem,
-            model,
-            self.counted,
-            name="scores and annotators" if crowd_sd is None else "experts",
-            steps=round(effort * _STEPS),
-            rate=effort * _RATE,
-            start=start,
-            batch_cells=_BATCH_CELLS,
-        )
+        pace: dict[str, Any] = {
+            "steps": round(effort * _STEPS),
+            "rate": effort * _RATE,
+            "batch_cells": _BATCH_CELLS,
+        }
+        name = "scores and annotators" if crowd_sd is None else "experts"
+        guide = fit_latents(self.problem, model, self.counted, name=name, start=start, **pace)
         return ComparisonFit(model, guide, self.labels, pairs, self.data, self.counted)
 
     def _annotators(self) -> AnnotatorModel:
@@ -195,9 +185,7 @@ def _expert_labels(problem: Problem) -> Annotations | None:
     return placed.take(known).sorted() if known.any() else None
 
 
-def _draws(
-    problem: Problem, fitted: ComparisonFit, rng: np.random.Generator
-) -> tuple[StoredDraws, np.ndarray, np.ndarray]:
+def _draws(problem: Problem, fitted: ComparisonFit, rng: np.random.Generator) -> tuple[StoredDraws, Any, Any]:
     """Draws of the latents, the scores (N,), and draws of their errors (N, S) from the mean of their group."""
     pairs, data, has_gold = fitted.pairs, fitted.evidence.data, fitted.model.gold is not None
     room = GROUP_VALUES // max(pairs.n_items, 4 * data.sizes.n_annotators, len(pairs) // 5)

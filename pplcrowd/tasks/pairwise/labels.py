@@ -1,23 +1,18 @@
 """Comparisons, as they are read: who saw which two items, and whether the left one won, the right one, or neither."""
 
+import re
+
 import numpy as np
 import pandas as pd
 
 from pplcrowd.data.annotations import Annotations
-from pplcrowd.data.ids import (
-    as_text,
-    encode_ids,
-    factorize,
-    match_classes,
-    match_ids,
-    recode,
-)
+from pplcrowd.data.ids import as_text, encode_ids, factorize, match_classes, match_ids, recode
 from pplcrowd.data.io.answers import Answers
 from pplcrowd.data.io.cells import first_cell
 from pplcrowd.data.io.columns import ReadOptions, header_key
 from pplcrowd.data.io.numerals import NULL_WORDS
 from pplcrowd.data.io.platforms import find_export
-from pplcrowd.data.label_column import Distinct, LabelColumn
+from pplcrowd.data.label_values import Distinct
 from pplcrowd.data.notes import count, warn
 from pplcrowd.errors import InputError
 from pplcrowd.tasks.labels import NumericGold
@@ -32,20 +27,30 @@ _SIDES = {
     for side, letter, digit, ordinal in (("left", "a", "1", "first"), ("right", "b", "2", "second"))
 }
 """What a side is called, in a header or as a label, as `header_key` spells it."""
-_WORDS = (
-    dict.fromkeys(_SIDES["left"], LEFT)
-    | dict.fromkeys(_SIDES["right"], RIGHT)
-    | dict.fromkeys(("tie", "tied", "tiebothbad", "draw", "equal", "same", "both", "neither"), TIE)
+_TIES = (
+    "tie",
+    "tied",
+    "tiebothbad",
+    "bothbad",
+    "bothgood",
+    "nowinner",
+    "draw",
+    "equal",
+    "same",
+    "both",
+    "neither",
 )
+_WORDS = (
+    dict.fromkeys(_SIDES["left"], LEFT) | dict.fromkeys(_SIDES["right"], RIGHT) | dict.fromkeys(_TIES, TIE)
+)
+_WINS = "^(winner|prefers?)|(wins?|won|(is)?better|preferred)$"  # as in a_wins
 
 
 class Comparisons(NumericGold):
     """The labels are positions in `OUTCOMES`. Gold is a true score for an item, and is read as a rating's is."""
 
     name = "pairwise"
-    about_gold = (
-        "With --task pairwise, gold is a true score for each item, which is higher for the better ones."
-    )
+    about_gold = "With --task pairwise, gold is a true score for each item, and higher is better."
     further_columns = _SIDES
     label_headers = ("winner", "preferred", "preference")
     other_forms = (
@@ -73,8 +78,8 @@ class Comparisons(NumericGold):
         answers = with_sides(answers if answers.further else as_pairs(answers))
         return super().build(answers, rules)
 
-    def encode(self, column: LabelColumn, rules: ReadOptions) -> tuple[np.ndarray, np.ndarray]:
-        sides = pd.concat(column.further.values(), ignore_index=True)
+    def encode(self, column: Answers, rules: ReadOptions) -> tuple[np.ndarray, np.ndarray]:
+        sides = pd.concat([column.table["left"], column.table["right"]], ignore_index=True)
         codes, ids = encode_ids(sides, "item", lambda at: column.where(at % len(column.values)))
         left, right = codes.reshape(2, -1)
         outcome = _outcomes(column, left, right, ids, rules)
@@ -91,19 +96,17 @@ class Comparisons(NumericGold):
 
     def check(self, labels: Annotations) -> None:
         if (labels.label == TIE).all():
-            raise InputError(
-                "Every comparison is a tie, so there is nothing to learn. Check the label column."
-            )
+            raise InputError("Every comparison is a tie, so nothing can be learned. Check the label column.")
+
+    def how_to_answer(self, labels: Annotations) -> str:
+        return "Give each item a score on one scale of your choice, on which higher is better."
 
     def class_names(self, labels: Annotations) -> None:
         """The outcomes are not what an item can be."""
 
     def suits(self, labels: Annotations) -> str:
         given = {header_key(name) for name in np.asarray(labels.classes)}
-        are_sides = given <= _WORDS.keys() and any(
-            {a, b} <= given for a, b in (("left", "right"), ("modela", "modelb"))
-        )
-        if not are_sides:
+        if not (given <= _WORDS.keys() and ({"left", "right"} <= given or {"modela", "modelb"} <= given)):
             return ""
         return (
             "The labels name sides, and were fitted as classes. If they say which of two items is better, give those "
@@ -116,23 +119,21 @@ class Comparisons(NumericGold):
 
 
 def _outcomes(
-    column: LabelColumn, left: np.ndarray, right: np.ndarray, ids: pd.Index, rules: ReadOptions
+    column: Answers, left: np.ndarray, right: np.ndarray, ids: pd.Index, rules: ReadOptions
 ) -> np.ndarray:
     """Each row's position in `OUTCOMES`, or -1 where it has no label. An id in the pair goes before a word."""
     try:
         found = Distinct(*factorize(column.values), column)
     except (TypeError, NotImplementedError):
         at = int(column.values.map(pd.api.types.is_list_like).to_numpy().argmax())
-        raise InputError(
-            f"{column.where(at)}: --task pairwise takes one winner for each row, not a list."
-        ) from None
+        raise InputError(f"{column.where(at)}: --task pairwise takes one winner here, not a list.") from None
     item = match_ids(found.names, ids)
     word, no_answer = np.full(len(item), -1), np.zeros(len(item), dtype=bool)
     # A word that is also an item's id, such as A, would hide a winner who is not in the pair.
     for at in np.flatnonzero((item < 0) | found.names.isin(OUTCOMES)).tolist():
         text = as_text(found.names[at]).strip()
-        word[at], no_answer[at] = _WORDS.get(header_key(text), -1), text.lower() in NULL_WORDS
-        found.kept[at] = text != ""
+        word[at] = _WORDS.get(re.sub(_WINS, "", header_key(text)), -1)
+        no_answer[at], found.kept[at] = text.lower() in NULL_WORDS, text != ""
     if rules.missing_values:
         found.leave_out(match_classes(found.names, rules.missing_values) >= 0, "as asked")
     found.leave_out(no_answer, "because no item has such an id")
@@ -144,9 +145,8 @@ def _outcomes(
                 f"{column.where(int(nameless.argmax())).partition(', column ')[0]}: this comparison has no {side} item "
                 f"({count(nameless.sum(), 'row')} in all). --task pairwise needs both items in every row."
             )
-    outcome = np.select(
-        [~is_given, winner == left, winner == right], [-1, LEFT, RIGHT], recode(found.codes, word)
-    )
+    by_word = recode(found.codes, word)
+    outcome = np.select([~is_given, winner == left, winner == right], [-1, LEFT, RIGHT], by_word)
     if (wrong := is_given & (outcome < 0)).any():
         at = int(wrong.argmax())
         raise InputError(

@@ -3,23 +3,15 @@
 from pplcrowd.tasks.method import SVI, Method
 
 _DRAWN = ("svi", "nuts")
+_AUTO, _PLAIN = (
+    "each annotator has a reliability, a position bias and a rate of ties",
+    "all annotators are alike",
+)
 METHODS = [
+    Method("auto", _AUTO, "pairwise.bradley_terry", _DRAWN, _DRAWN, usual=True),
+    Method("bradley-terry", _PLAIN, "pairwise.bradley_terry:PLAIN", _DRAWN, _DRAWN, usual=True),
     Method(
-        "auto",
-        "each annotator has a reliability, a position bias and a rate of ties",
-        "pairwise.bradley_terry",
-        _DRAWN,
-        _DRAWN,
-        usual=True,
+        "win-rate", "the share of wins", "pairwise.estimates:WIN_RATE", (), ("map",), steps=False, usual=True
     ),
-    Method(
-        "bradley-terry",
-        "all annotators are alike",
-        "pairwise.bradley_terry:PLAIN",
-        _DRAWN,
-        _DRAWN,
-        usual=True,
-    ),
-    Method("win-rate", "the share of wins", "pairwise.estimates:WIN_RATE", (), ("map",), usual=True),
 ]
 OWN = Method("", "your own annotator model", "pairwise.bradley_terry", SVI, SVI)

@@ -1,5 +1,6 @@
 """The graphical model for comparisons: x → s, and (s_left, s_right) → y_r."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -19,8 +20,8 @@ HABITS = ("accuracy", "reliability", "left_bias", "tie_rate")
 BLEND_DOUBT = 0.7
 """The prior sd of the log of the factor on the scores' prior mean."""
 
-# Where the scores are uncertain, SVI would shrink this spread to nothing and be sure that all annotators are alike.
-_LEAST_SHARPNESS_SPREAD = 0.35
+# Where the scores are uncertain, SVI would shrink the spread of sharpness to nothing without a floor.
+_FLOOR = 0.35
 _LEAST_CHANCE = 1e-12
 _STEP = 0.05  # in log odds, for derivatives by central differences, which any annotator model allows
 _N_DISTANCES, _TYPICAL_LABELS = 16, 2000  # so many quantiles of the distances of so many labels stand for all
@@ -52,6 +53,10 @@ class OrderedLogit:
         win, behind = (sign * lead - self.margin).sigmoid(), -lead.abs()
         tie = (behind + self.margin).sigmoid() - (behind - self.margin).sigmoid()
         return win * (sign != 0) + tie * (sign == 0)
+
+
+def _each(size: int, prior: Callable[[Any], dist.Distribution]) -> Any:
+    return PyroSample(lambda module: prior(module).expand([size]).to_event(1))
 
 
 class BradleyTerry(AnnotatorModel):
@@ -97,18 +102,14 @@ class Judges(BradleyTerry):
         self.guess_spread = log_normal(1.0, 0.7)
         self.typical_bias, self.typical_guess = normal(0.0, 0.5), normal(-2.0, 1.5)  # it guesses 1% to 60%
         self.own_sharpness: Any = student(
-            size, lambda self: (1.0, (self.sharpness_spread**2 + _LEAST_SHARPNESS_SPREAD**2).sqrt())
+            size, lambda self: (1.0, (self.sharpness_spread**2 + _FLOOR**2).sqrt())
         )
         self.own_bias: Any = student(size, lambda self: (self.typical_bias, self.bias_spread))
-        self.own_guess: Any = PyroSample(
-            lambda self: dist.Normal(self.typical_guess.expand(size), self.guess_spread).to_event(1)
-        )
+        self.own_guess = _each(size, lambda self: dist.Normal(self.typical_guess, self.guess_spread))
         if self.has_ties:
             self.margin_spread = log_normal(0.5, 1.0)
-            self.own_margin: Any = PyroSample(
-                lambda self: dist.LogNormal(
-                    self.typical_margin.log().expand(size), self.margin_spread
-                ).to_event(1)
+            self.own_margin = _each(
+                size, lambda me: dist.LogNormal(me.typical_margin.log(), me.margin_spread)
             )
 
     def answers(self, true: Tensor, context: Context) -> OrderedLogit:
@@ -190,9 +191,8 @@ class ComparisonModel(LabelModel):
 
     def log_likelihood(self, batch: Batch) -> Tensor:
         context = self.context(batch)
-        given = self.annotators.answers(context.per_label(self.posterior(batch)), context).log_prob(
-            batch.label
-        )
+        answers = self.annotators.answers(context.per_label(self.posterior(batch)), context)
+        given = answers.log_prob(batch.label)
         return given if batch.weight is None else given * batch.weight
 
     def simulate(self, batch: Batch) -> Tensor:
@@ -213,9 +213,8 @@ class ComparisonModel(LabelModel):
         difference = context.per_label(self.posterior(batch))
         low, high = (self.chances(difference + step, context) for step in (-_STEP, _STEP))
         relative = (high - low) / (high + low) / _STEP
-        return torch.stack(
-            [relative.gather(0, batch.label[None])[0], (relative**2 * (high + low) / 2).sum(0)]
-        )
+        information = (relative**2 * (high + low) / 2).sum(0)
+        return torch.stack([relative.gather(0, batch.label[None])[0], information])
 
     def summary(self, data: CrowdData, true_values: Tensor) -> Summary:
         """The scores, and each annotator's habits on pairs as hard as the data's, with average label features.
@@ -245,9 +244,8 @@ class ComparisonModel(LabelModel):
         left, even, other = at(distances.new_tensor([-_STEP, _STEP]))
         log_odds = ((left + even / 2) / (other + even / 2)).log()
         slope = (log_odds[1] - log_odds[0]) / (2 * _STEP)
-        return dict(
-            zip(HABITS, (right / (right + wrong), slope, (left / other).log().mean(0), tie), strict=True)
-        )
+        habits = right / (right + wrong), slope, (left / other).log().mean(0), tie
+        return dict(zip(HABITS, habits, strict=True))
 
 
 class ExpertModel(ComparisonModel):

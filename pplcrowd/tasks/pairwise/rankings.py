@@ -16,14 +16,12 @@ from pplcrowd.data.io.layouts import from_table
 from pplcrowd.data.notes import count, source_of, where_in
 from pplcrowd.errors import InputError, some
 
-ENDS = [
-    ("winner", "loser"),
-    ("chosen", "rejected"),
-    ("better", "worse"),
-    ("best", "worst"),
-    ("most", "least"),
-]
-_SHOWN = r"(option|item|choice|candidate|word|term|alternative)(s|[0-9]+|[a-h])|tuple"
+_BETTER = ("winner", "chosen", "chosen", "selected", "preferred", "preferred", "better", "best", "most")
+_WORSE = ("loser", "rejected", "notchosen", "notselected", "dispreferred", "other", "worse", "worst", "least")
+ENDS = list(zip(_BETTER, _WORSE, strict=True))
+_STEM = "^(item|model|candidate|option|response)|(item|model|id|name|response)$"
+_NAMES = ("value", "item", "model", "id", "name", "answer")  # of an item, in a record that has its rank
+_SHOWN = r"(option|item|choice|candidate|word|term|alternative|)(s|[0-9]+|[a-h])|tuple"
 _PLACE = r"(rank|place|choice)[0-9]+|first|second|third|fourth|fifth"
 _RANKING = r"rank(s|ed|ings?)?|order(ing)?|preferences?"
 
@@ -32,18 +30,22 @@ def without_sides(table: pd.DataFrame, options: ReadOptions) -> Answers | None:
     """The comparisons in a table of one of these forms, or None if it has another."""
     table = flattened(table, options) if "." in str([options.item, options.label]) else table
     items, label = find_columns(table, "item", options.item), find_columns(table, "label", options.label)
-    keys = {
-        re.sub("(item|model|id)$", "", header_key(name)): name
-        for name in sorted(table, key=lambda n: len(str(n)))
-    }
-    has_sides = all(keys.keys() & names for names in options.kind.further_columns.values())
+    # Beside the texts `chosen` and `rejected`, it is `chosen_model` and `rejected_model` that are compared.
+    by_merit = sorted(table, key=lambda name: (header_key(name).endswith(("model", "id")), len(str(name))))
+    keys = {re.sub(_STEM, "", header_key(name)): name for name in by_merit}
+    has_sides = all(
+        names & {*keys, *map(header_key, table)} for names in map(set, options.kind.further_columns.values())
+    )
     ends = next(([keys[one], keys[other]] for one, other in ENDS if {one, other} <= keys.keys()), [])
     if len(items) == 2 and len(label) == 1 and label[0] in items:
         return _from_winners(table, options, [*label, items[items[0] == label[0]]])
     if ends and set(label) <= set(ends):
         shown = [name for name in items if name not in ends] or _headed(table, _SHOWN)
         if len(shown) > 2 or (len(shown) == 1 and has_lists(table[shown[0]])):
-            return _from_rankings(table, options, ends + shown, _trials(table, ends, shown), ties=False)
+            trials = _rows(
+                table, options, ends + shown, _trials(table, ends, shown), "best and worst choices"
+            )
+            return as_pairs(trials, ties=False)
         if header_key(ends[0]).startswith(("best", "most")) and not items and len(table.columns) > 4:
             cause = f"{source_of(table)} has a best and a worst. Name the options' columns with --item-column A,B,C,D."
             raise unclear(table, cause)
@@ -52,18 +54,17 @@ def without_sides(table: pd.DataFrame, options: ReadOptions) -> Answers | None:
     if len(items) == 2 or (has_sides and len(places) < 3):
         return None
     label = label or (places if len(places) > 2 else _headed(table, _RANKING)[:1])
-    if len(label) == 1 and (
-        has_lists(table[label[0]]) or table[label[0]].astype(str).str.contains(">|{").any()
-    ):
-        return _from_rankings(table, options, label, table[label[0]].array)
+    cells = table[label[0]] if len(label) == 1 else None
+    if cells is not None and (has_lists(cells) or cells.astype(str).str.contains(">|{").any()):
+        return as_pairs(_rows(table, options, label, cells.array, "a ranking"))
     if len(label) == 1 and header_key(label[0]) == "rank":
         return _from_ranks(table, options, items or _headed(table, "item|model|system|option")[:1], label[0])
     if len(label) < 2:
         return None
     values = as_numbers(list(set().union(*(sample_values(table[name]) for name in label))))
     are_ranks = not set(label) <= set(places) and (values <= len(label)).all()  # under the items' names
-    cells = table[label].to_dict("records") if are_ranks else table[label].to_numpy().tolist()
-    return _from_rankings(table, options, label, cells)
+    rows = table[label].to_dict("records") if are_ranks else table[label].to_numpy().tolist()
+    return as_pairs(_rows(table, options, label, rows, "a ranking"))
 
 
 def _headed(table: pd.DataFrame, pattern: str) -> list[Any]:
@@ -71,16 +72,24 @@ def _headed(table: pd.DataFrame, pattern: str) -> list[Any]:
 
 
 def _from_winners(table: pd.DataFrame, options: ReadOptions, ends: list[Any]) -> Answers:
-    answers = from_table(
-        table.assign(**{"won by": table[ends[0]]}), replace(options, item=ends, label="won by")
-    )
+    answers = from_table(table.assign(won_by=table[ends[0]]), replace(options, item=ends, label="won_by"))
     return replace(answers, table=answers.table.assign(sided=False), where=where_in(table, ends[0]))
 
 
 def _trials(table: pd.DataFrame, ends: list[Any], shown: list[Any]) -> list[dict[str, int]]:
-    """Each trial as a ranking: the best, then the others, then the worst."""
-    trials = []
-    for at, (best, worst, *cells) in enumerate(table[ends + shown].to_numpy(object)):
+    """Each trial as a ranking: the best, then the others, then the worst.
+
+    Where no best is among its options, it names one by its header or by its position from 1.
+    """
+    trials, rows = [], table[ends + shown].astype(object).to_numpy()
+    places = {key: at for at, name in enumerate(shown) for key in (header_key(name), str(at + 1))}
+    if len(shown) == 1 or (rows[:, :1].astype(str) == rows[:, 2:].astype(str)).any():
+        places = {}
+    for at, (best, worst, *cells) in enumerate(rows):
+        best, worst = (
+            cells[places[key]] if (key := header_key(as_text(end))) in places else end
+            for end in (best, worst)
+        )
         others = {as_text(one): 2 for cell in cells for one in as_list(cell, joined=len(shown) == 1)}
         chosen = [(as_text(one), place) for cell, place in ((best, 1), (worst, 3)) for one in as_list(cell)]
         if len(others.keys() & dict(chosen)) < len(chosen):
@@ -106,20 +115,10 @@ def _from_ranks(table: pd.DataFrame, options: ReadOptions, item: list[Any], rank
 
 def _rows(table: pd.DataFrame, options: ReadOptions, used: list[Any], cells: Any, form: str) -> Answers:
     """The annotators and the other columns are found as those of any table of comparisons."""
-    rows = table.drop(columns=used).assign(
-        left="", right="", label=pd.Series(list(cells), table.index, object)
-    )
+    rows = table.drop(columns=used).assign(left="", right="", label=pd.Series([*cells], table.index, object))
     rows.attrs = table.attrs | {"form": f"The columns {some(used)} hold {form}, which are turned into pairs."}
     answers = from_table(rows, replace(options, item="left,right", label="label", layout="long"))
     return replace(answers, where=lambda at: answers.where(at).replace("'label'", repr(str(used[0]))))
-
-
-def _from_rankings(
-    table: pd.DataFrame, options: ReadOptions, used: list[Any], cells: Any, ties: bool = True
-) -> Answers:
-    return as_pairs(
-        _rows(table, options, used, cells, "a ranking" if ties else "best and worst choices"), ties
-    )
 
 
 def _ranking(cell: Any) -> list[tuple[float, str]]:
@@ -131,7 +130,10 @@ def _ranking(cell: Any) -> list[tuple[float, str]]:
     if isinstance(cell, dict):
         ranks = list(cell.items())
     elif all(isinstance(one, dict) for one in tiers):  # as Argilla has them
-        ranks = [(one.get("value"), one.get("rank", at)) for at, one in enumerate(tiers)]
+        ranks = [
+            (next((one[key] for key in _NAMES if key in one), None), one.get("rank", at))
+            for at, one in enumerate(tiers)
+        ]
     else:
         ranks = [(name, at) for at, tier in enumerate(tiers) for name in as_list(tier)]
     places = as_numbers([place for _, place in ranks]).tolist()

@@ -17,13 +17,14 @@ from pplcrowd.data.gold import read_gold
 from pplcrowd.data.ids import match_ids
 from pplcrowd.data.io.columns import find_column, pick
 from pplcrowd.data.io.tables import read_table
+from pplcrowd.data.notes import count
 from pplcrowd.errors import InputError
 from pplcrowd.results.facts import Facts
 from pplcrowd.results.figures import MODEL, Figures
 from pplcrowd.results.result import Result
 from pplcrowd.results.tables import INTERVAL
 from pplcrowd.tasks.classification.figures import ClassFacts
-from pplcrowd.tasks.pairwise.pairs import LEFT, RIGHT, TIE, Pairs
+from pplcrowd.tasks.pairwise.pairs import LEFT, RIGHT, TIE, Pairs, runs_against
 from pplcrowd.tasks.review import WRONG, Answer, Gain, Measure, Review, Section, Table, Vote, Words
 from pplcrowd.tasks.scoring import PRIOR_LABELS, Validation, number_column, shared_items
 from pplcrowd.wording import percent, ranged, spec_for
@@ -48,8 +49,6 @@ class ComparisonReview(Review):
         overruled="Allowing for how strong their rivals were and for who judged them moves these items by over a "
         "quarter of the ranking from where their share of wins would put them. The largest move comes first.",
         new_items="of pairs of new items like these will be put in the right order by the model",
-        no_sheet="These items have scores and no labels. Have an expert compare some pairs, add their answers to the "
-        "labels, and name them with --expert. Or have them rate some items, and fit again with that file as --gold.",
     )
     meaning = "Accuracy is how often an annotator chooses the better item of a typical pair, ties left out."
     measure = Measure("accuracy", "Accuracy", meaning, chance=0.5)
@@ -113,6 +112,25 @@ class ComparisonReview(Review):
         remark = f"These are from the largest of {n:,} groups that were never compared with each other."
         text = f"{{:{spec_for(self.ranking['score'].std())}}}".format
         return Answer("The highest scores", rows=rows, text=text, basis=MODEL, remark=remark * (n > 1))
+
+    def warnings(self) -> list[str]:
+        found, sizes = [], np.bincount(self.pairs.group)
+        if len(sizes) > 1:
+            each = f"{sizes[-1]:,} to " * int(sizes[-1] < sizes[0]) + count(sizes[0], "item")
+            advice = "compare a score or a rank only with those of its own group"
+            if self.gold.is_sample or self.result.has_features:
+                advice = "differences between groups rest on the features or the random gold alone"
+            found.append(
+                f"The items fall into {len(sizes):,} groups, of {each}, that were never compared with each other. "
+                f"No comparison puts their scores on one scale, so {advice}. "
+                "The run's groups.csv lists the groups. To link them, compare a few items across groups."
+            )
+        if runs_against(self.pairs.win_rate, self.gold.value):
+            found.append(
+                "The items with the higher gold mostly lose their comparisons. A higher gold score must mean a better "
+                "item, so if yours are ranks with 1 for the best, negate them and fit again."
+            )
+        return found
 
     def sections(self) -> list[Section]:
         spec = spec_for(self.ranking["score"].std())

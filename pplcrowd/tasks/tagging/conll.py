@@ -10,7 +10,7 @@ from typing import Any
 
 import pandas as pd
 
-from pplcrowd.data.io.text import decode, read_bytes
+from pplcrowd.data.io.tables import decode, read_bytes
 from pplcrowd.data.notes import count
 from pplcrowd.data.origin import records_origin
 from pplcrowd.errors import InputError, some

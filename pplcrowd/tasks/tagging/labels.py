@@ -13,8 +13,7 @@ import pandas as pd
 
 from pplcrowd.data.annotations import Annotations
 from pplcrowd.data.features.containers import Texts
-from pplcrowd.data.frames import as_pandas
-from pplcrowd.data.io.tables import read_table
+from pplcrowd.data.io.tables import as_pandas, read_table
 from pplcrowd.data.joining import in_classes, join_labels, updated
 from pplcrowd.errors import InputError, some
 from pplcrowd.tasks.classification.labels import Classes

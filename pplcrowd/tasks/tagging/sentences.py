@@ -233,7 +233,9 @@ def assemble(
     item, label = np.array(list(chain.from_iterable(rows)), dtype=np.int64).T
     annotator = np.repeat(who, lengths_of(rows))
     items, names = pd.RangeIndex(int(lengths.sum()), name="item"), class_array(plain_index(classes))
-    labels = Annotations(item, annotator, label, items, ids, names, notes=tuple(notes)).sorted()
+    labels = Annotations(
+        item, annotator, label, items, ids, names, notes=tuple(notes), kind="tagging"
+    ).sorted()
     if labels.n_repeats:
         raise InputError(f"Two annotators of one sentence have the same id, among {some(ids, 10)}.")
     return TaggedSentences(sentences, labels)

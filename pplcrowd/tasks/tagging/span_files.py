@@ -21,7 +21,7 @@ from pplcrowd.data.io.json_records import cell_text
 from pplcrowd.data.io.platforms import prodigy
 from pplcrowd.data.io.platforms.export import Export
 from pplcrowd.data.io.regions import pack
-from pplcrowd.data.io.text import read_bytes
+from pplcrowd.data.io.tables import read_bytes
 from pplcrowd.data.notes import count
 from pplcrowd.errors import InputError
 from pplcrowd.tasks.classification.regions import Regions
@@ -31,6 +31,9 @@ from pplcrowd.tasks.tagging.tokens import TEXT, TEXT_ID, as_span_rows, gold_by_t
 if TYPE_CHECKING:
     from pplcrowd.results.result import Result
 
+_TABLE = re.compile(
+    r'\[?\s*\{\s*"|(?=.*(start|begin))(?=.*end)(.*[,;\t]){2}|(?=.*(item|annotation_id)).+[,;]', re.I
+)
 _DOCCANO = ("start_offset", "end_offset", "label", "user")
 
 
@@ -182,7 +185,7 @@ def is_table(path: Path) -> bool:
     if path.is_dir() or path.suffix.lower() in (".json", ".jsonl", ".xlsx", ".parquet"):
         return True
     head = read_bytes(path, str(path))[:2000].replace(b"\0", b"").decode("ascii", "ignore").lstrip()
-    return bool(re.match(r'\[?\s*\{\s*"|(?i:(?=.*(start|begin).*end|.*item.*label).*[,;\t])', head))
+    return bool(_TABLE.match(head))
 
 
 SPANS = Spans()

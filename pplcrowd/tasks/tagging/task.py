@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from pplcrowd.data.io.atomic import write_whole
 from pplcrowd.data.io.columns import find_column, pick
 from pplcrowd.data.io.tables import read_table
-from pplcrowd.data.io.writing import write_csv
+from pplcrowd.data.io.writing import write_csv, write_whole
 from pplcrowd.data.notes import count
 from pplcrowd.errors import InputError, some
 from pplcrowd.results.result import Result

@@ -175,9 +175,9 @@ def span_table(items: pd.DataFrame) -> pd.DataFrame:
     A span is as sure as the least sure of its tags and of its ending there.
     """
     table, sure = _spans_in(items, items["label"].tolist()), items["confidence"].to_numpy()
-    same_text = items[TEXT_ID].eq(items[TEXT_ID].shift(-1))
+    same_text = items.duplicated(TEXT_ID, keep="last")
     ends = {
-        name: 1 - (items[f"p_I-{name}"].shift(-1, fill_value=0) * same_text).to_numpy()
+        name: 1 - (items[f"p_I-{name}"].shift(-1).where(same_text, 0)).to_numpy()
         for name in set(table["label"])
     }
     words, rows = (items["space"] + items["token"]).tolist(), list(table.itertuples())

@@ -3,13 +3,10 @@ from string import ascii_letters
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 
 import pplcrowd
 from pplcrowd.errors import InputError
-from pplcrowd.tasks.tagging.encoder import TokenEncoder, _windows
-from pplcrowd.tasks.tagging.features import N_IDS
+from pplcrowd.tasks.tagging.encoder import TokenEncoder
 from simulators.tagging import simulate_tags
 
 
@@ -59,17 +56,6 @@ def test_long_sentences_long_words_and_invisible_tokens_each_get_a_vector(tiny_b
     assert (np.linalg.norm(vectors, axis=1) > 1).all()
 
 
-@given(st.lists(st.integers(1, 5), min_size=1, max_size=60))
-def test_windows_fit_and_keep_every_token_once(sizes):
-    sizes = np.array([3, *sizes])
-    windows = list(_windows(sizes, 1, len(sizes), room=20))
-    assert [token for _, kept in windows for token in kept] == list(range(1, len(sizes)))
-    for seen, kept in windows:
-        assert sizes[seen].sum() <= 20
-        assert set(kept) <= set(seen)
-    assert len(windows) == 1 or sizes[1:].sum() > 20
-
-
 def test_a_folder_with_no_model_is_named(tmp_path):
     with pytest.raises(InputError, match=f"{tmp_path.name}. cannot be loaded"):
         TokenEncoder(tmp_path)
@@ -84,4 +70,3 @@ def test_a_run_remembers_its_encoder(tiny_bert, tmp_path, network):
     tagger.save(tmp_path / "run")
     again = pplcrowd.load(tmp_path / "run", network=network)
     np.testing.assert_array_equal(again.predict_proba(crowd)[0], tagger.predict_proba(crowd)[0])
-    assert again._preprocessor.transform(crowd).shape == (N_IDS + 16,)

@@ -9,12 +9,13 @@ import torch
 from pyro import poutine
 from torch import nn
 
-from pplcrowd.data import CrowdData, TaggedSentences
+from pplcrowd import TaggedSentences
+from pplcrowd.data import CrowdData
 from pplcrowd.inference.guide import Guide
 from pplcrowd.inference.scope import isolated
 from pplcrowd.models import FixedPredictor
 from pplcrowd.models.label_model import Given
-from pplcrowd.tasks.tagging.annotators import label_evidence, sentence_log_likelihoods
+from pplcrowd.tasks.tagging.annotators import label_evidence
 from pplcrowd.tasks.tagging.crf_ma import OneReliable
 from pplcrowd.tasks.tagging.model import RandomField, SequenceModel, step_rules
 from pplcrowd.tasks.tagging.previous_tag import PreviousTag
@@ -82,7 +83,9 @@ def test_the_probabilities_of_all_valid_answers_sum_to_one():
     with isolated():
         torch.manual_seed(0)
         model, values = random_model(data, torch.randn(3, 3).repeat(len(data), 1))
-        assert float(sentence_log_likelihoods(model, data, values).exp().sum()) == pytest.approx(1, abs=1e-4)
+        assert float(model.at(values, model.log_likelihood, data.labels).exp().sum()) == pytest.approx(
+            1, abs=1e-4
+        )
 
 
 def test_crf_ma_is_a_mixture_over_those_who_tagged_the_whole_sentence():

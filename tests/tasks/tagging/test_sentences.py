@@ -3,11 +3,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pplcrowd.data import TaggedSentences
+from pplcrowd import TaggedSentences
 from pplcrowd.errors import InputError
 from pplcrowd.tasks.tagging.bio import allowed_steps, spans
 from pplcrowd.tasks.tagging.features import EDGE, N_TRAITS, UNKNOWN, TokenFeatures
-from pplcrowd.tasks.tagging.gold import with_gold_tags
+from pplcrowd.tasks.tagging.gold import token_gold
 
 TOKENS = [["Al", "Roy", "ran"], ["No"], ["Go", "home"]]
 TAGS = [{"b": ["B-X", "I-X", "O"], "a": [None, "I-X", "O"]}, {}, {"b": ["B-X", "?"]}]
@@ -58,10 +58,10 @@ def test_faulty_lists_are_refused(tokens, tags, message):
 )
 def test_gold_is_found_by_number_or_by_tokens_and_may_bring_a_new_kind(gold):
     before = TaggedSentences.from_lists(TOKENS, TAGS)
-    tagged, vector = with_gold_tags(before, gold, [])
+    tagged, tags = token_gold(before, gold, [])
     assert tagged.classes == ["O", "B-A", "I-A", "B-X", "I-X"]
     assert tagged.tags == before.tags
-    assert vector.tolist() == [-1, -1, -1, -1, 0, 1]
+    assert tags.to_dict() == {4: "O", 5: "B-A"}
 
 
 @pytest.mark.parametrize(
@@ -76,7 +76,7 @@ def test_gold_is_found_by_number_or_by_tokens_and_may_bring_a_new_kind(gold):
 )
 def test_faulty_gold_is_refused(gold, message):
     with pytest.raises(InputError, match=message):
-        with_gold_tags(TaggedSentences.from_lists(TOKENS, TAGS), gold, [])
+        token_gold(TaggedSentences.from_lists(TOKENS, TAGS), gold, [])
 
 
 def test_a_token_sees_its_neighbours_but_not_the_next_sentence():

@@ -88,17 +88,26 @@ def label_studio(utf16=False):
     return ["export.json"]
 
 
-def doccano(texts=TEXTS):
+def doccano(extra=(4, 5)):
+    """With `extra`, each file has a text that the other lacks, as where only approved texts are exported."""
     records = [
-        {
-            "id": item,
-            "text": text,
-            "label": [[a, b, label] for label, a, b, _ in marked(item, True)],
-            "Comments": [],
-        }
-        for item, text in texts.items()
+        {"id": item, "text": text, "label": [[a, b, label] for label, a, b, _ in marked(item, True)]}
+        for item, text in TEXTS.items()
     ]
-    return [lines(f"{who}.jsonl", records) for who in PEOPLE]
+    more = [[{"id": item, "text": "Hm", "label": []}] for item in extra]
+    return [lines(f"{who}.jsonl", records + own) for who, own in zip(PEOPLE, more, strict=True)]
+
+
+def label_studio_csv():
+    tasks = json.loads(Path(label_studio()[0]).read_text())
+    table = pd.DataFrame(
+        {"id": task["id"], "annotator": one["completed_by"], "lead_time": 1.5, **task["data"]}
+        | {"names": json.dumps([each["value"] for each in one["result"]]) if one["result"] else ""}
+        for task in tasks
+        for one in task["annotations"]
+    )
+    table.to_csv("export.csv", index_label="annotation_id")
+    return ["export.csv"]
 
 
 def prodigy():
@@ -123,14 +132,17 @@ def found(path):
 
 
 @pytest.mark.parametrize(
-    "files", [table, table_and_texts, label_studio, lambda: label_studio(True), doccano, prodigy]
+    "files",
+    [table, table_and_texts, label_studio, lambda: label_studio(True), label_studio_csv, doccano, prodigy],
 )
 def test_every_source_gives_the_same_spans(files):
     assert call("fit", *files(), *VOTE, "--out", "run") == 0
     assert found("run/labels.csv") == SPANS
     run = pplcrowd.load("run")
     assert run.spans_["confidence"].between(0.5, 1).all()
-    assert set(run.items_["n_labels"]) == {2}, "both saw every text, also the one with no span"
+    assert set(run.items_.query("token != 'Hm'")["n_labels"]) == {2}, (
+        "both saw every text, also the one with no span"
+    )
 
 
 def test_gold_score_predict_append_and_export(capsys):
@@ -180,12 +192,29 @@ def test_someone_who_marked_nothing_votes_against_and_someone_who_never_looked_d
     assert tagger.spans_.index.tolist() == ["a"]
 
 
-def test_doccano_texts_after_someone_stopped_are_not_seen():
-    with pytest.warns(pplcrowd.CrowdWarning, match="last 20 texts"):
-        labels = pplcrowd.read_annotations(
-            doccano(TEXTS | dict.fromkeys(range(4, 24), "Rome")), task="tagging"
-        )
-    assert labels.item_ids.tolist() == ["1", "2", "3"]
+def test_an_empty_list_is_no_answer_where_doccano_lists_every_text_for_everyone():
+    labels = pplcrowd.read_annotations(doccano(extra=(4, 4)), task="tagging")
+    assert labels.item_ids.tolist() == ["1", "3"] and any("4 answers" in note for note in labels.notes)
+
+
+@pytest.mark.parametrize("source", ["spans", "conll"])
+def test_a_review_sheet_corrects_tokens_and_its_gold_outlives_a_later_batch(source):
+    Path("tags.conll").write_text("Anne B-PER B-PER\nflew O O\nto O O\nRome B-LOC B-LOC\n\nNo O O\n")
+    Path("later.conll").write_text("Hm O O\n")
+    pd.DataFrame(
+        {"item": [4], "annotator": "ann", "label": "LOC", "start": 0, "end": 2, "text": "NY"}
+    ).to_csv("later.csv")
+    files, later = (table(), "later.csv") if source == "spans" else (["tags.conll"], "later.conll")
+    assert call("fit", *files, *VOTE, "--out", "run") == 0
+    assert call("review", "run", "--budget", "99", "--out", "sheet.csv") == 0
+    sheet = pd.read_csv("sheet.csv", dtype=str)
+    sheet.loc[sheet["content"].str.contains("[flew]", regex=False), "label"] = "B-LOC"
+    sheet.to_csv("sheet.csv", index=False)
+    assert call("fit", *files, *VOTE, "--gold", "sheet.csv", "--out", "fixed") == 0
+    assert call("fit", later, *VOTE, "--start-from", "fixed", "--append", "--out", "more") == 0
+    for run in ("fixed", "more"):
+        assert pplcrowd.load(run).spans_["text"].tolist()[:3] == ["Anne", "flew", "Rome"]
+        assert pplcrowd.load(run).result_.annotations.origin.marks["selection"].eq("random").any()
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,7 @@ from sklearn.base import clone
 from sklearn.model_selection import cross_val_score
 
 import pplcrowd
-from pplcrowd import CrowdTagger, CrowdWarning, InputError
-from pplcrowd.data import TaggedSentences, read_conll
+from pplcrowd import CrowdTagger, CrowdWarning, InputError, TaggedSentences, read_conll
 from pplcrowd.models import ConfusionMatrix
 from pplcrowd.tasks.tagging import annotators as sequence_model
 from pplcrowd.tasks.tagging.bio import tag_scores
