@@ -17,9 +17,7 @@ if TYPE_CHECKING:
     from pplcrowd.data.features.files import read_features as read_features
     from pplcrowd.data.features.files import read_texts as read_texts
     from pplcrowd.data.gold import read_gold as read_gold
-    from pplcrowd.data.io.conll import read_conll as read_conll
     from pplcrowd.data.io.label_files import read_annotations as read_annotations
-    from pplcrowd.data.sequences import TaggedSentences as TaggedSentences
     from pplcrowd.data.simulate import simulate_clustering as simulate_clustering
     from pplcrowd.data.simulate import simulate_confusions as simulate_confusions
     from pplcrowd.data.simulate import simulate_pair_flips as simulate_pair_flips
@@ -30,11 +28,9 @@ _HOMES = {
     "Batch": "batch",
     "CrowdData": "batch",
     "Images": "features.containers",
-    "TaggedSentences": "sequences",
     "Texts": "features.containers",
     "krippendorff_alpha": "agreement",
     "read_annotations": "io.label_files",
-    "read_conll": "io.conll",
     "read_features": "features.files",
     "read_gold": "gold",
     "read_texts": "features.files",

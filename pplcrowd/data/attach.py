@@ -17,7 +17,6 @@ from pplcrowd.data.gold_marks import (
     item_batches,
     selection_table,
 )
-from pplcrowd.data.gold_tags import with_gold_tags
 from pplcrowd.data.ids import as_text, is_text, match_ids, plain_index
 from pplcrowd.data.joining import Overlap, join_labels, updated
 from pplcrowd.data.notes import count, notes_of, warn
@@ -132,8 +131,7 @@ def _read_given(labels: Any, gold: Any, notes: list[str]) -> tuple[Any, pd.Serie
     if gold is None:
         return labels, None, selection_table({})
     if not isinstance(labels, Annotations):
-        tagged = with_gold_tags(changed(labels, gold=None), gold, notes)[0]
-        return changed(tagged, gold=labels.annotations.gold), tagged.annotations.gold, selection_table({})
+        return labels, gold, selection_table({})
     kind = label_kind(labels.task)
     given = kind.as_gold(gold) if hasattr(kind, "as_gold") else as_gold(gold, labels.task)
     notes += notes_of(given)

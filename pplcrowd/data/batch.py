@@ -11,8 +11,8 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from pplcrowd.data import side_tables
 from pplcrowd.data.annotations import Annotations
-from pplcrowd.data.features import covariates
 from pplcrowd.data.features.sources import FeatureSource, TensorSource
 from pplcrowd.data.sparse import SparseRows, sum_rows
 from pplcrowd.errors import InputError
@@ -47,8 +47,8 @@ class Sizes:
     @classmethod
     def of(cls, annotations: Annotations, label_features: Sequence[str] | None = None) -> Sizes:
         """`label_features` names columns of the labels."""
-        own = covariates.label_features(annotations, label_features)
-        return cls.with_features(annotations, covariates.annotator_features(annotations), own)
+        own = side_tables.label_features(annotations, label_features)
+        return cls.with_features(annotations, side_tables.annotator_features(annotations), own)
 
     @classmethod
     def with_features(cls, labels: Annotations, of_annotators: Any, of_labels: Any) -> Sizes:
@@ -193,10 +193,10 @@ class CrowdData:
     ) -> None:
         of_annotators: Any = annotator_features
         if of_annotators is None:
-            of_annotators = covariates.annotator_features(annotations, fitted)
+            of_annotators = side_tables.annotator_features(annotations, fitted)
         of_labels: Any = label_features
         if not isinstance(label_features, np.ndarray):
-            of_labels = covariates.label_features(annotations, label_features, fitted)
+            of_labels = side_tables.label_features(annotations, label_features, fitted)
         self.annotations = annotations
         self.sizes = Sizes.with_features(annotations, of_annotators, of_labels)
         self.device = torch.device(device)

@@ -36,7 +36,7 @@ def encode(answers: Answers, options: ReadOptions) -> dict[str, Any]:
     with Faults() as faults:
         keep = is_filled(answers.table["label"])
         with faults.noted():
-            label, classes = options.kind.encode(answers.label, options)
+            label, classes = options.kind.encode(answers, options)
             keep = ~np.isnan(label) if classes is None else label >= 0
         items, item_ids = encode_roles(answers, roles, "item", keep, faults)
         if answers.annotator is None:

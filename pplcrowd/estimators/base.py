@@ -145,7 +145,7 @@ class CrowdEstimator(Findings):
             arguments=stated.to_json(),
         )
         with isolated(), torch.no_grad():
-            result = task.conclude(result, method.corrected)
+            result = task.conclude(result)
         for message in (*result.warnings, *task.warnings(result)):
             problem.warn(message)
         self.result_ = replace(result, warnings=tuple(problem.warnings))

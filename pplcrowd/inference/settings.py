@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from torch import nn
 
-from pplcrowd.data.annotator_groups import as_groups
+from pplcrowd.data.side_tables import as_groups
 from pplcrowd.errors import InputError
 from pplcrowd.models.priors import PerAnnotator
 

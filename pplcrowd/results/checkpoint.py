@@ -9,7 +9,7 @@ from typing import Any
 
 from safetensors import SafetensorError, safe_open
 
-from pplcrowd.data.io.atomic import write_whole
+from pplcrowd.data.io.writing import write_whole
 from pplcrowd.errors import CrowdWarning, InputError
 
 _MANIFEST = "pplcrowd-checkpoint.json"

@@ -33,7 +33,7 @@ _HOMES = {
     "GLAD": "models.annotators.glad",
     "Hierarchical": "models.annotators.hierarchical",
     "CoNAL": "models.annotators.conal",
-    "PreviousTag": "models.annotators.previous_tag",
+    "PreviousTag": "tasks.tagging.previous_tag",
     **dict.fromkeys(("LFCX", "LFCXDot"), "models.annotators.lfcx"),
     **dict.fromkeys(("CrowdLayer", "VectorCrowdLayer", "BiasedCrowdLayer"), "models.annotators.crowd_layer"),
     **dict.fromkeys(("Pooled", "PooledWithLocalSkill", "Assigned"), "results.migrate_auto"),

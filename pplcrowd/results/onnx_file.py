@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from pplcrowd.data.io.atomic import write_whole
+from pplcrowd.data.io.writing import write_whole
 from pplcrowd.errors import InputError
 
 _MOST_BYTES = 2**31 - 2**24  # protobuf's limit, less room for the graph

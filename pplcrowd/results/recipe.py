@@ -1,14 +1,14 @@
 """A posterior whose large groups are worked out from a few arrays when they are first read."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from pplcrowd.data.annotations import Annotations
-from pplcrowd.results.recount import with_accuracy
+from pplcrowd.results.migrate_accuracy import with_accuracy
 
 SUMMARY = "summary"
 """Asks a recipe for the short form of the group `posterior` that a run's file holds."""
@@ -65,17 +65,6 @@ class Posterior(Mapping[str, xr.Dataset]):
                 made.attrs |= {"note": self.recipe.note} if self.recipe.note else {}
             self._made[name] = made
         return self._made[name]
-
-
-def recounted(posterior: Mapping[str, xr.Dataset], beta: np.ndarray) -> Mapping[str, xr.Dataset]:
-    """The groups with the draws of `accuracy` following the beta distributions (2, R). It makes no group."""
-    kept = dict(posterior.kept if isinstance(posterior, Posterior) else posterior)
-    if "posterior" in kept:
-        kept["posterior"] = with_accuracy(kept["posterior"], beta)
-    if not isinstance(posterior, Posterior):
-        return kept
-    recipe = replace(posterior.recipe, arrays=posterior.recipe.arrays | {_RECOUNTED: beta})
-    return Posterior(recipe, posterior.labels, kept)
 
 
 def to_store(

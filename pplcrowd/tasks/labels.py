@@ -12,7 +12,6 @@ from pplcrowd.data.gold import read_gold
 from pplcrowd.data.ids import match_classes, match_ids
 from pplcrowd.data.io.answers import Answers
 from pplcrowd.data.io.columns import ReadOptions
-from pplcrowd.data.io.conll import looks_like_conll
 from pplcrowd.data.io.label_files import read_annotations
 from pplcrowd.data.joining import in_classes, join_labels
 from pplcrowd.data.label_values import encode_numbers
@@ -55,15 +54,18 @@ class LabelKind:
         """Whether a table with these headers, as `header_key` spells them, plainly is one for this task."""
         return False
 
+    def file_content(self, path: Path) -> str:
+        """What a file that is not a table holds, if it plainly is one for this task."""
+        return ""
+
     def read(self, paths: Sequence[Path], **options: Any) -> Any:
         """The labels in these files. `options` are those of `read_annotations`."""
         try:
             return read_annotations(paths, task=self.name, **options)
         except InputError:
-            if paths[0].is_file() and looks_like_conll(paths[0]):
-                raise InputError(
-                    f"{paths[0]} holds tokens and their tags, not a table of labels. Fit it with --task tagging."
-                ) from None
+            for task in TASKS if paths[0].is_file() else ():
+                if task != self.name and (content := label_kind(task).file_content(paths[0])):
+                    raise InputError(f"{paths[0]} holds {content}. Fit it with --task {task}.") from None
             raise
 
     def read_gold(self, path: Path, **options: Any) -> Any:

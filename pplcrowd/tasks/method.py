@@ -36,8 +36,6 @@ class Method:
     """Whether it iterates on labels alone, so that the number of epochs means something to it."""
     usual: bool = False
     """Whether it is one of the few that most users need, which `pplcrowd methods` lists first."""
-    corrected: bool = False
-    """Whether the task may correct its labels with gold. A published method is left as it was published."""
 
     @property
     def procedure(self) -> Any:

@@ -69,19 +69,14 @@ class Task:
             raise InputError(f"The task {self.name} takes a method by name: {', '.join(self.methods)}.")
         return own.for_model(method)
 
-    def conclude(self, result: Result, corrects: bool) -> Result:
-        """A method's result with what the gold adds to it. `corrects` is `Method.corrected`."""
+    def conclude(self, result: Result) -> Result:
+        """A method's result with what the gold adds to it."""
         from pplcrowd.analysis.annotators import gold_columns
 
-        found: Any = self.with_gold(lay_over(result), corrects)
-        result = conclude(found[0] if isinstance(found, tuple) else found)
+        result = conclude(lay_over(result))
         if result.annotations.gold is None:
             return result
         return replace(result, annotators=result.annotators.assign(**gold_columns(self.review(result))))
-
-    def with_gold(self, result: Result, corrects: bool) -> Result:
-        """The task's own part of `conclude`. It may correct the other items by the random gold, and add notes."""
-        return result
 
     def figures(self, result: Result) -> Figures:
         """The class shares and how good the labels and the model are. A run that stores none gets the model's."""

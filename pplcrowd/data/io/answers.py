@@ -23,21 +23,6 @@ from pplcrowd.data.io.numerals import decimal_mark, parse_numbers
 from pplcrowd.data.notes import Where, count, notes_of, source_of, where_in
 from pplcrowd.errors import InputError, some
 
-
-@dataclass
-class LabelColumn:
-    values: pd.Series
-    where: Where
-    mark: Callable[[], str | None] = lambda: None
-    full_grid: bool = False
-    notes: list[str] = field(default_factory=list)
-    further: dict[str, pd.Series] = field(default_factory=dict)
-
-    @property
-    def table(self) -> pd.DataFrame:
-        return pd.DataFrame(self.further)
-
-
 ROLES = ("item", "annotator", "label", "answer_id")
 """The columns with a role. `answer_id` is a platform's id of an answer: the same one twice counts once."""
 _RESERVED = re.compile(f"^({'|'.join(ROLES)}|count|left|right|ranking|sided|score|p_.*)$")
@@ -99,11 +84,6 @@ class Answers:
     @property
     def annotator(self) -> pd.Series | None:
         return self.table.get("annotator")
-
-    @property
-    def label(self) -> LabelColumn:
-        further = {role: self.table[role] for role in self.further}
-        return LabelColumn(self.table["label"], self.where, self.mark, self.full_grid, self.notes, further)
 
     def take(self, rows: np.ndarray, **columns: Any) -> "Answers":
         """The rows at these positions, with any `columns` set anew."""

@@ -11,7 +11,6 @@ from pplcrowd.data.gold import check_gold_classes, gold_classes
 from pplcrowd.data.ids import match_classes
 from pplcrowd.data.io.answers import Answers
 from pplcrowd.data.io.columns import ReadOptions
-from pplcrowd.data.label_column import LabelColumn
 from pplcrowd.data.label_values import encode_classes
 from pplcrowd.data.notes import count, warn
 from pplcrowd.errors import InputError, some
@@ -25,10 +24,10 @@ class Classes(LabelKind):
     def build(self, answers: Answers, rules: ReadOptions) -> Annotations:
         return super().build(*(with_verdicts(answers, rules) if rules.scores else (answers, rules)))
 
-    def encode(self, column: LabelColumn, rules: ReadOptions) -> tuple[np.ndarray, np.ndarray | None]:
+    def encode(self, column: Answers, rules: ReadOptions) -> tuple[np.ndarray, np.ndarray | None]:
         return encode_classes(column, rules)
 
-    def encode_gold(self, column: LabelColumn, from_file: bool) -> tuple[pd.Index, np.ndarray]:
+    def encode_gold(self, column: Answers, from_file: bool) -> tuple[pd.Index, np.ndarray]:
         return gold_classes(column, from_file)
 
     def check(self, labels: Annotations) -> None:

@@ -28,7 +28,7 @@ def with_verdicts(answers: Answers, options: ReadOptions) -> tuple[Answers, Read
 
 def _numbers(answers: Answers, cells: pd.Series, options: ReadOptions) -> pd.Series:
     plain = replace(options, classes=None, missing=["", *options.missing_values])
-    return pd.Series(encode_numbers(replace(answers.label, values=cells), plain))
+    return pd.Series(encode_numbers(answers.with_labels(cells), plain))
 
 
 def _from_scores(answers: Answers, cells: pd.Series, options: ReadOptions) -> Verdicts:
@@ -36,7 +36,7 @@ def _from_scores(answers: Answers, cells: pd.Series, options: ReadOptions) -> Ve
     texts = cells.astype(str)
     is_word = texts.isin([text for text in texts.dropna().unique() if as_number(text) is None])
     score = _numbers(answers, cells.mask(is_word), options)
-    codes, names = encode_classes(replace(answers.label, values=cells.where(is_word)), options)
+    codes, names = encode_classes(answers.with_labels(cells.where(is_word)), options)
     classes = names.tolist() or (["0", "1"] if answers.from_file else [0, 1])
     if len(classes) != 2:
         raise InputError(

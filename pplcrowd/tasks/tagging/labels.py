@@ -58,8 +58,8 @@ class Tags(Classes):
             path, last_column=True, **{name: options.get(name) for name in ("missing", "encoding")}
         )
 
-    def suits_file(self, path: Path) -> bool:
-        return looks_like_conll(path)
+    def file_content(self, path: Path) -> str:
+        return "tokens and their tags, not a table of labels" if looks_like_conll(path) else ""
 
     def how_to_answer(self, labels: Annotations) -> str:
         return f"Give the tag of the token in brackets. The tags are {some(np.asarray(labels.classes), 20)}."

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from pplcrowd.data import read_conll
+from pplcrowd import read_conll
 from pplcrowd.errors import CrowdWarning, InputError
 from pplcrowd.tasks.tagging.conll import format_conll
 

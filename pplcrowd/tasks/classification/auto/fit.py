@@ -12,10 +12,10 @@ import torch
 from scipy.special import softmax
 from torch import Tensor
 
-from pplcrowd.data.annotator_groups import stated_voices
 from pplcrowd.data.batch import to_device
 from pplcrowd.data.gold_marks import item_batches
 from pplcrowd.data.limits import check_confusions
+from pplcrowd.data.side_tables import stated_voices
 from pplcrowd.inference.calibration import Calibration, Terms, calibrate
 from pplcrowd.inference.cross_fit import CrossFit, CrossFitted
 from pplcrowd.inference.fit import guide_inference
