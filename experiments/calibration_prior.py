@@ -9,9 +9,11 @@ prior. For the benchmark it is also learned five more times, each without a fift
 import json
 import warnings
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -20,7 +22,7 @@ from scipy.special import softmax
 
 import pplcrowd
 from experiments import datasets
-from experiments.records import arguments, parse
+from experiments.records import RESULTS, arguments, parse
 from pplcrowd.inference.calibration import Regression, Terms
 from pplcrowd.tasks.classification.auto import fit, misfit
 
@@ -97,6 +99,14 @@ def _expected(example: Example, learned: dict[str, Any]) -> tuple[np.ndarray, np
 
 def fold_of(name: str) -> int:
     return sorted(datasets.LABELS_ONLY).index(name) % FOLDS
+
+
+def left_out(name: str) -> AbstractContextManager[Any]:
+    """Inside it, `auto` has a prior that was learned without this set."""
+    if name not in datasets.LABELS_ONLY:
+        return nullcontext()
+    without = json.loads((RESULTS / "calibration_prior.json").read_text())
+    return patch.dict(misfit.LEARNED, without[fold_of(name)])
 
 
 def main(argv: Sequence[str] | None = None) -> None:

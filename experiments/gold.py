@@ -35,7 +35,11 @@ _SAMPLES_FOR_ANNOTATORS = 5  # their check needs the posterior's draws, which ta
 
 
 def fit(labels: Annotations, gold: Any = None, method: str = "auto", **options: Any) -> Aggregator:
-    return Aggregator(method, task=labels.task, random_state=0, draws=200, **options).fit(labels, gold)
+    """A Series of gold is a random draw. A table says for itself how it was chosen."""
+    is_random = isinstance(gold, pd.Series)
+    return Aggregator(method, task=labels.task, random_state=0, draws=200, **options).fit(
+        labels, gold, random_gold=is_random
+    )
 
 
 def panel_of_judges(seed: int, n_items: int = 1000) -> tuple[Annotations, pd.Series]:

@@ -67,7 +67,7 @@ def real(folder: Path, method: str, seed: int, n_gold: int = 0, uses_gold: bool 
         )
     given = gold.sample(n_gold, random_state=seed)
     fit = Aggregator(method, task=TASK, random_state=seed).fit(
-        labels, given if n_gold and uses_gold else None
+        labels, given if n_gold and uses_gold else None, random_gold=bool(n_gold and uses_gold)
     )
     return set_scores(fit.items_["label"], fit.result_.probabilities, gold.drop(given.index))
 

@@ -3,7 +3,6 @@
     python -m experiments.ordinal --data DIR
 
 real       Pearson's r of `mean` with gold, and the accuracy of `label`, on the sets in ordinal/, web and llmjudge_dl23
-constant   the same scores as the factor in the weight for shared errors varies, leaving whole sets out
 coverage   how often the 90% intervals hold the true levels and annotators of simulated crowds
 features   the model for new items on MovieReviews, whose ratings are rounded to eleven levels
 million    the time and memory of `pplcrowd fit` on a million simulated labels
@@ -11,30 +10,26 @@ million    the time and memory of `pplcrowd fit` on a million simulated labels
 
 from collections.abc import Sequence
 from pathlib import Path
-from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
 
-from experiments.auto_checks import left_out
 from experiments.records import markdown, one_row, parse_parts, publish
 from experiments.simulated import command_cost
 from pplcrowd import Aggregator, CrowdOrdinalClassifier, read_annotations, read_gold
 from pplcrowd.data import read_texts
-from pplcrowd.tasks.ordinal import auto as ordinal
 from pplcrowd.tasks.ordinal.review import level_scores
 from simulators.crowd import Crowd, covered
 from simulators.ordinal import crowd
 
 PAGE = "ordinal.md"
-PARTS = ("real", "constant", "coverage", "features", "million")
+PARTS = ("real", "coverage", "features", "million")
 METHODS = ("majority-vote", "auto")
 SETS = (
     *(f"ordinal/{name}" for name in ("politifact_s6", "nyt_relevance", "cebab_stars", "summeval")),
     *(f"labels_only/{name}" for name in ("web", "llmjudge_dl23")),
 )
 SCORES = {"r": "correlation", "accuracy": "accuracy", "calibration error": "calibration_error"}
-FACTORS = (1, 2.5, 5, 10)
 CROWDS = ("distinct", "continuous", "skewed", "spammers")
 
 
@@ -97,17 +92,6 @@ def main(argv: Sequence[str] | None = None) -> None:
             for method in METHODS
         }
         publish(args, PAGE, "real", markdown(pd.DataFrame(table)))
-    if store := stores.get("constant"):
-        for factor in FACTORS:
-            with patch.object(ordinal, "_ABSORBED", factor):
-                for name in SETS:
-                    store.run({"set": Path(name).name, "factor": factor}, real, args.data / name, "auto", 0)
-        rows = {}
-        for title, name in SCORES.items():
-            by_set = store.frame().pivot_table(name, "set", "factor")
-            chosen = left_out(by_set, higher_is_better=name != "calibration_error")
-            rows[title] = dict(by_set.mean().rename("{:g}".format)) | {"chosen on the other sets": chosen}
-        publish(args, PAGE, "constant", markdown(pd.DataFrame(rows).rename_axis("factor")))
     if store := stores.get("coverage"):
         for kind in CROWDS[: 1 if args.quick else None]:
             for seed in range(1 if args.quick else 5):

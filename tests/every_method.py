@@ -13,7 +13,7 @@ from pplcrowd.inference.guide import GuideDraws
 from pplcrowd.inference.training.loop import Trainer
 from pplcrowd.registry import TASKS
 from pplcrowd.tasks.method import methods_of
-from simulators import multi_label, ordinal, pairwise
+from simulators import boxes, multi_label, ordinal, pairwise
 
 METHODS = {task: methods_of(task) for task in TASKS}
 CASES = [
@@ -77,6 +77,11 @@ def _comparisons():
     return X, named, {"i0000": 0.25, "i0001": 0.25}
 
 
+def _boxes():
+    made = boxes.simulate_boxes(12, 4, 3, 2)
+    return None, made.labels, made.gold[made.gold["item"] <= "img0001"]
+
+
 CROWDS = {
     "classification": _classes,
     "regression": _ratings,
@@ -84,6 +89,7 @@ CROWDS = {
     "ordinal": _levels,
     "multi-label": _tag_sets,
     "pairwise": _comparisons,
+    "boxes": _boxes,
 }
 """By task: features, labels, and gold that gives the first two items the same true label."""
 

@@ -6,6 +6,7 @@ matters of probability, so a weight falls smoothly as the evidence grows. Labels
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -23,6 +24,9 @@ _BUSIEST, _MOST_PAIRS = 300, 3_000_000  # annotators, and pairs of labels, among
 _COPY = 1 / 3, 0.003  # copies disagree less than this share as often as others would; the prior odds
 _ONE_ANSWER = 1 / 10, 0.1  # the same for giving any answer but one's favourite
 _MARGIN = 2.5  # standard errors
+_TEAM_STEPS = 3  # from items to their annotators and back
+FEW_ITEMS = 3.0
+"""How many items' worth an estimate is drawn towards its default."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +48,7 @@ class Weighing:
         subject, who, answer = _subjects(labels), labels.annotator, pd.factorize(labels.label)[0]
         member = _table(np.arange(size), groups, (size, size))
         one_answer, worth = _one_answer(subject, who, answer)
-        same = _copies(subject, who, answer, groups).maximum(_same_rules(subject, who, answer, one_answer))
+        same = copies(subject, who, answer, groups).maximum(_same_rules(subject, who, answer, one_answer))
         return cls(same.maximum(member @ member.T), worth, one_answer)
 
     def to_arrays(self) -> dict[str, np.ndarray]:
@@ -70,20 +74,25 @@ class Weighing:
             return worth
         subject = _subjects(labels)
         given = _table(subject, labels.annotator, (subject[-1] + 1, labels.n_annotators))
-        return worth / (given @ same).multiply(given > 0).tocsr()[subject, labels.annotator]
+        return worth / (given @ same).multiply(given > 0).tocsr()[subject, labels.annotator.copy()]
 
 
-def label_weights(labels: Annotations, groups: np.ndarray | None = None) -> np.ndarray:
-    """How much each label counts.
+def team_means(parts: sparse.csr_array, n: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """(R, C) how far the `values` (N, C) of the work of each annotator's team lie above those of all the work.
+
+    A team is those who share items. People who are called in after some labels share their items with the rest, so
+    they are no team, and the label that called them is not counted twice.
 
     Args:
-        labels: of any task.
-        groups: (R,) the stated groups, as `stated_voices` gives them.
-
-    Returns:
-        (L,) weights above 0 and at most 1. `Weighing` has the reasons, and weighs later labels in the same way.
+        parts: (N, R) each annotator's part in each item.
+        n: (N, 1) the weight of each item's labels.
+        values: with a mean of 0.
     """
-    return Weighing.of(labels, groups).weights(labels)
+    work, shared = parts.sum(0)[:, None], parts * (n - 1).clip(0.01, 1)
+    of_team = parts.T @ values / (work + FEW_ITEMS)
+    for _ in range(_TEAM_STEPS):
+        of_team = shared.T @ (parts @ of_team) / shared.sum(0)[:, None].clip(min=1e-6)
+    return of_team - work.T @ of_team / (work.sum() + 1)
 
 
 def _subjects(labels: Annotations) -> np.ndarray:
@@ -95,7 +104,7 @@ def _table(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> spa
     return sparse.csr_array((np.ones(len(rows)), (rows, columns)), shape)
 
 
-def _far_fewer(seen: np.ndarray, expected: np.ndarray, share: float, prior_odds: float) -> np.ndarray:
+def _far_fewer(seen: Any, expected: np.ndarray, share: float, prior_odds: float) -> np.ndarray:
     """The probability that the mean of a Poisson count is under a `share` of the `expected` one."""
     chance = gammainc(seen + 1, share * expected)
     return prior_odds * chance / (prior_odds * chance + 1 - chance)
@@ -158,7 +167,7 @@ def _same_rules(
     return sparse.csr_array((same * (same > 10 * _LEAST), (a, b)), (len(n), len(n)))
 
 
-def _copies(subject: np.ndarray, who: np.ndarray, answer: np.ndarray, groups: np.ndarray) -> sparse.csr_array:
+def copies(subject: np.ndarray, who: np.ndarray, answer: np.ndarray, groups: np.ndarray) -> sparse.csr_array:
     """(R, R) the probability that two annotators agree far more than their agreement with everyone else implies.
 
     Among independent annotators Cohen's kappa factorises, κ_ab = θ_a θ_b. Two experts agree because both θ are high,

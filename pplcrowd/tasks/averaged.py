@@ -30,7 +30,7 @@ from pplcrowd.inference.new_items import NewItems
 from pplcrowd.inference.problem import Blueprint, Fitted, Problem
 from pplcrowd.inference.relabel import random_gold
 from pplcrowd.inference.summary import true_label_posterior
-from pplcrowd.inference.weights import Weighing
+from pplcrowd.inference.weights import Weighing, team_means
 from pplcrowd.models.predictors.scored import Scored
 from pplcrowd.models.routed import RoutedModel, some_items
 from pplcrowd.results.export import Summed, sum_up
@@ -43,7 +43,6 @@ N_DRAWS = 400
 _EVIDENCE_ITEMS = (
     20  # Models are weighed as if by this many items. In full, the evidence would always pick one.
 )
-_TYPICAL_ITEMS = 4  # like all the others, which are counted in with each annotator's own
 _BATCH_CELLS, _SAMPLE_CELLS, _DRAWN_CELLS = 700_000, 1_000_000, 40_000_000  # labels × a model's cost
 _CALIBRATED_CELLS = 200_000  # items × classes at a time
 
@@ -96,8 +95,9 @@ class Averaged:
 
     models: Sequence[type[RoutedModel]]
     steps: int
-    start: Mapping[str, tuple[float, float]] = {}
     priors: Sequence[Prior]
+    vote_share = 0.0
+    """The plain vote's part in the average."""
 
     def truth(self, labels: Annotations, gold: np.ndarray) -> np.ndarray:
         """(n, C) gold that is in the form of `labels.label`, as 0 and 1."""
@@ -147,6 +147,13 @@ class Averaged:
         """The tables and the task's own details. `forms` has each model's weight."""
         raise NotImplementedError
 
+    def weighing(self, labels: Annotations) -> Weighing:
+        return Weighing.of(labels)
+
+    def start(self, model: Any) -> Mapping[str, tuple[Any, float]]:
+        """By site, where a model's latents start, and with which standard deviation."""
+        return {}
+
     def refine(self, member: Member) -> None:
         """Improve the guide of the model whose draws are reported."""
 
@@ -156,7 +163,7 @@ class Averaged:
         return None if blueprint.example is None else nn.ModuleDict({"predictor": self.predictor(blueprint)})
 
     def fit(self, problem: Problem) -> Fitted:
-        labels, weighing = problem.data.annotations, Weighing.of(problem.data.annotations)
+        labels, weighing = problem.data.annotations, self.weighing(problem.data.annotations)
         data, routes, workloads = self.weighed(problem, weighing)
         features = self.fit_features(problem, data, routes)
         members = [self.member(problem, kind(labels, routes, features.scores), data) for kind in self.models]
@@ -175,6 +182,7 @@ class Averaged:
 
         skill = self.skill(best.described(modelled), modelled.mean(0))
         extras = weighing.to_arrays() | {"workloads": workloads, "vote_weight": skill, "modelled": modelled}
+        extras["lone_vote"] = np.array([0.5 * (features.scores is None)])
         calibration, blind = self.calibrate(data, self.inputs(labels, modelled, extras, rho))
         final = to_device(self.with_gold(problem.data, blind), data.device)
         summed = sum_up(best.model, data, draws, problem.inference, true_values=final)
@@ -189,26 +197,36 @@ class Averaged:
     def weighed(self, problem: Problem, weighing: Weighing) -> tuple[CrowdData, Tensor, np.ndarray]:
         """The weighted labels with only the random gold, each item's routes, and each annotator's workload.
 
-        A workload is the mean of the votes on an annotator's items, and the last row is that of all the items. An
-        item's routes leave its own votes out, or they would count twice.
+        A workload is the mean of the votes on the items of an annotator's team, and the last row is that of all items.
         """
         labels, device = problem.data.annotations, problem.data.device
         weight = weighing.weights(labels)
-        votes, given = self.votes(labels, weight), _given(labels, weight)
-        overall, n_items = (votes.sum(0) + 0.5) / (len(votes) + 1), given.sum(0) + _TYPICAL_ITEMS
-        totals, parts = given.T @ votes + _TYPICAL_ITEMS * overall, given.copy()
-        parts.data /= n_items[given.indices] - given.data
-        others = (parts @ totals - (parts * given).sum(1)[:, None] * votes) / given.sum(1)[:, None]
+        votes, n = self.votes(labels, weight), np.bincount(labels.item, weight)[:, None]
+        overall = (votes.sum(0) + 0.5) / (len(votes) + 1)
+        surplus = team_means(_parts(labels, weight), n, votes - votes.mean(0))
+        workloads = np.vstack([(overall + surplus).clip(overall / 100, 1 - (1 - overall) / 100), overall])
         data = problem.data.replace(
             features=False, weight=to_device(weight, device), gold=random_gold(problem.data)
         )
-        routes = to_device(self.log_odds(others) - self.log_odds(overall), device)
-        return data, routes, np.vstack([totals / n_items[:, None], overall])
+        return data, self.routes(data, weight, workloads[:-1], overall), workloads
+
+    def routes(
+        self, data: CrowdData, weight: np.ndarray, workloads: np.ndarray, overall: np.ndarray
+    ) -> Tensor:
+        usual = _parts(data.annotations, weight) @ workloads
+        return to_device(self.log_odds(usual) - self.log_odds(overall), data.device)
 
     def member(self, problem: Problem, model: RoutedModel, data: CrowdData, name: str = "") -> Member:
         name = ", ".join(filter(None, ("annotators", model.name, name)))
+        model.build(data.sizes, data.device)
         guide = fit_latents(
-            problem, model, data, name=name, steps=self.steps, start=self.start, batch_cells=_BATCH_CELLS
+            problem,
+            model,
+            data,
+            name=name,
+            steps=self.steps,
+            start=self.start(model),
+            batch_cells=_BATCH_CELLS,
         )
         return Member(model, guide, data)
 
@@ -234,17 +252,23 @@ class Averaged:
         """(4, N, C) the arguments of `terms`.
 
         An error that annotators share does not average out, so the more labels an item has, the further the models'
-        probabilities are drawn towards the votes. The models keep the weight 1 / (1 + ρ (n − 1)).
+        probabilities are drawn towards the votes. The models keep the weight 1 / (1 + ρ (n − 1)). An item may have
+        only one label because it was easy, so without features that label has half of the weight, and stands. The
+        labels of rules are simply counted, as their agreement says only that they fire together.
         """
-        weight, skill = Weighing.from_arrays(extras).weights(labels), extras["vote_weight"]
+        weighing, skill = Weighing.from_arrays(extras), extras["vote_weight"]
+        weight = weighing.weights(labels)
         skilled = self.votes(
             labels, weight, np.append(skill, [skill.mean()] * (labels.n_annotators - len(skill)))
         )
         n_labels = np.bincount(labels.item, weight).clip(min=1)[:, None]
-        average = skilled + (modelled - skilled) / (1 + rho * (n_labels - 1))
-        return np.array(
-            np.broadcast_arrays(average, self.votes(labels, weight), skilled, n_labels), np.float32
-        )
+        lone = extras["lone_vote"] * (2 - n_labels).clip(min=0)
+        one_answer = np.pad(weighing.one_answer, (0, labels.n_annotators - len(skill)))
+        plain, of_rules = self.votes(labels, weight), (_parts(labels, weight) @ one_answer)[:, None]
+        average = skilled + (modelled - skilled) * (1 - lone) / (1 + rho * (n_labels - 1))
+        average += (plain - average) * self.vote_share
+        average += (0.8 * plain + 0.2 * extras["workloads"][-1] - average) * of_rules
+        return np.array(np.broadcast_arrays(average, plain, skilled, n_labels), np.float32)
 
     def calibrate(self, data: CrowdData, inputs: np.ndarray) -> tuple[Calibration, np.ndarray]:
         """The calibration, and the items' probabilities (N, C). Those of gold items have not seen their own gold."""
@@ -308,9 +332,7 @@ class Averaged:
     def label_new(self, new: NewItems) -> pd.DataFrame:
         labels, extras = new.data.annotations, new.result.extras
         weight, workloads = Weighing.from_arrays(extras).weights(labels), extras["workloads"]
-        given = _given(labels, weight)
-        others = given @ new.by_annotator(workloads[:-1], workloads[-1]) / given.sum(1)[:, None]
-        routes = to_device(self.log_odds(others) - self.log_odds(workloads[-1]), new.data.device)
+        routes = self.routes(new.data, weight, new.by_annotator(workloads[:-1], workloads[-1]), workloads[-1])
         modelled = self.modelled(new, new.data.replace(weight=to_device(weight, new.data.device)), routes)
         inputs = self.inputs(labels, modelled, extras, new.result.details["dependence"])
         found = self.calibrated(Calibration.from_arrays(extras).probabilities, inputs)
@@ -336,9 +358,10 @@ class Averaged:
         return new.over_features(new.predictor.scores) if used else None
 
 
-def _given(labels: Annotations, weight: np.ndarray) -> sparse.csr_array:
-    """(N, R) the weight of each annotator's labels on each item."""
-    return sparse.csr_array((weight, (labels.item, labels.annotator)), (labels.n_items, labels.n_annotators))
+def _parts(labels: Annotations, weight: np.ndarray) -> sparse.csr_array:
+    """(N, R) each annotator's part in each item."""
+    part = weight / np.bincount(labels.item, weight)[labels.item]
+    return sparse.csr_array((part, (labels.item, labels.annotator)), (labels.n_items, labels.n_annotators))
 
 
 def _describe(weighing: Weighing, rho: float) -> list[str]:

@@ -134,19 +134,18 @@ def test_a_run_of_the_last_release_gets_figures_and_commands(name, folder, monke
 def test_the_wrong_labels_are_counted_from_the_chances(stated_result):
     rows = [(item, who, item % 2) for item in range(200) for who in "ab"]
     chances = np.tile([[0.9, 0.1], [0.2, 0.8]], (100, 1))
-    overview = Overview.of(stated_result(rows, chances, [np.eye(2)] * 2))
+    overview = Overview(stated_result(rows, chances, [np.eye(2)] * 2))
     wrong, (low, high) = overview.about_labels(), map(int, overview.about_labels().interval.split(" to "))
     assert (wrong.value, wrong.basis) == ("30", "model") and low < 30 < high and "(15.0%)" in wrong.meaning
     assert overview.about_shares().rows["share"].to_dict() == pytest.approx({0: 0.55, 1: 0.45})
 
     guesses = replace(overview.result, extras={"held_out": np.zeros(200, dtype=int)})
-    assert Overview.of(guesses).about_model().value == "55.0%"
+    assert Overview(guesses).about_model().value == "55.0%"
     assert (
-        "do not rely"
-        in Overview.of(replace(guesses, details={"features_ignored": True})).about_model().remark
+        "do not rely" in Overview(replace(guesses, details={"features_ignored": True})).about_model().remark
     )
 
-    alone = Overview.of(stated_result(rows[::2], np.eye(2)[np.arange(200) % 2], [np.eye(2)]))
+    alone = Overview(stated_result(rows[::2], np.eye(2)[np.arange(200) % 2], [np.eye(2)]))
     assert not alone.about_labels().value and "not known" in alone.about_labels().remark
 
 
@@ -162,7 +161,7 @@ def panel():
 
 def test_a_panel_that_agrees_too_much_is_told_so_and_the_gold_says_whom_to_trust(panel):
     labels, truth = panel
-    overview = Overview.of(Aggregator("dawid-skene").fit(labels, truth[:60], random_gold=True))
+    overview = Overview(Aggregator("dawid-skene").fit(labels, truth[:60], random_gold=True))
     assert overview.annotators.index[-1] == "judge5"
     trusted = overview.about_annotators()
     assert (trusted.rows.index[0], trusted.basis) == ("judge5", "gold")
@@ -175,7 +174,7 @@ def test_a_panel_that_agrees_too_much_is_told_so_and_the_gold_says_whom_to_trust
 def test_independent_annotators_are_not_said_to_share_mistakes(panel):
     truth = panel[1]
     votes = truth.to_numpy()[:, None] ^ (np.random.default_rng(1).random((600, 6)) < 0.25)
-    assert not Overview.of(
+    assert not Overview(
         Aggregator("dawid-skene").fit(Annotations.from_wide(votes), truth[:60], random_gold=True)
     ).too_alike()
 

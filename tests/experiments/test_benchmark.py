@@ -1,6 +1,6 @@
 import pandas as pd
 
-from experiments import auto_checks, benchmark, datasets, ours
+from experiments import auto, benchmark, datasets, ours
 from tests.every_method import abridge
 
 
@@ -21,20 +21,12 @@ def test_a_row_is_handed_no_gold():
     assert benchmark.measure(row, datasets.generated(), 0)["train_accuracy"] > 0.6
 
 
-def test_quick_mode_of_the_further_checks(tmp_path, monkeypatch, capsys):
-    abridge(monkeypatch)
-    auto_checks.main(["--quick", "--out", str(tmp_path)])
+def test_quick_mode_of_the_checks_of_the_default(tmp_path, capsys):
+    auto.main(["--quick", "--out", str(tmp_path)])
     printed = capsys.readouterr().out
-    assert "| statlog |" in printed and "| few experts |" in printed
-    assert "| anchor α | 0.8 |" in printed and "| 200 items |" in printed
+    assert "| bluebird |" in printed and "| routed |" in printed
 
 
 def test_a_tie_counts_as_a_guess():
     probabilities = pd.DataFrame([[0.5, 0.5, 0], [0.2, 0.7, 0.1], [0.4, 0.4, 0.2]], columns=list("abc"))
     assert benchmark.scores_of(probabilities, pd.Series(list("bbc")))["accuracy"] == (0.5 + 1 + 0) / 3
-
-
-def test_a_constant_is_chosen_without_the_set_that_scores_it():
-    scores = pd.DataFrame({"low": [9, 0, 0], "high": [0, 1, 2]})
-    assert auto_checks.left_out(scores, higher_is_better=True) == 0
-    assert auto_checks.left_out(scores, higher_is_better=False) == 4

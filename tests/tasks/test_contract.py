@@ -113,15 +113,18 @@ def test_the_contract(case, tmp_path, monkeypatch):
     assert not said_to_be_ignored(again)
 
     labels, items, annotators = estimator.result_.annotations, estimator.items_, estimator.annotators_
-    assert items.index.equals(labels.item_ids) and annotators.index.equals(labels.annotator_ids)
-    assert annotators["n_labels"].sum() == labels.n_labels
+    assert annotators.index.equals(labels.annotator_ids) and annotators["n_labels"].sum() == labels.n_labels
     assert np.isfinite(items.select_dtypes("number").drop(columns="sd", errors="ignore")).all(axis=None)
-    inferred = items[find_task(task).value_column]
-    assert inferred.iloc[0] == pytest.approx(labels.gold.iloc[0])
-    assert inferred.iloc[1] == pytest.approx(labels.gold.iloc[0])
+    if task == "boxes":  # the table has a row for each object
+        assert (items.loc[items.index.isin(gold["item"]), "confidence"] == 1).sum() == gold["label"].count()
+    else:
+        assert items.index.equals(labels.item_ids)
+        assert items[find_task(task).value_column].iloc[:2].tolist() == pytest.approx(
+            [labels.gold.iloc[0]] * 2
+        )
     assert set(review_annotators(estimator).index) == set(annotators.index)
     assert review_items(estimator)["gold"].sum() == len(labels.gold)
-    overview = Overview.of(estimator)
+    overview = Overview(estimator)
     said = [*overview.estimates(), overview.about_annotators().sentence(), *map(str, overview.actions())]
     assert overview.about_labels().interval and not re.search(r"\b(nan|inf)\b", " ".join(said))
     assert bool(overview.about_model().interval) == case.endswith("/auto/features") or task == "pairwise"
@@ -132,7 +135,7 @@ def test_the_contract(case, tmp_path, monkeypatch):
     assert type(loaded) is type(estimator) and loaded.result_.annotations.task == labels.task
     np.testing.assert_array_equal(numbers(loaded), numbers(estimator))
     assert json.loads((tmp_path / "run" / "run.json").read_text())["settings"]["inference"] is not None
-    if not labels.further:  # comparisons say nothing of an item on its own
+    if task not in ("pairwise", "boxes"):  # their tables do not follow from one item's labels, row by row
         again, numeric = loaded.predict_from_labels(*arguments[::-1]), items.select_dtypes("float").columns
         assert again.index.equals(items.index) and again.columns.equals(items.columns)
         assert (again[numeric] - items[numeric]).abs().mean(axis=None) < 0.06

@@ -1,7 +1,8 @@
 """`auto` for sets of tags: a model of each annotator's rates, calibrated tag by tag together with the vote."""
 
 from collections.abc import Mapping
-from typing import ClassVar
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,7 @@ from pplcrowd.data.batch import to_host
 from pplcrowd.inference.calibration import Prior, Terms
 from pplcrowd.inference.cross_fit import build_blend
 from pplcrowd.inference.problem import Blueprint
+from pplcrowd.inference.weights import Weighing, copies
 from pplcrowd.models.predictors.scored import TagPredictor
 from pplcrowd.models.routed import some_items
 from pplcrowd.models.set_sizes import LARGEST_SIZE
@@ -22,17 +24,16 @@ from pplcrowd.results.export import Summed
 from pplcrowd.results.result import Estimates
 from pplcrowd.results.tables import annotators_from_draws
 from pplcrowd.tasks.averaged import FLOOR, Averaged, Member
-from pplcrowd.tasks.multi_label.estimates import RATES, item_table, tick_shares
+from pplcrowd.tasks.multi_label.estimates import RATES, counted_rates, item_table, tick_shares
 from pplcrowd.tasks.multi_label.model import TickRates
 from pplcrowd.tasks.multi_label.tag_sets import TagSets, tags_of
 
 _LEAST_SKILL = 0.01  # so that an item whose annotators all guess still has a share of ticks
-_CURVATURE_CELLS = 20_000  # labels × tags
+_CURVATURE_CELLS, _COMPARED_CELLS = 20_000, 300_000  # labels × tags
 
 
 class Tags(Averaged):
     models, steps = (TickRates,), 200
-    start: ClassVar = {"hard_share": (-1.0, 0.2)}  # or the other latents would explain the hard items first
     # The second prior is for a crowd that is wrong as a whole, such as one in which a single tick can be trusted.
     priors = (
         Prior(
@@ -40,6 +41,29 @@ class Tags(Averaged):
         ),
         Prior(mean=(0.5, 0.6, 0, 0, 0), sd=(0.3, 1, 1.5, 2, 1), offset=0.5, further=(1,), chance=0.1),
     )
+
+    def weighing(self, labels: Annotations) -> Weighing:
+        """Whole sets seldom match, so copies are also sought tag by tag, on a sample of the items."""
+        whole, n_tags = Weighing.of(labels), len(tags_of(labels.classes))
+        rows = np.flatnonzero(labels.item % (1 + labels.n_labels * n_tags // _COMPARED_CELLS) == 0)
+        cell = (np.arange(n_tags)[:, None] * labels.n_items + labels.item[rows]).ravel()
+        ticks = self.truth(labels, labels.label[rows]).T.ravel().astype(int)
+        same = copies(cell, np.tile(labels.annotator[rows], n_tags), ticks, np.arange(labels.n_annotators))
+        return replace(whole, same=whole.same.maximum(same))
+
+    def start(self, model: TickRates) -> dict[str, tuple[Any, float]]:
+        """At the rates that the vote gives. From a start that trusts any tick, those who tick most would seem best."""
+        rates = counted_rates(model.labels, (tick_shares(model.labels) > 0.5).astype(float))
+        notice, invent = (
+            logit(each.clip(0.01, 0.99)) for each in (1 - rates["miss_rate"], rates["invent_rate"])
+        )
+        return {
+            "notice": (notice.mean(), 0.1),
+            "invent": (invent.mean() - float(model.usual_invent), 0.1),
+            "own_notice": (notice - notice.mean(), 0.1),
+            "own_invent": (invent - invent.mean(), 0.1),
+            "hard_share": (-1.0, 0.2),  # or the other latents would explain the hard items first
+        }
 
     def terms(
         self, average: np.ndarray, plain: np.ndarray, skilled: np.ndarray, n_labels: np.ndarray

@@ -20,7 +20,7 @@ from pplcrowd.tasks.ordinal.model import CutScale, DistinctLevels
 
 
 class Levels(Averaged):
-    models, steps = (DistinctLevels, CutScale), 200
+    models, steps, vote_share = (DistinctLevels, CutScale), 200, 0.2
     # The second prior is for a crowd that is wrong as a whole, such as one that grades everything a level too high.
     priors = (
         Prior(mean=(1, 1.2, 0, 0, 0), sd=(0.25, 0.5, 0.5, 0.1, 0.1), offset=0.4, chance=0.9),

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_list_like
 
 from pplcrowd.data.annotations import Annotations
 from pplcrowd.data.features.containers import Texts
@@ -105,9 +106,16 @@ def as_texts(X: Any) -> pd.Series:
     return texts
 
 
+def _as_table(given: Any) -> Any:
+    """As `as_pandas`, but a list that has each annotator's tags for each sentence stays as it is."""
+    first = given[0] if isinstance(given, list | tuple) and given else None
+    is_tags = isinstance(first, Mapping) and all(is_list_like(tags) for tags in first.values())
+    return given if is_tags else as_pandas(given)
+
+
 def as_labels(X: Any, y: Any) -> TaggedSentences | Annotations:
     """Tagged sentences, or character spans with their texts, from the arguments of `CrowdTagger.fit`."""
-    X, y = (None, as_pandas(X)) if y is None else (X, as_pandas(y))
+    X, y = (None, _as_table(X)) if y is None else (X, _as_table(y))
     if not isinstance(y, Annotations | pd.DataFrame):
         return as_tagged(y, None) if X is None else as_tagged(X, y)
     labels = SPANS.convert(y)
@@ -116,7 +124,7 @@ def as_labels(X: Any, y: Any) -> TaggedSentences | Annotations:
 
 def as_tokens(labels: Any, gold: Any, notes: list[str]) -> tuple[TaggedSentences, pd.Series | None]:
     """What `as_labels` gave, as tagged sentences, and any form of gold, as tags by token."""
-    gold = KIND.read_gold(Path(gold)) if isinstance(gold, str | Path) else as_pandas(gold)
+    gold = KIND.read_gold(Path(gold)) if isinstance(gold, str | Path) else _as_table(gold)
     if not isinstance(labels, TaggedSentences):
         is_sheet = isinstance(gold, pd.DataFrame) and "item" in gold and not any(SPANS.columns(gold))
         labels, tags = tokenize(labels, None if gold is None or is_sheet else SPANS.as_gold(gold))

@@ -31,7 +31,7 @@ def panel():
 
 @pytest.fixture(scope="module")
 def corrected(panel):
-    return auto().fit(panel[0], panel[2])
+    return auto().fit(panel[0], panel[2], random_gold=True)
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +47,7 @@ def test_thirty_gold_items_find_the_one_good_judge():
     for seed in range(4):
         labels, truth = panel_of_judges(seed)
         gold = truth.sample(30, random_state=seed)
-        fitted = auto().fit(labels, gold)
+        fitted = auto().fit(labels, gold, random_gold=True)
         accuracies.append((fitted.items_["label"] == truth).drop(gold.index).mean())
         table = review_annotators(fitted)
         assert table.index[0] == 5 and table.loc[5, "flag"] == ""
@@ -95,7 +95,7 @@ def test_a_published_method_keeps_its_labels_but_warns_and_advises_nothing_again
     with pytest.warns(
         CrowdWarning, match=r"contradicts the fit's confidence.*view of some annotators.*Trust the gold"
     ):
-        fitted = Aggregator(method, random_state=0).fit(labels, gold)
+        fitted = Aggregator(method, random_state=0).fit(labels, gold, random_gold=True)
     accuracy, quality = (fitted.items_["label"] == truth).mean(), figures(fitted.result_).label_quality
     assert quality.low < accuracy < 0.8 and accuracy < quality.high < 0.9
     assert fitted.annotators_["accuracy"].idxmin() == 5
@@ -110,7 +110,7 @@ def test_someone_who_fails_the_gold_is_flagged_though_the_fit_trusts_them():
     careful = np.where(rng.random((2000, 2)) < 0.9, truth[:, None], rng.integers(3, size=(2000, 2)))
     labels = Annotations.from_wide(np.c_[guess, guess, guess, careful])
     with pytest.warns(CrowdWarning, match="gold contradicts"):
-        fitted = Aggregator("dawid-skene").fit(labels, pd.Series(truth[:150]))
+        fitted = Aggregator("dawid-skene").fit(labels, pd.Series(truth[:150]), random_gold=True)
     assert fitted.annotators_["accuracy"][0] > 0.8
     assert review_annotators(fitted)["flag"].sort_index().tolist() == ["poor"] * 3 + [""] * 2
 
@@ -122,7 +122,7 @@ def test_the_advice_does_not_prefer_the_fit_where_the_gold_sides_with_the_vote()
     votes = np.c_[copied, copied, copied, truth[:, None] ^ (rng.random((1000, 4)) < 0.2)]
     labels, gold = Annotations.from_wide(votes), pd.Series(truth).sample(100, random_state=0)
     with pytest.warns(CrowdWarning, match="gold contradicts"):
-        advice = Overview.of(Aggregator("dawid-skene").fit(labels, gold)).actions()[2].advice
+        advice = Overview(Aggregator("dawid-skene").fit(labels, gold, random_gold=True)).actions()[2].advice
     assert "gold sides with the majority vote" in advice and "fix these" not in advice
 
 
@@ -132,7 +132,7 @@ def test_gold_does_no_harm_and_raises_no_alarm_where_the_model_is_right(sound, n
     blind = auto().fit(labels).result_.probabilities
     for seed in range(3):
         gold = truth.sample(n_gold, random_state=seed)
-        told = auto().fit(labels, gold).result_.probabilities
+        told = auto().fit(labels, gold, random_gold=True).result_.probabilities
         before, after = (classification_scores(each, truth.drop(gold.index)) for each in (blind, told))
         losses.append([before["accuracy"] - after["accuracy"], after["log_loss"] - before["log_loss"]])
     assert (np.mean(losses, 0) < [0.01, 0.03]).all()
@@ -145,17 +145,6 @@ def test_targeted_gold_fixes_its_own_labels_and_changes_no_other(sound):
     told = auto().fit(labels, gold.to_frame().assign(selection="targeted"))
     pd.testing.assert_frame_equal(told.items_.drop(gold.index), blind.items_.drop(gold.index))
     assert (told.items_["label"][gold.index] == gold).all() and told.shares_.attrs["basis"] == "model"
-
-
-def test_unmarked_gold_of_doubtful_items_is_not_extrapolated_to_the_sure_ones(sound):
-    labels, truth = sound
-    blind = auto().fit(labels)
-    gold = truth[review_items(blind).index[:200]]
-    with pytest.warns(CrowdWarning, match="random"):
-        told = auto().fit(labels, gold)
-    sure = blind.items_["confidence"] > blind.items_["confidence"][gold.index].max() + 0.001
-    assert sure.mean() > 0.8
-    pd.testing.assert_frame_equal(told.items_[sure], blind.items_[sure])
 
 
 @pytest.mark.parametrize("method", ["auto", "dawid-skene", "majority-vote"])
@@ -172,7 +161,7 @@ def test_recalls_agree_with_accuracy_where_the_votes_are_discounted():
     truth, hard = rng.integers(2, size=1500), rng.random((1500, 1)) < 0.4
     fitted = auto().fit(truth[:, None] ^ (rng.random((1500, 9)) < np.where(hard, 0.5, 0.05)))
     by_recalls = fitted.annotators_.filter(like="recall_").to_numpy() @ fitted.result_.probabilities.mean()
-    assert fitted.details_["dependence"] > 0.1
+    assert fitted.details_["chance_of_overlap"] > 0.9
     np.testing.assert_allclose(by_recalls, fitted.annotators_["accuracy"], atol=0.003)
 
 
@@ -185,10 +174,10 @@ def test_recalls_agree_with_accuracy_where_the_votes_are_discounted():
         (lambda fit, truth: truth.groupby(truth).head(30).index, "in other proportions"),
     ],
 )
-def test_unmarked_gold_that_is_plainly_not_random_is_warned_about(sound, choose, words):
+def test_gold_that_is_said_to_be_random_and_plainly_is_not_is_warned_about(sound, choose, words):
     labels, truth = sound
     with pytest.warns(CrowdWarning) as caught:
-        fitted = auto().fit(labels, truth[choose(auto().fit(labels), truth)])
+        fitted = auto().fit(labels, truth[choose(auto().fit(labels), truth)], random_gold=True)
     assert (
         "does not look like a random draw" in str(caught[0].message) and words in fitted.result_.warnings[0]
     )
@@ -207,7 +196,7 @@ def test_without_gold_the_figures_rest_on_the_model_and_an_older_run_gets_them_t
         .all()
     )
     assert quality.low < (fitted.items_["label"] == truth).mean() < quality.high
-    assert "rest on the model" in Overview.of(fitted).estimates()[-1]
+    assert "rest on the model" in Overview(fitted).estimates()[-1]
     pd.testing.assert_frame_equal(figures(replace(fitted.result_, details={})).shares, shares)
 
 
@@ -216,7 +205,6 @@ def test_the_intervals_allow_for_a_discount_that_three_labels_an_item_cannot_che
     confusions = np.where(np.eye(4), rates[:, None, None], (1 - rates[:, None, None]) / 3)
     fitted = auto().fit(simulate_confusions(truth, confusions, 3, random_state=0))
     table, quality = fitted.annotators_, figures(fitted.result_).label_quality
-    assert fitted.details_["dependence"] > 0.3
     assert ((table["accuracy_low"] < rates) & (rates < table["accuracy_high"])).sum() >= 7
     assert quality.low < (fitted.items_["label"] == truth).mean() < quality.high
 
@@ -233,7 +221,7 @@ def test_the_classifier_learns_from_the_corrected_labels():
     labels, truth = panel_of_judges(0, 400)
     opinion = labels.to_wide().iloc[:, :5].median(axis=1)
     X = 4 * np.c_[truth, opinion].astype(float) + np.random.default_rng(0).normal(size=(400, 2))
-    told = CrowdClassifier(random_state=0, draws=20, epochs=3).fit(X, labels, truth[:60])
+    told = CrowdClassifier(random_state=0, draws=20, epochs=3).fit(X, labels, truth[:60], random_gold=True)
     assert (opinion == truth).mean() < 0.78 and told.score(X, truth) > 0.9
 
 
@@ -244,7 +232,9 @@ def test_gold_measures_the_model_on_new_items_where_the_crowd_draws_the_line_els
     votes = seen[:, None] ^ (rng.random((600, 3)) < 0.1)
     settings = {"random_state": 0, "draws": 20, "epochs": 5}
     blind = CrowdClassifier(**settings).fit(X[:600], votes.astype(int))
-    told = CrowdClassifier(**settings).fit(X[:600], votes.astype(int), pd.Series(truth[:100]))
+    told = CrowdClassifier(**settings).fit(
+        X[:600], votes.astype(int), pd.Series(truth[:100]), random_gold=True
+    )
     by_model, by_gold = (figures(each.result_).model_quality for each in (blind, told))
     assert by_model.basis == "model" and by_model.low > blind.score(X[600:], truth[600:])
     assert by_gold.basis == "gold" and by_gold.low < told.score(X[600:], truth[600:]) < by_gold.high

@@ -63,7 +63,7 @@ def test_a_fit_far_from_the_votes_warns_and_is_not_recommended_until_gold_settle
     labels = pd.DataFrame(rules, columns=["item", "annotator", "label"])
     with pytest.warns(CrowdWarning, match=r"far from the votes.*on which all the annotators agree.*--gold"):
         fit = Aggregator("dawid-skene").fit(labels)
-    assert "been using it" not in Overview.of(fit).actions()[-1].advice
+    assert "been using it" not in Overview(fit).actions()[-1].advice
     assert not Aggregator("majority-vote").fit(labels).result_.warnings
     gold = pd.Series(truth)[fit.items_.index[::6]]
     with pytest.warns(CrowdWarning):

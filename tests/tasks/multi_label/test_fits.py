@@ -16,7 +16,9 @@ from simulators.crowd import covered
 
 
 def fit(labels, gold=None, method="auto", **settings):
-    return Aggregator(method, task="multi-label", random_state=0, **settings).fit(labels, gold)
+    return Aggregator(method, task="multi-label", random_state=0, **settings).fit(
+        labels, gold, random_gold=gold is not None
+    )
 
 
 def score(found, truth, rows=slice(None)):

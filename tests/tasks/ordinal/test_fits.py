@@ -7,13 +7,15 @@ import pytest
 
 from pplcrowd import Aggregator, CrowdOrdinalClassifier
 from pplcrowd.analysis import check_agreement, review_annotators
-from pplcrowd.tasks.ordinal.estimates import signal_to_noise
+from pplcrowd.tasks.ordinal.auto import AUTO
 from simulators import ordinal
 from simulators.crowd import covered
 
 
 def fit(labels, gold=None, method="auto", **settings):
-    return Aggregator(method, task="ordinal", random_state=0, **settings).fit(labels, gold)
+    return Aggregator(method, task="ordinal", random_state=0, **settings).fit(
+        labels, gold, random_gold=gold is not None
+    )
 
 
 @pytest.fixture(scope="module")
@@ -70,7 +72,9 @@ def test_a_lenient_annotator_is_understood_and_not_flagged():
 
 def test_a_votes_weight_is_its_signal_to_noise_ratio():
     confusions = np.array([[[0.8, 0.2], [0.2, 0.8]], [[0, 1], [0, 1]], [[0.2, 0.8], [0.8, 0.2]], np.eye(2)])
-    np.testing.assert_allclose(signal_to_noise(confusions, np.full(2, 0.5)), [0.36 / 0.64, 0.01, 0.01, 100])
+    np.testing.assert_allclose(
+        AUTO.skill({"confusion": confusions}, np.full(2, 0.5)), [0.36 / 0.64, 0.01, 0.01, 100]
+    )
 
 
 def test_annotators_who_copy_each_other_make_it_less_sure():

@@ -9,13 +9,11 @@ from scipy import sparse
 
 from pplcrowd.data.annotations import Annotations
 from pplcrowd.data.gold_marks import item_batches
-from pplcrowd.inference.weights import Weighing
+from pplcrowd.inference.weights import FEW_ITEMS, Weighing, team_means
 from pplcrowd.results.tables import winners
 
 UNCHECKED = 0.8
 """The accuracy of labels that nothing can check: those of a rule, and an item's only one."""
-_FEW = 3.0  # items that pull an estimate towards its default
-_STEPS = 3  # from items to their annotators and back, in finding the teams
 
 
 class Votes:
@@ -72,7 +70,7 @@ class Votes:
         pairs, chance = n**2 - own, 1 / self.labels.n_classes
         kappas = ((np.square(self.of_people).sum(1) - own) / pairs.clip(min=1e-3) - chance) / (1 - chance)
         usual, counted = ((UNCHECKED - chance) / (1 - chance)) ** 2, pairs.clip(max=1)
-        kappa = (counted @ kappas + _FEW * usual) / (counted.sum() + _FEW)
+        kappa = (counted @ kappas + FEW_ITEMS * usual) / (counted.sum() + FEW_ITEMS)
         return float(chance + (1 - chance) * np.sqrt(kappa.clip(0.04, 0.998)))
 
     @cached_property
@@ -90,25 +88,17 @@ class Votes:
         return best / best.sum(1, keepdims=True)
 
     def routing(self) -> tuple[np.ndarray, np.ndarray]:
-        """How much commoner each class is in each item's batch (N, C), and in the work of each one's team (R, C).
-
-        A team is those who share items. People who are called in after some labels share their items with the rest,
-        so they are no team, and the label that called them is not counted twice.
-        """
+        """How much commoner each class is in each item's batch (N, C), and in the work of each one's team (R, C)."""
         overall = (self.leaders.sum(0) + 1) / (len(self.leaders) + self.labels.n_classes)
         surplus = (self.leaders - self.leaders.mean(0)) / overall
         of_batch = batch_means(surplus, item_batches(self.labels))
-        work, shared = self.parts.sum(0)[:, None], self.parts * (self.n - 1).clip(0.01, 1)
-        of_team = self.parts.T @ (surplus - of_batch) / (work + _FEW)
-        for _ in range(_STEPS):
-            of_team = shared.T @ (self.parts @ of_team) / shared.sum(0)[:, None].clip(min=1e-6)
-        return of_batch, of_team - work.T @ of_team / (work.sum() + 1)
+        return of_batch, team_means(self.parts, self.n, surplus - of_batch)
 
 
 def batch_means(values: np.ndarray, batch: np.ndarray) -> np.ndarray:
     """(N, C) the mean of `values` over each item's batch, drawn a little towards that of all the items."""
     inside = sparse.csr_array((np.ones(len(batch), np.float32), batch, np.arange(len(batch) + 1)))
-    return ((inside.T @ values + _FEW * values.mean(0)) / (inside.sum(0)[:, None] + _FEW))[batch]
+    return ((inside.T @ values + FEW_ITEMS * values.mean(0)) / (inside.sum(0)[:, None] + FEW_ITEMS))[batch]
 
 
 def scores_of(labels: Annotations) -> np.ndarray | None:

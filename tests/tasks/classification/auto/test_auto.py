@@ -1,31 +1,25 @@
 import numpy as np
 import pandas as pd
+import pyro
 import pytest
 import torch
-from pplcrowd.tasks.classification.auto.blending import blend
-from pplcrowd.tasks.classification.auto.confidence import PLAIN_CORRELATION, Overlap
-from pplcrowd.tasks.classification.auto.stacked import StackedFolds
-from scipy import sparse, stats
+from scipy import sparse
+from sklearn.linear_model import LogisticRegression
 
 import pplcrowd
 from pplcrowd import Aggregator, CrowdClassifier
 from pplcrowd.analysis import classification_scores
 from pplcrowd.data import Annotations, CrowdData, simulate_clustering, simulate_uniform
-from pplcrowd.models import Classifier, mlp
+from pplcrowd.inference.calibration import Regression, Terms
+from pplcrowd.inference.em import Counts
+from pplcrowd.models import CrowdModel
+from pplcrowd.models.predictors.base import FixedPredictor
+from pplcrowd.tasks.classification.auto.average import MEMBERS
+from pplcrowd.tasks.classification.auto.members import expectation_maximisation
 
 
 def auto(kind=Aggregator, **settings):
     return kind(random_state=0, draws=20, **settings)
-
-
-def test_the_blend_ignores_noise_and_keeps_a_real_imbalance():
-    torch.manual_seed(0)
-    logits = 2 * torch.randn(4000, 2) + torch.tensor([4.0, 0.0])
-    truth = torch.distributions.Categorical(logits=logits).sample()
-    evidence, noise = torch.eye(2)[truth].clamp(min=1e-6).log(), torch.randn(4000, 2)
-    found = blend([0.5 * logits + 7, noise], evidence)
-    np.testing.assert_allclose(found.weights, [2, 0], atol=0.2)
-    assert found.log_probs.exp()[:, 1].mean().item() == pytest.approx(truth.float().mean().item(), abs=0.03)
 
 
 def shared_mistakes(misled, n_items=1500):
@@ -40,29 +34,14 @@ def shared_mistakes(misled, n_items=1500):
 def test_votes_are_discounted_only_where_errors_overlap():
     given, truth = shared_mistakes(0)
     independent = auto().fit(given)
-    assert independent.details_["dependence"] < 0.05
+    assert independent.details_["chance_of_overlap"] < 0.1
     assert classification_scores(independent.result_.probabilities, truth)["calibration_error"] < 0.03
     given, truth = shared_mistakes(0.25)
     ours, theirs = auto().fit(given), Aggregator("dawid-skene").fit(given)
-    assert ours.details_["dependence"] > 0.15
-    assert any("errors overlap" in sentence for sentence in ours.details_["summary"])
+    assert ours.details_["chance_of_overlap"] > 0.9
     ours, theirs = (classification_scores(fit.result_.probabilities, truth) for fit in (ours, theirs))
     assert ours["calibration_error"] < theirs["calibration_error"] - 0.03
     assert ours["log_loss"] < theirs["log_loss"]
-
-
-@pytest.mark.parametrize("correlation", [-0.02, 0.01, 0.03])
-def test_the_strength_of_overlap_is_its_posterior_mean(correlation):
-    grid = np.linspace(-3, 5, 8001)
-    prior = 0.85 * stats.norm.pdf(grid, 1, 0.5) / 1000 + 0.15 * (np.abs(grid) < 1e-9)
-    posterior = prior * stats.norm.pdf(correlation, 0.25 * PLAIN_CORRELATION * grid, 0.017)
-    expected = grid @ posterior / posterior.sum()
-    assert Overlap(correlation, 0.017, 0.25, 1, 1).strength() == pytest.approx(expected, abs=1e-3)
-
-
-def test_an_overlap_that_the_labels_cannot_show_is_called_an_assumption():
-    summary = auto().fit(shared_mistakes(0, n_items=200)[0][:, :3]).details_["summary"]
-    assert any("cannot show whether" in sentence for sentence in summary)
 
 
 def test_the_point_estimate_has_the_same_labels_and_no_intervals():
@@ -75,7 +54,7 @@ def test_the_point_estimate_has_the_same_labels_and_no_intervals():
 def test_gold_exposes_mistakes_that_everyone_shares():
     given, truth = shared_mistakes(0)
     truth = truth.where(np.arange(len(truth)) % 5 > 0, 1 - truth)  # nobody can see it on a fifth of the items
-    blind, told = auto().fit(given), auto().fit(given, gold=truth[:150])
+    blind, told = auto().fit(given), auto().fit(given, gold=truth[:150], random_gold=True)
     blind, told = (classification_scores(fit.result_.probabilities, truth[150:]) for fit in (blind, told))
     assert blind["calibration_error"] > 0.15 > 0.1 > told["calibration_error"]
 
@@ -96,13 +75,10 @@ def blobs(n_items, n_classes=4):
     return np.c_[4 * np.eye(n_classes)[truth], regions] + rng.normal(size=(n_items, n_classes + 5)), truth
 
 
-def test_skill_depends_on_the_item_only_where_it_does(tmp_path):
+def test_features_see_through_annotators_who_are_good_only_on_some_items(tmp_path):
     X, truth = blobs(600)
-    plain = auto(CrowdClassifier, epochs=10).fit(X, simulate_uniform(truth, random_state=0))
-    assert not plain.details_["local_skill"]["used"]
     labels = simulate_clustering(truth, X[:, 4:], accuracy_elsewhere=0.4, random_state=0)
     local = auto(CrowdClassifier, epochs=10).fit(X, labels)
-    assert local.details_["local_skill"]["used"]
     assert local.score(X, truth) > 0.93
     local.save(tmp_path / "run")
     loaded = pplcrowd.load(tmp_path / "run")
@@ -145,22 +121,30 @@ def test_a_handful_of_items(n_items):
     assert np.isfinite(fitted.predict_proba(np.eye(n_items))).all()
 
 
-@pytest.mark.parametrize("mixup", [False, True])
-def test_stacked_folds_train_each_network_on_the_other_folds_alone(mixup):
-    torch.manual_seed(0)
-    X, targets, fold = torch.randn(30, 4), torch.randn(30, 3).softmax(1), torch.arange(30) % 3
-    classifiers = [Classifier(mlp(4, (5, 6), dropout=0), 6, 3) for _ in range(3)]
+@pytest.mark.parametrize("member", list(MEMBERS))
+def test_each_members_em_ends_at_the_mode_of_its_pyro_model(member):
+    data = CrowdData(Annotations.from_wide(shared_mistakes(0, 60)[0]), weight=np.ones(420))
+    annotators = MEMBERS[member](torch.full((7,), 0.7), torch.full((7,), 5.0))
+    model = CrowdModel(FixedPredictor(torch.zeros(60, 2)), annotators, collapsed=True).build(data.sizes)
+    start = torch.tensor(data.annotations.to_wide().mean(axis=1).to_numpy()).float()
+    found, _ = expectation_maximisation(
+        model, data.labels, Counts(data), torch.stack([1 - start, start], 1), 200
+    )
+    sites = pyro.poutine.trace(model).get_trace(data.full()).nodes
+    links = {name: torch.distributions.biject_to(sites[name]["fn"].support) for name in found}
+    free = {name: links[name].inv(value).requires_grad_() for name, value in found.items()}
+    given = {name: links[name](value) for name, value in free.items()}
+    density = pyro.poutine.trace(pyro.condition(model, given)).get_trace(data.full()).log_prob_sum()
+    density += sum(links[name].log_abs_det_jacobian(free[name], given[name]).sum() for name in free)
+    assert all(slope.abs().max() < 0.02 for slope in torch.autograd.grad(density, list(free.values())))
 
-    def gradient(loss):
-        return torch.autograd.grad(loss, classifiers[1].network[1].weight)[0]
 
-    def stacked(X, targets):
-        torch.manual_seed(1)
-        batch = CrowdData(Annotations.from_wide(np.arange(30)[:, None] % 3), X).full()
-        return gradient(StackedFolds(classifiers, fold, targets, X if mixup else None)(batch))
-
-    own = (fold == 1).unsqueeze(1)
-    torch.testing.assert_close(stacked(X + own, targets.roll(1, 1).where(own, targets)), stacked(X, targets))
-    if not mixup:
-        alone = -(targets * classifiers[1].classify(X)[0]).sum(1)[fold != 1].mean()
-        torch.testing.assert_close(stacked(X, targets), gradient(alone))
+def test_the_calibration_is_the_posterior_mode_that_scikit_learn_finds():
+    rng = np.random.default_rng(0)
+    inputs = rng.normal(size=(300, 2))
+    truth = (inputs @ [2, -1] + rng.logistic(size=300) > 0).astype(int)
+    terms = Terms(np.stack([0 * inputs, inputs], 1).astype(np.float32))
+    mode = Regression(terms, truth, np.array([[0.0] * 4, [1, 1, 1e-6, 1e-6], [0.0] * 4])).mode
+    np.testing.assert_allclose(
+        mode[:2], LogisticRegression(fit_intercept=False).fit(inputs, truth).coef_[0], atol=0.01
+    )

@@ -1,0 +1,39 @@
+"""However the work was handed out, the default is not far under the vote, and knows about how much is wrong."""
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from experiments.auto import on_simulated
+from simulators.ways_of_working import TASKS, WAYS, simulate
+
+pytestmark = pytest.mark.filterwarnings("ignore::pplcrowd.CrowdWarning")
+GAINS = {"adversaries": 8, "colluders": 8, "lazy majority": 8, "by topic": 4, "copies": 0}
+
+
+def check(crowd):
+    """The count of wrong labels has a margin of two points, as a ratio of small counts says little."""
+    found = on_simulated(crowd)
+    wrong, said = 100 - found["auto"], found["said to be wrong"]
+    assert found["auto"] > found["vote"] - 2
+    assert wrong / 2.5 - 2 < said < 2.5 * wrong + 2
+    return found["auto"] - found["vote"]
+
+
+@pytest.mark.parametrize("way", [way for way in WAYS if way != "lazy majority"])
+@settings(max_examples=5)
+@given(
+    seed=st.integers(0, 1000),
+    n_items=st.sampled_from([1000, 3000]),
+    size=st.integers(2, 6),
+    skill=st.floats(0.7, 0.9),
+    uneven=st.booleans(),
+)
+def test_classes_of_any_size_and_skill(way, **shape):
+    check(simulate(way, **shape))
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("task", TASKS)
+def test_every_task(task, way):
+    assert check(simulate(way, task, n_items=600, size=4, skill=0.8)) > GAINS.get(way, -2)
