@@ -21,7 +21,7 @@ _HOMES = {
     "review_items": "analysis.runs",
     "review_judges": "analysis.judges",
     "review_sheet": "analysis.sheet",
-    "span_scores": "data.spans",
+    "span_scores": "tasks.tagging.bio",
     "suggest": "analysis.next_labels",
     "to_arviz": "analysis.own_inference",
     "write_report": "analysis.report",

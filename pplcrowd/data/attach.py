@@ -131,7 +131,7 @@ def _read_given(labels: Any, gold: Any, notes: list[str]) -> tuple[Any, pd.Serie
     if gold is None:
         return labels, None, selection_table({})
     if not isinstance(labels, Annotations):
-        return labels, gold, selection_table({})
+        return labels, gold, selection_table(gold.attrs)
     kind = label_kind(labels.task)
     given = kind.as_gold(gold) if hasattr(kind, "as_gold") else as_gold(gold, labels.task)
     notes += notes_of(given)

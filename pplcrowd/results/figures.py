@@ -84,10 +84,12 @@ def conclude(result: Result) -> Result:
 
 
 def figures_of(result: Result) -> Figures:
-    facts = facts_of(result)
-    if FIGURES in result.details:
-        return Figures.from_json(result.details[FIGURES], facts.names)
-    return _figures(facts)
+    """Those that the run stores. Where it has no more than the shares, the others are worked out."""
+    facts, stored = facts_of(result), result.details.get(FIGURES, {})
+    if "shares_basis" in stored:
+        return Figures.from_json(stored, facts.names)
+    found = _figures(facts)
+    return replace(found, shares=pd.DataFrame(stored["shares"], facts.names)) if stored else found
 
 
 def lay_over(result: Result) -> Result:

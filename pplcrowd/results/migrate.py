@@ -76,6 +76,9 @@ def convert(
         _resolve_settings(manifest, arrays)
     if manifest["format_version"] <= 2:
         labels = _with_marks(labels, path)
+        if (path / "shares.csv").exists():
+            shares = pd.read_csv(path / "shares.csv").iloc[:, 1:].to_dict("list")
+            manifest["details"].setdefault("figures", {"shares": shares})
         choices = manifest["model"]["choices"]
         if "landmarks" in choices:
             choices["norms"] = [2] * len(choices["landmarks"])

@@ -58,7 +58,7 @@ def test_fit_predict_and_score(files, capsys):
         ("fit absent.csv --out run", "absent.csv"),
         ("fit labels.csv --method lfcx --out run", "--features"),
         ("fit labels.csv --method nothing --out run", "The methods are auto"),
-        ("fit labels.csv --inference em --out run", "cannot be fitted by em"),
+        ("fit labels.csv --method glad --inference em --out run", "cannot be fitted by em"),
         ("fit labels.csv --encoder some-model --out run", "--texts or --images"),
         ("fit labels.csv --features features.csv --texts gold.csv --out run", "only one of"),
         ("fit labels.csv --exclude-annotator nobody --out run", "nobody"),

@@ -111,7 +111,7 @@ def test_a_batch_may_have_other_columns_and_lack_an_excluded_annotator(command, 
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("fit second.csv --append --out two", "Name that run with --start-from"),
+        ("fit second.csv --append --out two", "Name it with --start-from"),
         ("fit second.csv --start-from one --forget all --out two", "takes 'gold', "),
         ("fit second.csv --start-from one --task regression --out two", "is a classification run"),
         ("fit second.csv --start-from one --exclude-annotator a9 --out two", "no annotator 'a9'"),

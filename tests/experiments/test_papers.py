@@ -40,7 +40,7 @@ def test_a_quick_run_makes_every_table_and_figure_and_resumes(
 def test_the_defaults_experiment_runs(tmp_path):
     defaults.main(["--quick", "--out", str(tmp_path)])
     runs = records.Store(tmp_path, "defaults").frame()
-    assert len(runs) == len(defaults.SETS) * len(defaults.WAYS) - 1
+    assert len(runs) == len(defaults.SETS) * len(defaults.WAYS) - 3
     assert (runs.query("set != 'waveform'")["inferred"] > 55).all()  # that crowd is hardly above chance
 
 

@@ -63,7 +63,7 @@ def test_without_gold_that_crowd_is_swapped(swapped):
 def test_ten_gold_labels_settle_it(swapped, inference):
     draws = 10 if inference == "svi" else None
     fit = Aggregator("dawid-skene", inference=inference, epochs=90, draws=draws, random_state=0)
-    fit.fit(swapped, GOLD)
+    fit.fit(swapped, GOLD, random_gold=True)
     assert np.mean(fit.items_["label"] == TRUTH[fit.items_.index]) > 0.9
     np.testing.assert_allclose(fit.annotators_["accuracy"], [0.1, 0.15, 0.2, 0.85, 0.85], atol=0.06)
 
@@ -72,6 +72,6 @@ def test_ten_gold_labels_settle_it(swapped, inference):
 def test_ten_gold_labels_settle_it_with_features(swapped, method):
     options = {"hidden": (8,), "epochs": 48, "batch_size": 334, "learning_rate": 0.02}
     options["draws"] = 10 if method == "one-coin" else None
-    fit = CrowdClassifier(method, random_state=0, **options).fit(X, swapped, GOLD)
+    fit = CrowdClassifier(method, random_state=0, **options).fit(X, swapped, GOLD, random_gold=True)
     assert np.mean(fit.predict(X) == TRUTH) > 0.85
     assert np.mean(fit.items_["label"] == TRUTH[fit.items_.index]) > 0.9

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import logsumexp, softmax
 
+from pplcrowd import Aggregator
 from pplcrowd.data import Annotations
 from pplcrowd.data.batch import CrowdData
 from pplcrowd.data.simulate import simulate_confusions
@@ -44,13 +45,13 @@ def test_simulated_confusions_are_recovered():
     np.testing.assert_allclose(fit.confusions, confusions[labels.annotator_ids], atol=0.03)
 
 
-def test_gold_settles_which_class_is_which_among_liars():
+@pytest.mark.filterwarnings("ignore::pplcrowd.CrowdWarning")
+def test_only_random_gold_settles_which_class_is_which_among_liars():
     truth = np.arange(300) % 2
     labels = simulate_confusions(truth, np.tile([[0.1, 0.9], [0.9, 0.1]], (3, 1, 1)), 3, random_state=0)
-    gold = np.where(np.arange(300) < 8, truth, -1)
-    for known, least, most in ((None, 0, 0.1), (gold, 0.9, 1)):
-        inferred = dawid_skene(CrowdData(labels, gold=known)).probabilities.argmax(1)
-        assert least <= (inferred == torch.tensor(truth)).float().mean() <= most
+    for is_random, least, most in ((False, 0, 0.1), (True, 0.9, 1)):
+        fit = Aggregator("dawid-skene").fit(labels, pd.Series(truth[:8]), random_gold=is_random)
+        assert least <= (fit.items_["label"] == truth).mean() <= most
 
 
 def test_the_anaesthetists_prevalences_are_the_published_ones(shared_data):

@@ -14,7 +14,7 @@ def test_leave_one_out_scores_equal_refits_without_each_item(name):
     X, targets, landmarks = torch.randn(25, 4), torch.randn(25, 3), torch.randperm(25)
 
     def features(rows):
-        return torch.tensor(pairwise_kernels(rows.numpy(), X[landmarks].numpy(), name))
+        return torch.tensor(pairwise_kernels(rows.numpy(), X[landmarks].numpy(), name)).float()
 
     fit = KernelRidge(features(X), features(X[landmarks])).fit(targets, 0.3)
     reference = ReferenceKernelRidge(alpha=0.3, kernel=name)

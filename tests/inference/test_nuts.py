@@ -71,7 +71,7 @@ def test_chains_start_apart_and_agree_on_the_naming_that_gold_gives():
     liars = {"crowd": -2.2, "ability": 0.0}  # right about 20% of the time
     crowd = simulate_crowd(OneCoin(), n_items=80, n_annotators=5, n_classes=2, latents=liars, random_state=0)
     fit = Aggregator("one-coin", inference="nuts", chains=3, draws=15, epochs=90, random_state=0)
-    groups = fit.fit(crowd.labels, crowd.truth[:10]).result_.posterior
+    groups = fit.fit(crowd.labels, crowd.truth[:10], random_gold=True).result_.posterior
     by_chain = groups["posterior"]["accuracy"].mean(("draw", "annotator"))
     np.testing.assert_allclose(by_chain, [crowd.accuracy.mean()] * 3, atol=0.06)
     assert len(set(by_chain.to_numpy())) == 3

@@ -24,7 +24,9 @@ def one_step(wide, **arguments):
 def test_what_was_learned_about_annotators_follows_their_ids(tmp_path):
     people = {"expert": 0.98, "x": 0.45, "y": 0.45, "z": 0.45}
     old, old_truth = crowd(300, people, "bcd")
-    earlier = Aggregator("dawid-skene").fit(Annotations.from_wide(old), gold=pd.Series(old_truth))
+    earlier = Aggregator("dawid-skene").fit(
+        Annotations.from_wide(old), gold=pd.Series(old_truth), random_gold=True
+    )
     earlier.save(tmp_path / "run")
     # New items, a newcomer who sorts first and one annotator gone, so that every position has moved.
     new, truth = crowd(300, {"a newcomer": 0.45} | people, "bcd", seed=1)
@@ -48,7 +50,9 @@ def test_gold_that_came_later_undoes_swapped_classes():
     wide, truth = crowd(300, {"honest": 0.9, "x": 0.1, "y": 0.1, "z": 0.1}, "ab")
     labels = Annotations.from_wide(wide)
     earlier = Aggregator("dawid-skene").fit(labels)
-    later = Aggregator("dawid-skene").fit(labels, gold=pd.Series(truth[:10]), start_from=earlier)
+    later = Aggregator("dawid-skene").fit(
+        labels, gold=pd.Series(truth[:10]), random_gold=True, start_from=earlier
+    )
     assert (earlier.items_["label"] == truth).mean() < 0.1 and (later.items_["label"] == truth).mean() > 0.9
 
 

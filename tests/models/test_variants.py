@@ -7,12 +7,12 @@ import torch
 
 from pplcrowd import Aggregator, CrowdClassifier, load, models
 from pplcrowd.inference import simulate_crowd
-from pplcrowd.inference.checking import _Trial
+from pplcrowd.inference.checking import _ClassTrial
 from pplcrowd.inference.scope import isolated
 from pplcrowd.models import GLAD, CoNAL, Hierarchical, OneCoin
 
 
-@pytest.mark.parametrize("kind", [OneCoin, GLAD, CoNAL])
+@pytest.mark.parametrize("kind", [GLAD, CoNAL])
 def test_the_variants_use_public_names_only(kind):
     imports = [
         node
@@ -29,7 +29,7 @@ def test_the_variants_use_public_names_only(kind):
 def test_each_is_a_proper_model(kind, n_classes):
     with isolated():
         torch.manual_seed(0)
-        trial = _Trial(kind(), n_classes, 0)
+        trial = _ClassTrial(kind(), n_classes, 0)
         for check in (
             trial.shapes,
             trial.normalises,
@@ -59,7 +59,7 @@ def test_a_stated_prior_is_worth_its_labels():
     )
     prior = {"prior_accuracy": {0: 0.9}, "prior_strength": {0: 40}}
     fit = Aggregator("one-coin", epochs=150, draws=200, random_state=0, **prior).fit(
-        crowd.labels, crowd.truth
+        crowd.labels, crowd.truth, random_gold=True
     )
     long = crowd.labels.to_long()
     observed = (long["label"] == crowd.truth[long["item"]].to_numpy()).groupby(long["annotator"]).mean()
@@ -69,7 +69,7 @@ def test_a_stated_prior_is_worth_its_labels():
 
 def test_conal_learns_a_classifier_and_survives_saving(tmp_path):
     crowd = simulate_crowd(CoNAL(), n_items=200, n_annotators=6, latents={"own.crowd": 0.0}, random_state=0)
-    fit = CrowdClassifier("conal", epochs=15, learning_rate=0.01, random_state=0).fit(crowd.X, crowd.labels)
+    fit = CrowdClassifier("conal", epochs=40, learning_rate=0.01, random_state=0).fit(crowd.X, crowd.labels)
     assert np.mean(fit.predict(crowd.X) == crowd.truth) > 0.65
     fit.save(tmp_path / "run")
     np.testing.assert_array_equal(

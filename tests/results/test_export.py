@@ -22,7 +22,9 @@ def crowd():
 
 @pytest.fixture(scope="module")
 def fit(crowd):
-    return Aggregator("hierarchical", epochs=60, draws=200, random_state=0).fit(crowd.labels, crowd.truth[:3])
+    return Aggregator("hierarchical", epochs=60, draws=200, random_state=0).fit(
+        crowd.labels, crowd.truth[:3], random_gold=True
+    )
 
 
 def test_groups_axes_and_intervals(fit):

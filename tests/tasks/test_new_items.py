@@ -1,13 +1,10 @@
 """True labels for new items, from their votes and the annotators as they were fitted."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 import pytest
 
 from pplcrowd import Aggregator, CrowdClassifier, CrowdRegressor, CrowdWarning, InputError
-from tests.every_method import METHODS
 
 pytestmark = pytest.mark.filterwarnings("ignore::pplcrowd.CrowdWarning")
 
@@ -68,15 +65,15 @@ def test_features_settle_what_one_poor_label_cannot(task):
     assert np.abs(both - truth[200:]).mean() < 0.6 * np.abs(alone - truth[200:]).mean()
 
 
-def test_what_gold_corrected_in_the_fit_is_corrected_in_new_items(monkeypatch):
+def test_what_gold_corrected_in_the_fit_is_corrected_in_new_items():
     """Five judges share an opinion that is often wrong, and only the gold shows that the sixth knows better."""
-    methods = METHODS["classification"]
-    monkeypatch.setitem(methods, "auto", replace(methods["auto"], corrected=True))
     rng = np.random.default_rng(0)
     truth = rng.integers(2, size=1200)
     shared = (truth ^ (rng.random(1200) < 0.25))[:, None] ^ (rng.random((1200, 5)) < 0.05)
     judged = pd.DataFrame(np.c_[shared, truth ^ (rng.random(1200) < 0.05)]).rename(index="i{:04}".format)
-    fit = Aggregator(inference="map").fit(judged[:600], gold=pd.Series(truth, judged.index)[:100])
+    fit = Aggregator(inference="map").fit(
+        judged[:600], gold=pd.Series(truth, judged.index)[:100], random_gold=True
+    )
     table = fit.predict_from_labels(judged)
     pd.testing.assert_frame_equal(table[:600], fit.items_, atol=1e-3, check_dtype=False)
     assert (table["label"][600:] == truth[600:]).mean() > 0.88

@@ -36,7 +36,9 @@ def blobs(n_classes, n_items=300):
 
 def fit(name, X, labels, gold=None, **settings):
     hidden = None if name == "raykar" else 16
-    return CrowdClassifier(name, hidden=hidden, **BRIEF | settings).fit(X, labels, gold)
+    return CrowdClassifier(name, hidden=hidden, **BRIEF | settings).fit(
+        X, labels, gold, random_gold=gold is not None
+    )
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -67,4 +67,6 @@ def test_a_fit_far_from_the_votes_warns_and_is_not_recommended_until_gold_settle
     assert not Aggregator("majority-vote").fit(labels).result_.warnings
     gold = pd.Series(truth)[fit.items_.index[::6]]
     with pytest.warns(CrowdWarning):
-        assert "far from the votes" not in str(Aggregator("dawid-skene").fit(labels, gold).result_.warnings)
+        assert "far from the votes" not in str(
+            Aggregator("dawid-skene").fit(labels, gold, random_gold=True).result_.warnings
+        )

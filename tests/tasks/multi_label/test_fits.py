@@ -153,6 +153,8 @@ def test_features_improve_the_labels_and_predict_new_items():
 def test_shares_of_tags_by_gold_need_not_sum_to_one():
     sets = ["a|b", "a|b|c", "a", "a|b"] * 10
     votes = pd.DataFrame({"ann": sets, "ben": sets, "cy": sets})
-    fit = Aggregator("majority-vote", task="multi-label").fit(votes, gold=dict(enumerate(sets[:20])))
+    fit = Aggregator("majority-vote", task="multi-label").fit(
+        votes, gold=dict(enumerate(sets[:20])), random_gold=True
+    )
     assert fit.shares_.attrs["basis"] == "gold"
     assert fit.shares_["share"].to_dict() == pytest.approx({"a": 1, "b": 0.75, "c": 0.25}, abs=0.01)

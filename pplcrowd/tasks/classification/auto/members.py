@@ -1,5 +1,6 @@
 """The three annotator models that `auto` averages. Each has conjugate priors, and so an M-step in closed form."""
 
+from functools import partial
 from typing import ClassVar
 
 import pyro.distributions as dist
@@ -83,7 +84,7 @@ class OneAccuracy(Member):
     """The one-coin model: an annotator is right with the chance ability_r, and else gives any other class."""
 
     def build(self, sizes: Sizes) -> None:
-        self.ability = PyroSample(_ability_prior)
+        self.ability = PyroSample(partial(_ability_prior))
 
     def log_prob(self, label: Tensor, context: Context) -> Tensor:
         return _by_class(*self.log_chances(context), label, self.sizes.n_classes)
@@ -104,7 +105,9 @@ class Confusions(Member):
     """Dawid and Skene's (1979) matrix for each annotator. Each row's Dirichlet prior is centred on even errors."""
 
     def build(self, sizes: Sizes) -> None:
-        self.confusion = PyroSample(_confusion_prior)
+        self.confusion = PyroSample(
+            partial(_confusion_prior)
+        )  # Pyro renames a bare function, which breaks pickling
 
     def expected(self) -> Tensor:
         """(R,) the prior mean of the diagonals."""
@@ -137,7 +140,7 @@ class PooledConfusions(Confusions):
     """`Confusions` whose rows are centred on the annotator's ability, which is itself a latent."""
 
     def build(self, sizes: Sizes) -> None:
-        self.ability = PyroSample(_ability_prior)
+        self.ability = PyroSample(partial(_ability_prior))
         super().build(sizes)
 
     def expected(self) -> Tensor:
