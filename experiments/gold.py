@@ -30,7 +30,7 @@ PAGE = "gold.md"
 PARTS = ("panel", "crowds", "targeted", "ratings")
 SETS = sorted(name.removesuffix(":labels") for name in datasets.LABELS_ONLY if name != "bluebird")
 """Every set of classes that has true labels for 300 items or more."""
-N_GOLD, N_TARGETED, N_SAMPLES = 100, 200, 20
+N_GOLD, N_TARGETED, N_SAMPLES = 100, 200, 10
 _SAMPLES_FOR_ANNOTATORS = 5  # their check needs the posterior's draws, which take longer than the fit
 
 

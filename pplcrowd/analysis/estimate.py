@@ -138,8 +138,9 @@ def estimate(run: Any, by: Any = None, paired_by: Any = None) -> Estimate:
         The tables, and sentences on them.
 
     Example:
-        >>> table = pd.DataFrame({"item": range(8), "system": list("aaaabbbb"), "annotator": "judge"})
-        >>> fit = pplcrowd.Aggregator("majority-vote").fit(table.assign(label=[1, 1, 1, 0, 1, 0, 0, 0]))
+        >>> table = pd.DataFrame({"item": range(8), "system": list("aaaabbbb"), "label": [1, 1, 1, 0, 1, 0, 0, 0]})
+        >>> verdicts = pd.concat([table.assign(annotator=judge) for judge in ("ann", "bob")])
+        >>> fit = pplcrowd.Aggregator("majority-vote").fit(verdicts)
         >>> pplcrowd.estimate(fit, by="system").groups["estimate"].tolist()
         [0.25, 0.75, 0.75, 0.25]
     """

@@ -240,8 +240,10 @@ class Overview:
     def _gold_verdict(self) -> tuple[int, int]:
         """Of the gold items on which the fit would have gone against the votes, how many side with each in turn."""
         facts, labels, known = self.review.facts, self.review.labels, self.review.gold.known
-        blind = self.result.extras.get("without_gold", ())
-        if labels.further or not 0 < len(blind) == known.sum():
+        if labels.further or not facts.has_label_losses:
+            return 0, 0
+        blind = self.result.extras.get("without_gold", facts.blind[known] if facts.gold.is_sample else ())
+        if not 0 < len(blind) == known.sum():
             return 0, 0
         votes = facts.votes[known]
         ours, plain = facts.decide(np.reshape(blind, votes.shape)), facts.decide(votes)

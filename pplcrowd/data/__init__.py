@@ -24,20 +24,22 @@ if TYPE_CHECKING:
     from pplcrowd.data.simulate import simulate_uniform as simulate_uniform
 
 _HOMES = {
-    "Annotations": "annotations",
-    "Batch": "batch",
-    "CrowdData": "batch",
-    "Images": "features.containers",
-    "Texts": "features.containers",
-    "krippendorff_alpha": "agreement",
-    "read_annotations": "io.label_files",
-    "read_features": "features.files",
-    "read_gold": "gold",
-    "read_texts": "features.files",
-    "simulate_clustering": "simulate",
-    "simulate_confusions": "simulate",
-    "simulate_pair_flips": "simulate",
-    "simulate_uniform": "simulate",
+    "Annotations": "data.annotations",
+    "Batch": "data.batch",
+    "CrowdData": "data.batch",
+    "Images": "data.features.containers",
+    "TaggedSentences": "tasks.tagging.sentences",
+    "Texts": "data.features.containers",
+    "krippendorff_alpha": "data.agreement",
+    "read_annotations": "data.io.label_files",
+    "read_conll": "tasks.tagging.conll",
+    "read_features": "data.features.files",
+    "read_gold": "data.gold",
+    "read_texts": "data.features.files",
+    "simulate_clustering": "data.simulate",
+    "simulate_confusions": "data.simulate",
+    "simulate_pair_flips": "data.simulate",
+    "simulate_uniform": "data.simulate",
 }
 
 __all__ = list(_HOMES)
@@ -45,7 +47,7 @@ __all__ = list(_HOMES)
 
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
-        return getattr(import_now(f"{__name__}.{_HOMES[name]}"), name)
+        return getattr(import_now(f"pplcrowd.{_HOMES[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 from scipy import linalg, sparse
-from scipy.optimize import brentq
+from scipy.optimize import brentq, minimize_scalar
 from scipy.special import log_softmax, softmax
 from torch import Tensor
 
@@ -27,7 +27,7 @@ from pplcrowd.models.label_model import LabelModel
 from pplcrowd.models.priors import standard_normal
 
 N_DRAWS = 200
-_FOLDS = 10
+_FOLDS, _FACTOR_SD = 10, 0.3
 _GOLDEN = (5**0.5 - 1) / 2
 _MOST_CELLS, _ENOUGH_ITEMS = 20_000, 300  # of items × classes that are learned from
 
@@ -218,10 +218,26 @@ def calibrate(
     found = Calibration((sharpness * weights).astype(np.float32), draws.astype(np.float32))
     if not len(rows):
         return replace(found, without_gold=np.zeros((0, terms.inputs.shape[1]), np.float32))
+    held_out = sharpness * np.mean([fits[kind].held_out for kind in kinds], 0)
+    factor = _checked(held_out, gold[rows])
+    found = Calibration(factor * found.weights, factor * found.weight_draws)
     without_gold = found.probabilities(terms.take(known))
-    held_out = np.mean([fits[kind].held_out for kind in kinds], 0)
-    without_gold[np.isin(known, rows)] = _softmax(sharpness * held_out)
+    without_gold[np.isin(known, rows)] = _softmax(factor * held_out)
     return replace(found, without_gold=without_gold)
+
+
+def _checked(held_out: np.ndarray, truth: np.ndarray) -> float:
+    """The likeliest factor on all the weights, given the gold's held-out logits and a log-normal prior.
+
+    A normal approximation in many dimensions has draws that fit the gold worse than the posterior's do, which would
+    leave the labels underconfident and the annotators looking worse than they are.
+    """
+
+    def loss(log_factor: float) -> float:
+        log_probs = log_softmax(np.exp(log_factor) * held_out, 1)[np.arange(len(truth)), truth]
+        return (log_factor / _FACTOR_SD) ** 2 / 2 - log_probs.sum()
+
+    return float(np.exp(minimize_scalar(loss, bounds=(-2, 2)).x))
 
 
 class Regression:

@@ -25,6 +25,8 @@ _COPY = 1 / 3, 0.003  # copies disagree less than this share as often as others 
 _ONE_ANSWER = 1 / 10, 0.1  # the same for giving any answer but one's favourite
 _MARGIN = 2.5  # standard errors
 _TEAM_STEPS = 3  # from items to their annotators and back
+UNCHECKED = 0.8
+"""The accuracy of labels that nothing can check: those of a rule, and an item's only one."""
 FEW_ITEMS = 3.0
 """How many items' worth an estimate is drawn towards its default."""
 
@@ -120,10 +122,11 @@ def _one_answer(subject: np.ndarray, who: np.ndarray, answer: np.ndarray) -> tup
     answers = _table(who, answer, (who.max() + 1, answer.max() + 1))
     n, favourite = answers.sum(1), answers.argmax(1)
     others, counted = n - answers.max(1).toarray().ravel(), np.ones(len(n))
-    for _ in range(2):  # the second time, such accounts have little part in what is usual
+    share, odds = _ONE_ANSWER
+    for _ in range(5):  # such accounts have little part in what is usual, and make others like them likelier
         expected = n * (1 - (counted @ answers / (counted @ n))[favourite])
-        one_answer = _far_fewer(others, expected, *_ONE_ANSWER)
-        counted = 1 - 0.9 * one_answer
+        one_answer = _far_fewer(others, expected, share, odds)
+        counted, odds = 1 - 0.9 * one_answer, _ONE_ANSWER[1] + one_answer @ n / ((1 - one_answer) @ n + 1)
     one_answer[one_answer < _LEAST] = 0
     doubted = np.flatnonzero(one_answer[who])
     if not len(doubted):
@@ -145,7 +148,8 @@ def _one_answer(subject: np.ndarray, who: np.ndarray, answer: np.ndarray) -> tup
     )
     log_odds = np.where(lift < 0, log_odds.clip(max=0), log_odds)
     backed, idle = expit([log_odds - 2, -log_odds - 2]) / (1 + noise)
-    one_answer *= 1 - backed[1::2]
+    # Someone whose rare other answers are backed is only cautious, unless they also pick their items as a rule does.
+    one_answer *= 1 - backed[1::2] * (1 - backed[::2] * rest[::2])
     # The rules of a common class rightly fire more, so each is measured against the others of its class.
     silent = rest[::2]
     of_class = np.bincount(favourite, one_answer * silent) / (np.bincount(favourite, one_answer) + 1e-9)

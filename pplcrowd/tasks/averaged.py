@@ -30,7 +30,7 @@ from pplcrowd.inference.new_items import NewItems
 from pplcrowd.inference.problem import Blueprint, Fitted, Problem
 from pplcrowd.inference.relabel import random_gold
 from pplcrowd.inference.summary import true_label_posterior
-from pplcrowd.inference.weights import Weighing, team_means
+from pplcrowd.inference.weights import UNCHECKED, Weighing, team_means
 from pplcrowd.models.predictors.scored import Scored
 from pplcrowd.models.routed import RoutedModel, some_items
 from pplcrowd.results.export import Summed, sum_up
@@ -110,6 +110,10 @@ class Averaged:
     def skill(self, summary: Mapping[str, np.ndarray], shares: np.ndarray) -> np.ndarray:
         """(R,) from a model's summary and the true values' shares."""
         raise NotImplementedError
+
+    def by_rules(self, votes: np.ndarray, overall: np.ndarray) -> np.ndarray:
+        """(N, C) probabilities from the `votes` of rules, which nothing but gold can check."""
+        return UNCHECKED * votes + (1 - UNCHECKED) * overall
 
     def log_odds(self, probabilities: np.ndarray) -> np.ndarray:
         return np.log(probabilities)
@@ -267,7 +271,7 @@ class Averaged:
         plain, of_rules = self.votes(labels, weight), (_parts(labels, weight) @ one_answer)[:, None]
         average = skilled + (modelled - skilled) * (1 - lone) / (1 + rho * (n_labels - 1))
         average += (plain - average) * self.vote_share
-        average += (0.8 * plain + 0.2 * extras["workloads"][-1] - average) * of_rules
+        average += (self.by_rules(plain, extras["workloads"][-1]) - average) * of_rules
         return np.array(np.broadcast_arrays(average, plain, skilled, n_labels), np.float32)
 
     def calibrate(self, data: CrowdData, inputs: np.ndarray) -> tuple[Calibration, np.ndarray]:

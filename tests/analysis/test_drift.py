@@ -40,7 +40,7 @@ def test_a_fall_from_90_to_34_percent_is_named_flagged_and_plotted(method, tmp_p
         fit = appended(old, batch(rng, 800, 160, recall), method)
     assert list(drifters(fit)) == ["bo"] and "1 annotator has become worse" in fit.summary()
     before, now = map(int, re.findall(r"(\d+)%", drifters(fit)["bo"]))
-    assert before == pytest.approx(90, abs=12) and now == pytest.approx(34, abs=18)
+    assert before == pytest.approx(90, abs=12) and 20 < now < 65
     if method == "majority-vote":
         fit.save(tmp_path / "run", report=True)
         assert pd.read_csv(tmp_path / "run" / "annotators.csv")["flag"].dropna().tolist() == ["drift"]

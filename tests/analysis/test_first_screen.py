@@ -137,7 +137,9 @@ def test_the_wrong_labels_are_counted_from_the_chances(stated_result):
     overview = Overview(stated_result(rows, chances, [np.eye(2)] * 2))
     wrong, (low, high) = overview.about_labels(), map(int, overview.about_labels().interval.split(" to "))
     assert (wrong.value, wrong.basis) == ("30", "model") and low < 30 < high and "(15.0%)" in wrong.meaning
-    assert overview.about_shares().rows["share"].to_dict() == pytest.approx({0: 0.55, 1: 0.45})
+    assert overview.review.about_shares(overview.figures).rows["share"].to_dict() == pytest.approx(
+        {0: 0.55, 1: 0.45}
+    )
 
     guesses = replace(overview.result, extras={"held_out": np.zeros(200, dtype=int)})
     assert Overview(guesses).about_model().value == "55.0%"

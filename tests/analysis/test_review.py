@@ -51,7 +51,7 @@ def test_ratings_flag_noise_and_a_constant_but_not_bias(ratings_fit):
     table = review_items(ratings_fit)
     given = ratings_fit.result_.annotations.to_long().groupby("item")["label"].agg(["mean", "std"])
     np.testing.assert_allclose(table[["mean", "spread"]], given.loc[table.index])
-    assert table["sd"].is_monotonic_decreasing
+    assert table.query("n_slips == 0")["spread"].dropna().is_monotonic_decreasing
 
 
 @given(

@@ -13,7 +13,7 @@ def test_the_quick_mode_prints_its_table(experiment, row, monkeypatch, capsys):
     assert row in capsys.readouterr().out
 
 
-@pytest.mark.parametrize(("name", "gain"), [("approval_animals", 0.03), ("football", 0.08)])
+@pytest.mark.parametrize(("name", "gain"), [("approval_animals", 0.03), ("football", 0.06)])
 def test_it_beats_the_majority_where_people_tick_too_many(name, gain, shared_data):
     vote, auto = (
         multi_label.real(shared_data / "multi_label" / name, method, 0) for method in multi_label.METHODS

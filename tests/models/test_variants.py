@@ -53,17 +53,17 @@ def test_glad_finds_the_hard_items():
 
 
 def test_a_stated_prior_is_worth_its_labels():
-    """Against gold, one coin's posterior is Beta's: 40 labels at 0.9, and about 40 more as observed."""
+    """Against gold, one coin's posterior is Beta's: 40 labels at 0.75, and about 40 more as observed."""
     crowd = simulate_crowd(
         OneCoin(), n_items=40, n_annotators=5, latents={"crowd": -0.5, "ability": 0.0}, random_state=0
     )
-    prior = {"prior_accuracy": {0: 0.9}, "prior_strength": {0: 40}}
+    prior = {"prior_accuracy": {0: 0.75}, "prior_strength": {0: 40}}
     fit = Aggregator("one-coin", epochs=150, draws=200, random_state=0, **prior).fit(
         crowd.labels, crowd.truth, random_gold=True
     )
     long = crowd.labels.to_long()
     observed = (long["label"] == crowd.truth[long["item"]].to_numpy()).groupby(long["annotator"]).mean()
-    assert fit.annotators_["accuracy"][0] == pytest.approx((0.9 + observed[0]) / 2, abs=0.04)
+    assert fit.annotators_["accuracy"][0] == pytest.approx((0.75 + observed[0]) / 2, abs=0.04)
     np.testing.assert_allclose(fit.annotators_["accuracy"][1:], observed[1:], atol=0.05)
 
 

@@ -113,12 +113,12 @@ def test_the_contract(case, tmp_path, monkeypatch):
     assert not said_to_be_ignored(again)
 
     labels, items, annotators = estimator.result_.annotations, estimator.items_, estimator.annotators_
-    assert annotators.index.equals(labels.annotator_ids) and annotators["n_labels"].sum() == labels.n_labels
+    assert annotators.index.equals(labels.annotator_ids)
     assert np.isfinite(items.select_dtypes("number").drop(columns="sd", errors="ignore")).all(axis=None)
     if task == "boxes":  # the table has a row for each object
         assert (items.loc[items.index.isin(gold["item"]), "confidence"] == 1).sum() == gold["label"].count()
     else:
-        assert items.index.equals(labels.item_ids)
+        assert items.index.equals(labels.item_ids) and annotators["n_labels"].sum() == labels.n_labels
         assert items[find_task(task).value_column].iloc[:2].tolist() == pytest.approx(
             [labels.gold.iloc[0]] * 2
         )

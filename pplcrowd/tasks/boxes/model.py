@@ -72,13 +72,19 @@ class BoxModel(LabelModel):
         self.n_annotators, self.n_classes = n_annotators, n_classes
         self.coords = {"corner": CORNERS, "field": ("class", *CORNERS)}
         self.register_buffer("zero", torch.zeros(()), persistent=False)
-        self.real_share = PyroSample(lambda self: dist.Beta(self.zero + 2, 2))
+        quadrature = torch.tensor(
+            np.stack([_EASE, _EASE_WEIGHTS / _EASE_WEIGHTS.sum()]), dtype=self.zero.dtype
+        )
+        self.register_buffer("quadrature", quadrature, persistent=False)
+        self.real_share = PyroSample(lambda self: dist.Beta(self.zero + 2, self.zero + 2))
         self.prevalence = PyroSample(lambda self: dist.Dirichlet(self.zero.new_ones(n_classes)))
-        self.ease_sd = PyroSample(lambda self: dist.HalfNormal(self.zero + 1))
+        self.ease_sd = PyroSample(lambda self: dist.LogNormal(self.zero - 0.5, self.zero + 0.7))
         self.crowd_mixups = _normal(0, 1, n_classes, n_classes)
         self.own_mixups = _normal(0, 0.5, n_annotators, n_classes, n_classes)
-        self.bias_sd = PyroSample(lambda self: dist.HalfNormal(self.zero + 0.05))
-        self.bias = PyroSample(lambda self: dist.Normal(0, self.bias_sd).expand([n_annotators, 4]).to_event())
+        self.bias_sd = PyroSample(lambda self: dist.LogNormal(self.zero - 3.5, self.zero + 0.7))
+        self.bias = PyroSample(
+            lambda self: dist.Normal(self.zero, self.bias_sd).expand([n_annotators, 4]).to_event()
+        )
         self._pool("finding", 1.5, 1)
         self._pool("inventing", -3, 1)
         self._pool("skill", 2 + np.log(n_classes), 1)
@@ -92,11 +98,11 @@ class BoxModel(LabelModel):
             return crowd.expand([self.n_annotators]).to_event()
 
         setattr(self, f"{name}_mean", _normal(mean, sd))
-        setattr(self, f"{name}_sd", PyroSample(lambda self: dist.LogNormal(self.zero - 0.5, 0.5)))
+        setattr(self, f"{name}_sd", PyroSample(lambda self: dist.LogNormal(self.zero - 0.5, self.zero + 0.5)))
         setattr(self, name, PyroSample(prior))
 
     def crowd(self) -> Crowd:
-        ease, weights = self.zero.new_tensor(np.stack([_EASE, _EASE_WEIGHTS / _EASE_WEIGHTS.sum()]))
+        ease, weights = self.quadrature
         diagonal = torch.eye(self.n_classes, device=ease.device) * self.skill[:, None, None]
         ease = self.ease_sd * ease
         return Crowd(
@@ -149,7 +155,7 @@ class BoxModel(LabelModel):
             for _ in range(_ROUNDS):
                 weight = precision / (_TAILS + precision * (offsets - true[batch.item]) ** 2)
                 true = batch.per_item(weight * offsets) / batch.per_item(weight).clamp(min=1e-12)
-        log_density = dist.StudentT(_TAILS, true[batch.item], noise).log_prob(offsets).sum(1)
+        log_density = dist.StudentT(self.zero + _TAILS, true[batch.item], noise).log_prob(offsets).sum(1)
         spread = batch.per_item(precision[:, 0]).clamp(min=1e-12).log()
         return true, batch.per_item(log_density * drew[:, 0]) - 2 * spread
 
@@ -195,7 +201,7 @@ class BoxModel(LabelModel):
 
 
 def _normal(mean: float, sd: float, *shape: int) -> PyroSample:
-    return PyroSample(lambda self: dist.Normal(self.zero + mean, sd).expand(shape).to_event())
+    return PyroSample(lambda self: dist.Normal(self.zero + mean, self.zero + sd).expand(shape).to_event())
 
 
 def iou_with_truth(offsets: Tensor) -> Tensor:

@@ -16,7 +16,7 @@ from pplcrowd.data.batch import to_host
 from pplcrowd.inference.calibration import Prior, Terms
 from pplcrowd.inference.cross_fit import build_blend
 from pplcrowd.inference.problem import Blueprint
-from pplcrowd.inference.weights import Weighing, copies
+from pplcrowd.inference.weights import UNCHECKED, Weighing, copies
 from pplcrowd.models.predictors.scored import TagPredictor
 from pplcrowd.models.routed import some_items
 from pplcrowd.models.set_sizes import LARGEST_SIZE
@@ -104,6 +104,10 @@ class Tags(Averaged):
         """The log odds ratio between ticking a tag that is present and one that is absent."""
         miss, invent = (logit(summary[name].clip(1e-4, 1 - 1e-4)) for name in ("miss_rate", "invent_rate"))
         return np.maximum(-miss - invent, _LEAST_SKILL)
+
+    def by_rules(self, votes: np.ndarray, overall: np.ndarray) -> np.ndarray:
+        """A rule that ticks one tag says nothing against the others."""
+        return np.where(votes > 0, UNCHECKED, overall)
 
     def log_odds(self, probabilities: np.ndarray) -> np.ndarray:
         return logit(probabilities)

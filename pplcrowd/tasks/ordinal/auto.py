@@ -23,7 +23,7 @@ class Levels(Averaged):
     models, steps, vote_share = (DistinctLevels, CutScale), 200, 0.2
     # The second prior is for a crowd that is wrong as a whole, such as one that grades everything a level too high.
     priors = (
-        Prior(mean=(1, 1.2, 0, 0, 0), sd=(0.25, 0.5, 0.5, 0.1, 0.1), offset=0.4, chance=0.9),
+        Prior(mean=(1.25, 1.2, 0, 0, 0), sd=(0.25, 0.5, 0.5, 0.1, 0.1), offset=0.4, chance=0.9),
         Prior(mean=(0.5, 0.6, 0, 0, 0), sd=(0.5, 1, 1.5, 0.5, 0.5), offset=1, chance=0.1),
     )
 

@@ -49,6 +49,8 @@ class ComparisonReview(Review):
         overruled="Allowing for how strong their rivals were and for who judged them moves these items by over a "
         "quarter of the ranking from where their share of wins would put them. The largest move comes first.",
         new_items="of pairs of new items like these will be put in the right order by the model",
+        no_sheet="Comparisons have no review sheet. Have an expert compare some pairs, add their rows to the labels, "
+        "and name them with --expert.",
     )
     meaning = "Accuracy is how often an annotator chooses the better item of a typical pair, ties left out."
     measure = Measure("accuracy", "Accuracy", meaning, chance=0.5)

@@ -67,10 +67,9 @@ def test_later_labels_are_judged_as_the_fits_own_were(auto):
     assert abs(len(later) - len(then)) <= 1, (
         "the latents' centre stands in for their draws, which may tip a toss-up"
     )
-    later, then = later.query("confidence > 0.8"), then.query("confidence > 0.8")
-    assert later["label"].tolist() == then["label"].tolist() and np.allclose(
-        later[CORNERS], then[CORNERS], atol=1
-    )
+    for item, row in then.query("confidence > 0.9").iterrows():
+        same = later.loc[[item]].query("label == @row.label")
+        assert (same[CORNERS] - row[CORNERS]).abs().max(axis=1).min() < 1
     assert len(auto.predict_from_labels(some.replace({"annotator": {"a0": "newcomer"}}))) > 0.9 * len(then)
 
 

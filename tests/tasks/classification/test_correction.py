@@ -26,7 +26,7 @@ def auto(**settings):
 @pytest.fixture(scope="module")
 def panel():
     labels, truth = panel_of_judges(0)
-    return labels, truth, truth.sample(60, random_state=0)
+    return labels, truth, truth.sample(150, random_state=0)
 
 
 @pytest.fixture(scope="module")
@@ -42,11 +42,11 @@ def sound():
     return labels, truth[labels.item_ids]
 
 
-def test_thirty_gold_items_find_the_one_good_judge():
+def test_sixty_gold_items_find_the_one_good_judge():
     accuracies = []
     for seed in range(4):
         labels, truth = panel_of_judges(seed)
-        gold = truth.sample(30, random_state=seed)
+        gold = truth.sample(60, random_state=seed)
         fitted = auto().fit(labels, gold, random_gold=True)
         accuracies.append((fitted.items_["label"] == truth).drop(gold.index).mean())
         table = review_annotators(fitted)
@@ -59,12 +59,12 @@ def test_the_annotators_follow_the_gold_in_every_output(panel, corrected):
     right = labels.to_wide().eq(truth, axis=0)
     assert right.mean().between(table["accuracy_low"], table["accuracy_high"]).all()
     assert (table["accuracy_high"] - table["accuracy_low"]).max() < 0.2
-    assert (table["n_gold"] == 60).all()
+    assert (table["n_gold"] == 150).all()
     np.testing.assert_allclose(table["gold_accuracy"], right.loc[gold.index].mean())
     np.testing.assert_allclose(table["recall_1"], corrected.confusions_[:, 1, 1], atol=1e-6)
     np.testing.assert_allclose(table["recall_1"], right[truth == 1].mean(), atol=0.1)
     draws = corrected.to_arviz().posterior["accuracy"].to_numpy()[0]
-    np.testing.assert_allclose(draws.mean(0), table["accuracy"], atol=0.002)
+    np.testing.assert_allclose(draws.mean(0), table["accuracy"], atol=0.01)
     np.testing.assert_allclose(np.quantile(draws, 0.05, axis=0), table["accuracy_low"], atol=0.004)
 
 

@@ -100,7 +100,7 @@ def test_the_sd_is_how_far_scores_move_with_other_prompts(method):
 def test_six_judges_on_the_same_prompts_are_little_surer_than_one():
     labels, truth = battles()
     six, one = fit(labels), fit(labels[labels["annotator"] == "judge0"])
-    sds = [each.items_["sd"].mean() / each.items_["score"].std() for each in (six, one)]
+    sds = [each.items_["sd"].mean() for each in (six, one)]
     assert 0.75 < sds[0] / sds[1] < 1.05
     assert truth.rank(ascending=False).between(six.items_["rank_low"], six.items_["rank_high"]).mean() >= 0.75
     assert (six.items_["rank_high"] - six.items_["rank_low"]).mean() < 3

@@ -226,7 +226,8 @@ def test_the_commands_on_two_unconnected_groups(tmp_path, capsys, monkeypatch):
     assert command("score", "run", "--gold", "gold.csv") == 0
     printed = dict(line.split() for line in capsys.readouterr().out.splitlines())
     assert printed["n_groups"] == "2" and float(printed["kendall_tau"]) > 0.7
-    assert command("review", "run", "--budget", 4, "--out", "sheet.csv") == 0
+    assert command("review", "run", "--budget", 4, "--out", "sheet.csv") == 2
+    assert "Have an expert compare some pairs" in capsys.readouterr().err
     assert command("suggest", "run", "--budget", 4, "--out", "next.csv") == 0
     asked = pd.read_csv("next.csv")
     assert len(asked) == 4 and ((asked["left"] < 12) == (asked["right"] < 12)).all()

@@ -15,11 +15,12 @@ from pplcrowd.inference.guide import Draws
 from pplcrowd.inference.problem import Problem
 from pplcrowd.inference.settings import Settings
 from pplcrowd.inference.stored_draws import centre_of
+from pplcrowd.inference.weights import UNCHECKED
 from pplcrowd.models.crowd import CrowdModel
 from pplcrowd.models.predictors.base import FixedPredictor
 from pplcrowd.models.priors import stated_prior
 from pplcrowd.tasks.classification.auto import members
-from pplcrowd.tasks.classification.auto.votes import UNCHECKED, Votes
+from pplcrowd.tasks.classification.auto.votes import Votes
 
 MEMBERS = {"one-coin": members.OneAccuracy, "mace": members.Spamming, "dawid-skene": members.Confusions}
 ITERATIONS = 10

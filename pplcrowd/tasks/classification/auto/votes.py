@@ -9,11 +9,8 @@ from scipy import sparse
 
 from pplcrowd.data.annotations import Annotations
 from pplcrowd.data.gold_marks import item_batches
-from pplcrowd.inference.weights import FEW_ITEMS, Weighing, team_means
+from pplcrowd.inference.weights import FEW_ITEMS, UNCHECKED, Weighing, team_means
 from pplcrowd.results.tables import winners
-
-UNCHECKED = 0.8
-"""The accuracy of labels that nothing can check: those of a rule, and an item's only one."""
 
 
 class Votes:

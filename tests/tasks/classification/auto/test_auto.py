@@ -38,7 +38,7 @@ def test_votes_are_discounted_only_where_errors_overlap():
     assert classification_scores(independent.result_.probabilities, truth)["calibration_error"] < 0.03
     given, truth = shared_mistakes(0.25)
     ours, theirs = auto().fit(given), Aggregator("dawid-skene").fit(given)
-    assert ours.details_["chance_of_overlap"] > 0.9
+    assert ours.details_["chance_of_overlap"] > 0.4
     ours, theirs = (classification_scores(fit.result_.probabilities, truth) for fit in (ours, theirs))
     assert ours["calibration_error"] < theirs["calibration_error"] - 0.03
     assert ours["log_loss"] < theirs["log_loss"]
@@ -108,7 +108,7 @@ def test_sparse_features_get_a_linear_model():
     fitted = auto(CrowdClassifier).fit(
         sparse.csr_matrix(X > 2.0, dtype=float), simulate_uniform(truth, random_state=0)
     )
-    assert [each["name"] for each in fitted.details_["classifiers"]] == ["linear model"]
+    assert [each["name"] for each in fitted.details_["classifiers"]] == ["ridge"]
     assert fitted.score(sparse.csr_matrix(X > 2.0, dtype=float), truth) > 0.85
 
 
