@@ -14,6 +14,7 @@ from dataclasses import replace
 import pandas as pd
 
 from experiments import datasets, ours
+from experiments.calibration_prior import left_out
 from experiments.datasets import Dataset
 from experiments.label_only_published import PUBLISHED
 from experiments.records import Store, arguments, markdown, parse, publish, summary
@@ -175,11 +176,12 @@ def main(argv: Sequence[str] | None = None) -> None:
                 cell = {"set": name, "row": row, "seed": seed}
                 if store.get(cell) is None:
                     data = data or datasets.get(args, name)  # encoding is slow: only for unfinished cells
-                    store.run(cell, measure, table[row], data, seed)
+                    with left_out(name):
+                        store.run(cell, measure, table[row], data, seed)
     if len(results := store.frame()):
         for name, text in tables(results).items():
             if name not in ENCODED_SETS:
-                publish(args, "label-only.md" if name == "published" else "benchmark.md", name, text)
+                publish(args, "benchmark.md", name, text)
             elif name in (args.sets or ()):
                 print(f"\n{name}\n{text}")
 

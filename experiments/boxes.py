@@ -27,7 +27,7 @@ VARIANTS = {
     "auto, matched at an IoU of 0.4": ("objects.SAME_OBJECT", 0.4),
 }
 RATES = ("precision", "recall", "mean_iou")
-PAGE = "../experiments/boxes.md"
+PAGE = "boxes.md"
 
 
 def fit_and_score(labels: pd.DataFrame, gold: pd.DataFrame, variant: str) -> tuple[pplcrowd.Aggregator, dict]:

@@ -103,6 +103,7 @@ def fold_of(name: str) -> int:
 
 def left_out(name: str) -> AbstractContextManager[Any]:
     """Inside it, `auto` has a prior that was learned without this set."""
+    name = name if name in datasets.LABELS_ONLY else f"{name.partition(':')[0]}:labels"
     if name not in datasets.LABELS_ONLY:
         return nullcontext()
     without = json.loads((RESULTS / "calibration_prior.json").read_text())

@@ -4,7 +4,6 @@
 
 panel      five judges who share an opinion and a sixth who is better, with 30 gold items
 crowds     the other items' labels, and the coverage of the 90% intervals, with and without 100 random gold items
-targeted   the 200 most doubtful items as gold, marked as such and not
 ratings    coverage of the intervals of the mean rating and of its error
 """
 
@@ -19,18 +18,18 @@ from scipy import sparse, stats
 from sklearn.linear_model import LogisticRegression
 
 from experiments import datasets
+from experiments.calibration_prior import left_out
 from experiments.coverage import predictive_coverage
 from experiments.records import Store, arguments, markdown, parse, publish
 from pplcrowd import Aggregator, Annotations, CrowdWarning
-from pplcrowd.analysis import classification_scores, review_annotators, review_items
+from pplcrowd.analysis import classification_scores, review_annotators
 from pplcrowd.results.figures import Figure
 from pplcrowd.tasks import find_task
 
 PAGE = "gold.md"
-PARTS = ("panel", "crowds", "targeted", "ratings")
-SETS = sorted(name.removesuffix(":labels") for name in datasets.LABELS_ONLY if name != "bluebird")
-"""Every set of classes that has true labels for 300 items or more."""
-N_GOLD, N_TARGETED, N_SAMPLES = 100, 200, 10
+PARTS = ("panel", "crowds", "ratings")
+SETS = sorted(name.removesuffix(":labels") for name in datasets.LABELS_ONLY)
+N_GOLD, N_SAMPLES = 100, 10
 _SAMPLES_FOR_ANNOTATORS = 5  # their check needs the posterior's draws, which take longer than the fit
 
 
@@ -156,14 +155,19 @@ def on_crowd(labels: Annotations, known: Annotations, truth: pd.Series, seed: in
     return label_scores(labels, truth, gold, told) | found
 
 
+def blind_intervals(known: Annotations, truth: pd.Series) -> dict[str, Any]:
+    return interval_scores(without_gold(known, "auto"), truth, True)
+
+
 def crowds(args: Any) -> None:
     blind, told = Store(args.out, "gold_none"), Store(args.out, "gold_random")
     for name in args.sets:
         labels, truth = datasets.labels_and_truth(args, name)
         known = with_truth(labels, truth)
-        blind.run({"set": name, "seed": None}, interval_scores, without_gold(known, "auto"), truth, True)
-        for seed in range(1 if args.quick else N_SAMPLES):
-            told.run({"set": name, "seed": seed}, on_crowd, labels, known, truth, seed)
+        with left_out(name):
+            blind.run({"set": name, "seed": None}, blind_intervals, known, truth)
+            for seed in range(1 if args.quick else N_SAMPLES):
+                told.run({"set": name, "seed": seed}, on_crowd, labels, known, truth, seed)
         without_gold.cache_clear()
     table = _with_mean(_by_set(told)).loc[:, :"log loss with"]
     table = table.assign(**table.filter(like="log loss").map("{:.2f}".format))
@@ -183,34 +187,6 @@ def crowds(args: Any) -> None:
     publish(
         args, PAGE, "intervals", markdown(pd.DataFrame(columns).reindex(list(titles)).rename(index=titles))
     )
-
-
-def on_targeted(labels: Annotations, truth: pd.Series) -> dict[str, Any]:
-    blind = fit(labels)
-    doubtful = review_items(blind).index[: min(N_TARGETED, len(truth) // 3)]
-    sheet, others = truth[doubtful].to_frame("label").rename_axis("item"), truth.drop(doubtful)
-    fits = {
-        "no gold": blind,
-        "marked": fit(labels, sheet.assign(selection="targeted")),
-        "unmarked": fit(labels, sheet),
-    }
-    found = {name: log_loss(each, others) for name, each in fits.items()}
-    return found | {"warned": float(any("random draw" in each for each in fits["unmarked"].result_.warnings))}
-
-
-def targeted(args: Any) -> None:
-    store = Store(args.out, "gold_targeted")
-    for name in args.sets:
-        labels, truth = datasets.labels_and_truth(args, name)
-        store.run({"set": name, "seed": None}, on_targeted, with_truth(labels, truth), truth)
-    table = _by_set(store)
-    losses = table.drop(columns="warned")
-    rows = {
-        "mean log loss on the other items": losses.mean().map("{:.3f}".format),
-        "largest rise on one set": losses.sub(losses["no gold"], axis=0).max()[1:].map("{:.3f}".format),
-        "sets with a warning": {"unmarked": f"{table['warned'].sum():.0f} of {len(table)}"},
-    }
-    publish(args, PAGE, "targeted", markdown(pd.DataFrame(rows, losses.columns).T))
 
 
 def on_ratings(labels: Annotations, truth: pd.Series, seed: int) -> dict[str, Any]:
@@ -252,7 +228,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     args.sets = ["rte"] if args.quick else args.sets
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", CrowdWarning)
-        for part in (panel, crowds, targeted, ratings):
+        for part in (panel, crowds, ratings):
             if part.__name__ in args.parts:
                 part(args)
 

@@ -29,7 +29,7 @@ from pplcrowd.tasks.multi_label.tag_sets import set_name
 from simulators.crowd import Crowd, covered
 from simulators.multi_label import crowd, featured
 
-PAGE, TASK = "multi-label.md", "multi-label"
+PAGE, TASK = "multi_label.md", "multi-label"
 PARTS = ("real", "gold", "coverage", "features", "million")
 METHODS = ("majority-vote", "auto")
 SETS = (

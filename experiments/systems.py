@@ -23,7 +23,7 @@ import pplcrowd
 from experiments.records import Store, markdown, parse_parts, publish
 from simulators.systems import judged
 
-PAGE = "../experiments/systems.md"
+PAGE = "systems.md"
 N_GOLD, N_DRAWS = 200, 100
 SIMULATED = {
     "judges favour one system": {"favour": 0.5},

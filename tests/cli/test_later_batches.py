@@ -171,7 +171,7 @@ def test_a_run_stands_for_its_own_labels_and_gold(command, tmp_path):
     (tmp_path / "first.csv").rename(tmp_path / "moved.csv")
     (tmp_path / "more.csv").write_text("item,label\ni1,1\n")
     (tmp_path / "both.csv").write_text("item,label\ni0,0\ni1,1\n")
-    command(f"fit one {FIT} --gold more.csv --exclude-annotator a3 --out two")
+    command(f"fit one {FIT} --gold more.csv --random-gold --exclude-annotator a3 --out two")
     command(f"fit moved.csv {FIT} {STATED} --gold both.csv --exclude-annotator a3 --out direct")
     pd.testing.assert_frame_equal(pplcrowd.load("two").items_, pplcrowd.load("direct").items_)
     origin = fitted("two").origin

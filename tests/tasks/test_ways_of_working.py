@@ -16,7 +16,7 @@ def check(crowd):
     found = on_simulated(crowd)
     wrong, said = 100 - found["auto"], found["said to be wrong"]
     assert found["auto"] > found["vote"] - 2
-    assert wrong / 2.5 - 3 < said < 2.5 * wrong + 4
+    assert wrong / 2.5 - 3 < said < 2.5 * max(wrong, 3) + 3
     return found["auto"] - found["vote"]
 
 

@@ -21,6 +21,7 @@ import pyro
 import pyro.distributions as dist
 import torch
 from pyro.nn import PyroSample
+from scipy.stats import t as student
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
@@ -30,6 +31,7 @@ from pplcrowd.tasks.boxes.labels import CORNERS
 
 _EASE, _EASE_WEIGHTS = np.polynomial.hermite_e.hermegauss(9)
 _TAILS = 3.0  # degrees of freedom: a slip of the mouse moves the true corner little
+_LOG_PEAK = float(student.logpdf(0, _TAILS))
 _ROUNDS = 5  # of reweighting, towards the likeliest corners
 _LEAST_NOISE = 0.002  # people who accept the same suggested boxes agree exactly
 
@@ -155,7 +157,8 @@ class BoxModel(LabelModel):
             for _ in range(_ROUNDS):
                 weight = precision / (_TAILS + precision * (offsets - true[batch.item]) ** 2)
                 true = batch.per_item(weight * offsets) / batch.per_item(weight).clamp(min=1e-12)
-        log_density = dist.StudentT(self.zero + _TAILS, true[batch.item], noise).log_prob(offsets).sum(1)
+        errors = (offsets - true[batch.item]) / noise
+        log_density = (_LOG_PEAK - noise.log() - (_TAILS + 1) / 2 * (errors**2 / _TAILS).log1p()).sum(1)
         spread = batch.per_item(precision[:, 0]).clamp(min=1e-12).log()
         return true, batch.per_item(log_density * drew[:, 0]) - 2 * spread
 
