@@ -90,7 +90,7 @@ def _long(labels: Annotations, asked: Annotations) -> pd.DataFrame:
     table = pd.DataFrame({"question": question, "annotator": labels.annotator_ids[labels.annotator]})
     if asked.classes is None:
         return table.assign(answer=labels.label)[question >= 0]
-    answer = match_classes(labels.classes, asked.classes)[labels.label]
+    answer = match_classes(np.asarray(labels.classes), asked.classes)[labels.label]
     return table.assign(answer=answer)[(question >= 0) & (answer >= 0)]
 
 
@@ -112,7 +112,7 @@ def _smallest_panel(facts: Facts, votes: np.ndarray, truth: np.ndarray) -> tuple
         for size, (_, beliefs) in enumerate(_panels(votes, truth, ~held_out)):
             losses[held_out, size] = _loss(facts, beliefs[held_out], truth[held_out])
     excess = losses - losses[:, [losses.mean(0).argmin()]]
-    size = np.argmax(excess.mean(0) <= excess.std(0) / np.sqrt(len(truth)))
+    size = int(np.argmax(excess.mean(0) <= excess.std(0) / np.sqrt(len(truth))))
     return _panels(votes, truth, fold >= 0)[size][0], losses.mean(0).tolist()
 
 
@@ -147,4 +147,6 @@ def _alternative_test(review: Review, judge: np.ndarray, experts: np.ndarray) ->
         advantages.append(np.mean(lead <= 0))
     if len(p_values) < 3:
         return np.nan, np.nan
-    return np.mean(false_discovery_control(p_values, method="by") <= _FALSE_DISCOVERIES), np.mean(advantages)
+    return np.mean(false_discovery_control(p_values, method="by") <= _FALSE_DISCOVERIES), float(
+        np.mean(advantages)
+    )

@@ -19,7 +19,7 @@ _MOST_PLOTS, _MOST_GROUPS, _MOST_COLUMNS, _MOST_LINES = 4, 60, 12, 8
 
 
 def sections(overview: Overview) -> list[Section]:
-    groups = overview.estimate and _groups(overview, overview.estimate)
+    groups = None if overview.estimate is None else _groups(overview, overview.estimate)
     return list(filter(None, [groups, *overview.review.sections(), _judges(overview), _batches(overview)]))
 
 

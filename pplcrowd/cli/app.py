@@ -6,7 +6,7 @@ from dataclasses import fields, is_dataclass
 from functools import wraps
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import typer
 from typer.core import TyperCommand, TyperGroup
@@ -43,7 +43,9 @@ def _with_shared_flags(command: Callable[..., None]) -> Callable[..., None]:
     flags = [
         flag.replace(kind=flag.KEYWORD_ONLY)
         for name, each in own.items()
-        for flag in (inspect.signature(groups[name]).parameters.values() if name in groups else [each])
+        for flag in (
+            inspect.signature(cast(type, groups[name])).parameters.values() if name in groups else [each]
+        )
     ]
 
     @wraps(command)

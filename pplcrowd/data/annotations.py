@@ -236,11 +236,10 @@ class Annotations:
         rest = self.take(mask)
         (item, *further), item_ids = drop_unused(np.stack([rest.item, *rest.further.values()]), self.item_ids)
         annotator, annotator_ids = drop_unused(rest.annotator, self.annotator_ids)
-        further = dict(zip(self.further, further, strict=True))
         return replace(
             rest,
             item=item,
-            further=further,
+            further=dict(zip(self.further, further, strict=True)),
             annotator=annotator,
             item_ids=item_ids,
             annotator_ids=annotator_ids,
@@ -410,7 +409,7 @@ def _for_other_task(labels: Annotations, rules: ReadOptions) -> Annotations:
 def build(answers: Answers, rules: ReadOptions) -> Annotations:
     """The labels in the long table, as the task's parser reads them."""
     n_rows = None if answers.row_ids is None else len(answers.row_ids)
-    known = {"gold": answers.gold, "content": answers.content, "row_ids": answers.row_ids}
+    known: dict[str, Any] = {"gold": answers.gold, "content": answers.content, "row_ids": answers.row_ids}
     labels = Annotations(**encode(answers, rules), **known, n_rows=n_rows, kind=rules.task).sorted()
     note_repeats(answers, labels.n_repeats, labels.n_labels)
     return replace(labels, notes=tuple(answers.notes))

@@ -54,14 +54,15 @@ class Sizes:
     def with_features(cls, labels: Annotations, of_annotators: Any, of_labels: Any) -> Sizes:
         tables = {"annotator_feature": of_annotators, "label_feature": of_labels}
         names = {axis: pd.DataFrame(table).columns for axis, table in tables.items()}
-        widths = [len(each) for each in names.values()]
+        of_annotators, of_labels = map(len, names.values())
         return cls(
             labels.n_items,
             labels.n_annotators,
             labels.n_classes,
             0,
             labels.annotator_ids,
-            *widths,
+            of_annotators,
+            of_labels,
             names,
             np.asarray(of_annotators),
         )  # type: ignore[arg-type, misc]

@@ -131,7 +131,9 @@ def in_classes(labels: Annotations, classes: np.ndarray, exact: bool = False) ->
 
 
 def _in_classes(labels: Annotations, classes: np.ndarray, exact: bool) -> Annotations:
-    return replace(labels, label=match_classes(labels.classes, classes, exact)[labels.label], classes=classes)
+    return replace(
+        labels, label=match_classes(np.asarray(labels.classes), classes, exact)[labels.label], classes=classes
+    )
 
 
 def after_annotators(labels: Annotations, known: pd.Index) -> Annotations:

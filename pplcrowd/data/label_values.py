@@ -344,9 +344,8 @@ def _has_decimal_commas(texts: list[str], decimal: list[bool], column: Answers) 
 def given_classes(rules: ReadOptions) -> pd.Index:
     if not pd.api.types.is_list_like(rules.classes):
         raise InputError(f"classes must be a list of class names, not {rules.classes!r}.")
-    classes = plain_index(
-        map(_by_value, rules.classes) if rules.kind.numeric and not rules.exact else rules.classes
-    )  # type: ignore[arg-type]
+    listed: Any = rules.classes
+    classes = plain_index(map(_by_value, listed) if rules.kind.numeric and not rules.exact else listed)
     limits.check_classes(len(classes), "The list of classes")
     if classes.has_duplicates:
         raise InputError(f"The classes given name {some(classes[classes.duplicated()])} twice.")

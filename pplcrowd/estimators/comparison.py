@@ -133,7 +133,7 @@ def _numbered(labels: Annotations) -> Annotations:
     ids, known = pd.RangeIndex(labels.n_items), labels.item_table
     if known is not None:
         known = known.reset_index(drop=True).reindex(match_ids(labels.item_ids, known.index)).set_axis(ids)
-    hidden = dict.fromkeys(("gold", "experts", "content", "row_ids", "n_rows"))
+    hidden: dict[str, Any] = dict.fromkeys(("gold", "experts", "content", "row_ids", "n_rows"))
     return replace(labels, item_ids=ids, item_table=known, **hidden)
 
 

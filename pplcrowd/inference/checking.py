@@ -160,7 +160,7 @@ class _Trial:
         whole = self.log_likelihood(values, self.data.labels)
         gap = float(abs(sum(self.log_likelihood(values, part) for part in parts) - whole))
         return gap <= _TOLERANCE + 1e-5 * abs(
-            whole
+            float(whole)
         ), f"the log likelihood changes by {gap:.2g} when it is cut into batches"
 
     def gradients(self) -> tuple[bool, str]:
@@ -314,7 +314,7 @@ class _OneDevice(TorchFunctionMode):
         there = [part.is_meta for part in parts if isinstance(part, Tensor) and (part.dim() or part.is_meta)]
         allowed = name in _MAY_MIX or (name in ("__getitem__", "__setitem__") and args[0].is_meta)
         if any(there) and (name in ("numpy", "__array__") or not (all(there) or allowed)):
-            libraries = tuple(str(Path(module.__file__).parent) for module in (torch, pyro))
+            libraries = tuple(str(Path(str(module.__file__)).parent) for module in (torch, pyro))
             line = next(
                 at for at in traceback.extract_stack()[-2::-1] if not at.filename.startswith(libraries)
             )

@@ -116,7 +116,11 @@ class CrossFit:
 
     def _networks(self, loss: Loss, fold: np.ndarray, rivals: list[Candidate]) -> list[Candidate]:
         """A network for each fold, stopped where its fold is best predicted. Given up if the first loses to a rival."""
-        data, held_out, kept = loss.training_data(self.data), np.zeros((len(fold), *loss.outputs)), []
+        data, held_out, kept = (
+            loss.training_data(self.data),
+            np.zeros((len(fold), *loss.outputs)),
+            list[Any](),
+        )
         problem = replace(self.problem, data=data)
         schedule = problem.schedule(learning_rate=3e-3, weight_decay=0.1) if rivals else problem.schedule()
         for number in range(fold.max() + 1):

@@ -128,9 +128,8 @@ def new_answers(model: Any, result: Result, x: Tensor, who: np.ndarray, latents:
         return shares @ _for_new_items(model, x, who, latents, answers)
     if hasattr(model.predictor, "answers_of"):  # it has no true label, and predicts the answers themselves
         return model.predictor.answers_of(x, to_device(who, x.device), shares)
-    confusions = to_device(
-        np.tensordot(n_labels / n_labels.sum(), result.confusions.to_numpy()[who], 1), x.device
-    )
+    matrices = result.extras.get("answers", result.confusions.to_numpy())
+    confusions = to_device(np.tensordot(n_labels / n_labels.sum(), matrices[who], 1), x.device)
     return model.predictor.classify(x)[0].exp() @ confusions
 
 

@@ -131,7 +131,8 @@ class Problem:
             )
         stated = {"epochs": settings.epochs, "batch_size": settings.batch_size, rate: settings.learning_rate}
         stated["weight_decay"] = settings.weight_decay
-        schedule = replace(schedule, **{name: value for name, value in stated.items() if value is not None})
+        given: dict[str, Any] = {name: value for name, value in stated.items() if value is not None}
+        schedule = replace(schedule, **given)
         if network or not self.has_network:
             taken = {name: getattr(schedule, name) for name in ("epochs", "batch_size", "weight_decay")}
             self.blueprint.resolved.update(taken, learning_rate=getattr(schedule, rate))

@@ -61,9 +61,8 @@ class RidgePath:
         else:
             among = np.eye(width)
         weight = loss.weight[self.rows] / loss.weight[self.rows].mean()
-        self.exact = KernelRidge(
-            *(torch.from_numpy(_dense(each)).double() for each in (basis, among, weight)), floor=1e-6
-        )
+        exact = [torch.from_numpy(_dense(each)).double() for each in (basis, among, weight)]
+        self.exact = KernelRidge(exact[0], exact[1], exact[2])
 
     @classmethod
     def all(

@@ -110,7 +110,8 @@ class CrowdModel(LabelModel):
 
     def simulate(self, batch: Batch) -> Tensor:
         items = self.create_plates(batch)
-        return self._simulate(*self.before_labels(batch, items), items)
+        log_prior, context = self.before_labels(batch, items)
+        return self._simulate(log_prior, context, items)
 
     def summary(self, data: CrowdData, true_values: Tensor) -> Summary:
         reliability = Reliability(self, data, true_values)

@@ -15,7 +15,7 @@ from pplcrowd.results.means import Means, Numbers, group_means, sums
 from pplcrowd.results.result import Result
 
 if TYPE_CHECKING:
-    from pplcrowd.results.figures import Figure
+    from pplcrowd.results.figures import Qualities
 
 EVERY = slice(None)
 MEAN = pd.Index(["mean"], name="statistic")
@@ -81,7 +81,7 @@ class Facts:
         """The columns of `Result.items` that follow from these beliefs."""
         raise NotImplementedError
 
-    def qualities(self) -> "tuple[Figure | None, ...]":
+    def qualities(self) -> "Qualities":
         """The `label_quality`, `model_quality` and `wrong` of `Figures`. `mean_losses` gives most of that."""
         return None, None, None
 

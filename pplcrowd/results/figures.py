@@ -41,6 +41,9 @@ class Figure:
         return Figure(name, offset + factor * self.value, low, high, self.basis)
 
 
+Qualities = tuple[Figure | None, Figure | None, Figure | None]
+
+
 @dataclass(frozen=True)
 class Figures:
     """A figure is None where the task or the method cannot give it."""

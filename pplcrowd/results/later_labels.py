@@ -209,7 +209,7 @@ class LaterLabels:
         # These were read already, so all that can still apply is what the values mean.
         own = annotations_of(y).origin.reading
         carried = _not_stated(before, own)
-        meaning = {name: carried[name] for name in ("missing", "classes") if name in carried}
+        meaning: dict[str, Any] = {name: carried[name] for name in ("missing", "classes") if name in carried}
         labels = read_as_before(lambda options: self.kind.convert_as(y, options), {}, meaning)
         return changed(labels, origin=replace(annotations_of(y).origin, reading=carried | own))
 

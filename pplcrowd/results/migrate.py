@@ -96,7 +96,7 @@ def convert(
 
 def _with_marks(labels: Annotations, path: Path) -> Annotations:
     """Gold was marked only if it was targeted. The rest need not have been a random draw, so it gets no mark."""
-    spare = labels.origin.spare_gold
+    spare: Any = labels.origin.spare_gold
     targeted = {item: is_targeted for item, _, is_targeted in spare}
     if labels.gold is not None:
         rows = pd.read_parquet(path / "annotations.parquet")

@@ -159,7 +159,8 @@ def _member(blueprint: Any, spec: dict[str, Any]) -> Classifier:
         return Classifier(kernel, spec["landmarks"], blueprint.sizes.n_classes)
     if "hidden" in spec:
         blueprint = replace(blueprint, settings=replace(blueprint.settings, hidden=tuple(spec["hidden"])))
-    return Classifier(*blueprint.extractor(dropout=spec.get("dropout", 0.5)), blueprint.sizes.n_classes)
+    network, width = blueprint.extractor(dropout=spec.get("dropout", 0.5))
+    return Classifier(network, width, blueprint.sizes.n_classes)
 
 
 def _label_new(new: Any) -> pd.DataFrame:

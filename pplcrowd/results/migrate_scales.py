@@ -22,7 +22,7 @@ def convert(manifest: dict[str, Any], arrays: dict[str, np.ndarray], labels: Ann
     for name in [name for name in arrays if name.startswith("model/latents/")]:
         arrays[name.replace("liking", "offset").replace("lean", "shift")] = arrays.pop(name)
     if manifest["task"] == "multi-label":
-        absent = {"hard_share": -100, "hard_skill": 0, "hard_offset": 0, "own_tag_spread": 0}
+        absent: dict[str, Any] = {"hard_share": -100, "hard_skill": 0, "hard_offset": 0, "own_tag_spread": 0}
         absent["own_tag"] = np.zeros((labels.n_annotators, len(arrays["model/latents//prevalence"])))
         arrays |= {f"model/latents//{name}": np.asarray(value, np.float32) for name, value in absent.items()}
 

@@ -285,7 +285,7 @@ class Averaged:
         cases = self.cases(np.where(gold[rows, None] >= 0, truth, -1))
         calibration = calibrate(self.terms(*inputs[:, rows]), cases, self.priors)
         blind = self.calibrated(calibration.probabilities, inputs)
-        blind[gold >= 0] = self.from_cases(calibration.without_gold, n_columns)
+        blind[gold >= 0] = self.from_cases(np.asarray(calibration.without_gold), n_columns)
         return calibration, blind
 
     def calibrated(self, function: Callable[[Terms], np.ndarray], inputs: np.ndarray) -> np.ndarray:

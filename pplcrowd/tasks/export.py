@@ -47,7 +47,9 @@ class Exporter:
             )
         for item, label in table["label"].items():
             if control in ("rating", "number") or self.labels.classes is None:
-                value = {"rating": round(float(label))} if control == "rating" else {"number": float(label)}
+                value: dict[str, Any] = (
+                    {"rating": round(float(label))} if control == "rating" else {"number": float(label)}
+                )
             else:
                 value = {"choices": self.choices(item, label)}
             yield item, {"type": next(iter(value)), "value": value}
@@ -67,11 +69,11 @@ class Exporter:
 
     def label_studio(self, from_name: str | None = None, to_name: str | None = None) -> list[dict[str, Any]]:
         """A task for each item, with one prediction. Labels from Label Studio keep their project's data and names."""
-        origins = [
+        origins: list[Any] = [
             json.loads(text) if isinstance(text, str) and text else {}
             for text in self.items.get(TASK_COLUMN, [None] * len(self.items))
         ]
-        project = next((origin for origin in origins if origin.get("from_name")), {})
+        project: Any = next((origin for origin in origins if origin.get("from_name")), {})
         is_image = Path(str(self.items["content"].iloc[0])).suffix.lower() in IMAGE_SUFFIXES
         shown = self.shown or ("image" if is_image else "text")
         names = {
@@ -86,7 +88,9 @@ class Exporter:
             self.items[["content", "confidence"]].itertuples(), origins, strict=True
         ):
             prediction = {"model_version": f"pplcrowd {self.result.method}", "result": found[item]}
-            task = {"data": {"item": as_text(item), shown: as_text(item) if pd.isna(content) else content}}
+            task: Any = {
+                "data": {"item": as_text(item), shown: as_text(item) if pd.isna(content) else content}
+            }
             if origin:
                 task = {
                     "id": int(item) if as_text(item).isdecimal() else as_text(item),

@@ -70,7 +70,8 @@ def read_delimited(
 def _rows(data: bytes, dialect: Dialect) -> Iterator[list[str]]:
     csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
     lines = io.TextIOWrapper(io.BytesIO(data), encoding="utf-8", newline="")
-    return csv.reader(lines, **{"skipinitialspace": True} | dialect)
+    options: dict[str, Any] = {"skipinitialspace": True} | dialect
+    return csv.reader(lines, **options)
 
 
 def _separator(data: bytes) -> str:

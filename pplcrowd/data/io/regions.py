@@ -67,7 +67,7 @@ class RegionReader:
         """The answer in an annotation's results."""
         raise NotImplementedError
 
-    def from_tool(self, table: pd.DataFrame, choices: ReadOptions) -> Answers | None:
+    def from_tool(self, table: pd.DataFrame, options: ReadOptions) -> Answers | None:
         """The answers in the export of any other tool."""
         raise NotImplementedError
 
@@ -80,29 +80,29 @@ class RegionReader:
         keys = {header_key(name): name for name in names}
         return [next((keys[key] for key in usual if key in keys), None) for usual in self.fields.values()]
 
-    def answers(self, table: pd.DataFrame, choices: ReadOptions) -> Answers:
+    def answers(self, table: pd.DataFrame, options: ReadOptions) -> Answers:
         given = table
         if "source" not in table.attrs:  # the tools' readers expect a file's text
             given = table.reset_index() if table.index.name else table
             table = given.astype(object).where(given.notna(), "").map(as_text).astype(TEXT)
-        export = Export(table, choices, label_studio.NAME)
+        export = Export(table, options, label_studio.NAME)
         if export.has("id", "annotator", "annotation_id", "lead_time"):
             export = _as_tasks(export)
         if label_studio.recognises(export):
             return label_studio.read(export, self.from_label_studio)
-        return self.from_tool(table, choices) or self._from_rows(table, given, choices)
+        return self.from_tool(table, options) or self._from_rows(table, given, options)
 
-    def _from_rows(self, table: pd.DataFrame, given: pd.DataFrame, choices: ReadOptions) -> Answers:
+    def _from_rows(self, table: pd.DataFrame, given: pd.DataFrame, options: ReadOptions) -> Answers:
         """A table of text with a row for each region. Ids that were `given` in memory keep their types."""
         source, columns = source_of(table), self.columns(table.columns)
-        item = find_column(table, "item", choices.item)
+        item = find_column(table, "item", options.item)
         if item is None or None in columns:
             raise InputError(
                 f"{source} has the columns {some(table.columns, 12)}. A table with a row for each {self.noun} has "
                 f"item, annotator, label, {', '.join(self.fields)}."
             )
-        person = find_column(table, "annotator", choices.annotator, taken=[item])
-        label = find_column(table, "label", choices.label, taken=[item, person])
+        person = find_column(table, "annotator", options.annotator, taken=[item])
+        label = find_column(table, "label", options.label, taken=[item, person])
         raw, table = table, table.apply(lambda cells: cells.str.strip()).__finalize__(table)
         numbers = np.column_stack([to_numbers(name, table) for name in columns])
         names = ["object"] * len(table) if label is None else table[label].tolist()

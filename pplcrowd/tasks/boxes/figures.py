@@ -8,7 +8,7 @@ import pandas as pd
 from pplcrowd.data.annotations import Annotations
 from pplcrowd.data.io.regions import pack
 from pplcrowd.results.facts import Facts
-from pplcrowd.results.figures import Figure, mean_figure
+from pplcrowd.results.figures import Qualities, mean_figure
 from pplcrowd.results.means import MODEL_DOUBT, Numbers
 from pplcrowd.tasks.boxes.labels import CORNERS, KIND
 from pplcrowd.tasks.boxes.objects import Candidates, candidate_table, n_right, object_table, probable
@@ -42,7 +42,7 @@ class BoxFacts(Facts):
         shared = np.hypot(self.expected * self.result.extras["count_error"], MODEL_DOUBT * self.variance)
         return Numbers(self.expected, self.variance, self.truth, self.bounds, shrunk=True, shared_sd=shared)
 
-    def qualities(self) -> tuple[Figure | None, ...]:
+    def qualities(self) -> Qualities:
         """The F1 of the objects, from how many of them are wrong and how many true ones are missing."""
         table, n_images = candidate_table(self.result.extras["candidates"]), self.labels.n_items
         kept, known = table[probable(table)], self.gold.known

@@ -75,7 +75,7 @@ class Boxes(Regions):
 
         A plain Rectangle has its class in a second result with the same id.
         """
-        values = [each["value"] if isinstance(each.get("value"), dict) else {} for each in results]
+        values: list[Any] = [each["value"] if isinstance(each.get("value"), dict) else {} for each in results]
         names = {
             each.get("id"): value["labels"]
             for each, value in zip(results, values, strict=True)
@@ -100,7 +100,7 @@ class Boxes(Regions):
 
     def _placed(self, label: Any, box: np.ndarray, place: str) -> tuple[Any, ...]:
         """From x, y, width and height."""
-        return self.region(label, np.append(box[:2], box[:2] + box[2:]).round(6), place)
+        return self.region(label, np.append(box[:2], box[:2] + box[2:]).round(6).tolist(), place)
 
     def from_tool(self, table: pd.DataFrame, choices: ReadOptions) -> Answers | None:
         """A COCO file is one person's work. Its ids hold only inside it, so images and classes go by their names."""

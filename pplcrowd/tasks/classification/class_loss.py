@@ -33,11 +33,10 @@ class Logits(Predictor):
         self.register_buffer("offsets", torch.zeros(n_classes))
 
     @classmethod
-    def of(cls, fitted: CrossFitted, temperature: float = 1.0) -> "Logits":
+    def of(cls, fitted: CrossFitted) -> "Logits":
         """The classifier for new items. It takes over the fit's network."""
         predictor = cls(fitted.network, len(fitted.offsets)).to(fitted.held_out.device)
-        predictor.offsets.copy_(to_device(fitted.offsets / temperature, predictor.offsets.device))
-        fitted.network.weights.div_(temperature)
+        predictor.offsets.copy_(to_device(fitted.offsets, predictor.offsets.device))
         return predictor
 
     @classmethod

@@ -7,7 +7,7 @@ import pandas as pd
 
 from pplcrowd.data.annotations import Annotations
 from pplcrowd.results.facts import EVERY, Facts
-from pplcrowd.results.figures import Figure, mean_losses
+from pplcrowd.results.figures import Qualities, mean_losses
 from pplcrowd.results.tables import most_likely, prediction_table
 
 
@@ -35,7 +35,7 @@ class ClassFacts(Facts):
     def table(self, ids: pd.Index, beliefs: np.ndarray) -> pd.DataFrame:
         return prediction_table(ids, np.asarray(self.labels.classes), beliefs)
 
-    def qualities(self) -> tuple[Figure | None, ...]:
+    def qualities(self) -> Qualities:
         ours, new = mean_losses(self)
         wrong = ours.scaled("wrong labels", self.labels.n_items)
         return ours.scaled("accuracy", -1, 1), new and new.scaled("accuracy", -1, 1), wrong

@@ -6,6 +6,7 @@ p(t | x, votes) ∝ p(t | x) Π_r π_r[t, y_r]
 import copy
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -106,7 +107,7 @@ def _model_evidence(new: NewItems, weight: Tensor) -> Tensor:
     # The model has no row for a newcomer, whose labels have weight 0 here.
     known = replace(data.annotations, annotator=np.minimum(data.annotations.annotator, new.n_known - 1))
     x = data.x if model.annotators.needs_features else None
-    arrays = data.arrays() | {"weight": weight.cpu().numpy()}
+    arrays: dict[str, Any] = data.arrays() | {"weight": weight.cpu().numpy()}
     data = CrowdData(known, x, **arrays, device=data.device)
     own = model.annotators.item_priors()
     shared = {name: value for name, value in new.latents.items() if name not in own}

@@ -8,7 +8,7 @@ import pandas as pd
 
 from pplcrowd.data.annotations import Annotations
 from pplcrowd.results.facts import EVERY, Facts
-from pplcrowd.results.figures import Figure, mean_figure, mean_losses
+from pplcrowd.results.figures import Figure, Qualities, mean_figure, mean_losses
 from pplcrowd.tasks.multi_label.estimates import chosen, prediction_table, tick_shares
 from pplcrowd.tasks.multi_label.tag_sets import TagSets, set_names, tags_of
 
@@ -38,7 +38,7 @@ class TagFacts(Facts):
         packed = super().held_out()
         return None if packed is None else np.unpackbits(packed, axis=1, count=len(self.names)) > 0
 
-    def qualities(self) -> tuple[Figure | None, ...]:
+    def qualities(self) -> Qualities:
         wrong, new = mean_losses(self)[0].scaled("wrong tags", self.expected.size), self.held_out()
         ours = self._f1(chosen(self.blind), self.truth > 0)
         return ours, None if new is None else self._f1(new, new[self.gold.known]), wrong

@@ -108,7 +108,7 @@ class TagSetModel(RoutedModel):
         rates = self.rates(batch)[kind[batch.item], :, torch.arange(len(batch.item), device=kind.device)]
         with pyro.plate("given", len(rates), dim=-1):
             return pyro.sample(
-                "label", dist.Bernoulli(torch.lerp(*rates.unbind(1), sets[batch.item])).to_event(1)
+                "label", dist.Bernoulli(rates[:, 0].lerp(rates[:, 1], sets[batch.item])).to_event(1)
             )
 
     def errors(self, batch: Batch) -> Iterator[tuple[Tensor, Tensor]]:

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyro.distributions as dist
-import torch
 from torch import Tensor
 
 from pplcrowd.data.annotations import Annotations
@@ -37,7 +36,8 @@ class _MeanRates(AnnotatorModel):
         pass
 
     def answers(self, true: Tensor, context: Context) -> Any:
-        return dist.Bernoulli(torch.lerp(*self.rates[context.annotator].unbind(2), true))
+        invent, notice = self.rates[context.annotator].unbind(2)
+        return dist.Bernoulli(invent.lerp(notice, true))
 
 
 class Own(Tags):
@@ -69,7 +69,7 @@ class Own(Tags):
         """A small design on which `check_annotator_model` tries the model. Each set of three tags is a class."""
         names = set_names(rng.random((300 * 11, 3)) < 0.4, np.array(["a", "b", "c"], dtype=object))
         seen = rng.permuted(np.tile(np.arange(11) < 4, (300, 1)), axis=1)
-        labels = Annotations.from_wide(np.where(seen, names.reshape(300, 11), None), task="multi-label")
+        labels = Annotations.from_wide(pd.DataFrame(names.reshape(300, 11)).where(seen), task="multi-label")
         data = CrowdData(labels)
         return TagSetModel(labels, annotators=annotators).build(data.sizes), data
 

@@ -1,6 +1,5 @@
 """The methods that fit levels as they would classes, and then add what the order of the levels gives."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -18,7 +17,7 @@ from pplcrowd.tasks.ordinal.model import describe_confusions
 class AsClasses:
     """A procedure for classes, with `mean` for each item and the bias, noise and thresholds of each annotator."""
 
-    def __init__(self, classes: Any, label_new: Callable[[NewItems], pd.DataFrame]) -> None:
+    def __init__(self, classes: Any, label_new: Any) -> None:
         self.classes, self.build, self._label_new = classes, classes.build, label_new
 
     def fit(self, problem: Problem) -> Fitted:

@@ -7,7 +7,7 @@ import pandas as pd
 from scipy.special import ndtr
 
 from pplcrowd.results.facts import MEAN, Facts
-from pplcrowd.results.figures import GOLD, MODEL, Figure
+from pplcrowd.results.figures import GOLD, MODEL, Figure, Qualities
 from pplcrowd.results.means import MODEL_DOUBT, Means, Numbers, sums
 from pplcrowd.tasks.pairwise.pairs import Pairs, score_draws
 
@@ -36,7 +36,7 @@ class ScoreFacts(Facts):
         none = np.zeros_like(value)
         return Means(value, draws.T[..., None], size, np.zeros_like(size), size, none, none, none)
 
-    def qualities(self) -> tuple[Figure | None, ...]:
+    def qualities(self) -> Qualities:
         """Gold fixes its own items' scores, so it can check only the model for new items, which never saw them."""
         score, sd = (self.result.items[name].to_numpy(float) for name in ("score", "sd"))
         first, second = _pairs_within(Pairs.of(self.labels).group)

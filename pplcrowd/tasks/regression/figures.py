@@ -10,7 +10,7 @@ from scipy.special import erf
 
 from pplcrowd.data.annotations import Annotations
 from pplcrowd.results.facts import EVERY, MEAN, Facts
-from pplcrowd.results.figures import Figure, mean_losses
+from pplcrowd.results.figures import Qualities, mean_losses
 from pplcrowd.results.means import MODEL_DOUBT, Numbers, Z
 
 _ERROR = "mean absolute error"
@@ -77,7 +77,7 @@ class RatingFacts(Facts):
             unit=distances.unit,
         )
 
-    def qualities(self) -> tuple[Figure | None, ...]:
+    def qualities(self) -> Qualities:
         ours, new = mean_losses(self)
         return ours.scaled(_ERROR, 1), new and new.scaled(_ERROR, 1), None
 

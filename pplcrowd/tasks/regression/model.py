@@ -158,7 +158,8 @@ class RatingModel(LabelModel):
     def point(self) -> Parameters:
         """The latents' present values. A user's own annotator model has no bias, scale or noise among them."""
         habits: Any = self.annotators.habits() if type(self.annotators) is Raters else (None,) * 3
-        return Parameters(*habits, self.centre, self.spread, self.shift, self.gain, self.shared)
+        bias, scale, noise = habits
+        return Parameters(bias, scale, noise, self.centre, self.spread, self.shift, self.gain, self.shared)
 
     def prediction(self, batch: Batch) -> Tensor:
         return (

@@ -67,7 +67,7 @@ class TokenFeatures:
         if self.encoder is not None:
             self._model = self._model or TokenEncoder(self.encoder, device=self.device)
             fingerprint = self._model([PROBE_TEXT.split()])
-            check_fingerprint(self.encoder, self.scaling.get("fingerprint"), fingerprint)
+            check_fingerprint(str(self.encoder), self.scaling.get("fingerprint"), fingerprint)
             vectors = self._model(sentences, self.progress)
             if not self.scaling:
                 spread, mean = (each.numpy() for each in torch.std_mean(torch.from_numpy(vectors), 0, False))

@@ -56,7 +56,7 @@ class Tags(Classes):
         if is_table(path):
             return read_table(path, options.get("encoding"), strip=False)
         return read_conll(
-            path, last_column=True, **{name: options.get(name) for name in ("missing", "encoding")}
+            path, last_column=True, missing=options.get("missing"), encoding=options.get("encoding")
         )
 
     def file_content(self, path: Path) -> str:

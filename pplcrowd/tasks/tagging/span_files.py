@@ -106,7 +106,8 @@ class Spans(Regions):
         text = data["text"] if isinstance(data.get("text"), str) else max(strings, key=len, default="")
         spans = []
         for result in results:
-            value, kind = result.get("value"), str(result.get("type"))
+            value: Any = result.get("value")
+            kind = str(result.get("type"))
             if kind.endswith("labels") and (kind != "labels" or not isinstance(value, dict) or "x" in value):
                 raise InputError(f"{place}: --task tagging reads spans of plain text, not regions of {kind}.")
             if kind == "labels":
@@ -151,7 +152,7 @@ class Spans(Regions):
                 spans[row, cell_text(found.get("user"))].append(located)
         is_early = any(user for _, user in spans)
         keys = list(spans) if is_early else [(row, "") for row in range(len(shown))]
-        rows, people = ([key[side] for key in keys] for side in (0, 1))
+        rows, people = [row for row, _ in keys], [user for _, user in keys]
         labels = [pack(spans[key], text=shown.iloc[key[0]]) for key in keys]
         item = export.either("item", "id", "text", "data")
         answers = export.answers(question, rows, item, people if is_early else None, labels)

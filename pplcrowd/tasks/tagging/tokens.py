@@ -10,6 +10,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -74,7 +75,8 @@ def tokenize(labels: Annotations, gold: pd.Series | None = None) -> tuple[Tagged
     ]
     own, given = (_gold_spans(each, texts) for each in (labels.gold, gold))
     cuts: list[list[int]] = [[] for _ in texts]
-    for item, *_, found in (*answers, *own, *given):
+    every: list[Any] = [*answers, *own, *given]
+    for item, *_, found in every:
         cuts[item] += [offset for span in found for offset in span[1:]]
     places = cut(texts, cuts)
     tokens, rows = sentences_of(places), places.groupby(match_ids(places[TEXT_ID], texts.index)).indices
@@ -99,7 +101,9 @@ def tokenize(labels: Annotations, gold: pd.Series | None = None) -> tuple[Tagged
             stated.attrs[mark] = tuple(
                 places.index[match_ids(places[TEXT_ID], pd.Index(gold.attrs[mark])) >= 0]
             )
-    tagged = [(numbers[item], who, tags(item, found)) for item, who, found in answers if item in rows]
+    tagged: list[Any] = [
+        (numbers[item], who, tags(item, found)) for item, who, found in answers if item in rows
+    ]
     made = assemble(tokens, tagged, lambda *_: "the spans", notes, exact=True)
     made = made.with_classes([*(f"B-{name}" for name in names), *(() if carried is None else set(carried))])
     if (known := labels.item_table) is not None:

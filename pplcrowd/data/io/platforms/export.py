@@ -98,7 +98,8 @@ class Export:
             [wanted] if pick(wanted, [*self.table.columns, *short]) and "," not in wanted else listed(wanted)
         )
         names = [
-            name if pick(name, self.table.columns) else short.get(pick(name, short), name) for name in names
+            name if pick(name, self.table.columns) else short.get(pick(name, short) or "", name)
+            for name in names
         ]
         return joined_ids(self.table, find_columns(self.table, role, names))
 

@@ -40,7 +40,14 @@ class Average:
         self.votes, self.device, self.draws = votes, device, list[Draws]()
         self.data = CrowdData(replace(votes.labels, label=votes.answer), weight=votes.judged, device=device)
         of_batch, of_team = votes.routing() if fitted is None else (0, votes.of_annotators(fitted["teams"]))
-        self.fitted = dict(fitted or {"teams": of_team, "crowd_accuracy": np.array([votes.accuracy])})
+        self.fitted = dict(
+            fitted
+            or {
+                "teams": of_team,
+                "crowd_accuracy": np.array([votes.accuracy]),
+                "vote_shares": votes.leaders.mean(0) + 1e-3,
+            }
+        )
         self.routing = to_device(np.log((1 + of_batch + votes.parts @ of_team).clip(min=0.01)), device)
         self.rules = to_device(
             votes.of_rules * (logit(UNCHECKED) + np.log(votes.labels.n_classes - 1)), device
@@ -92,6 +99,9 @@ class Average:
         """(N, C, 2) the log of the mean of the vote's and the members' probabilities, and of the members' median."""
         votes, n_classes = self.votes, self.data.sizes.n_classes
         shares, n = to_device(votes.shares, self.device), to_device(votes.n, self.device)
+        if classifier is not None:  # annotators err together, so n of them outweigh it only as √n would
+            usual = to_device(self.fitted["vote_shares"], self.device).log()
+            classifier = usual + (classifier - usual) * n.clamp(min=1).sqrt()
         vote = (
             shares if classifier is None else ((shares * n + 0.5 / n_classes).log() + classifier).softmax(1)
         )

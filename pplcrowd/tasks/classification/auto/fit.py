@@ -78,14 +78,12 @@ def fit(problem: Problem) -> Fitted:
     if learned is None:
         return Fitted(replace(found, details=details, extras=extras), model, latents)
     extras["held_out"] = learned.held_out.argmax(1).cpu().numpy()
+    extras["answers"] = posterior.answer_matrices(labels, learned.held_out.softmax(1).cpu().numpy())
     model = posterior.crowd_model(
-        data.sizes, Logits.of(learned, TEMPERATURE), model.annotators.centre, model.annotators.strength
+        data.sizes, Logits.of(learned), model.annotators.centre, model.annotators.strength
     )
     latents = {site: value for site, value in latents.items() if site.startswith("annotators.")}
     return Fitted(replace(found, details=details, extras=extras), model, latents, learned.choices)
-
-
-TEMPERATURE = 1.0
 
 
 class _State:
@@ -154,7 +152,9 @@ def label_new(new: NewItems) -> pd.DataFrame:
     """New items count as part of the newest batch that the gold, if there is any, stands for."""
     extras, labels = new.result.extras, new.data.annotations
     fitted = {
-        name: each for name, each in extras.items() if "/" in name or name in ("teams", "crowd_accuracy")
+        name: each
+        for name, each in extras.items()
+        if "/" in name or name in ("teams", "crowd_accuracy", "vote_shares")
     }
     average = Average(Votes(labels, extras), new.data.device, fitted)
     classifier = None

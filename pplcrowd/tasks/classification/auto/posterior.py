@@ -20,6 +20,7 @@ from pplcrowd.models.label_model import Values
 from pplcrowd.models.predictors.base import Predictor, Prevalence
 from pplcrowd.results.export import Export
 from pplcrowd.results.latents import named_latents
+from pplcrowd.results.means import sums
 from pplcrowd.results.result import Estimates
 from pplcrowd.results.tables import annotator_table, confusion_array, item_table
 from pplcrowd.tasks.classification.auto import members
@@ -29,6 +30,7 @@ _TRUTHS, _TRUTH_WORK = (
     (16, 100),
     10_000_000,
 )  # draws of all the true labels; the labels and cells that go into them
+_ANSWER_CELLS, _ANSWER_PRIOR = 2_000_000, 10  # labels × classes; the labels that the crowd's row is worth
 _DRAWS, _DRAW_WORK = (100, 1000), 500_000
 
 
@@ -114,6 +116,32 @@ def _beta(
 def crowd_model(sizes: Sizes, predictor: Predictor, centre: Tensor, strength: Tensor) -> CrowdModel:
     kind = members.PooledConfusions if members.has_matrices(sizes) else members.OneAccuracy
     return CrowdModel(predictor, kind(centre, strength), collapsed=True).build(sizes, centre.device)
+
+
+def answer_matrices(labels: Annotations, held_out: np.ndarray) -> np.ndarray:
+    """(R, C, C) p(answer | a class drawn from the classifier), from its `held_out` probabilities (N, C), by EM.
+
+    The confusions would forecast answers only as well as the classifier is calibrated. These are fitted to the answers
+    themselves: first the crowd's, and then each annotator's around it.
+    """
+    size, n_classes = labels.n_annotators, labels.n_classes
+    rows = np.arange(0, labels.n_labels, 1 + labels.n_labels * n_classes // _ANSWER_CELLS)
+    chances, who, given = held_out[labels.item[rows]], labels.annotator[rows], labels.label[rows]
+
+    def refit(group: np.ndarray, n_groups: int, start: np.ndarray, prior: np.ndarray) -> np.ndarray:
+        matrices = np.broadcast_to(start, (n_groups, n_classes, n_classes))
+        for _ in range(int(np.clip(10 * _ANSWER_CELLS // matrices.size, 1, 50))):
+            joint = chances * matrices[group, :, given]
+            counts = sums(
+                joint / joint.sum(1, keepdims=True), group * n_classes + given, n_groups * n_classes
+            )
+            matrices = counts.reshape(n_groups, n_classes, n_classes).transpose(0, 2, 1) + prior
+            matrices /= matrices.sum(2, keepdims=True)
+        return matrices
+
+    even = (np.eye(n_classes) + 1 / n_classes) / 2
+    crowd = refit(0 * who, 1, even, even)
+    return refit(who, size, crowd, _ANSWER_PRIOR * crowd).astype(np.float32)
 
 
 def true_labels(calibration: Calibration, terms: Terms, gold: np.ndarray, n_labels: int) -> np.ndarray:
