@@ -130,7 +130,8 @@ def new_answers(model: Any, result: Result, x: Tensor, who: np.ndarray, latents:
         return model.predictor.answers_of(x, to_device(who, x.device), shares)
     matrices = result.extras.get("answers", result.confusions.to_numpy())
     confusions = to_device(np.tensordot(n_labels / n_labels.sum(), matrices[who], 1), x.device)
-    return model.predictor.classify(x)[0].exp() @ confusions
+    factor = float(result.extras.get("answer_factor", [1])[0])
+    return (factor * model.predictor.classify(x)[0]).softmax(1) @ confusions
 
 
 def _for_new_items(

@@ -78,7 +78,7 @@ def fit(problem: Problem) -> Fitted:
     if learned is None:
         return Fitted(replace(found, details=details, extras=extras), model, latents)
     extras["held_out"] = learned.held_out.argmax(1).cpu().numpy()
-    extras["answers"] = posterior.answer_matrices(labels, learned.held_out.softmax(1).cpu().numpy())
+    extras |= posterior.answer_forecast(labels, learned.held_out.log_softmax(1).cpu().numpy())
     model = posterior.crowd_model(
         data.sizes, Logits.of(learned), model.annotators.centre, model.annotators.strength
     )

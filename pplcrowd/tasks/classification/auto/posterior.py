@@ -7,6 +7,7 @@ from typing import ClassVar
 
 import numpy as np
 import torch
+from scipy.special import softmax
 from torch import Tensor
 
 from pplcrowd.data.annotations import Annotations
@@ -30,7 +31,8 @@ _TRUTHS, _TRUTH_WORK = (
     (16, 100),
     10_000_000,
 )  # draws of all the true labels; the labels and cells that go into them
-_ANSWER_CELLS, _ANSWER_PRIOR = 2_000_000, 10  # labels × classes; the labels that the crowd's row is worth
+_ANSWER_FACTORS = (1.0, 0.7, 0.5, 0.35, 0.25)
+_ANSWER_CELLS, _ANSWER_PRIOR = 500_000, 10  # labels × classes; the labels that the crowd's row is worth
 _DRAWS, _DRAW_WORK = (100, 1000), 500_000
 
 
@@ -118,30 +120,32 @@ def crowd_model(sizes: Sizes, predictor: Predictor, centre: Tensor, strength: Te
     return CrowdModel(predictor, kind(centre, strength), collapsed=True).build(sizes, centre.device)
 
 
-def answer_matrices(labels: Annotations, held_out: np.ndarray) -> np.ndarray:
-    """(R, C, C) p(answer | a class drawn from the classifier), from its `held_out` probabilities (N, C), by EM.
+def answer_forecast(labels: Annotations, held_out: np.ndarray) -> dict[str, np.ndarray]:
+    """For `extras`: a factor on the classifier's logits, and (R, C, C) p(answer | a class drawn from those).
 
-    The confusions would forecast answers only as well as the classifier is calibrated. These are fitted to the answers
-    themselves: first the crowd's, and then each annotator's around it.
+    The confusions would forecast answers only as well as the classifier is calibrated. These are fitted by EM to the
+    answers themselves, from the `held_out` logits (N, C): first the crowd's, and then each annotator's around it.
     """
-    size, n_classes = labels.n_annotators, labels.n_classes
+    n_classes = labels.n_classes
     rows = np.arange(0, labels.n_labels, 1 + labels.n_labels * n_classes // _ANSWER_CELLS)
-    chances, who, given = held_out[labels.item[rows]], labels.annotator[rows], labels.label[rows]
+    logits, who, given = held_out[labels.item[rows]], labels.annotator[rows], labels.label[rows]
 
-    def refit(group: np.ndarray, n_groups: int, start: np.ndarray, prior: np.ndarray) -> np.ndarray:
-        matrices = np.broadcast_to(start, (n_groups, n_classes, n_classes))
-        for _ in range(int(np.clip(10 * _ANSWER_CELLS // matrices.size, 1, 50))):
+    def refit(factor: float, group: np.ndarray, size: int, prior: np.ndarray) -> tuple[float, np.ndarray]:
+        chances, shape = softmax(factor * logits, 1), (size, n_classes, n_classes)
+        matrices = np.broadcast_to(prior, shape)
+        for _ in range(int(np.clip(10 * _ANSWER_CELLS // matrices.size, 1, 40))):
             joint = chances * matrices[group, :, given]
-            counts = sums(
-                joint / joint.sum(1, keepdims=True), group * n_classes + given, n_groups * n_classes
-            )
-            matrices = counts.reshape(n_groups, n_classes, n_classes).transpose(0, 2, 1) + prior
+            counts = sums(joint / joint.sum(1, keepdims=True), group * n_classes + given, size * n_classes)
+            matrices = counts.reshape(shape).transpose(0, 2, 1) + prior
             matrices /= matrices.sum(2, keepdims=True)
-        return matrices
+        return np.log((chances * matrices[group, :, given]).sum(1)).sum(), matrices
 
-    even = (np.eye(n_classes) + 1 / n_classes) / 2
-    crowd = refit(0 * who, 1, even, even)
-    return refit(who, size, crowd, _ANSWER_PRIOR * crowd).astype(np.float32)
+    fits = {
+        each: refit(each, 0 * who, 1, (np.eye(n_classes) + 1 / n_classes) / 2) for each in _ANSWER_FACTORS
+    }
+    factor = max(fits, key=lambda each: fits[each][0])
+    own = refit(factor, who, labels.n_annotators, _ANSWER_PRIOR * fits[factor][1])[1]
+    return {"answers": own.astype(np.float32), "answer_factor": np.array([factor])}
 
 
 def true_labels(calibration: Calibration, terms: Terms, gold: np.ndarray, n_labels: int) -> np.ndarray:
