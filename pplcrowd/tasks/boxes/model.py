@@ -5,7 +5,7 @@ A candidate is a real object or a false lead, and has a class t and four corners
     P(draws it | real)         = sigmoid(finding[r] + ease),   ease ~ Normal(0, ease_sd) for each candidate
     P(draws it | false lead)   = sigmoid(inventing[r] + ease + log 2) / 2
     P(says class y | t)        = confusion[r, t, y]
-    each corner, less the true ~ StudentT(3, bias[r], noise[r]), in units of the candidate's width and height
+    each corner, less the true ~ StudentT(tails, bias[r], noise[r]), in units of the candidate's width and height
 
 So a false lead is what nobody is more likely to draw than not, which is what tells it from an object that is hard to
 see. Each annotator's numbers are drawn from the crowd's, so someone with few boxes is taken to be like the others. A
@@ -30,8 +30,6 @@ from pplcrowd.models.label_model import LabelModel, Summary, Values
 from pplcrowd.tasks.boxes.labels import CORNERS
 
 _EASE, _EASE_WEIGHTS = np.polynomial.hermite_e.hermegauss(9)
-_TAILS = 3.0  # degrees of freedom: a slip of the mouse moves the true corner little
-_LOG_PEAK = float(student.logpdf(0, _TAILS))
 _ROUNDS = 5  # of reweighting, towards the likeliest corners
 _LEAST_NOISE = 0.002  # people who accept the same suggested boxes agree exactly
 
@@ -81,6 +79,8 @@ class BoxModel(LabelModel):
         self.real_share = PyroSample(lambda self: dist.Beta(self.zero + 2, self.zero + 2))
         self.prevalence = PyroSample(lambda self: dist.Dirichlet(self.zero.new_ones(n_classes)))
         self.ease_sd = PyroSample(lambda self: dist.LogNormal(self.zero - 0.5, self.zero + 0.7))
+        # Degrees of freedom. With few, a slip of the mouse moves the true corner little.
+        self.tails = PyroSample(lambda self: dist.LogNormal(self.zero + 1.4, self.zero + 0.7))
         self.crowd_mixups = _normal(0, 1, n_classes, n_classes)
         self.own_mixups = _normal(0, 0.5, n_annotators, n_classes, n_classes)
         self.bias_sd = PyroSample(lambda self: dist.LogNormal(self.zero - 3.5, self.zero + 0.7))
@@ -152,14 +152,15 @@ class BoxModel(LabelModel):
         label = self.observed(batch)
         drew, noise = label[:, :1] < self.n_classes, crowd.noise[batch.annotator]
         offsets, precision = label[:, 1:] - crowd.bias[batch.annotator], drew / noise**2
-        true = offsets.new_zeros(len(batch), 4)
+        true, tails = offsets.new_zeros(len(batch), 4), self.tails
         with torch.no_grad():
             for _ in range(_ROUNDS):
-                weight = precision / (_TAILS + precision * (offsets - true[batch.item]) ** 2)
+                weight = precision / (tails + precision * (offsets - true[batch.item]) ** 2)
                 true = batch.per_item(weight * offsets) / batch.per_item(weight).clamp(min=1e-12)
         errors = (offsets - true[batch.item]) / noise
-        log_density = (_LOG_PEAK - noise.log() - (_TAILS + 1) / 2 * (errors**2 / _TAILS).log1p()).sum(1)
-        spread = batch.per_item(precision[:, 0]).clamp(min=1e-12).log()
+        peak = ((tails + 1) / 2).lgamma() - (tails / 2).lgamma() - (tails * np.pi).log() / 2 - noise.log()
+        log_density = (peak - (tails + 1) / 2 * (errors**2 / tails).log1p()).sum(1)
+        spread = (batch.per_item(precision[:, 0]) * (tails + 1) / (tails + 3)).clamp(min=1e-12).log()
         return true, batch.per_item(log_density * drew[:, 0]) - 2 * spread
 
     def simulate(self, batch: Batch) -> Tensor:
@@ -170,7 +171,7 @@ class BoxModel(LabelModel):
             drew |= unseen[item] & dist.Bernoulli(logits=crowd.drawing[who, kind]).sample().bool()
         true = dist.Categorical(self.prevalence).sample((len(batch),))[item]
         given = dist.Categorical(logits=crowd.log_confusion[who, true]).sample().where(drew, self.n_classes)
-        offsets = dist.StudentT(_TAILS, crowd.bias[who], crowd.noise[who]).sample() * drew[:, None]
+        offsets = dist.StudentT(self.tails, crowd.bias[who], crowd.noise[who]).sample() * drew[:, None]
         return pyro.deterministic("label", torch.cat([given[:, None], offsets], 1))
 
     def statistic(self, label: Tensor, batch: Batch) -> Tensor:
@@ -182,10 +183,11 @@ class BoxModel(LabelModel):
         return 2 * len(_EASE) + self.n_classes
 
     def summary(self, data: CrowdData, true_values: Tensor) -> Summary:
-        errors = self.zero.new_tensor(np.random.default_rng(0).standard_t(_TAILS, (256, 1, 4)))
+        levels = (np.arange(64) + 0.5) / 64
+        order = np.random.default_rng(0).permutation(1024).reshape(256, 1, 4) % 64
 
         def rates() -> Mapping[str, Tensor]:
-            crowd = self.crowd()
+            crowd, errors = self.crowd(), self.zero.new_tensor(student.ppf(levels, float(self.tails))[order])
             drawn, confusion = crowd.log_prior.exp() * crowd.drawing.sigmoid(), crowd.log_confusion.exp()
             real, false = (half.sum(1) for half in drawn.chunk(2, 1))
             return {
@@ -200,7 +202,7 @@ class BoxModel(LabelModel):
         def of(values: Values) -> Mapping[str, Tensor]:
             return self.at(values, rates)
 
-        return Summary(of, errors.numel() * self.n_annotators)
+        return Summary(of, order.size * self.n_annotators)
 
 
 def _normal(mean: float, sd: float, *shape: int) -> PyroSample:
