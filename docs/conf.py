@@ -24,7 +24,7 @@ extensions = [
 ]
 
 root_doc = "docs/index"
-include_patterns = ["docs/**", "README.md", "CONTRIBUTING.md", "experiments/README.md"]
+include_patterns = ["docs/**", "README.md", "CONTRIBUTING.md", "CHANGELOG.md", "experiments/*.md"]
 exclude_patterns = [".*", "build", "experiments/cache", "tests"]
 
 myst_enable_extensions = ["dollarmath"]

@@ -23,7 +23,7 @@ from pplcrowd.data.simulate import simulate_confusions
 from pplcrowd.inference import simulate_crowd
 from pplcrowd.models import ConfusionMatrix
 
-PAGE = "posteriors.md"
+PAGE = "coverage.md"
 PARTS = ("simulated", "anaesthetists", "real")
 CROWDS = ("prior", "uniform", "spammers")
 FITS = {"dawid-skene svi": 5, "dawid-skene nuts": 5, "auto svi": 5, "auto svi (3 labels an item)": 3}

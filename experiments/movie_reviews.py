@@ -32,7 +32,7 @@ TABLE_2 = {
     "auto": ("pplcrowd's `auto`", "", "", ""),
 }
 AGGREGATED = [(name, method) for name in datasets.RATINGS for method in ("mean", "em", "auto")]
-PAGE = "../experiments/movie_reviews.md"
+PAGE = "movie_reviews.md"
 QUICK = {"epochs": 2, "draws": 4}
 
 
@@ -136,7 +136,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         for name, method in AGGREGATED
         for seed in (seeds if method == "auto" else [0])  # the others draw no random numbers
     )
-    publish(args, "reproduction-slides.md", "slides-table2", markdown(table2(texts), index=False))
+    publish(args, PAGE, "slides-table2", markdown(table2(texts), index=False))
     publish(args, PAGE, "ratings", markdown(defaults(texts, alone)))
     ways = Store(args.out, "ratings_designs")
     for way in WAYS[: 1 if args.quick else None]:

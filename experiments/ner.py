@@ -130,7 +130,7 @@ def publish_tables(args: argparse.Namespace, frame: pd.DataFrame, encoding: dict
     table = table + published.map(" ({})".format).reindex(index=order, columns=table.columns, fill_value="")
     table.insert(0, "in the slides", published["slides"])
     table["F1 of the inferred training tags"] = means(frame, {"train_f1": "f1"})["f1"]
-    publish(args, "reproduction-slides.md", "ner-table3", markdown(table))
+    publish(args, "ner.md", "ner-table3", markdown(table))
 
     ours = frame[frame["method"].isin(["auto", WITH_ENCODER])]
     if len(ours):

@@ -33,7 +33,7 @@ from pplcrowd import Aggregator, CrowdRanker, read_annotations
 from pplcrowd.tasks.pairwise.review import ranking_scores
 from simulators.pairwise import WAYS, Crowd, battles, coverage, crowd, featured, rankings, worked
 
-PAGE = "../experiments/pairwise.md"
+PAGE = "pairwise.md"
 PARTS = ("real", "coverage", "rewards", "prompts", "experts", "designs", "counts", "million")
 METHODS = ("win-rate", "bradley-terry", "auto")
 CROWDS = ("graded", "spammers", "probit with ties", "neighbours")

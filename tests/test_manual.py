@@ -44,6 +44,13 @@ def test_the_data_owner_gains_at_each_step_and_finds_the_weak_annotators(tmp_pat
     assert found["fit"].confusions_.sel(true_class="eight", given_class="three").idxmax() == "Hal"
 
 
+def test_the_evaluator_finds_the_true_rates_though_the_judges_favour_one_system(tmp_path):
+    found = run("evaluator", tmp_path)
+    rates, true = found["rates"], found["true_rates"]
+    assert true.between(rates["low"], rates["high"]).mean() >= 0.75
+    assert (rates["estimate"] - true).abs().max() < (found["passed"] - true).abs().max() / 2
+
+
 def test_the_statistician_finds_the_copier_and_recovers_the_crowd_with_stock_svi(tmp_path):
     found = run("statistician", tmp_path)
     simulated = found["crowd"].accuracy.to_numpy()

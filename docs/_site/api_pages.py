@@ -79,7 +79,7 @@ def write_pages(app: Sphinx) -> None:
 
 
 def link_packages(app: Sphinx, page: str, source: list[str]) -> None:
-    if page == "docs/api":
+    if page == "docs/python":
         for package in PACKAGES:
             source[0] = source[0].replace(f"| `{package}` |", f"| [`{package}`](api/{package}.rst) |")
         source[0] += toctree([f"api/{package}" for package in PACKAGES])

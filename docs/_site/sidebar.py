@@ -11,6 +11,8 @@ def toctree(pages: list[str], caption: str = "") -> str:
 
 
 def add_sidebar(app: Sphinx, page: str, source: list[str]) -> None:
+    if page == "experiments/README":
+        source[0] += toctree(list(dict.fromkeys(re.findall(r"\]\((\w+)\.md\)", source[0]))))
     if page == app.config.root_doc:
         for section in source[0].split("\n## ")[1:]:
             links = re.findall(r"^\| \[(.+?)\]\((.+?)\.md\)", section, re.MULTILINE)

@@ -19,6 +19,7 @@ ROOT = Path(__file__).resolve().parents[2]
 PAGES = ROOT / "docs" / "tutorials"
 PICTURES = {
     "data_owner": ["Each annotator's accuracy with its interval", "Hal's confusion matrix"],
+    "evaluator": ["Each system's share of right answers with its interval, beside the judges' figure"],
     "statistician": [
         "A forest plot of the annotators' accuracy",
         "Observed against predicted agreement, with one pair far above the rest",
