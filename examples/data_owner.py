@@ -76,7 +76,7 @@ plt.show()
 
 # %%
 sheet = analysis.review_sheet(fit, budget=60)
-print(sheet.head())
+print(sheet.head().to_string())
 sheet["label"] = truth[sheet["item"]].to_numpy()  # the true labels stand in for the expert's
 
 # %% [markdown]

@@ -108,5 +108,5 @@ print(by_item.iloc[:, :4].round(1))
 
 # %% [markdown]
 # A model ought to win on a crowd that was drawn from it, so the real test is a real crowd. [The
-# benchmark](../../experiments/benchmark.md) has the figures to beat. `CrowdClassifier(Grader())` trains a network along with
-# your model, and [Extending](../extending.md) shows how to let it read the items' features.
+# benchmark](../../experiments/benchmark.md) has the figures to beat. `CrowdClassifier(Grader())` trains a
+# network along with your model, and [Extending](../extending.md) shows how to let it read the items' features.

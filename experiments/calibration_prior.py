@@ -55,11 +55,9 @@ def learn(examples: Sequence[Example]) -> dict[str, Any]:
     seen, _, visible = np.transpose([each.overlap for each in examples])
     mean = seen @ visible / (visible @ visible)
     correlation = mean, np.linalg.norm(seen - mean * visible) / np.linalg.norm(visible), _SLACK
-    slope, sd, chances = (
-        0.7,
-        np.array(list(_START.values())),
-        np.full(len(misfit.SPREADS), 1 / len(misfit.SPREADS)),
-    )
+    slope = 0.7
+    sd = np.array(list(_START.values()))
+    chances = np.full(len(misfit.SPREADS), 1 / len(misfit.SPREADS))
     for iteration in range(_ITERATIONS + 1):
         sd[-1] = sd[2]  # no set has scores, whose mean is like the share of the votes
         learned = {
@@ -85,10 +83,8 @@ def _expected(example: Example, learned: dict[str, Any]) -> tuple[np.ndarray, np
     chances = softmax(
         [np.log(prior.chance) + each.log_evidence for prior, each in zip(priors, fits, strict=True)]
     )
-    term, sums = (
-        np.repeat(np.arange(len(_START)), [1, 1, 1, 1, *terms.widths[1:]]),
-        np.zeros((3, len(_START))),
-    )
+    term = np.repeat(np.arange(len(_START)), [1, 1, 1, 1, *terms.widths[1:]])
+    sums = np.zeros((3, len(_START)))
     for chance, found in zip(chances[1:], fits[1:], strict=True):
         measured = 1 - np.square(linalg.inv(found.factor)).sum(1)
         sums += [

@@ -28,10 +28,8 @@ WAYS = {"tuned": "fine-tuned", "frozen": "wholly frozen"}
 def fit_and_score(data: datasets.Dataset, network: nn.Module, way: str, size: int) -> dict[str, Any]:
     assert data.labels is not None
     rng = np.random.default_rng(0)
-    train, test = (
-        rng.permutation(len(data.gold_train))[:N_TRAIN],
-        rng.permutation(len(data.gold_test))[:N_TEST],
-    )
+    train = rng.permutation(len(data.gold_train))[:N_TRAIN]
+    test = rng.permutation(len(data.gold_test))[:N_TEST]
     given = data.labels.to_long()
     labels = Annotations.from_long(given[given["item"].isin(data.gold_train.index[train])])
     X, X_test = pixels(take(data.X_train, train), size), pixels(take(data.X_test, test), size)

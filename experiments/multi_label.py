@@ -48,10 +48,8 @@ def entity_types(folder: Path) -> tuple[Annotations, pd.Series]:
     def types(tags: Sequence[str | None]) -> str:
         return set_name(sorted({tag[2:] for tag in tags if tag and tag != "O"}))
 
-    given, true = (
-        read_conll(folder / "answers.txt"),
-        read_conll(folder / "ground_truth.txt", last_column=True),
-    )
+    given = read_conll(folder / "answers.txt")
+    true = read_conll(folder / "ground_truth.txt", last_column=True)
     rows = [(item, who, types(tags)) for item, each in enumerate(given.tags) for who, tags in each.items()]
     labels = Annotations.from_long(pd.DataFrame(rows, columns=["item", "annotator", "label"]), task=TASK)
     return labels, pd.Series([types(next(iter(each.values()))) for each in true.tags])
@@ -61,10 +59,8 @@ def real(folder: Path, method: str, seed: int, n_gold: int = 0, uses_gold: bool 
     if folder.name == "conll_ner":
         labels, gold = entity_types(folder)
     else:
-        labels, gold = (
-            read_annotations(folder / "labels.csv", task=TASK),
-            read_gold(folder / "gold.csv", TASK),
-        )
+        labels = read_annotations(folder / "labels.csv", task=TASK)
+        gold = read_gold(folder / "gold.csv", TASK)
     given = gold.sample(n_gold, random_state=seed)
     fit = Aggregator(method, task=TASK, random_state=seed).fit(
         labels, given if n_gold and uses_gold else None, random_gold=bool(n_gold and uses_gold)

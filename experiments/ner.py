@@ -147,7 +147,7 @@ def publish_tables(args: argparse.Namespace, frame: pd.DataFrame, encoding: dict
                 f"\n\nEncoding the training and test sentences adds {encoding['seconds']:.0f} CPU seconds, "
                 f"scaled up from one sentence in {_TIMED_SHARE}."
             )
-        publish(args, "../experiments/ner.md", "ner-auto", text)
+        publish(args, "ner.md", "ner-auto", text)
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -5,6 +5,7 @@
 groups        200 random gold items, drawn 100 times, beside the gold alone and ppi_py on the judges' mean verdict
 corrections   ten of a fit's wrong labels, corrected and given back as gold
 batches       a second batch that is unlike the first, which alone has gold
+scores        judges' scores against their verdicts, with 100 random gold items
 """
 
 import warnings
@@ -173,8 +174,27 @@ def batches(args: Any, store: Store) -> None:
     )
 
 
+def with_scores(folder: Path, seed: int, as_verdicts: bool) -> dict[str, float]:
+    """The accuracy on the items that were not drawn."""
+    table, truth = read(folder)
+    table = table.assign(label=(table["label"] > 4.5).astype(int)) if as_verdicts else table
+    gold = truth.sample(100, random_state=seed)
+    fit = pplcrowd.Aggregator(random_state=0)
+    fit.fit(pplcrowd.read_annotations(table, scores=not as_verdicts), gold, random_gold=True)
+    others = truth.drop(gold.index)
+    return {"accuracy": 100 * (fit.items_["label"][others.index] == others).mean()}
+
+
+def scores(args: Any, store: Store) -> None:
+    for labels in ("verdicts", "scores"):
+        for seed in range(10):
+            folder = args.data / "scores" / "care_civilcomments"
+            store.run({"labels": labels, "seed": seed}, with_scores, folder, seed, labels == "verdicts")
+    publish(args, PAGE, "scores", markdown(store.means("labels"), 1))
+
+
 def main(argv: Sequence[str] | None = None) -> None:
-    parts = {part.__name__: part for part in (groups, corrections, batches)}
+    parts = {part.__name__: part for part in (groups, corrections, batches, scores)}
     args, stores = parse_parts(__doc__, argv, "systems", list(parts), ("groups", "batches"))
     with warnings.catch_warnings(action="ignore", category=pplcrowd.CrowdWarning):
         for name, store in stores.items():

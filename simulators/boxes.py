@@ -27,12 +27,10 @@ def simulate_boxes(
     on average.
     """
     rng, worse = np.random.default_rng(seed), np.linspace(0, 1, n_annotators)
-    finds, invents, confuses, noise = (
-        0.95 - 0.5 * worse,
-        0.02 + 0.2 * worse,
-        0.02 + 0.25 * worse,
-        0.015 + 0.06 * worse,
-    )
+    finds = 0.95 - 0.5 * worse
+    invents = 0.02 + 0.2 * worse
+    confuses = 0.02 + 0.25 * worse
+    noise = 0.015 + 0.06 * worse
     bias = 0.03 * (-1.0) ** np.arange(n_annotators)
 
     def anywhere(n: int) -> np.ndarray:

@@ -46,7 +46,7 @@ def test_the_data_owner_gains_at_each_step_and_finds_the_weak_annotators(tmp_pat
 
 def test_the_evaluator_finds_the_true_rates_though_the_judges_favour_one_system(tmp_path):
     found = run("evaluator", tmp_path)
-    rates, true = found["rates"], found["true_rates"]
+    rates, true = found["rates"], found["rates"]["true"]
     assert true.between(rates["low"], rates["high"]).mean() >= 0.75
     assert (rates["estimate"] - true).abs().max() < (found["passed"] - true).abs().max() / 2
 

@@ -336,10 +336,8 @@ def as_annotations(
             else _for_other_task(y, replace(options, scores=False))
         )
     if isinstance(y, pd.Series) and y.index.nlevels > 1:
-        y, options = (
-            y.to_frame("label"),
-            replace(options, item=None, annotator=None, label=None, layout="long"),
-        )
+        y = y.to_frame("label")
+        options = replace(options, item=None, annotator=None, label=None, layout="long")
     if isinstance(y, pd.DataFrame):
         answers = options.kind.answers(y, options) or from_table(y, options)
     else:

@@ -274,11 +274,6 @@ class CrowdData:
         return gold is None or bool(((gold < 0) | (gold == self._put(label[self.starts]))).all())
 
     @property
-    def streamed(self) -> bool:
-        """Whether features are fetched from the host for each batch."""
-        return self.x is not None and self._resident is None
-
-    @property
     def sparse(self) -> bool:
         """Whether batches get their features as `SparseRows`."""
         return self.x is not None and _stays_sparse(self.x)

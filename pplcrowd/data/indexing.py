@@ -51,10 +51,8 @@ def encode(answers: Answers, options: ReadOptions) -> dict[str, Any]:
         notes.append(f"Left out {count(len(keep) - keep.sum(), 'row')} with no label.")
     if "answer_id" in answers.table:
         keep &= ~_copies(answers, [*items, annotator], label, keep)
-    n_listed, rows = (
-        len(item_ids if answers.row_ids is None else answers.row_ids),
-        slice(None) if keep.all() else keep,
-    )
+    n_listed = len(item_ids if answers.row_ids is None else answers.row_ids)
+    rows = slice(None) if keep.all() else keep
     items, item_ids = drop_unused(items[:, rows], item_ids)
     annotator, annotator_ids = drop_unused(annotator[rows], annotator_ids)
     if len(item_ids) < n_listed:

@@ -69,10 +69,8 @@ class Terms:
     def take(self, rows: np.ndarray) -> "Terms":
         n_classes = self.inputs.shape[1]
         cells = (rows[:, None] * n_classes + np.arange(n_classes)).ravel()
-        group, further = (
-            None if self.group is None else self.group[rows],
-            [each[cells] for each in self.further],
-        )
+        group = None if self.group is None else self.group[rows]
+        further = [each[cells] for each in self.further]
         return Terms(self.inputs[rows], group, further, self.widths[1] // n_classes)
 
     def design(self) -> sparse.csr_array:
@@ -99,10 +97,8 @@ class Prior:
 
     def spelled_out(self, terms: Terms) -> np.ndarray:
         """(3, P) each weight's mean and sd, and how much of the first input its term repeats."""
-        rest, first = (
-            np.repeat([self.offset, *self.further], terms.widths[1:]),
-            terms.inputs[..., 0].astype(float),
-        )
+        rest = np.repeat([self.offset, *self.further], terms.widths[1:])
+        first = terms.inputs[..., 0].astype(float)
         chances = softmax(terms.inputs @ np.asarray(self.mean, float), 1)
         own = (chances * (first - (chances * first).sum(1, keepdims=True))).ravel()
         repeated = np.concatenate([own @ block for block in terms.blocks]) / (own @ first.ravel() + 1e-6)
@@ -189,14 +185,10 @@ def calibrate(
     """
     priors, n_classes = [priors] if isinstance(priors, Prior) else priors, terms.inputs.shape[1]
     known, most = np.flatnonzero(gold >= 0), max(_ENOUGH_ITEMS, _MOST_CELLS // n_classes)
-    rows, sample = (
-        known[:: 1 + len(known) // most],
-        terms.take(np.arange(0, len(gold), 1 + len(gold) // most)),
-    )
-    normals, before = (
-        np.stack([each.spelled_out(sample) for each in priors]),
-        np.log([each.chance for each in priors]),
-    )
+    rows = known[:: 1 + len(known) // most]
+    sample = terms.take(np.arange(0, len(gold), 1 + len(gold) // most))
+    normals = np.stack([each.spelled_out(sample) for each in priors])
+    before = np.log([each.chance for each in priors])
     fits = [Regression(terms.take(rows), gold[rows], each) for each in normals] if len(rows) else []
     chances = softmax(before + ([fit.log_evidence for fit in fits] or 0))
     modes = np.stack([fit.mode for fit in fits]) if fits else 0 * normals[:, 0]
@@ -300,10 +292,8 @@ def _sampled(
     device, (n, n_classes) = problem.data.device, best.terms.inputs.shape[:2]
     gold = Annotations.from_wide(best.truth[:, None], classes=range(n_classes))
     design = best.terms.design().toarray().reshape(n, n_classes, -1)
-    model, data = (
-        CalibrationModel(*(to_device(each, device) for each in (design, normals, chances))),
-        CrowdData(gold, device=device),
-    )
+    model = CalibrationModel(*(to_device(each, device) for each in (design, normals, chances)))
+    data = CrowdData(gold, device=device)
     start = {"departure": (best.mode, 1 / linalg.norm(best.factor, axis=0))}
     guide = fit_latents(problem, model, data, name="SVI, calibration", steps=100, rate=0.03, start=start)
     walked, draws = list(posterior_draws(problem, model, guide, data)), []

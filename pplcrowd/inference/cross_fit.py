@@ -21,7 +21,7 @@ from pplcrowd.inference.ridge_path import Candidate, RidgePath
 from pplcrowd.inference.scope import isolated
 from pplcrowd.inference.training.loop import Stage, Trainer
 from pplcrowd.inference.two_stage import Schedule
-from pplcrowd.models.predictors.regressors import Blend, Heads, Outputs, Regressor, Ridge
+from pplcrowd.models.predictors.regressors import Blend, Heads, Outputs, Ridge
 
 _FEWEST_ITEMS = 8  # below this nothing can be held out, and f(x) is a constant
 _NETWORK_ITEMS = (
@@ -116,11 +116,9 @@ class CrossFit:
 
     def _networks(self, loss: Loss, fold: np.ndarray, rivals: list[Candidate]) -> list[Candidate]:
         """A network for each fold, stopped where its fold is best predicted. Given up if the first loses to a rival."""
-        data, held_out, kept = (
-            loss.training_data(self.data),
-            np.zeros((len(fold), *loss.outputs)),
-            list[Any](),
-        )
+        data = loss.training_data(self.data)
+        held_out = np.zeros((len(fold), *loss.outputs))
+        kept = list[Any]()
         problem = replace(self.problem, data=data)
         schedule = problem.schedule(learning_rate=3e-3, weight_decay=0.1) if rivals else problem.schedule()
         for number in range(fold.max() + 1):
@@ -180,10 +178,3 @@ def over_items(
     size = int(np.clip(_CHUNK_VALUES // np.prod(data.x.shape), 8, 4096))
     with isolated(data.device), torch.no_grad():
         return torch.cat([function(data.features(part)) for part in data.split(size, rows=rows)])  # type: ignore[arg-type]
-
-
-def build_regressor(blueprint: Blueprint) -> nn.Module | None:
-    """`Procedure.build` for a model whose predictor is a blend with one output."""
-    return (
-        None if blueprint.example is None else nn.ModuleDict({"predictor": Regressor(build_blend(blueprint))})
-    )

@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -15,8 +14,9 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 from pplcrowd.data.batch import CrowdData
 from pplcrowd.errors import InputError, TrainingError
-from pplcrowd.inference.guide import Draws, Guide
+from pplcrowd.inference.guide import Guide
 from pplcrowd.inference.scope import LogJoint, isolated, seed_torch
+from pplcrowd.inference.stored_draws import StoredDraws
 from pplcrowd.inference.summary import fixed_classifier
 from pplcrowd.inference.training.loop import Trainer
 from pplcrowd.models.label_model import LabelModel, Values
@@ -29,33 +29,6 @@ _START_SPREAD = 2.0  # in the guide's standard deviations, so that R-hat has som
 _TARGET_ACCEPTANCE = 0.85
 
 Potential = Callable[[Tensor], Tensor]
-
-
-@dataclass(frozen=True)
-class ChainDraws(Draws):
-    """The draws of several chains. `stats` has the sampler's statistics, each (chain, draw), by ArviZ's names."""
-
-    unpack: Callable[[Tensor], Values]
-    points: Tensor
-    stats: dict[str, np.ndarray]
-    kept: np.ndarray
-    """Which of each chain's iterations `points` holds. `stats` has them all."""
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "n_chains", len(self.points))
-        object.__setattr__(self, "n_draws", len(self.kept))
-
-    def __iter__(self) -> Iterator[Values]:
-        return (self.unpack(point) for chain in self.points for point in chain)
-
-    def numbers(self) -> np.ndarray:
-        return self.kept
-
-    def thinned(self, n_draws: int) -> "ChainDraws":
-        if n_draws >= self.n_draws:
-            return self
-        picks = np.arange(n_draws) * self.n_draws // n_draws
-        return replace(self, points=self.points[:, picks.tolist()], kept=self.kept[picks])
 
 
 def check_size(model: LabelModel, data: CrowdData, n_latents: int = 0) -> None:
@@ -81,7 +54,7 @@ def sample_nuts(
     draws: int = 500,
     warmup: int = 200,
     trainer: Trainer | None = None,
-) -> ChainDraws:
+) -> StoredDraws:
     """Sample the latents by NUTS, with the weights held as `fit_model` left them.
 
     The likelihood is the same under any renaming of the classes, so chains started anywhere would each
@@ -125,7 +98,11 @@ def sample_nuts(
                 runs.append(_run_chain(compiled, start, warmup, draws, set(kept.tolist()), advance))
             trainer.record(f"NUTS chain {chain + 1}", -runs[-1][1]["lp"].mean().item() / len(data))
     stats = {name: np.stack([run[1][name] for run in runs]) for name in runs[0][1]}
-    return ChainDraws(space.values, torch.stack([run[0] for run in runs]), stats, kept)
+    drawn = [space.constrain(point)[0] for points, _ in runs for point in points]
+    values = {
+        name: torch.stack([each[name] for each in drawn]).unflatten(0, (chains, -1)) for name in guide.names
+    }
+    return StoredDraws(values, kept, stats)
 
 
 class _Whitened:
@@ -150,9 +127,6 @@ class _Whitened:
                 values[name] = transform(free)
                 log_jacobian = log_jacobian + transform.log_abs_det_jacobian(free, values[name]).sum()
         return values, log_jacobian
-
-    def values(self, point: Tensor) -> Values:
-        return self.constrain(point)[0]
 
 
 @contextmanager

@@ -37,10 +37,8 @@ def student(size: int, centre_and_scale: Callable[[Any], tuple[Any, Any]]) -> Py
 def one_label_each(data: CrowdData) -> Batch:
     """A batch in which every annotator labels one item, with the average label features."""
     size, features = data.sizes.n_annotators, data.labels.label_features
-    who, features = (
-        torch.arange(size, device=data.device),
-        None if features is None else features.mean(0).expand(size, -1),
-    )
+    who = torch.arange(size, device=data.device)
+    features = None if features is None else features.mean(0).expand(size, -1)
     return replace(
         data.sample(), item=0 * who, annotator=who, host_annotator=np.arange(size), label_features=features
     )

@@ -115,10 +115,8 @@ def _convert_recipe(recipe: dict[str, Any], arrays: dict[str, np.ndarray], label
     def made(name: str, **arguments: Any) -> dict[str, Any]:
         return {"class": f"pplcrowd.{_HOMES[name]}:{name}", "arguments": arguments}
 
-    old, names = (
-        recipe["meta"]["annotators"],
-        [name.removeprefix("posterior/") for name in arrays if name.startswith("posterior/")],
-    )
+    old = recipe["meta"]["annotators"]
+    names = [name.removeprefix("posterior/") for name in arrays if name.startswith("posterior/")]
     arguments = {name: {"mapping": v} if isinstance(v, dict) else v for name, v in old["arguments"].items()}
     parts = {"annotators": made(old["class"], **arguments)}
     fixed = {

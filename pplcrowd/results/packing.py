@@ -19,7 +19,6 @@ from pplcrowd.data.batch import CrowdData, to_device
 from pplcrowd.data.ids import as_text
 from pplcrowd.errors import InputError
 from pplcrowd.inference.guide import Draws, Guide, GuideDraws
-from pplcrowd.inference.nuts import ChainDraws
 from pplcrowd.inference.stored_draws import StoredDraws
 from pplcrowd.models.label_model import LabelModel
 from pplcrowd.results.posterior import GROUP_VALUES
@@ -50,9 +49,7 @@ def pack(
         found |= {f"loc/{name}": loc for name, loc in zip(guide.names, guide.locs, strict=True)}
         found |= {f"log_scale/{name}": sd for name, sd in zip(guide.names, guide.log_scales, strict=True)}
         meta["draws"] = {"n_draws": draws.n_draws, "seed": draws.seed}
-    elif is_dataclass(draws) and not isinstance(
-        draws, StoredDraws | ChainDraws
-    ):  # they follow from its fields
+    elif is_dataclass(draws) and not isinstance(draws, StoredDraws):  # they follow from its fields
         meta["draws"] = _describe(draws, "own_draws", found, own, labels)
     elif len(draws) * sum(value.numel() for value in next(iter(draws)).values()) <= 2 * GROUP_VALUES:
         stored = StoredDraws.of(draws)

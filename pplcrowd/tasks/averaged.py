@@ -172,11 +172,9 @@ class Averaged:
         features = self.fit_features(problem, data, routes)
         members = [self.member(problem, kind(labels, routes, features.scores), data) for kind in self.models]
         fits = np.array([each.on_sample(each.model.log_likelihood).mean() for each in members])
-        weights, best, seed = (
-            softmax(_EVIDENCE_ITEMS * fits),
-            members[fits.argmax()],
-            problem.trainer.next_seed(),
-        )
+        weights = softmax(_EVIDENCE_ITEMS * fits)
+        best = members[fits.argmax()]
+        seed = problem.trainer.next_seed()
         found = [each.probabilities(seed) for each in members]
         self.refine(best)
         draws = posterior_draws(problem, best.model, best.guide, data, N_DRAWS)

@@ -102,3 +102,10 @@ def test_honest_doubt_costs_nothing(crowd):
     table = compare(crowd[1], methods={"sure": "dawid-skene", "doubting": Doubting("dawid-skene")})
     assert table.loc["doubting", "score"] == pytest.approx(table.loc["sure", "score"], abs=0.005)
     assert table.index[-1] == "majority-vote"
+
+
+def test_the_vote_does_not_win_by_knowing_which_items_are_ambiguous():
+    rng = np.random.default_rng(0)
+    truth, hard = rng.integers(3, size=(1500, 1)), rng.random((1500, 1)) < 0.2
+    given = np.where(rng.random((1500, 6)) < np.where(hard, 0.5, 0.02), (truth + 1) % 3, truth)
+    assert compare(given, methods=["majority-vote", "auto"]).loc["auto", "gain"] > -0.004

@@ -94,6 +94,8 @@ class RegionReader:
 
     def _from_rows(self, table: pd.DataFrame, given: pd.DataFrame, options: ReadOptions) -> Answers:
         """A table of text with a row for each region. Ids that were `given` in memory keep their types."""
+        if not (filled := table.apply(lambda cells: cells.str.strip().ne("")).any(axis=1).to_numpy()).all():
+            return self._from_rows(rest := table[filled], rest if given is table else given[filled], options)
         source, columns = source_of(table), self.columns(table.columns)
         item = find_column(table, "item", options.item)
         if item is None or None in columns:

@@ -80,10 +80,8 @@ class Candidates:
     @classmethod
     def of(cls, labels: Annotations) -> "Candidates":
         boxes = KIND.table(labels).sort_values(["item", *CORNERS, "label", "annotator"], ignore_index=True)
-        columns, cluster = (
-            [boxes[name].to_numpy() for name in (CORNERS, "annotator", "label")],
-            np.zeros(len(boxes)),
-        )
+        columns = [boxes[name].to_numpy() for name in (CORNERS, "annotator", "label")]
+        cluster = np.zeros(len(boxes))
         for rows in boxes.groupby("item").indices.values():
             cluster[rows] = _cluster(*(column[rows] for column in columns))
         return cls(labels, boxes.assign(candidate=boxes.groupby(["item", cluster], sort=False).ngroup()))

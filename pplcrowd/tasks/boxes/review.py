@@ -61,10 +61,8 @@ class BoxReview(Review):
         labels, boxes = self.labels, KIND.table(self.labels)
         true = with_gold(labels, self.result.extras["candidates"])
         true = true[probable(true) & (self.gold.known[true["item"]] | (not against_gold))]
-        right, drawn = (
-            n_right(boxes, true, ["item", "annotator"]),
-            boxes.value_counts(["item", "annotator"]).to_dict(),
-        )
+        right = n_right(boxes, true, ["item", "annotator"])
+        drawn = boxes.value_counts(["item", "annotator"]).to_dict()
         answers = list(zip(labels.item, labels.annotator, strict=True))
         n_boxes = np.bincount(true["item"], minlength=labels.n_items)[labels.item] + [
             drawn.get(key, 0) for key in answers
@@ -73,7 +71,7 @@ class BoxReview(Review):
 
     def about_labels(self, figures: Figures) -> Answer:
         assert figures.wrong is not None
-        meaning = "objects are probably wrong or missing, where one of the wrong class is both"
+        meaning = "objects are probably wrong or missing (one of the wrong class counts twice)"
         return Answer.of(WRONG, figures.wrong, meaning, text="{:,.0f}".format)
 
     def about_shares(self, figures: Figures) -> Answer:

@@ -1,10 +1,8 @@
 """The estimates of a classification fit."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
-import xarray as xr
 from scipy import special, stats
 from torch import Tensor
 
@@ -39,13 +37,6 @@ def model_estimates(
     if 1 < len(accuracy) < ENOUGH_DRAWS:
         estimates.annotators[["accuracy_low", "accuracy_high"]] = _interval_from_few(accuracy).T
     return replace(estimates, posterior=found.posterior, latents=found.latents)
-
-
-def lazy_posterior(
-    model: CrowdModel, data: CrowdData, draws: Draws, inference: str, probabilities: Tensor
-) -> Mapping[str, xr.Dataset]:
-    """The ArviZ groups alone, for a method that has its tables by other means. No draw is walked until one is read."""
-    return sum_up(model, data, draws, inference, true_values=probabilities).posterior or {}
 
 
 def _interval_from_few(accuracy: np.ndarray) -> np.ndarray:

@@ -51,10 +51,8 @@ class Regions(RegionReader, Classes):
         def where(at: int) -> str:
             return f"{answers.source}, item {as_text(answered.item_ids[answered.item[rows[marked][at]]])!r}"
 
-        label, names = (
-            np.zeros(len(rows), np.int64),
-            Answers.of_labels(regions["label"][marked], where, notes=notes),
-        )
+        label = np.zeros(len(rows), np.int64)
+        names = Answers.of_labels(regions["label"][marked], where, notes=notes)
         label[marked], classes = encode_classes(names, rules)
         regions.loc[label < 0, list(self.fields)] = np.nan  # its class means no answer, but the item was seen
         own = regions.drop(columns="label").reset_index(drop=True)

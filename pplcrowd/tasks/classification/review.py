@@ -15,6 +15,7 @@ from pplcrowd.data.gold import check_gold_classes, read_gold
 from pplcrowd.data.ids import match_classes
 from pplcrowd.data.io.tables import read_table
 from pplcrowd.results.figures import MODEL, Figure, Figures
+from pplcrowd.results.means import sums
 from pplcrowd.results.tables import most_likely
 from pplcrowd.tasks.classification.gain import class_gain
 from pplcrowd.tasks.review import NEW_ITEMS, Answer, Gain, Measure, Review, count_wrong
@@ -32,6 +33,7 @@ _SETTLING_GOLD = 10
 _FEWEST_OVERRULED = 5
 _UNANIMOUS_SHARE, _LONE_SHARE = 0.05, 0.3  # of such items, overruled
 _MOVED_SHARE = 0.15  # of all items, from some classes to others
+_VOTE_SHARES = (0, 0.3, 0.7)
 _POWERS, _EM_STEPS, _SAMPLE = (0.25, 0.5, 1, 2, 4, 8), 10, 20_000
 
 
@@ -136,8 +138,28 @@ class HeldOutClasses(Validation):
     methods: tuple[str, ...] = ("majority-vote", "auto", "dawid-skene", "one-coin", "glad")
     methods_with_features: tuple[str, ...] = ("majority-vote", "auto", "dawid-skene", "lfcx", "crowd-layer")
 
+    def held_out(self, estimator: Any, held_out: np.ndarray) -> np.ndarray:
+        """Without features, the beliefs are followed by the item's other votes.
+
+        Split votes mark an ambiguous item, on which the next answer is open even if the true class is not. Every
+        method is given that, or the plain vote would win on it alone.
+        """
+        beliefs, labels = super().held_out(estimator, held_out), self.labels
+        if self.X is not None:
+            return beliefs
+        votes = sums(
+            np.eye(labels.n_classes)[labels.label], np.where(held_out, -1, labels.item), labels.n_items
+        )
+        return np.c_[beliefs, (votes / votes.sum(1, keepdims=True).clip(min=1))[labels.item[held_out]]]
+
     def predictive(self, beliefs: np.ndarray, labels: Annotations, known: np.ndarray) -> np.ndarray:
-        return answer_scores(beliefs, labels.annotator, labels.label, known)
+        own, votes = beliefs[:, : labels.n_classes], beliefs[:, -labels.n_classes :]
+        shares = _VOTE_SHARES if self.X is None else (0,)
+        found = [
+            answer_scores(own + share * (votes - own), labels.annotator, labels.label, known)
+            for share in shares
+        ]
+        return max(found, key=lambda scores: scores[known].sum())
 
     def against_gold(self, beliefs: np.ndarray, truth: np.ndarray) -> np.ndarray:
         return np.where(truth >= 0, most_likely(beliefs) == truth, np.nan)

@@ -62,11 +62,9 @@ class TagSetModel(RoutedModel):
         return super().build(replace(sizes, n_classes=self.n_tags, n_hidden=self.n_tags), device)
 
     def set_priors(self, sizes: Sizes) -> None:
-        labels, sets, n_sizes = (
-            self.labels,
-            TagSets.of(self.labels.classes),
-            min(self.n_tags, LARGEST_SIZE) + 1,
-        )
+        labels = self.labels
+        sets = TagSets.of(self.labels.classes)
+        n_sizes = min(self.n_tags, LARGEST_SIZE) + 1
         self.coords = {"tag": sets.tags, "size": np.arange(n_sizes), "present": [0, 1]}
         n_ticks = np.bincount(labels.label, minlength=labels.n_classes) @ sets.members()
         self.keep("ticked", logit((n_ticks + 0.5) / (labels.n_labels + 1)))
@@ -162,11 +160,9 @@ class TagSetModel(RoutedModel):
 
     def _log_joint(self, batch: Batch, gold: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """log p(kind, labels, gold | x), (S, B), and the logits of the sets' posterior, (S, B, K)."""
-        prior, weight, (absent, present) = (
-            self.prior(batch),
-            self.log_size_weight,
-            self.evidence(batch).unbind(1),
-        )
+        prior = self.prior(batch)
+        weight = self.log_size_weight
+        (absent, present) = self.evidence(batch).unbind(1)
         logits = prior + present - absent
         sums = log_normaliser(torch.cat([*logits, prior]), weight.exp())
         total, base = sums[: -len(prior)].view(len(logits), -1), sums[-len(prior) :]
@@ -213,10 +209,8 @@ class TickRates(TagSetModel):
                 self.likeness.tanh() * self.own_notice, 1 / self.likeness.cosh()
             ).to_event()
         )
-        self.own_tag_spread, self.own_tag = (
-            log_normal(0.2, 0.7),
-            standard_normal(sizes.n_annotators, self.n_tags),
-        )
+        self.own_tag_spread = log_normal(0.2, 0.7)
+        self.own_tag = standard_normal(sizes.n_annotators, self.n_tags)
         self.hard_share, self.hard_skill, self.hard_offset = normal(-2.5, 0.7), normal(-1, 0.5), normal(0, 1)
 
     def forward(self, batch: Batch) -> Tensor | None:

@@ -104,10 +104,8 @@ class LevelModel(RoutedModel):
             return pyro.sample("label", dist.Categorical(chances))
 
     def errors(self, batch: Batch) -> Iterator[tuple[Tensor, Tensor]]:
-        posterior, given = (
-            _from_logs(self._log_joint(batch, self.true_levels())),
-            self.observed(batch)[:, None],
-        )
+        posterior = _from_logs(self._log_joint(batch, self.true_levels()))
+        given = self.observed(batch)[:, None]
         for level, chances in enumerate(self._table().unbind(1)):
             yield (given == level).to(chances.dtype) - chances.index_select(0, batch.annotator), posterior
 

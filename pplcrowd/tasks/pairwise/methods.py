@@ -3,10 +3,8 @@
 from pplcrowd.tasks.method import SVI, Method
 
 _DRAWN = ("svi", "nuts")
-_AUTO, _PLAIN = (
-    "each annotator has a reliability, a position bias and a rate of ties",
-    "all annotators are alike",
-)
+_AUTO = "each annotator has a reliability, a position bias and a rate of ties"
+_PLAIN = "all annotators are alike"
 METHODS = [
     Method("auto", _AUTO, "pairwise.bradley_terry", _DRAWN, _DRAWN, usual=True),
     Method("bradley-terry", _PLAIN, "pairwise.bradley_terry:PLAIN", _DRAWN, _DRAWN, usual=True),

@@ -212,11 +212,9 @@ class RatingModel(LabelModel):
 
     def summary(self, data: CrowdData, true_values: Tensor) -> Summary:
         """Each annotator's habits on an average item, in terms of the true value and the user's units."""
-        mean, everyone, unit = (
-            true_values[:, 0].to(self.predicted.dtype),
-            one_label_each(data),
-            self.units.unit,
-        )
+        mean = true_values[:, 0].to(self.predicted.dtype)
+        everyone = one_label_each(data)
+        unit = self.units.unit
         typical = mean.clamp(mean.median() - 10, mean.median() + 10).mean()
         around = (typical + mean.new_tensor([-0.5, 0, 0.5]))[:, None].expand(-1, len(everyone.item))
 

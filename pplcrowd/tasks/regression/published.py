@@ -145,10 +145,8 @@ def _fit_topics(problem: Problem) -> Fitted:
             guide.move(site, *start[site])
     latents = Group(list(guide.parameters()), _RATING_RATE, anneal=True, adaptive=True)
     fit.train(Elbo(model, guide), schedule, [latents, schedule.weights(predictor.parameters())])
-    model, data = (
-        em.model(fit.units, data, over_items(predictor.network.eval(), data)),
-        data.replace(features=False),
-    )
+    model = em.model(fit.units, data, over_items(predictor.network.eval(), data))
+    data = data.replace(features=False)
     em, estimates = model_estimates(
         problem, model, data, em, posterior_draws(problem, model, guide, data, N_DRAWS)
     )

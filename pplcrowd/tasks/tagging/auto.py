@@ -52,10 +52,8 @@ def fit(problem: Problem) -> Fitted:
             f"{problem.method.name} holds some sentences out, so it needs at least {N_FOLDS} with tags. "
             "Use the method majority-vote."
         )
-    (model, choices), guess = (
-        training.build_model(problem),
-        training.first_tags(replace(problem, data=labels)),
-    )
+    (model, choices) = training.build_model(problem)
+    guess = training.first_tags(replace(problem, data=labels))
     if model.annotators.varies_by_item or list(model.annotators.parameters()):
         raise InputError(
             f"{problem.method.name} cannot be used for tagging, because it has weights with no prior or depends on "

@@ -25,6 +25,7 @@ from pplcrowd.data.io.tables import read_bytes
 from pplcrowd.data.notes import count
 from pplcrowd.errors import InputError
 from pplcrowd.tasks.classification.regions import Regions
+from pplcrowd.tasks.tagging.conll import looks_like_conll
 from pplcrowd.tasks.tagging.sentences import TaggedSentences
 from pplcrowd.tasks.tagging.tokens import TEXT, TEXT_ID, as_span_rows, gold_by_text, places_of
 
@@ -186,7 +187,7 @@ def is_table(path: Path) -> bool:
     if path.is_dir() or path.suffix.lower() in (".json", ".jsonl", ".xlsx", ".parquet"):
         return True
     head = read_bytes(path, str(path))[:2000].replace(b"\0", b"").decode("ascii", "ignore").lstrip()
-    return bool(_TABLE.match(head))
+    return bool(_TABLE.match(head)) or (path.suffix.lower() == ".csv" and not looks_like_conll(path))
 
 
 SPANS = Spans()

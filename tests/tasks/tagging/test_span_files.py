@@ -250,3 +250,11 @@ def test_no_span_moves_on_its_way_through_the_tokens(text, data):
     tags = tokenize(find_task("tagging").labels.convert(labels))[0].annotations
     back = as_span_rows(tags, places_of(tags)).dropna()
     assert list(back[["annotator", "start", "end"]].itertuples(index=False, name=None)) == spans
+
+
+def test_a_table_of_spans_may_have_a_title_and_a_blank_line():
+    Path("spans.csv").write_text(
+        "Names\n\nitem,annotator,label,start,end,text\nt1,ann,PER,0,4,Anne flew\n  \nt1,bob,PER,0,4,Anne flew\n"
+    )
+    assert call("fit", "spans.csv", *VOTE, "--out", "run") == 0
+    assert pplcrowd.load("run").spans_["text"].tolist() == ["Anne"]

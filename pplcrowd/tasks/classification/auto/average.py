@@ -108,10 +108,8 @@ class Average:
         found, unused = [vote], shares.new_full((self.data.sizes.n_annotators,), 0.5)
         # An item may have only one label because it was easy. Such a label is overruled by nothing but its
         # annotator's record, and is not held to the low accuracy that the crowd may show on the other items.
-        lone, easier = (
-            shares * (2 - n).clamp(0, 1),
-            max(0, logit(UNCHECKED) - logit(self.fitted["crowd_accuracy"][0])),
-        )
+        lone = shares * (2 - n).clamp(0, 1)
+        easier = max(0, logit(UNCHECKED) - logit(self.fitted["crowd_accuracy"][0]))
         for name in MEMBERS:
             if values := self.values(name):
                 prior = self.routing + (

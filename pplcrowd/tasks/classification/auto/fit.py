@@ -38,10 +38,8 @@ ROUNDS = 3
 
 
 def build(blueprint: Blueprint) -> CrowdModel:
-    sizes, unset = (
-        blueprint.sizes,
-        torch.full((2, blueprint.sizes.n_annotators), 0.5, device=blueprint.settings.device),
-    )
+    sizes = blueprint.sizes
+    unset = torch.full((2, blueprint.sizes.n_annotators), 0.5, device=blueprint.settings.device)
     check_confusions(sizes.n_annotators, sizes.n_classes)
     predictor = Prevalence(sizes.n_classes) if blueprint.example is None else Logits.build(blueprint)
     return posterior.crowd_model(sizes, predictor, *unset)
@@ -91,10 +89,8 @@ class _State:
 
     def __init__(self, problem: Problem, extras: dict[str, np.ndarray], drawn: np.ndarray) -> None:
         self.problem, self.drawn, self.labels = problem, drawn, problem.data.annotations
-        self.extras, self.batch = (
-            extras | {"order": np.arange(self.labels.n_classes)},
-            item_batches(self.labels),
-        )
+        self.extras = extras | {"order": np.arange(self.labels.n_classes)}
+        self.batch = item_batches(self.labels)
         self.average = Average(Votes(self.labels, self.extras), problem.data.device)
         self.refit(None)
         # The labels cannot tell which class is which, so gold must.

@@ -68,10 +68,8 @@ class Spamming(Member):
         return (competence + guess).log().take(cell), guess.log().take(cell)
 
     def maximise(self, labels: Batch, counts: Counts, beliefs: Tensor, now: Values) -> dict[str, Tensor]:
-        (right, given), competence = (
-            _right_and_given(labels, beliefs),
-            now.get("competence", self.expected)[:, None],
-        )
+        (right, given) = _right_and_given(labels, beliefs)
+        competence = now.get("competence", self.expected)[:, None]
         known = right * competence / (competence + (1 - competence) * now.get("habit", 1 / given.shape[1]))
         guessed = given - known + _HABIT_PRIOR
         return {
@@ -200,10 +198,8 @@ def _right_and_given(labels: Batch, beliefs: Tensor) -> tuple[Tensor, Tensor]:
     """(R, C) by annotator and answer, the expected weight of the labels that are right, and that of all."""
     assert labels.label is not None and labels.weight is not None
     size, n_classes = labels.sizes.n_annotators, labels.sizes.n_classes
-    cell, chance = (
-        labels.annotator * n_classes + labels.label,
-        beliefs.take(labels.item * n_classes + labels.label),
-    )
+    cell = labels.annotator * n_classes + labels.label
+    chance = beliefs.take(labels.item * n_classes + labels.label)
     right, given = (
         beliefs.new_zeros(size * n_classes).scatter_add_(0, cell, each).view(size, n_classes)
         for each in (chance * labels.weight, labels.weight)

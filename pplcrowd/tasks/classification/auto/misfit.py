@@ -60,10 +60,8 @@ def terms_of(
     each = block(say, cell, who, len(busy))
     mean_score = sparse.csr_array((n * n_classes, int("score_scales" in extras)), dtype="f4")
     if scores is not None:
-        cells, part = (
-            labels.item[:, None] * n_classes + np.arange(n_classes),
-            votes.weight[:, None] / votes.n[labels.item],
-        )
+        cells = labels.item[:, None] * n_classes + np.arange(n_classes)
+        part = votes.weight[:, None] / votes.n[labels.item]
         each = block(say * ~scores[own].any(1), cell, who, len(busy))
         each += block(scores[own] * say[:, None] / 2, cells[own], who[:, None], len(busy))
         mean_score = block(scores * part, cells, 0, 1)
@@ -75,10 +73,8 @@ def terms_of(
 
 def layout(votes: Votes, log_mean: np.ndarray, batch: np.ndarray, gold: np.ndarray) -> dict[str, np.ndarray]:
     """What `terms_of` keeps from the fit. `gold` (N,) has the random gold classes, and else -1."""
-    shares, covered = (
-        np.ones((batch.max() + 1, log_mean.shape[1]), np.float32),
-        np.zeros(batch.max() + 1, bool),
-    )
+    shares = np.ones((batch.max() + 1, log_mean.shape[1]), np.float32)
+    covered = np.zeros(batch.max() + 1, bool)
     shares[batch] = batch_means(softmax(log_mean[..., 0], 1), batch)
     covered[batch[(gold >= 0) | (gold < 0).all()]] = True
     return {
@@ -110,10 +106,8 @@ def overlap(average: Average) -> tuple[float, float, float]:
         return np.add.reduceat(values, starts) ** 2 - np.add.reduceat(values**2, starts)
 
     evidence = np.add.reduceat(np.log(matrices[who, :, answer] + 1e-30) * votes.judged[kept, None], starts)
-    beliefs, n = (
-        softmax(evidence + np.log(votes.leaders.sum(0) + 1), 1),
-        np.add.reduceat(weight, starts)[:, 0].clip(min=1),
-    )
+    beliefs = softmax(evidence + np.log(votes.leaders.sum(0) + 1), 1)
+    n = np.add.reduceat(weight, starts)[:, 0].clip(min=1)
     recall = matrices.diagonal(axis1=1, axis2=2)[who]
     errors, sd = (answer[:, None] == np.arange(labels.n_classes)) - recall, np.sqrt(recall * (1 - recall))
     shared, possible = ((pairs(weight * each) * beliefs).sum(1) / n for each in (errors, sd))

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import ClassVar
 
 import numpy as np
 import torch
@@ -53,8 +52,6 @@ class Recounts(Draws):
     """The draws of a chain before any thinning."""
     device: str = "cpu"
 
-    follows_from_fields: ClassVar[bool] = True
-
     def thinned(self, n_draws: int) -> "Recounts":
         fewer = replace(self, n_draws=min(n_draws, self.n_draws))
         vars(fewer)["_all"] = self._all
@@ -62,11 +59,9 @@ class Recounts(Draws):
 
     @cached_property
     def _all(self) -> tuple[np.ndarray, ...]:
-        labels, rng, size = (
-            self.labels,
-            np.random.default_rng(self.seed),
-            self.labels.n_annotators * self.labels.n_classes,
-        )
+        labels = self.labels
+        rng = np.random.default_rng(self.seed)
+        size = self.labels.n_annotators * self.labels.n_classes
         row, counts = labels.annotator.astype(np.int64) * labels.n_classes, []
         for truth in self.truths:
             true = truth[labels.item]
@@ -151,10 +146,8 @@ def answer_forecast(labels: Annotations, held_out: np.ndarray) -> dict[str, np.n
 def true_labels(calibration: Calibration, terms: Terms, gold: np.ndarray, n_labels: int) -> np.ndarray:
     """(K, N) draws of all the true labels, each under a draw of the calibration."""
     n_truths = int(np.clip(_TRUTH_WORK // (n_labels + terms.inputs[..., 0].size), *_TRUTHS))
-    rng, truths = (
-        np.random.default_rng(0),
-        np.empty((n_truths, len(gold)), np.min_scalar_type(terms.inputs.shape[1])),
-    )
+    rng = np.random.default_rng(0)
+    truths = np.empty((n_truths, len(gold)), np.min_scalar_type(terms.inputs.shape[1]))
     for truth, weights in zip(truths, calibration.weight_draws, strict=False):
         below = torch.from_numpy(terms.logits(weights)).softmax(1).cumsum(1)[:, :-1].contiguous()
         drawn = torch.searchsorted(below, torch.from_numpy(rng.random((len(gold), 1), np.float32)))
