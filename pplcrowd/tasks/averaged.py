@@ -44,6 +44,7 @@ _EVIDENCE_ITEMS = (
     20  # Models are weighed as if by this many items. In full, the evidence would always pick one.
 )
 _BATCH_CELLS, _SAMPLE_CELLS, _DRAWN_CELLS = 700_000, 1_000_000, 40_000_000  # labels × a model's cost
+_LONE_VOTE = 0.65  # enough for a label of the accuracy UNCHECKED to stand
 _CALIBRATED_CELLS = 200_000  # items × classes at a time
 
 
@@ -184,7 +185,7 @@ class Averaged:
 
         skill = self.skill(best.described(modelled), modelled.mean(0))
         extras = weighing.to_arrays() | {"workloads": workloads, "vote_weight": skill, "modelled": modelled}
-        extras["lone_vote"] = np.array([0.5 * (features.scores is None)])
+        extras["lone_vote"] = np.array([_LONE_VOTE * (features.scores is None)])
         calibration, blind = self.calibrate(data, self.inputs(labels, modelled, extras, rho))
         final = to_device(self.with_gold(problem.data, blind), data.device)
         summed = sum_up(best.model, data, draws, problem.inference, true_values=final)
@@ -255,7 +256,7 @@ class Averaged:
 
         An error that annotators share does not average out, so the more labels an item has, the further the models'
         probabilities are drawn towards the votes. The models keep the weight 1 / (1 + ρ (n − 1)). An item may have
-        only one label because it was easy, so without features that label has half of the weight, and stands. The
+        only one label because it was easy, so without features that label has most of the weight, and stands. The
         labels of rules are simply counted, as their agreement says only that they fire together.
         """
         weighing, skill = Weighing.from_arrays(extras), extras["vote_weight"]
@@ -267,8 +268,9 @@ class Averaged:
         lone = extras["lone_vote"] * (2 - n_labels).clip(min=0)
         one_answer = np.pad(weighing.one_answer, (0, labels.n_annotators - len(skill)))
         plain, of_rules = self.votes(labels, weight), (_parts(labels, weight) @ one_answer)[:, None]
-        average = skilled + (modelled - skilled) * (1 - lone) / (1 + rho * (n_labels - 1))
+        average = skilled + (modelled - skilled) / (1 + rho * (n_labels - 1))
         average += (plain - average) * self.vote_share
+        average += (Averaged.by_rules(self, plain, extras["workloads"][-1]) - average) * lone
         average += (self.by_rules(plain, extras["workloads"][-1]) - average) * of_rules
         return np.array(np.broadcast_arrays(average, plain, skilled, n_labels), np.float32)
 

@@ -3,6 +3,7 @@
 Each is fitted to a simulated crowd, with gold. Beside it stand the inputs that `predict` was given, and its output.
 """
 
+import json
 import sys
 import warnings
 from contextlib import suppress
@@ -14,13 +15,27 @@ from pplcrowd.results import recipe
 from tests.every_method import crowd, make
 
 
+def opened(fit):
+    """The shares, and each ArviZ variable's axes and mean."""
+    groups = fit.result_.posterior or {}
+    arviz = {
+        group: {name: [each.dims, float(each.mean())] for name, each in groups[group].items()}
+        for group in groups
+    }
+    has_shares = fit.result_.task != "pairwise"
+    return {"shares": fit.shares_.to_numpy().tolist() if has_shares else None, "arviz": arviz}
+
+
 def save(folder, case):
     task, _, inputs = case.split("/")
     X, y, gold = crowd(task)
     if task == "classification":  # enough for a correction to be stored
         gold = y.to_long().groupby("item")["label"].first()[:12]
     estimator, arguments = make(case, hidden=2, draws=4)
-    estimator.fit(*arguments, gold=gold).save(folder / "run")
+    estimator.fit(*arguments, gold=gold, random_gold=True).save(folder / "run")
+    (folder / "opened.json").write_text(json.dumps(opened(pplcrowd.load(folder / "run"))))
+    if task == "boxes" or (task, inputs) == ("pairwise", "labels"):
+        return
     if task == "tagging":
         given = folder / "tokens.txt"
         given.write_text("Ann\nsaw\nRome\n\nsaw\nAnn\n")

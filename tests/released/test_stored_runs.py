@@ -36,8 +36,8 @@ every_run = pytest.mark.parametrize(
 )
 
 
-def test_every_earlier_format_has_stored_runs():
-    assert {run.parent.parent.name for run in RUNS} >= {f"format_{n}" for n in range(1, FORMAT_VERSION)}
+def test_every_format_has_stored_runs():
+    assert {run.parent.parent.name for run in RUNS} >= {f"format_{n}" for n in range(1, FORMAT_VERSION + 1)}
 
 
 def assert_same_table(table, file):

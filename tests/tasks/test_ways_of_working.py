@@ -11,12 +11,14 @@ pytestmark = pytest.mark.filterwarnings("ignore::pplcrowd.CrowdWarning")
 GAINS = {"adversaries": 8, "colluders": 8, "lazy majority": 8, "by topic": 4, "copies": 0}
 
 
-def check(crowd):
+def check(way, crowd):
     """The count of wrong labels has a margin of a few points, as a ratio of small counts says little."""
     found = on_simulated(crowd)
     wrong, said = 100 - found["auto"], found["said to be wrong"]
     assert found["auto"] > found["vote"] - 2
-    assert wrong / 2.5 - 3 < said < 2.5 * max(wrong, 3) + 3
+    assert wrong / 2.5 - 3 < said
+    # Nothing in the labels shows how good the lone ones are, so they are not taken to be nearly all right.
+    assert said < (25 if way == "one label unless hard" else 2.5 * max(wrong, 3) + 3)
     return found["auto"] - found["vote"]
 
 
@@ -31,10 +33,10 @@ def check(crowd):
 )
 def test_classes_of_any_size_and_skill(way, **shape):
     assume(way != "skipping" or shape["size"] > 2)  # with two classes that makes everyone nearly a rule
-    check(simulate(way, **shape))
+    check(way, simulate(way, **shape))
 
 
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize("task", TASKS)
 def test_every_task(task, way):
-    assert check(simulate(way, task, n_items=600, size=4, skill=0.8)) > GAINS.get(way, -2)
+    assert check(way, simulate(way, task, n_items=600, size=4, skill=0.8)) > GAINS.get(way, -2)

@@ -8,6 +8,7 @@ classes also say what the tags are.
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -38,7 +39,7 @@ def split_tags(text: str) -> list[str]:
             isinstance(part, str | int | float) for part in parts
         ):
             raise ValueError(text)
-    return [tag for part in parts if (tag := as_text(part).strip())]
+    return [tag for part in parts if (tag := (part if type(part) is str else as_text(part)).strip())]
 
 
 def as_classes(tags: Sequence[str], sets: Iterable[tuple[int, ...]]) -> tuple[np.ndarray, np.ndarray]:
@@ -62,17 +63,22 @@ class TagSets:
     sets: list[tuple[int, ...]]
     """For each class, the positions of its tags."""
 
-    @classmethod
-    def of(cls, classes: Any) -> "TagSets":
-        tags = tags_of(classes)
-        place = {tag: at for at, tag in enumerate(tags)}
-        return cls(tags, [tuple(place[tag] for tag in split_tags(name)) for name in classes])
+    @staticmethod
+    def of(classes: Any) -> "TagSets":
+        return _parsed(tuple(classes))
 
     def members(self) -> sparse.csr_array:
         """(classes, K) 1 where the set has the tag."""
         columns = np.array([tag for each in self.sets for tag in each], dtype=np.int32)
         starts = np.cumsum([0, *map(len, self.sets)])
         return sparse.csr_array((np.ones(len(columns)), columns, starts), (len(self.sets), len(self.tags)))
+
+
+@lru_cache(maxsize=2)  # a large fit has tens of thousands of sets, and asks for them many times
+def _parsed(classes: tuple[str, ...]) -> TagSets:
+    tags = tags_of(classes)
+    place = {tag: at for at, tag in enumerate(tags)}
+    return TagSets(tags, [tuple(place[tag] for tag in split_tags(name)) for name in classes])
 
 
 def ticks_of(labels: Any) -> sparse.csr_array:

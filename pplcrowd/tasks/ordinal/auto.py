@@ -33,7 +33,16 @@ class Levels(Averaged):
         """A level's terms: the average's log, both votes, and the logs for the levels below and above it."""
         logs = np.log(np.pad(average, ((0, 0), (1, 1))) + FLOOR)
         return Terms(
-            np.stack([logs[:, 1:-1], skilled / np.sqrt(n_labels), plain, logs[:, :-2], logs[:, 2:]], 2)
+            np.stack(
+                [
+                    logs[:, 1:-1],
+                    skilled * (n_labels - 1).clip(max=1) / np.sqrt(n_labels),
+                    plain,
+                    logs[:, :-2],
+                    logs[:, 2:],
+                ],
+                2,
+            )
         )
 
     def truth(self, labels: Annotations, gold: np.ndarray) -> np.ndarray:
