@@ -63,7 +63,10 @@ class Terms:
     def logits(self, weights: np.ndarray) -> np.ndarray:
         """(..., N, C) from `weights` (..., P)."""
         parts = np.split(weights.T.astype(np.float32), np.cumsum(self.widths)[:-1])
-        total: Any = sum(block @ part for block, part in zip(self.blocks, parts, strict=True))
+        total = self.blocks[0] @ parts[0]
+        for block, part in zip(self.blocks[1:], parts[1:], strict=True):
+            if block.nnz:
+                total += block @ part
         return total.T.reshape(*weights.shape[:-1], *self.inputs.shape[:2])
 
     def take(self, rows: np.ndarray) -> "Terms":

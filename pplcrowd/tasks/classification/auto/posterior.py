@@ -27,7 +27,7 @@ from pplcrowd.tasks.classification.auto import members
 from pplcrowd.tasks.classification.auto.average import priors
 
 _TRUTHS, _TRUTH_WORK = (
-    (16, 100),
+    (10, 100),
     10_000_000,
 )  # draws of all the true labels; the labels and cells that go into them
 _ANSWER_FACTORS = (1.0, 0.7, 0.5, 0.35, 0.25)
