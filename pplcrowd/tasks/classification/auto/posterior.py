@@ -26,10 +26,8 @@ from pplcrowd.results.tables import annotator_table, confusion_array, item_table
 from pplcrowd.tasks.classification.auto import members
 from pplcrowd.tasks.classification.auto.average import priors
 
-_TRUTHS, _TRUTH_WORK = (
-    (10, 100),
-    10_000_000,
-)  # draws of all the true labels; the labels and cells that go into them
+_TRUTHS = (10, 100)  # draws of all the true labels
+_TRUTH_WORK = 10_000_000  # the labels and cells that go into them
 _ANSWER_FACTORS = (1.0, 0.7, 0.5, 0.35, 0.25)
 _ANSWER_CELLS, _ANSWER_PRIOR = 500_000, 10  # labels × classes; the labels that the crowd's row is worth
 _DRAWS, _DRAW_WORK = (100, 1000), 500_000
