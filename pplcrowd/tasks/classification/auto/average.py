@@ -27,6 +27,7 @@ ITERATIONS = 10
 """Where annotators err together, EM that goes on for longer lets the classes drift from their names."""
 STRENGTH = 5.0
 """The labels that a prior accuracy is worth."""
+_TOLERANCE = 1e-4  # of an item's log-likelihood
 _FLOORS = 0.02, 0.002  # spread over the classes, so that certainty is not infinite on the log scale
 _SHARES = "predictor.prevalence"
 
@@ -84,7 +85,9 @@ class Average:
                 own = to_device(self.fitted["one-coin/annotators.ability"], self.device)
                 predictor = members.Shares(known, even + 0 * voted) if shares else FixedPredictor(known)
                 model = self._model(name, predictor, own, strength)
-            values, losses = members.expectation_maximisation(model, data.labels, counts, start, iterations)
+            values, losses = members.expectation_maximisation(
+                model, data.labels, counts, start, iterations, _TOLERANCE
+            )
             for loss in losses:
                 problem.trainer.record(f"EM, {name}", loss)
             if sample:
@@ -119,8 +122,11 @@ class Average:
                     prior += lone * (prior.amax(1, keepdim=True) - prior + easier)
                 model = self._model(name, FixedPredictor(prior + self.rules), unused, unused)
                 found.append(model.at(values, model.posterior, self.data.labels))
-        middle = torch.stack(found[1:]).median(0).values  # it is sharp even where one member fails
-        means = [torch.stack(found).mean(0) + _FLOORS[0] / n_classes, middle + _FLOORS[1] / n_classes]
+        first, second, last = found[1], found[2], found[-1]
+        middle = last.clamp(
+            first.minimum(second), first.maximum(second)
+        )  # it is sharp even where one member fails
+        means = [sum(found[1:], vote) / len(found) + _FLOORS[0] / n_classes, middle + _FLOORS[1] / n_classes]
         return torch.stack(means, 2).log_().cpu().numpy()
 
     def values(self, member: str) -> dict[str, Tensor]:

@@ -157,10 +157,10 @@ class Shares(Prevalence):
 
 
 def expectation_maximisation(
-    model: CrowdModel, labels: Batch, counts: Counts, beliefs: Tensor, iterations: int
+    model: CrowdModel, labels: Batch, counts: Counts, beliefs: Tensor, iterations: int, tolerance: float = 0
 ) -> tuple[Values, list[float]]:
-    """The latents after these iterations from `beliefs` (N, C), and an item's negative log-likelihood after each."""
-    found, losses = dict[str, Tensor](), []
+    """The latents after EM from `beliefs` (N, C), and an item's negative log-likelihood after each iteration."""
+    found, losses = dict[str, Tensor](), list[float]()
     for _ in range(iterations):
         found = model.annotators.maximise(labels, counts, beliefs, found)
         values = {f"annotators.{name}": value for name, value in found.items()}
@@ -172,8 +172,10 @@ def expectation_maximisation(
         beliefs = joint.sub_(top).clamp_(min=-60).exp_()  # subnormal numbers are slow
         total = beliefs @ torch.ones_like(beliefs[:1].T)
         beliefs /= total
-        losses.append(-(top + total.log()).mean())
-    return values, torch.stack(losses).tolist()
+        losses.append(float(-(top + total.log()).mean()))
+        if len(losses) > 1 and abs(losses[-2] - losses[-1]) < tolerance:
+            break
+    return values, losses
 
 
 def _confusion_prior(member: Confusions) -> dist.Distribution:

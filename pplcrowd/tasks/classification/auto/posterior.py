@@ -191,7 +191,8 @@ def estimates(
         )
         vars(draws)["stats"] = getattr(sampled, "stats", None)
         export = Export(model, data, draws, problem.inference, beliefs, labels)
-        export.draws = replace(draws, device="cpu")  # a stored posterior is made there
+        if device.type != "cpu":  # a stored posterior is made there
+            export.draws = replace(draws, device="cpu")
         posterior = export.posterior({"accuracy": draws.thinned(export.walked(draws).n_draws).accuracy()})
         table = annotator_table(labels, confusions, draws.accuracy()).assign(accuracy=accuracy)
     latents = named_latents(
