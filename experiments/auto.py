@@ -18,7 +18,7 @@ from experiments.calibration_prior import left_out
 from experiments.records import Store, markdown, parse_parts, publish
 from pplcrowd import Aggregator, Annotations, CrowdWarning
 from pplcrowd.analysis.overview import Overview
-from simulators.ways_of_working import TASKS, WAYS, Crowd, simulate
+from simulators.ways_of_working import TASKS, WAYS, on_simulated, rightness, simulate
 
 PAGE = "auto.md"
 SHAPES = (
@@ -26,12 +26,6 @@ SHAPES = (
     {"n_items": 2000, "size": 2, "skill": 0.9, "uneven": True},
     {"n_items": 500, "size": 5, "skill": 0.7, "uneven": True},
 )
-
-
-def rightness(probabilities: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    """(N,) whether the likeliest class is the true one. A tie counts as a guess."""
-    leaders = probabilities >= probabilities.max(1, keepdims=True) - 1e-6
-    return (leaders * (truth[:, None] == np.arange(leaders.shape[1]))).sum(1) / leaders.sum(1)
 
 
 def on_real(labels: Annotations, truth: pd.Series) -> dict[str, float]:
@@ -52,20 +46,6 @@ def on_real(labels: Annotations, truth: pd.Series) -> dict[str, float]:
         "width": 100 * (shares["share_high"] - shares["share_low"]).mean(),
         "wrong covered": 100.0
         * (quality.low <= (fit.items_["label"][truth.index] == truth).mean() <= quality.high),
-    }
-
-
-def on_simulated(crowd: Crowd) -> dict[str, float]:
-    """In percent: the accuracy of the vote and of the default, and the share of labels that it expects to be wrong."""
-    task, truth = crowd.labels.task, crowd.truth.to_numpy()
-    chances = Aggregator(task=task, random_state=0, draws=20).fit(crowd.labels).result_.probabilities
-    if task == "multi-label":  # each tag of each item is a label
-        truth = (truth[:, None] >> np.array([int(tag[1:]) for tag in chances.columns]) & 1).ravel()
-        chances = pd.DataFrame({0: 1 - chances.to_numpy().ravel(), 1: chances.to_numpy().ravel()})
-    return {
-        "vote": 100 * crowd.vote,
-        "auto": 100 * rightness(chances.to_numpy(), truth).mean(),
-        "said to be wrong": 100 * (1 - chances.max(axis=1).mean()),
     }
 
 

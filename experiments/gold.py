@@ -25,6 +25,7 @@ from pplcrowd import Aggregator, Annotations, CrowdWarning
 from pplcrowd.analysis import classification_scores, review_annotators
 from pplcrowd.results.figures import Figure
 from pplcrowd.tasks import find_task
+from simulators.overlapping import panel_of_judges
 
 PAGE = "gold.md"
 PARTS = ("panel", "crowds", "ratings")
@@ -39,15 +40,6 @@ def fit(labels: Annotations, gold: Any = None, method: str = "auto", **options: 
     return Aggregator(method, task=labels.task, random_state=0, draws=200, **options).fit(
         labels, gold, random_gold=is_random
     )
-
-
-def panel_of_judges(seed: int, n_items: int = 1000) -> tuple[Annotations, pd.Series]:
-    """Five judges share an opinion that is 75% right, each with 5% of flips. The sixth is 92% right."""
-    rng = np.random.default_rng(seed)
-    truth = rng.integers(2, size=n_items)
-    opinion = truth ^ (rng.random(n_items) > 0.75)
-    votes = np.c_[opinion[:, None] ^ (rng.random((n_items, 5)) < 0.05), truth ^ (rng.random(n_items) > 0.92)]
-    return Annotations.from_wide(votes), pd.Series(truth)
 
 
 def on_panel(seed: int) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
+from pplcrowd import Annotations
 from pplcrowd.data import Annotations
 
 KINDS = (
@@ -37,3 +38,12 @@ def overlapping_crowd(kind: str, seed: int, n_items: int = 2000) -> tuple[Annota
     answers = (rng.random(logits.shape) < expit(logits)).astype(float)
     answers[rng.random(logits.shape).argsort(1) >= _PER_ITEM] = np.nan
     return Annotations.from_wide(answers), pd.Series(truth.astype(int))
+
+
+def panel_of_judges(seed: int, n_items: int = 1000) -> tuple[Annotations, pd.Series]:
+    """Five judges share an opinion that is 75% right, each with 5% of flips. The sixth is 92% right."""
+    rng = np.random.default_rng(seed)
+    truth = rng.integers(2, size=n_items)
+    opinion = truth ^ (rng.random(n_items) > 0.75)
+    votes = np.c_[opinion[:, None] ^ (rng.random((n_items, 5)) < 0.05), truth ^ (rng.random(n_items) > 0.92)]
+    return Annotations.from_wide(votes), pd.Series(truth)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from pplcrowd import Aggregator
 from pplcrowd.data import Annotations
 
 TASKS = ("classification", "ordinal", "multi-label")
@@ -232,3 +233,23 @@ def _vote(answers: np.ndarray, counted: np.ndarray, truth: np.ndarray, size: int
     votes = ((answers[..., None] == np.arange(size)) & counted[..., None]).sum(1)
     leaders = votes == votes.max(1, keepdims=True)
     return float(np.mean(leaders[np.arange(len(truth)), truth] / leaders.sum(1)))
+
+
+def rightness(probabilities: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """(N,) whether the likeliest class is the true one. A tie counts as a guess."""
+    leaders = probabilities >= probabilities.max(1, keepdims=True) - 1e-6
+    return (leaders * (truth[:, None] == np.arange(leaders.shape[1]))).sum(1) / leaders.sum(1)
+
+
+def on_simulated(crowd: Crowd) -> dict[str, float]:
+    """In percent: the accuracy of the vote and of the default, and the share of labels that it expects to be wrong."""
+    task, truth = crowd.labels.task, crowd.truth.to_numpy()
+    chances = Aggregator(task=task, random_state=0, draws=20).fit(crowd.labels).result_.probabilities
+    if task == "multi-label":  # each tag of each item is a label
+        truth = (truth[:, None] >> np.array([int(tag[1:]) for tag in chances.columns]) & 1).ravel()
+        chances = pd.DataFrame({0: 1 - chances.to_numpy().ravel(), 1: chances.to_numpy().ravel()})
+    return {
+        "vote": 100 * crowd.vote,
+        "auto": 100 * rightness(chances.to_numpy(), truth).mean(),
+        "said to be wrong": 100 * (1 - chances.max(axis=1).mean()),
+    }

@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 from sklearn.preprocessing import scale
 
-from experiments.datasets import generated
 from pplcrowd.estimators.loading import new_estimator
 from pplcrowd.inference.guide import GuideDraws
 from pplcrowd.inference.training.loop import Trainer
 from pplcrowd.registry import TASKS
 from pplcrowd.tasks.method import methods_of
 from simulators import boxes, multi_label, ordinal, pairwise
+from simulators.datasets import generated
 
 METHODS = {task: methods_of(task) for task in TASKS}
 CASES = [

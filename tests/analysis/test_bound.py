@@ -4,10 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import entropy
 
-from experiments.datasets import generated
 from pplcrowd import CrowdClassifier
 from pplcrowd.analysis.bound import minimax_bound
 from pplcrowd.errors import InputError
+from simulators.datasets import generated
 
 
 @given(st.integers(1, 4), st.integers(1, 3), st.integers(2, 4), st.integers(0, 1000))

@@ -13,8 +13,8 @@ import pandas as pd
 import pytest
 
 import pplcrowd
-from experiments.datasets import generated
 from pplcrowd.cli import main
+from simulators.datasets import generated
 from tests.every_method import abridge, fit, numbers
 
 pytestmark = [

@@ -12,11 +12,11 @@ import torch
 from PIL import Image
 from scipy import sparse
 
-from experiments.datasets import generated
 from pplcrowd import CrowdClassifier, InputError
 from pplcrowd.cli import main
 from pplcrowd.data import Images
 from pplcrowd.estimators import predictor
+from simulators.datasets import generated
 from tests.every_method import CASES, abridge, crowd, fit
 
 pytestmark = pytest.mark.filterwarnings("ignore::pplcrowd.CrowdWarning", "ignore:.*torch.jit")

@@ -7,12 +7,12 @@ from hypothesis import strategies as st
 from pyro import poutine
 from scipy.stats import norm
 
-from experiments.datasets import generated
 from pplcrowd.data.batch import CrowdData
 from pplcrowd.errors import InputError
 from pplcrowd.inference.scope import LogJoint, resolve_device
 from pplcrowd.inference.training.distributed import Processes
 from pplcrowd.models.priors import standard_normal
+from simulators.datasets import generated
 
 
 def test_log_joint_equals_a_trace_with_scales_masks_and_plates():

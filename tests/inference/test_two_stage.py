@@ -4,7 +4,6 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from experiments.datasets import generated
 from pplcrowd.data import Annotations
 from pplcrowd.data.batch import CrowdData
 from pplcrowd.inference import Schedule, Trainer, fit_model
@@ -12,6 +11,7 @@ from pplcrowd.inference.relabel import order_by_gold, relabel
 from pplcrowd.models import LFCX, CrowdModel
 from pplcrowd.models.predictors.base import Classifier
 from pplcrowd.models.predictors.networks import mlp
+from simulators.datasets import generated
 
 
 def watch(two_stage):

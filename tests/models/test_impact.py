@@ -1,11 +1,11 @@
 import pytest
 import torch
 
-from experiments.datasets import generated
 from pplcrowd.data.batch import CrowdData, Sizes
 from pplcrowd.errors import InputError
 from pplcrowd.models.annotators.base import Context
 from pplcrowd.models.annotators.lfcx import InstanceImpact
+from simulators.datasets import generated
 
 
 def test_a_low_rank_impact_is_a_full_one_with_mixed_maps():

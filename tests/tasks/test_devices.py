@@ -5,10 +5,10 @@ import pytest
 import torch
 
 import pplcrowd
-from experiments.datasets import generated
 from pplcrowd.inference import guide
 from pplcrowd.inference.training import loop
 from pplcrowd.tasks.tagging.chain import Chain, Layout
+from simulators.datasets import generated
 from simulators.overlapping import overlapping_crowd
 from tests.every_method import CASES, abridge, crowd, fit, make, numbers
 from tests.pretend_gpu import DEVICE, PretendGPU, PretendMPS

@@ -4,8 +4,7 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from experiments.auto import on_simulated
-from simulators.ways_of_working import TASKS, WAYS, simulate
+from simulators.ways_of_working import TASKS, WAYS, on_simulated, simulate
 
 pytestmark = pytest.mark.filterwarnings("ignore::pplcrowd.CrowdWarning")
 GAINS = {"adversaries": 8, "colluders": 8, "lazy majority": 8, "by topic": 4, "copies": 0}

@@ -6,10 +6,10 @@ import pytest
 from torch import nn
 
 import pplcrowd
-from experiments.datasets import generated
 from pplcrowd import CrowdClassifier
 from pplcrowd.data.simulate import simulate_confusions, simulate_pair_flips, simulate_uniform
 from pplcrowd.errors import CrowdWarning, InputError
+from simulators.datasets import generated
 
 NAMES = [
     "raykar",

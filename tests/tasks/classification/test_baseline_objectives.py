@@ -6,7 +6,6 @@ import torch
 from scipy.special import softmax
 from torch import nn
 
-from experiments.datasets import generated
 from pplcrowd.data import Annotations
 from pplcrowd.data.batch import CrowdData
 from pplcrowd.inference.em import Counts, vote_shares
@@ -22,6 +21,7 @@ from pplcrowd.tasks.classification import doctor_net
 from pplcrowd.tasks.classification.doctor_net import Imitation, Trust
 from pplcrowd.tasks.classification.max_mig import MutualInformation
 from pplcrowd.tasks.classification.raykar import NetworkEM
+from simulators.datasets import generated
 
 NA = np.nan
 WIDE = np.array([[0, 1, NA, 0], [2, NA, NA, NA], [1, 1, 2, 1], [NA, 0, 2, NA], [NA, NA, 0, 2]])

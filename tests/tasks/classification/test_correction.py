@@ -7,13 +7,13 @@ import pandas as pd
 import pytest
 
 import pplcrowd
-from experiments.gold import panel_of_judges
 from pplcrowd import Aggregator, Annotations, CrowdClassifier, CrowdWarning
 from pplcrowd.analysis import classification_scores, review_annotators, review_items
 from pplcrowd.analysis.overview import Overview
 from pplcrowd.data import simulate_uniform
 from pplcrowd.data.simulate import simulate_confusions
 from pplcrowd.tasks import find_task
+from simulators.overlapping import panel_of_judges
 
 pytestmark = pytest.mark.filterwarnings("error::pplcrowd.errors.CrowdWarning")
 figures = find_task("classification").figures

@@ -6,7 +6,6 @@ import pytest
 import torch
 
 import pplcrowd
-from experiments.datasets import generated
 from pplcrowd import CrowdClassifier
 from pplcrowd.data import Annotations, simulate_clustering, simulate_uniform
 from pplcrowd.data.batch import CrowdData
@@ -21,6 +20,7 @@ from pplcrowd.models.label_model import Given
 from pplcrowd.models.predictors.base import Classifier
 from pplcrowd.models.predictors.networks import mlp
 from pplcrowd.tasks.classification.lfcx_authors import FreeLFCX, SecondSoftmax
+from simulators.datasets import generated
 from tests.every_method import make
 from tests.released.test_stored_runs import RUNS
 

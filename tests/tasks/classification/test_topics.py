@@ -3,9 +3,9 @@ import pytest
 import torch
 
 import pplcrowd
-from experiments.datasets import generated
 from pplcrowd import CrowdClassifier, InputError
 from pplcrowd.models.predictors import topics
+from simulators.datasets import generated
 
 
 def test_topic_shares_and_likelihood_match_sums_over_each_words_assignment(monkeypatch):

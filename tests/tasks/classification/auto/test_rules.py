@@ -4,10 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from experiments.auto import rightness
 from pplcrowd import Aggregator, CrowdClassifier
 from pplcrowd.data import Annotations
-from simulators.ways_of_working import simulate
+from simulators.ways_of_working import rightness, simulate
 
 pytestmark = pytest.mark.filterwarnings("ignore::pplcrowd.CrowdWarning")
 
