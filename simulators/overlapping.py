@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from pplcrowd import Annotations
 from pplcrowd.data import Annotations
 
 KINDS = (

@@ -108,9 +108,11 @@ class _Crowd:
         self.pairs, self.own = Pairs.of(labels), None if plain else own_annotators(problem.blueprint)
         self.weight, self.is_sorted = None, np.zeros(labels.n_annotators, bool)
         self.put = partial(to_device, device=problem.data.device)
+        self.mode = Mode.of(self.pairs)
         if not plain:
-            self.weight = repeat_weights(labels, *Mode.of(self.pairs).evidence())
-            self.is_sorted = sorted_sides(labels, Mode.of(self.pairs, self.weight).held_out(self.weight))
+            self.weight = repeat_weights(labels, *self.mode.evidence())
+            self.mode = Mode.of(self.pairs, self.weight, near=self.mode)
+            self.is_sorted = sorted_sides(labels, self.mode.held_out(self.weight))
         features, device = None if plain else problem.settings.label_features, problem.data.device
         self.data = CrowdData(self.pairs.labels, weight=self.weight, label_features=features, device=device)
         self.counted = self._counted() if plain else self.data
@@ -126,7 +128,10 @@ class _Crowd:
         """`predicted`, (N,), is f(x). With `crowd_sd` it is the crowd's scores, and these labels are the experts'."""
         pairs, put, gold = self.pairs, self.put, self.gold
         prior_mean = np.zeros(pairs.n_items) if predicted is None else predicted
-        mode, sides = Mode.of(pairs, self.weight, prior_mean), put(np.stack([pairs.left, pairs.right]))
+        mode, sides = (
+            Mode.of(pairs, self.weight, prior_mean, self.mode),
+            put(np.stack([pairs.left, pairs.right])),
+        )
         spread = float(np.sqrt(np.mean((mode.score - prior_mean) ** 2 + 1 / mode.precision)))
         standard = None if gold is None else put((gold - np.nanmean(gold)) / (np.nanstd(gold) or 1))
         # One comparison an item cannot tell a wide spread from a narrow one, and at the mode it collapses.

@@ -19,7 +19,7 @@ from pplcrowd.tasks.pairwise.difference_loss import DifferenceLoss
 from pplcrowd.tasks.pairwise.model import BLEND_DOUBT, ComparisonModel, ExpertModel
 from pplcrowd.tasks.pairwise.pairs import LEFT, RIGHT, SPREAD, TIE, Pairs, centred
 
-_NEWTON_STEPS = 8
+_NEWTON_STEPS, _SETTLED = 8, 0.01  # the last step, in standard deviations
 _SOLVED_VALUES = 4_000_000  # noise values in one block of draws
 
 
@@ -34,16 +34,22 @@ class Mode:
     margin: float
 
     @classmethod
-    def of(cls, pairs: Pairs, weight: np.ndarray | None = None, prior_mean: Any = 0.0) -> "Mode":
-        counts, score, prior = pairs.counts(weight), np.zeros(pairs.n_items), SPREAD**-2
+    def of(
+        cls, pairs: Pairs, weight: np.ndarray | None = None, prior_mean: Any = 0.0, near: "Mode | None" = None
+    ) -> "Mode":
+        counts, prior = pairs.counts(weight), SPREAD**-2
         unbeaten = counts[:, [LEFT, RIGHT]].T + counts[:, TIE]
         margin = 2 * np.arctanh(counts[:, TIE].sum() / (counts.sum() + 1))
+        score, margin = (np.zeros(pairs.n_items), margin) if near is None else (near.score, near.margin)
         for _ in range(_NEWTON_STEPS):
             missed = expit(margin - np.outer([1, -1], pairs.difference @ score))
             margin = -np.log1p(-min(2 * counts[:, TIE].sum() / (unbeaten * missed).sum(), 0.99)) / 2
             matrix = pairs.laplacian((unbeaten * missed * (1 - missed)).sum(0), prior)
             slope = pairs.difference.T @ np.subtract(*(unbeaten * missed))
-            score = score + solve(matrix, slope - prior * (score - prior_mean))
+            step = solve(matrix, slope - prior * (score - prior_mean))
+            score = score + step
+            if np.mean(step**2 * matrix.diagonal()) < _SETTLED**2:
+                break
         return cls(pairs, score, matrix.diagonal(), margin)
 
     def evidence(self) -> tuple[np.ndarray, np.ndarray]:
