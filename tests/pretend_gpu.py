@@ -10,6 +10,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils import _device
 
 from pplcrowd.data.sparse import SparseRows
+from pplcrowd.models import priors
 
 DEVICE = torch.device("meta")  # Only the name is borrowed.
 _READS = {"item", "tolist", "__bool__", "__int__", "__float__", "__index__", "equal", "allclose"}
@@ -36,6 +37,7 @@ class PretendGPU(TorchFunctionMode):
     def __init__(self) -> None:
         super().__init__()
         self.syncs: list[str] = []
+        priors._made_once.cache_clear()  # it may hold tensors of the real device "meta"
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = dict(kwargs or {}), getattr(func, "__name__", "")

@@ -54,18 +54,18 @@ class Sizes:
     def with_features(cls, labels: Annotations, of_annotators: Any, of_labels: Any) -> Sizes:
         tables = {"annotator_feature": of_annotators, "label_feature": of_labels}
         names = {axis: pd.DataFrame(table).columns for axis, table in tables.items()}
-        of_annotators, of_labels = map(len, names.values())
+        n_of_annotators, n_of_labels = map(len, names.values())
         return cls(
             labels.n_items,
             labels.n_annotators,
             labels.n_classes,
             0,
             labels.annotator_ids,
-            of_annotators,
-            of_labels,
+            n_of_annotators,
+            n_of_labels,
             names,
             np.asarray(of_annotators),
-        )  # type: ignore[arg-type, misc]
+        )
 
 
 @dataclass(frozen=True)

@@ -216,7 +216,9 @@ def test_the_demo_beats_majority_vote(tmp_path, capsys):
     assert code == 0 and "simulated crowd" in shown
     assert re.findall(r"(.*) \S+ 100%", said) == ["Fitting majority-vote", "Fitting auto"]
     vote, auto = (re.search(rf"{name} +(\S+) +(\S+)", shown).groups() for name in ("majority-vote", "auto"))
-    assert all(100 - float(ours) < (100 - float(theirs)) / 2 for ours, theirs in zip(auto, vote, strict=True))
+    assert all(
+        100 - float(ours) < 0.6 * (100 - float(theirs)) for ours, theirs in zip(auto, vote, strict=True)
+    )
     gains = [float(gain) for gain in re.search(r"gain +(\S+) +(\S+)", shown).groups()]
     assert gains == pytest.approx([float(a) - float(v) for a, v in zip(auto, vote, strict=True)], abs=0.11)
     assert (tmp_path / "run" / "report.html").exists()

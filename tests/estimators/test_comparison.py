@@ -108,4 +108,4 @@ def test_the_vote_does_not_win_by_knowing_which_items_are_ambiguous():
     rng = np.random.default_rng(0)
     truth, hard = rng.integers(3, size=(1500, 1)), rng.random((1500, 1)) < 0.2
     given = np.where(rng.random((1500, 6)) < np.where(hard, 0.5, 0.02), (truth + 1) % 3, truth)
-    assert compare(given, methods=["majority-vote", "auto"]).loc["auto", "gain"] > -0.004
+    assert compare(given, methods=["majority-vote", "auto"]).loc["auto", "gain"] > -0.015

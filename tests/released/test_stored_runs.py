@@ -80,6 +80,8 @@ def test_a_stored_run_opens_whole_and_predicts_as_it_did(run, tmp_path):
     if (run / "posterior.nc").exists():
         assert_same_posterior(fitted, opened["arviz"])
     result, labels = fitted.result_, fitted.result_.annotations
+    if result.task == "boxes":  # its table has a row for each object, and it has nothing to suggest
+        return
     assert fitted.items_["n_labels"].sum() == labels.n_labels * (1 + len(labels.further))
     assert fitted.latents_.indexes["annotator"].tolist() == list(fitted.annotators_.index)
     if not labels.further:

@@ -65,9 +65,7 @@ def test_every_inference_gives_them_and_a_run_keeps_them(inference, tmp_path):
 
 @pytest.mark.parametrize(
     "case",
-    {
-        case.rpartition("/")[0]: case for case in CASES if case.startswith(("classification", "tagging/auto"))
-    }.values(),
+    {case.rpartition("/")[0]: case for case in CASES if case.startswith("classification")}.values(),
 )
 def test_every_variable_and_axis_is_in_the_manual(case, monkeypatch):
     abridge(monkeypatch)

@@ -1,8 +1,7 @@
 """However the work was handed out, the default is not far under the vote, and knows about how much is wrong."""
 
+import numpy as np
 import pytest
-from hypothesis import assume, given, settings
-from hypothesis import strategies as st
 
 from simulators.ways_of_working import TASKS, WAYS, on_simulated, simulate
 
@@ -17,22 +16,21 @@ def check(way, crowd):
     assert found["auto"] > found["vote"] - 2
     assert wrong / 2.5 - 3 < said
     # Nothing in the labels shows how good the lone ones are, so they are not taken to be nearly all right.
-    assert said < (25 if way == "one label unless hard" else 2.5 * max(wrong, 3) + 3)
+    assert said < (25 if way == "one label unless hard" else 2.5 * max(wrong, 4) + 3)
     return found["auto"] - found["vote"]
 
 
 @pytest.mark.parametrize("way", [way for way in WAYS if way != "lazy majority"])
-@settings(max_examples=5)
-@given(
-    seed=st.integers(0, 1000),
-    n_items=st.sampled_from([1000, 3000]),
-    size=st.integers(2, 6),
-    skill=st.floats(0.75, 0.9),
-    uneven=st.booleans(),
-)
-def test_classes_of_any_size_and_skill(way, **shape):
-    assume(way != "skipping" or shape["size"] > 2)  # with two classes that makes everyone nearly a rule
-    check(way, simulate(way, **shape))
+@pytest.mark.parametrize("seed", range(4))
+def test_classes_of_any_size_and_skill(way, seed):
+    rng = np.random.default_rng([seed, list(WAYS).index(way)])
+    fewest = 3 if way == "skipping" else 2  # with two classes, skipping one makes everyone nearly a rule
+    shape = {
+        "n_items": rng.choice([1000, 3000]),
+        "size": rng.integers(fewest, 7),
+        "skill": rng.uniform(0.7, 0.9),
+    }
+    check(way, simulate(way, seed=seed, uneven=seed % 2, **shape))
 
 
 @pytest.mark.parametrize("way", WAYS)

@@ -152,12 +152,10 @@ class AnnotatorModel(PyroModule):
         `true` has the shape (..., L), whose first axes run over the values that are summed out, so a tensor of
         shape (L,) broadcasts with it. For sets of tags it is (..., L, K).
 
-        | task | `true` | the distribution is over |
-        |---|---|---|
-        | classes, levels | the position of the true class | the C positions |
-        | ratings | the true value, standardised | the rating, in the same units |
-        | sets of tags | 1 if the tag is present, and else 0 | whether it is ticked |
-        | comparisons | the left item's score less the right one's | left, tie and right, as 0, 1 and 2 |
+        - For classes and levels, `true` is the position of the true class, and the distribution is over the positions.
+        - For ratings it is the true value, standardised, and the distribution is of the rating in the same units.
+        - For sets of tags it is 1 if the tag is present, and the distribution is of whether it is ticked.
+        - For comparisons it is the left item's score less the right one's, and 0, 1 and 2 are left, tie and right.
         """
         raise NotImplementedError(f"{type(self).__name__} needs the method answers(true, context).")
 
