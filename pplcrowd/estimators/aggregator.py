@@ -92,7 +92,7 @@ class Aggregator(CrowdEstimator):
         """Fit, and give the inferred labels.
 
         Args:
-            y, gold, **options: as for `fit`.
+            y, gold, options: as for `fit`.
 
         Returns:
             Each item's label, or for comparisons its score, by item id.
