@@ -54,6 +54,7 @@ def test_gold_by_row_number_is_refused_where_folds_number_the_rows_anew(function
 
 
 def test_an_arrow_table_has_no_index_either():
+    pytest.importorskip("sklearn", "1.7", reason="earlier versions cannot split an Arrow table")
     with pytest.raises(InputError, match="numbered anew"):
         folds(pa.table({"ann": VOTES[:, 0], "ben": VOTES[:, 1]}), params={"gold": {2: "b"}})
 
