@@ -147,6 +147,5 @@ def _alternative_test(review: Review, judge: np.ndarray, experts: np.ndarray) ->
         advantages.append(np.mean(lead <= 0))
     if len(p_values) < 3:
         return np.nan, np.nan
-    return np.mean(false_discovery_control(p_values, method="by") <= _FALSE_DISCOVERIES), float(
-        np.mean(advantages)
-    )
+    wins = false_discovery_control(p_values, method="by") <= _FALSE_DISCOVERIES
+    return wins.mean(), float(np.mean(advantages))

@@ -40,9 +40,8 @@ from pplcrowd.results.table_store import under
 FLOOR = 1e-3
 """The least probability that goes into a calibration, so that a model's certainty is not infinite."""
 N_DRAWS = 400
-_EVIDENCE_ITEMS = (
-    20  # Models are weighed as if by this many items. In full, the evidence would always pick one.
-)
+# Models are weighed as if by this many items. In full, the evidence would always pick one.
+_EVIDENCE_ITEMS = 20
 _BATCH_CELLS, _SAMPLE_CELLS, _DRAWN_CELLS = 700_000, 1_000_000, 40_000_000  # labels × a model's cost
 _LONE_VOTE = 0.65  # enough for a label of the accuracy UNCHECKED to stand
 _CALIBRATED_CELLS = 200_000  # items × classes at a time
@@ -114,7 +113,7 @@ class Averaged:
 
     def by_rules(self, votes: np.ndarray, overall: np.ndarray) -> np.ndarray:
         """(N, C) probabilities from the `votes` of rules, which nothing but gold can check."""
-        return UNCHECKED * votes + (1 - UNCHECKED) * overall
+        return _unchecked(votes, overall)
 
     def log_odds(self, probabilities: np.ndarray) -> np.ndarray:
         return np.log(probabilities)
@@ -270,7 +269,7 @@ class Averaged:
         plain, of_rules = self.votes(labels, weight), (_parts(labels, weight) @ one_answer)[:, None]
         average = skilled + (modelled - skilled) / (1 + rho * (n_labels - 1))
         average += (plain - average) * self.vote_share
-        average += (Averaged.by_rules(self, plain, extras["workloads"][-1]) - average) * lone
+        average += (_unchecked(plain, extras["workloads"][-1]) - average) * lone
         average += (self.by_rules(plain, extras["workloads"][-1]) - average) * of_rules
         return np.array(np.broadcast_arrays(average, plain, skilled, n_labels), np.float32)
 
@@ -360,6 +359,11 @@ class Averaged:
         """f(x) of later items, if they have features and the fit used features."""
         used = new.data.x is not None and any(name.endswith("/gain") for name in new.latents)
         return new.over_features(new.predictor.scores) if used else None
+
+
+def _unchecked(votes: np.ndarray, overall: np.ndarray) -> np.ndarray:
+    """(N, C) probabilities from votes that nothing can check, drawn towards the `overall` shares."""
+    return UNCHECKED * votes + (1 - UNCHECKED) * overall
 
 
 def _parts(labels: Annotations, weight: np.ndarray) -> sparse.csr_array:

@@ -12,7 +12,7 @@ from pplcrowd.data.io.writing import write_csv
 from pplcrowd.data.notes import notes_of
 from pplcrowd.errors import InputError
 from pplcrowd.registry import label_kind, task_part
-from pplcrowd.results.figures import Figures, conclude, figures_of, lay_over
+from pplcrowd.results.figures import Figures, conclude, figures_of
 from pplcrowd.results.result import Result
 from pplcrowd.tasks.export import Exporter
 from pplcrowd.tasks.labels import LabelKind
@@ -73,7 +73,7 @@ class Task:
         """A method's result with what the gold adds to it."""
         from pplcrowd.analysis.annotators import gold_columns
 
-        result = conclude(lay_over(result))
+        result = conclude(result)
         if result.annotations.gold is None:
             return result
         return replace(result, annotators=result.annotators.assign(**gold_columns(self.review(result))))

@@ -162,7 +162,7 @@ class TagSetModel(RoutedModel):
         """log p(kind, labels, gold | x), (S, B), and the logits of the sets' posterior, (S, B, K)."""
         prior = self.prior(batch)
         weight = self.log_size_weight
-        (absent, present) = self.evidence(batch).unbind(1)
+        absent, present = self.evidence(batch).unbind(1)
         logits = prior + present - absent
         sums = log_normaliser(torch.cat([*logits, prior]), weight.exp())
         total, base = sums[: -len(prior)].view(len(logits), -1), sums[-len(prior) :]

@@ -128,10 +128,8 @@ class _Crowd:
         """`predicted`, (N,), is f(x). With `crowd_sd` it is the crowd's scores, and these labels are the experts'."""
         pairs, put, gold = self.pairs, self.put, self.gold
         prior_mean = np.zeros(pairs.n_items) if predicted is None else predicted
-        mode, sides = (
-            Mode.of(pairs, self.weight, prior_mean, self.mode),
-            put(np.stack([pairs.left, pairs.right])),
-        )
+        mode = Mode.of(pairs, self.weight, prior_mean, self.mode)
+        sides = put(np.stack([pairs.left, pairs.right]))
         spread = float(np.sqrt(np.mean((mode.score - prior_mean) ** 2 + 1 / mode.precision)))
         standard = None if gold is None else put((gold - np.nanmean(gold)) / (np.nanstd(gold) or 1))
         # One comparison an item cannot tell a wide spread from a narrow one, and at the mode it collapses.

@@ -52,7 +52,7 @@ def fit(problem: Problem) -> Fitted:
             f"{problem.method.name} holds some sentences out, so it needs at least {N_FOLDS} with tags. "
             "Use the method majority-vote."
         )
-    (model, choices) = training.build_model(problem)
+    model, choices = training.build_model(problem)
     guess = training.first_tags(replace(problem, data=labels))
     if model.annotators.varies_by_item or list(model.annotators.parameters()):
         raise InputError(

@@ -123,9 +123,8 @@ class Average:
                 model = self._model(name, FixedPredictor(prior + self.rules), unused, unused)
                 found.append(model.at(values, model.posterior, self.data.labels))
         first, second, last = found[1], found[2], found[-1]
-        middle = last.clamp(
-            first.minimum(second), first.maximum(second)
-        )  # it is sharp even where one member fails
+        # The members' median is sharp even where one of them fails.
+        middle = last.clamp(first.minimum(second), first.maximum(second))
         means = [sum(found[1:], vote) / len(found) + _FLOORS[0] / n_classes, middle + _FLOORS[1] / n_classes]
         return torch.stack(means, 2).log_().cpu().numpy()
 

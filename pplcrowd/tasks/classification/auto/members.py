@@ -68,7 +68,7 @@ class Spamming(Member):
         return (competence + guess).log().take(cell), guess.log().take(cell)
 
     def maximise(self, labels: Batch, counts: Counts, beliefs: Tensor, now: Values) -> dict[str, Tensor]:
-        (right, given) = _right_and_given(labels, beliefs)
+        right, given = _right_and_given(labels, beliefs)
         competence = now.get("competence", self.expected)[:, None]
         known = right * competence / (competence + (1 - competence) * now.get("habit", 1 / given.shape[1]))
         guessed = given - known + _HABIT_PRIOR
